@@ -1,0 +1,59 @@
+"""The errors that Piazzi raises. Each gives a cause and a remedy in the user's terms."""
+
+from __future__ import annotations
+
+import unicodedata
+
+_CONTEXT = 60  # Characters of a long formula shown on each side of a fault.
+
+
+class PiazziError(Exception):
+    """The root of every error that Piazzi raises on purpose."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".rstrip()
+
+
+class FormulaError(PiazziError, ValueError):
+    """The model, or an option that describes it, cannot be understood.
+
+    `span` is the half-open range of characters at fault in `text`, for each front end to draw.
+    """
+
+    def __init__(
+        self, cause: str, remedy: str = "", text: str = "", span: tuple[int, int] | None = None
+    ) -> None:
+        super().__init__(cause, remedy)
+        self.text = text
+        self.span = span
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        if self.span is None:
+            return message
+        start, end = self.span
+        line = "".join(" " if c.isspace() else c for c in self.text)
+        before, marked = line[max(0, start - _CONTEXT) : start], line[start:end][:_CONTEXT]
+        after = line[start + len(marked) :][:_CONTEXT]
+        pointer = " " * display_width(before) + "^" * max(1, display_width(marked))
+        return f"{message}\n    {before}{marked}{after}\n    {pointer}"
+
+
+class DataError(PiazziError, ValueError):
+    """The data cannot be read, or cannot be fitted as it stands."""
+
+
+class FitError(PiazziError, RuntimeError):
+    """No fit was found: no convergence, no finite optimum, or separation."""
+
+
+def display_width(text: str) -> int:
+    """Terminal cells that the text covers: CJK characters take two, combining marks none."""
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
+    )
