@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of data with known answers, which is not part of the repository."""
+    folder = os.environ.get("PIAZZI_REFERENCE")
+    if not folder:
+        pytest.skip("set PIAZZI_REFERENCE to the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return Path(__file__).parent.parent / "examples"
