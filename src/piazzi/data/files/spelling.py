@@ -1,0 +1,86 @@
+"""How cells are spelled. The patterns mean the same to Python's `re` and to Polars."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from enum import Enum
+
+# Compared in lower case, in columns of numbers, dates, times and booleans.
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "+nan", "nat", "null", "none"}
+    | {"nil", "missing", "(blank)", "(null)", "\\n", ".", "..", "...", "?", "-", "--", "---", "–", "—"}
+)
+# Among labels, "None", "Na" and "-" are likelier to be meant.
+MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL")
+
+CURRENCY = "[$€£¥₹₩]"
+_DIGITS = (
+    r"(?:[0-9]{1,3}(?:[,.'’ ][0-9]{3}|,[0-9]{2},[0-9]{3})+(?:[.,][0-9]*)?|[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
+)
+_AMOUNT = rf"{_DIGITS}(?:[eE][-+−]?[0-9]+|[dD][-+][0-9]+)?"
+_SIGN = "[-+−–]"
+NUMBER = (
+    rf"{_SIGN}?(?:{CURRENCY} ?{_SIGN}?)?{_AMOUNT}-?(?: ?(?:%|{CURRENCY}))?"
+    rf"|\({CURRENCY}?{_AMOUNT}\)|{_SIGN}?(?i:inf|infinity|∞)"
+)
+# A lone letter that touches the number is a label, as in well 1A, unless the number has a fraction.
+UNIT = r"(?:[A-Za-zµμΩÅ°][A-Za-zµμΩÅ°/^0-9]{0,7})"
+QUANTITY = rf"{_SIGN}?(?:{_AMOUNT} |[0-9]*[.,][0-9]+){UNIT}|{_SIGN}?{_AMOUNT}°[CF]?"
+
+MONTH = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_YEAR = "(?:[0-9]{4}|[0-9]{2})"
+_DAY = "[0-9]{1,2}"
+DAY_AND_MONTH = rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}|{_DAY}\.{_DAY}\.[0-9]{{4}}|[0-9]{{2}}\.[0-9]{{2}}\.[0-9]{{2}}"
+CALENDAR = (
+    rf"[0-9]{{4}}(?:[-/]{_DAY}[-/]|\.{_DAY}\.){_DAY}|[0-9]{{4}}年{_DAY}月{_DAY}日|{DAY_AND_MONTH}"
+    rf"|{_DAY}[- /]?{MONTH}[- /]?{_YEAR}|{MONTH}[- ](?:{_DAY},? )?[0-9]{{4}}|[0-9]{{4}}-{MONTH}-{_DAY}"
+    r"|(?:1[89]|20)[0-9]{2}-(?:0[1-9]|1[0-2])"
+)
+CLOCK = r"-?[0-9]{1,6}:[0-9]{2}(?::[0-9]{2})?(?:[.,][0-9]+)?(?: ?[AaPp][Mm])?"
+ZONE = r"Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
+DATE = rf"(?:{CALENDAR})(?:(?:T|_|,? +){CLOCK} ?(?:{ZONE})?)?"
+BOOLEAN = "(?i:true|false)"
+
+
+class Kind(Enum):
+    """What a cell or a column holds. The values are the words that messages use."""
+
+    EMPTY = "nothing"
+    MISSING = "missing values"
+    NUMBER = "numbers"
+    DATE = "dates"
+    CLOCK = "times"
+    BOOLEAN = "true or false"
+    TEXT = "text"
+
+
+PATTERNS = {Kind.NUMBER: NUMBER, Kind.DATE: DATE, Kind.CLOCK: CLOCK, Kind.BOOLEAN: BOOLEAN}
+VALUES = tuple(PATTERNS)
+
+PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_LONGEST_VALUE = 400  # The largest float, written out, has 309 digits.
+
+
+def whole(pattern: str) -> str:
+    return f"^(?:{pattern})$"
+
+
+def kind_of_cell(cell: str) -> Kind:
+    """What a cell without outer spaces holds."""
+    if not cell:
+        return Kind.EMPTY
+    if len(cell) > _LONGEST_VALUE:
+        return Kind.TEXT
+    if PLAIN_NUMBER.fullmatch(cell):
+        return Kind.NUMBER
+    lower = cell.lower()
+    if lower in MISSING:
+        return Kind.MISSING
+    if cell.isalpha() and lower not in ("true", "false", "inf", "infinity"):
+        return Kind.TEXT  # Plain names and labels spare start-up the compiling of the long patterns.
+    cell = unicodedata.normalize("NFKC", cell)
+    return next((kind for kind, pattern in PATTERNS.items() if re.fullmatch(pattern, cell)), Kind.TEXT)

@@ -1,0 +1,116 @@
+"""Bytes to UTF-8 text, in blocks of whole lines."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from piazzi.data.files.options import GIVE_ENCODING
+from piazzi.data.files.sources import Source
+from piazzi.errors import DataError
+
+HEAD_BYTES = 1 << 20
+BLOCK_BYTES = 8 << 20
+LONGEST_LINE = 64 << 20
+_TAIL_BYTES = 1 << 16  # A block leaves this much unread, so that a footer lies wholly in the last one.
+_SAMPLE_BYTES = 1 << 16
+# With more candidates, chardet takes µ and ° in a short file for letters of other scripts.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "gb18030", "big5", "cp932", "cp949"),
+)
+
+
+class Text:
+    """The text of a source. Its encoding is looked up when the first byte outside ASCII is met."""
+
+    def __init__(self, source: Source, encoding: str | None, notes: list[str]) -> None:
+        self.source = source
+        self._encoding = encoding
+        self._notes = notes
+
+    def chunks(self) -> Iterator[bytes]:
+        """The text in UTF-8, cut anywhere."""
+        decoder = None
+        try:
+            for index, chunk in enumerate(self.source.chunks(HEAD_BYTES + _TAIL_BYTES, BLOCK_BYTES)):
+                plain = chunk.isascii() and (index > 0 or b"\0" not in chunk[:64])
+                if decoder is None and (self._encoding or not plain):
+                    self._encoding = self._encoding or self._detect(chunk)
+                    decoder = codecs.getincrementaldecoder(self._encoding)()
+                    self._report(codecs.lookup(self._encoding).name)
+                text = chunk if decoder is None else decoder.decode(chunk).encode()
+                yield text.removeprefix(codecs.BOM_UTF8) if index == 0 else text
+            if decoder is not None:
+                yield decoder.decode(b"", final=True).encode()
+        except UnicodeError:
+            raise DataError(
+                f"Some bytes of {self.source.label} are not {self._encoding} text.", GIVE_ENCODING
+            ) from None
+
+    def _detect(self, chunk: bytes) -> str:
+        import chardet
+
+        first = re.search(rb"[^\x01-\x7f]", chunk)
+        start = max(0, first.start() - _SAMPLE_BYTES // 2) if first else 0
+        found = chardet.detect(
+            chunk[start:], max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
+        )["encoding"]
+        if found is None:
+            raise DataError(
+                f"Cannot read {self.source.label}: it is not text, Excel, Parquet or Arrow.",
+                f"Export the table in one of these formats. If it is text: {GIVE_ENCODING}",
+            )
+        return found
+
+    def _report(self, encoding: str) -> None:
+        note = f"The text was read as {encoding}."
+        if encoding not in ("ascii", "utf-8", "utf-8-sig") and note not in self._notes:
+            self._notes.append(note)
+
+    def blocks(self) -> Iterator[tuple[bytes, bool]]:
+        """Whole lines, and whether they are the last.
+
+        Each block opens with a line feed, or Polars would take a first cell such as x^2 for a zlib header.
+        """
+        chunks = filter(None, self.chunks())
+        held, chunk = b"\n", next(chunks, b"")
+        bare_returns = b"\r" in chunk and re.search(rb"\r[^\n]", chunk[:_SAMPLE_BYTES]) is not None
+        while True:
+            following = next(chunks, b"")
+            if len(following) < _TAIL_BYTES:
+                chunk, following = chunk + following, next(chunks, b"")
+            if bare_returns:
+                if chunk.endswith(b"\r") and following.startswith(b"\n"):
+                    chunk = chunk[:-1]
+                chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if not following:
+                yield held + chunk, True
+                return
+            if (end := _last_row_end(held, chunk)) >= 0:
+                yield b"".join((held, memoryview(chunk)[: end + 1])), False
+                held = chunk[end:]
+            elif len(held := held + chunk) > LONGEST_LINE:
+                raise DataError(
+                    f"A line of {self.source.label} is longer than {LONGEST_LINE >> 20} MB.",
+                    "Check that the file is a table with a row on each line.",
+                )
+            chunk = following
+
+
+def _last_row_end(held: bytes, chunk: bytes) -> int:
+    """The last line feed outside quotes, or simply the last if the quotes do not pair up near it."""
+    last = end = chunk.rfind(b"\n")
+    if last < 0 or (b'"' not in chunk and b'"' not in held):
+        return last
+    quotes = held.count(b'"') + chunk.count(b'"', 0, end)
+    for _ in range(1000):
+        if quotes % 2 == 0:
+            return end
+        previous = chunk.rfind(b"\n", 0, end)
+        if previous < 0:
+            break
+        quotes -= chunk.count(b'"', previous, end)
+        end = previous
+    return last
