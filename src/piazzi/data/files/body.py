@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -9,15 +10,16 @@ import polars as pl
 
 from piazzi.data.files.cells import quoted
 from piazzi.data.files.layout import Layout, other_table_note
+from piazzi.data.files.numerals import Marks, marks_in, parse_numbers
 from piazzi.data.files.rows import COMMENT, NOT_COMMENT, RULE, Row
 from piazzi.data.files.spelling import VALUES, Kind
 
 LONGEST_FOOTER = 500
 _MOST_GAPS = 2000
-_TOTAL = (
-    r"(?:(?:grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|somme|suma|average|avg|mean|mittelwert|moyenne"
-    r"|合计|合計|总计|總計|平均值?|합계|итого|всего)"
+_SUM = (
+    r"(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計|总计|總計|합계|итого|всего"
 )
+_TOTAL = rf"{_SUM}|average|avg|mean|mittelwert|moyenne|平均值?"
 _STATISTIC = (
     r"(?:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|st(?:an)?d(?:ard)?\.? ?(?:dev\w*|err\w*)?|var)"
 )
@@ -53,7 +55,12 @@ class Body:
         return keep, ended
 
     def may_be_footer(self, row: Row) -> bool:
-        return not row.is_data or row.has_words_in(self._values) or _is_summary(row, f"{_TOTAL}|{_STATISTIC}")
+        return (
+            not row.is_data
+            or not row.cell(self._start)
+            or row.has_words_in(self._values)
+            or _is_summary(row, f"{_TOTAL}|{_STATISTIC}")
+        )
 
     def _note(self, note: str) -> None:
         if note not in self._notes:
@@ -74,7 +81,9 @@ class Body:
         cell, joined = pl.first(), pl.concat_str(pl.all())
         comment = cell.str.contains(COMMENT) & ~cell.str.contains(NOT_COMMENT)
         if 0 not in self._values:
-            comment &= ~(cell.str.contains(r"^[#!%;][^ ]") & pl.col(lead.name).str.contains("[0-9]"))
+            comment &= ~(
+                cell.str.contains(r"^(?:[!%;]|#[^ ])") & pl.col(lead.name).str.contains("^[-+.]?[0-9]")
+            )
         # A short row of dashes is missing values.
         skipped = comment | (joined.str.contains(RULE) & pl.any_horizontal(pl.all().str.len_bytes() > 3))
         skipped |= joined.str.contains(RULE) & (pl.col(lead.name) == "---") & (self._layout.shape.width > 1)
@@ -145,8 +154,17 @@ class Body:
         if row.is_comment or (row.is_rule and Kind.MISSING not in row.kinds):
             return True
         if row.kinds[column] is not Kind.TEXT:
-            return False
+            is_labelled = bool(row.cell(self._start)) or not self._layout.shape.rows[0].cell(self._start)
+            if is_labelled or earlier.height < 3:
+                return False
+            pairs = self._with_columns(row, earlier)
+            return bool(pairs) and all(value and _is_sum(value, cells) for value, cells in pairs)
         among_values = column in self._values
+        if _is_summary(row, _SUM) and not among_values:
+            # Total may be a name like any other, unless some value could be the sum of its column.
+            pairs = self._with_columns(row, earlier)
+            if pairs and not any(_is_sum(value, cells) or (cells < value).all() for value, cells in pairs):
+                return False
         if _is_summary(row, _TOTAL) or (
             _is_summary(row, _STATISTIC) and (among_values or any(_is_summary(r, _TOTAL) for r in above))
         ):
@@ -158,6 +176,21 @@ class Body:
         alone = len(row.filled) == 1 and self._layout.shape.width - self._start > 1
         return alone and bool(re.search(r"^\W*[^\W\d_]{2}" if among_values else r"\w+ \w+ \w+ \w+", first))
 
+    def _with_columns(self, row: Row, earlier: pl.DataFrame) -> list[tuple[float, pl.Series]]:
+        """Each number in a row, with the numbers above it."""
+        pairs = []
+        for column in self._values:
+            if row.kind(column) is Kind.NUMBER:
+                cells = pl.concat(
+                    [earlier.to_series(column).str.strip_chars(), pl.Series([row.cell(column)])]
+                )
+                numbers = parse_numbers(cells, "," if Marks.COMMA in marks_in(cells) else ".").cast(
+                    pl.Float64
+                )
+                if numbers[-1] is not None:
+                    pairs.append((numbers[-1], numbers[:-1]))
+        return pairs
+
     def _is_detached_footer(self, rows: Sequence[Row]) -> bool:
         """Whether rows under a gap are all remarks or settings."""
         rows = [row for row in rows if not row.is_blank]
@@ -166,6 +199,10 @@ class Body:
         if len(rows) == 1 and len(rows[0].filled) >= self._layout.shape.width - self._start:
             return len(rows[0].filled[0].split()) > 2
         return self._start in self._values or not any(row.has_values_in(self._values) for row in rows)
+
+
+def _is_sum(value: float, numbers: pl.Series) -> bool:
+    return numbers.count() > 1 and math.isclose(value, float(numbers.sum()), rel_tol=1e-7)
 
 
 def _is_summary(row: Row, pattern: str) -> bool:

@@ -198,8 +198,8 @@ class ColumnReader:
         return numerals.parse_numbers(cells, self._decimal or ".", self._unit or "")
 
     def _dates(self, cells: pl.Series, customs: Customs, place: Place) -> pl.Series:
-        if cells.str.contains("^[0-9]{4}").all():
-            return dates.parse_dates(cells, True)
+        if (values := dates.parse_if_year_first(cells)) is not None:
+            return values
         if self._day_first is None:
             self._day_first = dates.date_order(cells)
         if self._day_first is None and (either := cells.str.contains(dates.EITHER_ORDER)).any():
@@ -246,7 +246,8 @@ class ColumnReader:
             holds += f" with the {'day' if self._day_first else 'month'} first"
         others = f", and {len(strays) - 1} more that cannot be read" if len(strays) > 1 else ""
         return ColumnError(
-            f"Column {quoted(self.name)} holds {holds}, but has {quoted(value)} in {place(strays[0])}{others}.",
+            f"Column {quoted(self.name)} holds {holds}, "
+            f"but has {quoted(value)} in {place(strays[0])}{others}.",
             self._labels_remedy("Correct the cell, or empty it if the value is missing."),
         )
 

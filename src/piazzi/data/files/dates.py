@@ -43,6 +43,15 @@ def parse_dates(cells: pl.Series, day_first: bool) -> pl.Series:
     return cells.clear(len(cells)).cast(pl.Date) if parsed is None else parsed
 
 
+def parse_if_year_first(cells: pl.Series) -> pl.Series | None:
+    """The dates, if all are in one format that opens with the year and so raises no question of order."""
+    example = _first_date(cells)
+    if example is None or not example[:4].isdigit():
+        return None
+    parsed = _apply(cells, _format_of(example, True))
+    return parsed if parsed.null_count() == cells.null_count() else None
+
+
 def _first_date(cells: pl.Series) -> str | None:
     for part in (cells.head(1), cells):
         dates = part.filter(part.str.contains(whole(DATE)))

@@ -176,14 +176,14 @@ class DelimitedPart:
         """Refuse rows whose cells may have slipped into other columns."""
         extra = grid.to_series(self._width)
         surplus = extra.str.strip_chars() != ""
-        if self._width - 1 in self._layout.shape.value_columns and not self._dialect.token:
+        if self._width - 1 in self._layout.shape.value_columns and not self._dialect.is_aligned:
             surplus &= extra.str.contains(r"^\W*[0-9]")  # A remark after the last value moves nothing.
         elif self._dialect.token:
             surplus &= ~extra.str.starts_with("#")
         for index in surplus.arg_true().head(1):
             raise DataError(
-                f"Line {lines[index]} of {self._label} has more cells than the table's {self._width} columns, "
-                f"from {quoted(extra[index])} on.",
+                f"Line {lines[index]} of {self._label} has more cells than the table's "
+                f"{self._width} columns, from {quoted(extra[index])} on.",
                 "Correct the line, and put quotes around any cell that contains the separator. "
                 'If the separator was misjudged, give it, as in separator=";" (--separator ";").',
             )
@@ -191,7 +191,8 @@ class DelimitedPart:
             for index in grid.to_series(self._width - 1).is_null().arg_true().head(1):
                 raise DataError(
                     f"Line {lines[index]} of {self._label} has fewer cells than the table's {self._width} "
-                    f"columns, from {quoted(grid.item(index, 0) or '')} on, and spaces do not show which are missing.",
+                    f"columns, from {quoted(grid.item(index, 0) or '')} on, "
+                    "and spaces do not show which are missing.",
                     "Write NA for each missing value, or start the line with # if it is a remark.",
                 )
 

@@ -12,6 +12,7 @@ from piazzi.data.files.rows import Row
 
 UNIT_SEPARATOR = "\x1f"
 _WORDS = r'"[^"]*"|[^ \t\r]+'
+_STAMP = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4} [0-9]{1,2}:[0-9:.,]+(?: [AP]M)?"
 _PHRASES = r'"[^"]*"|[^ \t\r]+(?: [^ \t\r]+)*'
 
 
@@ -70,9 +71,10 @@ class Dialect:
                 line.str.slice(*span).str.strip_chars()
                 for span in zip(self.cuts, [*lengths, None], strict=True)
             ]
-            # A line that runs through a gutter is left whole, so that it is reported and not cut up.
+            # A line that runs through a gutter stays whole, with a cell too many so that it is reported.
+            uncut = line + UNIT_SEPARATOR * len(self.cuts) + line
             in_line = pl.all_horizontal(line.str.slice(cut - 1, 1).is_in(["", " "]) for cut in self.cuts[1:])
-            joined = pl.when(in_line).then(pl.concat_str(cells, separator=UNIT_SEPARATOR)).otherwise(line)
+            joined = pl.when(in_line).then(pl.concat_str(cells, separator=UNIT_SEPARATOR)).otherwise(uncut)
         else:
             joined = line.str.extract_all(self.token).list.join(UNIT_SEPARATOR)
         lines = pl.read_lines(block).lazy().select(joined).collect(engine="streaming").to_series()
@@ -92,6 +94,8 @@ def candidates(lines: Sequence[str], separator: str | None) -> list[Dialect]:
     found = [] if separator else [Dialect(mark) for mark in "\t;,|" if mark in text]
     if separator or " " in text or "\t" in text:
         found.append(WORDS)
+        if ":" in text and re.search(_STAMP, text):
+            found.append(Dialect(token=f"{_STAMP}|{_WORDS}"))
     if "  " in text:
         found.append(PHRASES)
         if len(cuts := _cuts(lines)) > 1:

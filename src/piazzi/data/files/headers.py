@@ -19,19 +19,26 @@ _UNIT = (
     r"(?:\^?-?[1-4]|⁻?[¹²³])?"
 )
 _UNITS_CELL = rf"[(\[].*[)\]]|[-–—]+|{_UNIT}(?:[/·*. ]{_UNIT})*"
-_FAILED_READING = r"(?i)[<>].*|#.*[!?]|err(?:or)?|over(?:flow|load)?|ovrflw|fail(?:ed)?|n\.?d\.?|bdl|invalid"
+_FAILED_READING = (
+    r"(?i)[<>] ?(?:[0-9.]+|LO[DQ])|#.*[!?]|err|over(?:flow|load)?|ovrflw|fail(?:ed)?|n\.?d\.?|bdl|invalid"
+    r"|(?:about|approx\.?|ca\.?|~) ?[0-9].*|[-0-9.,]+ ?[*?]+"
+)
 _WORD_ENDING = r"(?:al)?i[sz](?:ed|ation)|a?tion|ature|ment|ance|ence|ing|ity"
 _COMMENT_MARK = r"^\s*(?:#+|//|%+|!|;)\s*(?i:(?:columns|fields|cols)\s*:)?"
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """Names by column, empty where there is none. `last_line` includes any row of units."""
+    """Names by column, empty where there is none. `last` is the header's last row, if it has several."""
 
     names: list[str]
     row: Row
-    last_line: int
-    units_line: int | None = None
+    last: Row | None = None
+    has_units: bool = False
+
+    @property
+    def last_line(self) -> int:
+        return (self.last or self.row).last_line
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,14 +84,21 @@ def find_header(above: Sequence[Row], shape: Shape, dialect: Dialect | None) -> 
         upper = names_in(rows[-2], shape, dialect)
         if _covers(upper, shape) and not rows[-2].is_data and not upper[0].endswith(":"):
             if is_units(lowest, shape, dialect):
-                return Header(upper, rows[-2], lowest.line, lowest.line)
+                return Header(upper, rows[-2], lowest, has_units=True)
             if _is_failed_reading(lowest, shape):
-                return Header(upper, rows[-2], rows[-2].line)
+                return Header(upper, rows[-2])
     if _covers(names, shape):
         if len(rows) > 1 and rows[-2].line == lowest.line - 1 and len(rows[-2].filled) > 1:
             # Under a cell merged with the one above, the name is in the upper row.
             names = [name or rows[-2].cell(column) for column, name in enumerate(names)]
-        return Header(names, lowest, lowest.line)
+        if (
+            lowest.cells[0].startswith("%")
+            and lowest.cells[0] != lowest.text
+            and not (dialect and dialect.token)
+        ):
+            # A lone line that opens with % is likelier to name a percentage than to be a comment.
+            names[0] = names[0] if rows[0].cells[0].startswith("%") and len(rows) > 1 else lowest.cells[0]
+        return Header(names, lowest)
     if dialect in (WORDS, PHRASES):
         return _by_position(rows[-3:], shape)
     return None
@@ -95,7 +109,8 @@ def names_in(row: Row, shape: Shape, dialect: Dialect | None) -> list[str]:
     names = row.cells
     if dialect and dialect.token:
         text = re.sub(_COMMENT_MARK, "", row.text) if row.is_comment else row.text
-        with_units = Dialect(token=r'"[^"]*"|[^\s,]+(?: ?(?:\([^)]*\)|\[[^\]]*\]))?')
+        with_units = Dialect(token=r'"[^"]*"|\S+(?: (?:\([^)]*\)|\[[^\]]*\]))?')
+        text = re.sub(r",\s*", "  ", text) if row.is_comment else text
         splits = [next(way.split([text]))[1] for way in (dialect, PHRASES, with_units)]
         names = next((split for split in splits if len(split) == shape.width), [])
         if not names and not row.is_comment and _lacks_row_names(splits[0], row, shape):
@@ -154,16 +169,18 @@ def is_units(row: Row, shape: Shape, dialect: Dialect | None) -> bool:
 def _is_failed_reading(row: Row, shape: Shape) -> bool:
     """Whether a row of words is the first row of data, and not the names."""
     cells = [row.cell(column) for column in shape.value_columns]
-    if any(re.fullmatch(_FAILED_READING, cell) for cell in cells) and "error" not in map(
-        str.lower, cells[1:]
-    ):
+    if any(re.fullmatch(_FAILED_READING, cell) for cell in cells):
         return True
     if len(cells) > 1 and len(set(cells)) == 1:
         return True
     labels = [
         column for column in range(shape.width) if column not in shape.value_columns and row.cell(column)
     ]
-    return any(row.cell(column) == other.cell(column) for column in labels for other in shape.rows)
+    return any(
+        re.sub("[0-9]+", "0", row.cell(column)) == re.sub("[0-9]+", "0", other.cell(column))
+        for column in labels
+        for other in shape.rows
+    )
 
 
 def _by_position(rows: Sequence[Row], shape: Shape) -> Header | None:
@@ -185,4 +202,4 @@ def _by_position(rows: Sequence[Row], shape: Shape) -> Header | None:
         for column, phrase in zip(columns, phrases, strict=True):
             broken = phrase[0].endswith("-") or re.fullmatch(_WORD_ENDING, names[column])
             names[column] = clean_name(phrase[0] + ("" if broken else " ") + names[column])
-    return Header(names, used[-1], used[0].line) if used and _covers(names, shape) else None
+    return Header(names, used[-1], used[0]) if used and _covers(names, shape) else None

@@ -72,8 +72,8 @@ class Layout:
             return [*notes, "The table has no header, so its columns were named by position."]
         if self.header.row.line > 1:
             notes.append(f"The column names were taken from line {self.header.row.line}.")
-        if self.header.units_line:
-            notes.append(f"Line {self.header.units_line} was read as units.")
+        if self.header.has_units:
+            notes.append(f"Line {self.header.last_line} was read as units.")
         if self.has_row_numbers:
             notes.append("The unnamed column of row numbers was left out.")
         return notes
@@ -96,7 +96,12 @@ def search_in_steps(
         found = search(count)
         if count >= min(total, (header_row or 0) + LONGEST_PREAMBLE):
             return found
-        if found and not found[0].looks_like_settings and len(found[0].shape.rows) >= first_step // 4:
+        if (
+            found
+            and found[0].weight
+            and not found[0].looks_like_settings
+            and len(found[0].shape.rows) >= first_step // 4
+        ):
             return found
         count *= 5
 
@@ -108,12 +113,15 @@ def find_layout(rows: Sequence[Row], dialect: Dialect | None, header_row: int | 
     tables = list(_tables(rows, dialect))
     if not tables:
         return _of_words(rows, dialect, has_header=header_row is None)
+    if any(table.header and not table.looks_like_settings for table in tables[1:]):
+        tables = [table for table in tables[:-1] if not table.looks_like_settings] + tables[-1:]
     enough = max(table.weight for table in tables) / 2
     index, table = next((index, table) for index, table in enumerate(tables) if table.weight >= enough)
     if header_row == 0:
         top = [table.header.row] if table.header and table.header.row.is_data else []
         return Layout(replace(table.shape, rows=[*top, *table.shape.rows]), None)
-    above = [t.header.row.line for t in tables[:index] if t.header and not t.looks_like_settings]
+    earlier = (t for t in tables[:index] if len(t.shape.rows) > 2 or not t.shape.has_labels_first)
+    above = [t.header.row.line for t in earlier if t.header and len(t.header.row.words) > 1]
     return replace(table, passed_over=tuple(above[:3]))
 
 
@@ -190,7 +198,7 @@ def _with_header(above: Sequence[Row], run: list[Row], dialect: Dialect | None) 
     shape = Shape.of(run)
     if header := find_header(above, shape, dialect):
         if len(run) > 1 and len(run[0].words) > 1 and is_units(run[0], shape, dialect):
-            return Layout(Shape.of(run[1:]), replace(header, last_line=run[0].line, units_line=run[0].line))
+            return Layout(Shape.of(run[1:]), replace(header, last=run[0], has_units=True))
         return Layout(shape, header)
     # The names may include numbers, and settings with values may stand directly above them.
     rest = Shape.of(run[len(run) // 2 :])
@@ -205,7 +213,7 @@ def _with_header(above: Sequence[Row], run: list[Row], dialect: Dialect | None) 
     top = run[count - 1]
     if top.extent < shape.width or top.cells[0].endswith((":", "=")):
         return Layout(shape, None)
-    return Layout(shape, Header(names_in(top, shape, dialect) or top.cells, top, top.line))
+    return Layout(shape, Header(names_in(top, shape, dialect) or top.cells, top))
 
 
 def _precedes_data(row: Row, shape: Shape) -> bool:
@@ -248,7 +256,7 @@ def _of_words(rows: Sequence[Row], dialect: Dialect | None, *, has_header: bool)
     if not below:
         return None
     shape = Shape.of(below)
-    return Layout(shape, Header(names_in(top, shape, dialect) or top.cells, top, top.line))
+    return Layout(shape, Header(names_in(top, shape, dialect) or top.cells, top))
 
 
 def _under_given_header(rows: Sequence[Row], dialect: Dialect | None, line: int) -> Layout:
@@ -258,9 +266,9 @@ def _under_given_header(rows: Sequence[Row], dialect: Dialect | None, line: int)
         problem = "has no column names" if top is None else "has no rows under it"
         raise DataError(f"Line {line}, given as the header row, {problem}.", GIVE_HEADER_ROW)
     shape = Shape.of(next(_runs(below), (0, below))[1])
-    header = Header(names_in(top, shape, dialect) or top.cells, top, line)
+    header = Header(names_in(top, shape, dialect) or top.cells, top)
     if not below[0].is_data and is_units(below[0], shape, dialect):
-        header = replace(header, last_line=below[0].line, units_line=below[0].line)
+        header = replace(header, last=below[0], has_units=True)
     return Layout(shape, header)
 
 

@@ -83,7 +83,8 @@ class RecordsPart:
                 "a comma follows the last item" if after_comma else error.msg.removesuffix(" at").lower()
             )
             raise DataError(
-                f"The JSON in {self._label} is not valid at line {error.lineno}, column {error.colno}: {problem}.",
+                f"The JSON in {self._label} is not valid "
+                f"at line {error.lineno}, column {error.colno}: {problem}.",
                 "Correct it there.",
             ) from None
         return documents[0] if len(documents) == 1 else documents

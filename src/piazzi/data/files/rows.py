@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from piazzi.data.files.spelling import VALUES, Kind, kind_of_cell
 
@@ -16,10 +16,11 @@ RULE = r"^[-=_*+|:~ ]*[-=_*~]{3}[-=_*+|:~ ]*$"
 class Row:
     """The cells of a row. `text` is the line as written, if it came from text."""
 
-    __slots__ = ("cells", "extent", "is_comment", "is_data", "kinds", "line", "text")
+    __slots__ = ("cells", "extent", "is_comment", "is_data", "kinds", "last_line", "line", "text")
 
-    def __init__(self, line: int, cells: Iterable[str | None], text: str = "") -> None:
+    def __init__(self, line: int, cells: Sequence[str | None], text: str = "") -> None:
         self.line = line
+        self.last_line = line + (sum(cell.count("\n") for cell in cells if cell) if '"' in text else 0)
         self.text = text
         self.cells = [cell.strip().strip("\0\x1a\ufeff\u200b") if cell else "" for cell in cells] or [""]
         self.kinds = [kind_of_cell(cell) for cell in self.cells]
@@ -42,7 +43,9 @@ class Row:
 
     @property
     def is_rule(self) -> bool:
-        return bool(re.match(RULE, "".join(self.cells).lstrip("#")))
+        return any(re.match(RULE, cell.lstrip("#")) for cell in self.cells[:3]) and not re.search(
+            r"\w", "".join(self.cells)
+        )
 
     @property
     def filled(self) -> list[str]:

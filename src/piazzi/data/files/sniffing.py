@@ -46,7 +46,12 @@ def find_table(head: bytes, options: ReadOptions, label: str) -> tuple[Layout, D
                 found.append((layout, dialect))
                 if _is_beyond_doubt(layout, lines):
                     break
-        return max(found, key=lambda pair: _merit(*pair), default=None)
+        # A mark named as the decimal mark is the less likely separator.
+        return max(
+            found,
+            key=lambda pair: _merit(*pair) * (0.9 if pair[1].separator == options.decimal else 1),
+            default=None,
+        )
 
     # Wide tables are judged by fewer lines.
     first_step = max(12, min(120, head.count(b"\n", 0, 1 << 16)))
@@ -62,7 +67,7 @@ def _names_several(layout: Layout) -> bool:
 
 
 def _is_beyond_doubt(layout: Layout, lines: Sequence[str]) -> bool:
-    """Whether names on the first line and rows of plain numbers fill the lines, so that no dialect can do better."""
+    """Whether names and rows of values fill the lines, so that no other dialect can do better."""
     rows = layout.shape.rows
     return (
         layout.header is not None
@@ -87,10 +92,13 @@ def _merit(layout: Layout, dialect: Dialect) -> float:
         merit *= 1.5 if usual in (named, len(header.names)) or named == shape.width else 1.2
     if dialect == dialects.SINGLE_COLUMN and header and re.search(r"[,;\t]", header.row.text):
         merit /= 2
+    # However long, remarks and lists of settings must not outweigh a short table.
     if not shape.value_columns:
-        merit *= 0.3 if shape.width > 1 else 0.01
+        merit *= (1 if dialect.is_aligned or shape.width == 1 else 3) / len(lengths)
+    elif layout.looks_like_settings and dialect.is_aligned:
+        merit /= len(lengths)
     if dialect.is_aligned:
         # Spaces occur in any text, so they must do better than a separator, and leave none behind.
         littered = sum(kind is Kind.TEXT and bool(re.search("[,;|]", cell)) for cell, kind in cells)
         merit *= 0.5 if littered >= len(lengths) else 0.97
-    return merit / 10 if layout.looks_like_settings and dialect.is_aligned else merit
+    return merit

@@ -13,7 +13,7 @@ from piazzi.errors import DataError
 HEAD_BYTES = 1 << 20
 BLOCK_BYTES = 8 << 20
 LONGEST_LINE = 64 << 20
-_TAIL_BYTES = 1 << 16  # A block leaves this much unread, so that a footer lies wholly in the last one.
+TAIL_BYTES = 1 << 16  # A block leaves this much unread, so that a footer lies wholly in the last one.
 _SAMPLE_BYTES = 1 << 16
 # With more candidates, chardet takes µ and ° in a short file for letters of other scripts.
 _ENCODINGS = (
@@ -34,7 +34,7 @@ class Text:
         """The text in UTF-8, cut anywhere."""
         decoder = None
         try:
-            for index, chunk in enumerate(self.source.chunks(HEAD_BYTES + _TAIL_BYTES, BLOCK_BYTES)):
+            for index, chunk in enumerate(self.source.chunks(HEAD_BYTES + TAIL_BYTES, BLOCK_BYTES)):
                 plain = chunk.isascii() and (index > 0 or b"\0" not in chunk[:64])
                 if decoder is None and (self._encoding or not plain):
                     self._encoding = self._encoding or self._detect(chunk)
@@ -79,7 +79,7 @@ class Text:
         bare_returns = b"\r" in chunk and re.search(rb"\r[^\n]", chunk[:_SAMPLE_BYTES]) is not None
         while True:
             following = next(chunks, b"")
-            if len(following) < _TAIL_BYTES:
+            if len(following) < TAIL_BYTES:
                 chunk, following = chunk + following, next(chunks, b"")
             if bare_returns:
                 if chunk.endswith(b"\r") and following.startswith(b"\n"):

@@ -1,0 +1,184 @@
+"""Finding the table in text."""
+
+import io
+
+import pytest
+
+from piazzi.data.files import ReadOptions, open_table, read
+from piazzi.errors import DataError
+
+XY = {"x": [1, 2, 3], "y": [2.5, 3.5, 4.75]}
+ROWS = "1,2.5\n2,3.5\n3,4.75\n"
+LABELLED = "name,y\na,1.5\nb,2.5\nc,3.5\n"
+
+
+def columns(text, **options):
+    return read(io.BytesIO(text.encode()), **options).to_dict(as_series=False)
+
+
+SAME_TABLE = {
+    "clean": "x,y\n" + ROWS,
+    "no header": ROWS,
+    "title, no header": "Run seven\n\n" + ROWS,
+    "count above, no header": "3\n" + ROWS,
+    "comments, no header": "# made by hand\n# on a Monday\n" + ROWS,
+    "settings, no header": "Gain: 5\nPoints: 3\n" + ROWS,
+    "semicolons": "x;y\n1;2,5\n2;3,5\n3;4,75\n",
+    "semicolons, no header": "1;2,5\n2;3,5\n3;4,75\n",
+    "tabs and decimal commas": "x\ty\n1\t2,5\n2\t3,5\n3\t4,75\n",
+    "spaces and decimal commas": "x y\n1 2,5\n2 3,5\n3 4,75\n",
+    "quoted decimal commas": 'x,y\n1,"2,5"\n2,"3,5"\n3,"4,75"\n',
+    "aligned": "   x      y\n   1    2.5\n   2    3.5\n   3   4.75\n",
+    "tabs for alignment": "x\t\ty\n1\t\t2.5\n2\t\t3.5\n3\t\t4.75\n",
+    "tabs and spaces": "x y\n1\t2.5\n2 3.5\n3 \t4.75\n",
+    "padded": "x , y \n 1 , 2.5 \n2 , 3.5\n3 , 4.75\n",
+    "padded quotes": '"x", "y"\n"1", "2.5"\n"2", "3.5"\n"3", "4.75"\n',
+    "markdown": "| x | y |\n|---|---:|\n| 1 | 2.5 |\n| 2 | 3.5 |\n| 3 | 4.75 |\n",
+    "code fence": "```csv\nx,y\n" + ROWS + "```\n",
+    "psql": " x |  y\n---+------\n 1 |  2.5\n 2 |  3.5\n 3 | 4.75\n(3 rows)\n",
+    "underlined": "x    y\n---  ----\n1    2.5\n2    3.5\n3    4.75\n",
+    "sep line": "sep=;\nx;y\n1;2.5\n2;3.5\n3;4.75\n",
+    "old Mac": "x,y\r1,2.5\r2,3.5\r3,4.75\r",
+    "doubled returns": "x,y\r\r\n1,2.5\r\r\n2,3.5\r\r\n3,4.75\r\r\n",
+    "end-of-file mark": "x,y\r\n1,2.5\r\n2,3.5\r\n3,4.75\r\n\x1a",
+    "names in a comment": "# from the logger\n# x,y\n" + ROWS,
+    "names in a spaced comment": "% x y\n1 2.5\n2 3.5\n3 4.75\n",
+    "spaced names over commas": "# x y\n" + ROWS,
+    "spaced names over tabs": "# x y\n1\t2.5\n2\t3.5\n3\t4.75\n",
+    "comment under the names": "x,y\n# first, a note\n" + ROWS,
+    "settings": "Operator,Ann\nGain,5\nDate,2024-01-05\n\nx,y\n" + ROWS,
+    "settings without a gap": "Gain,5\nOffset,0.5\nx,y\n" + ROWS,
+    "long preamble": "".join(f"setting {k},{k}\n" for k in range(700)) + "\nx,y\n" + ROWS,
+    "long remarks": "Some words of explanation\n" * 700 + "x,y\n" + ROWS,
+    "padded title": "Results,\n,\nx,y\n" + ROWS,
+    "date as title": "2024-01-05\nx,y\n" + ROWS,
+    "section": "[Header]\nGain=5\n[Data]\nx,y\n" + ROWS,
+    "marker under the names": "x,y\n-----\n" + ROWS,
+    "units": "x,y\ns,mg/L\n" + ROWS,
+    "bracketed units": "x,y\n[furlong],[-]\n" + ROWS,
+    "dashes as units": "x,y\n-,-\n" + ROWS,
+    "units in a comment": "# x y\n# s m\n1 2.5\n2 3.5\n3 4.75\n",
+    "group names": "Inputs,Outputs\nx,y\n" + ROWS,
+    "gaps": "\n\nx,y\n\n1,2.5\n,\n2,3.5\n  \n3,4.75\n\n,\n",
+    "empty columns": ",x,,y,\n,1,,2.5,\n,2,,3.5,\n,3,,4.75,\n",
+    "trailing separator on rows": "x,y\n1,2.5,\n2,3.5,\n3,4.75,\n",
+    "comment among rows": "x,y\n1,2.5\n# lamp changed\n#9,9\n2,3.5\n3,4.75\n",
+    "repeated header": "x,y\n1,2.5\nx,y\n2,3.5\n\nx,y\n3,4.75\n",
+    "total": "x,y\n" + ROWS + "Total,10.75\n",
+    "unlabelled total": "x,y\n" + ROWS + ",10.75\n",
+    "statistics": "x,y\n" + ROWS + "\nMean,3.58\nSD,1.1\nn,3\n",
+    "closing words": "x,y\n" + ROWS + "End of data\n",
+    "source": "x,y\n" + ROWS + "\nSource: the lab, 2024\nAll rights reserved\n",
+    "settings below": "x,y\n" + ROWS + "\nGain,5\nOffset,2\n",
+    "second table": "x,y\n" + ROWS + "\nFit\nslope,intercept\n1.1,1.3\n",
+    "small table first": "gain,offset\n1,0\n\nx,y\n" + ROWS,
+    "pandas index": ",x,y\n0,1,2.5\n1,2,3.5\n2,3,4.75\n",
+    "R row names": '"x" "y"\n"1" 1 2.5\n"2" 2 3.5\n"3" 3 4.75\n',
+    "printed frame": "   x     y\n0  1  2.50\n1  2  3.50\n2  3  4.75\n",
+}
+
+
+@pytest.mark.parametrize("text", SAME_TABLE.values(), ids=SAME_TABLE)
+def test_messy_forms_give_the_clean_table(text):
+    assert columns(text) == XY
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,2,3\n4,5,6\n", {"x1": [1, 4], "x2": [2, 5], "y": [3, 6]}),
+        ("1.5\n2.5\n", {"y": [1.5, 2.5]}),
+        ("length\n1,5\n2,25\n", {"length": [1.5, 2.25]}),
+        ("Time (s)\n1\n2\n", {"Time (s)": [1, 2]}),
+        ("Time (s) Mass (g)\n1 2\n3 4\n", {"Time (s)": [1, 3], "Mass (g)": [2, 4]}),
+        ("x^2,y\n1,2\n", {"x^2": [1], "y": [2]}),
+        ("#,y\n1,2\n2,5\n", {"#": [1, 2], "y": [2, 5]}),
+        ("% yield,T\n1,2\n2,5\n", {"% yield": [1, 2], "T": [2, 5]}),
+        ("nm,1,2\n400,0.5,0.6\n410,0.7,0.8\n", {"nm": [400, 410], "1": [0.5, 0.7], "2": [0.6, 0.8]}),
+        ("land,2019,2020\na,5,6\nb,7,9\n", {"land": ["a", "b"], "2019": [5, 7], "2020": [6, 9]}),
+        ("a,b\nup,down\nleft,right\n", {"a": ["up", "left"], "b": ["down", "right"]}),
+        ("name,y\na,NA\nb,2\nc,\n", {"name": ["a", "b", "c"], "y": [None, 2, None]}),
+        ("x,y\nNA,NA\n1,2\n-,-\n", {"x": [None, 1, None], "y": [None, 2, None]}),
+        ("name,y\nAnn,1\nMax,2\n", {"name": ["Ann", "Max"], "y": [1, 2]}),
+        ("g,y\nMen,1\nTotal,2\nMen,3\nTotal,4\n", {"g": ["Men", "Total"] * 2, "y": [1, 2, 3, 4]}),
+        ("firm,y\nBP,10\nShell,20\nTotal,12\n", {"firm": ["BP", "Shell", "Total"], "y": [10, 20, 12]}),
+        (LABELLED + "Total,7.5\n", {"name": ["a", "b", "c"], "y": [1.5, 2.5, 3.5]}),
+        ("colour,y\n#ff0000,1\n#00ff00,2\n", {"colour": ["#ff0000", "#00ff00"], "y": [1, 2]}),
+        ('y,pipe\n1,5" long\n2,6" long\n', {"y": [1, 2], "pipe": ['5" long', '6" long']}),
+        ('y,t\n1,5" x\n2,"a, b"\n3,c\n', {"y": [1, 2, 3], "t": ['5" x', "a, b", "c"]}),
+        ('y,t\n1,"a\nb"\n2,"say ""hi"""\n', {"y": [1, 2], "t": ["a\nb", 'say "hi"']}),
+        ('"Mass\n(g)",y\n1,2\n', {"Mass (g)": [1], "y": [2]}),
+        ("city        y\nNew York    1\nRome        2\n", {"city": ["New York", "Rome"], "y": [1, 2]}),
+        (
+            "a    b    c\n1    2    3\n4         6\n7    8    9\n",
+            {"a": [1, 4, 7], "b": [2, None, 8], "c": [3, 6, 9]},
+        ),
+    ],
+)
+def test_tables_that_resemble_other_things(text, expected):
+    assert columns(text) == expected
+
+
+def test_a_date_and_its_time_stay_together_between_spaces():
+    table = columns("when y\n2024-01-05 10:30:00 1\n2024-01-05 11:30:00 2\n")
+    assert [when.hour for when in table["when"]] == [10, 11]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y\n1,2\n2,oops\n3,4\n", r"'y' holds numbers, but has 'oops' in row 2 \(line 3\)"),
+        ("x,y\noops,2\n2,3\n3,4\n", r"'oops' in row 1 \(line 2\)"),
+        ("x,y\n1,2\n2,3\noops,4\n", r"'oops' in row 3"),
+        ("x,y\n1,2\n2,3\nbad,worse\n", r"'bad' in row 3"),
+        ("x,y\n1,2\nbad,worse\n" + ROWS * 9, r"'bad' in row 2"),
+        ("x,y\nERR,ERR\n" + ROWS, r"'ERR' in row 1"),
+        ("x,y\n" + ROWS + "Run two\n" + ROWS * 9, r"'Run two' in row 4"),
+        ("y\n1\n2\noops\n", r"'oops' in row 3"),
+        ("y\n1\noops\n2\n3\n4\n5\n6\n", r"'oops' in row 2"),
+        (LABELLED + "d,oops\n", r"'oops' in row 4"),
+        ("name,y\ns1,oops\ns2,2\ns3,3\n", r"'oops' in row 1"),
+        ("x,y\n" + ROWS + "4;5\n", r"'4;5' in row 4"),
+        ('t,y\n"a\nb",1\n\nc,2\nd,oops\n', r"row 3 \(line 6\)"),
+        ("x,y\n" + ROWS * 2 + "4,5,5\n", "Line 8 .* more cells"),
+        ("x,y\n1,2,5\n2,3,5\n", "3 cells under 2 names"),
+        ("a b c\n1 2 3\n4 6\n7 8 9\n10 11 12\n", "Line 3 .* fewer cells"),
+        ("x,y,y\n1,2,3\n", "same name, 'y'"),
+        ("x,y\n", "no rows"),
+        ("\n \n", "no rows"),
+        ("", "empty"),
+        ("<html><table></table></html>", "web page"),
+    ],
+)
+def test_faults_are_named(text, message):
+    with pytest.raises(DataError, match=message):
+        columns(text)
+
+
+def test_faults_in_other_columns_block_nothing():
+    text = 'x,y,z,z,day,n\n1,2,3,4,01/02/2024,"1,234"\n2,5,oops,6,02/03/2024,"2,345"\n'
+    assert columns(text, columns=["y", "x"]) == {"y": [2, 5], "x": [1, 2]}
+
+
+def test_header_row_reads_the_table_that_the_note_names():
+    text = "x,y\n" + ROWS + "\na,b\n7,8\n9,10\n"
+    table = open_table(io.BytesIO(text.encode()))
+    assert table.load().height == 3
+    assert any("header_row=6" in note for note in table.notes)
+    assert columns(text, header_row=6) == {"a": [7, 9], "b": [8, 10]}
+
+
+def test_options_override_what_would_be_found():
+    assert columns("10,20\n1,2\n", header_row=1) == {"10": [1], "20": [2]}
+    assert columns("a,1\nb,2\n", header_row=0) == {"x": ["a", "b"], "y": [1, 2]}
+    assert columns("x:y\n1:20\n", separator=":") == {"x": [1], "y": [20]}
+    assert columns("1,5\n2,5\n", decimal=",") == {"y": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"separator": "ab"}, {"decimal": ";"}, {"header_row": -1}, {"encoding": "hex"}, {"day_first": "y"}],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(DataError):
+        ReadOptions(**options)

@@ -1,0 +1,91 @@
+"""Files of many blocks. The blocks are made small, so that the files can be."""
+
+import io
+from datetime import datetime
+
+import polars as pl
+import pytest
+
+from piazzi.data.files import columnar, open_table, text
+from piazzi.errors import DataError
+
+N = 1500
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "HEAD_BYTES", 3000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(text, "TAIL_BYTES", 200)
+    monkeypatch.setattr(columnar, "BATCH_ROWS", 400)
+
+
+def table(usual, last, header="x,y", encoding="utf-8"):
+    rows = (usual.format(k=k) for k in range(N))
+    return open_table(io.BytesIO("\n".join([header, *rows, last, ""]).encode(encoding)))
+
+
+def streamed(opened):
+    batches = list(opened.batches(opened.names))
+    assert len(batches) > 2
+    return pl.concat(batches)  # Raises if the types differ.
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "last", "first_and_last"),
+    [
+        ("x,y", "{k},7", "0,2.5", (7, 2.5)),
+        ("x,y", "{k},7.5", "0,NA", (7.5, None)),
+        ("x,y", "{k},", "0,word", (None, "word")),
+        ("x,y", '{k},"a\nb"', "0,c", ("a\nb", "c")),
+        ("x,y", "{k},7.5\r", "0,2.5\n\nSource: somewhere", (7.5, 2.5)),
+        ("x,y", "{k},7.5", "0,2.5\n\na,b\n" + "1,2\n" * 2000, (7.5, 2.5)),
+        ("x;y", "{k};1,234", "0;0,5", (1.234, 0.5)),
+        ("x;y", "{k};1.234", "0;1.234,5", (1234, 1234.5)),
+        ("x;y", "{k};7", "0;2,5", (7, 2.5)),
+        ("x y", " {k}  7.5", "0 2.5", (7.5, 2.5)),
+        ("x,y", "{k},01/02/2024", "0,13/02/2024 10:00", (datetime(2024, 2, 1), datetime(2024, 2, 13, 10))),
+    ],
+    ids=range(11),
+)
+def test_batches_give_the_values_of_the_whole_column(header, usual, last, first_and_last):
+    opened = table(usual, last, header)
+    whole = opened.load()
+    assert whole["x"].to_list() == [*range(N), 0]
+    assert (whole["y"][0], whole["y"][-1]) == first_and_last
+    assert streamed(opened).rows() == streamed(opened).rows() == whole.rows()
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "message"),
+    [
+        ("{k},7.5", "0,oops", rf"'oops' in row {N + 1} \(line {N + 2}\)"),
+        ("{k},7.5", '0,"2,5"', rf"'2,5' in row {N + 1}"),
+        ("{k},7.5", "0,2,5", f"Line {N + 2} .* more cells"),
+        ("{k},13/01/2024", "0,01/13/2024", rf"row {N + 1}"),
+        ("{k},01/02/2024", "0,02/01/2024", "ambiguous"),
+    ],
+)
+def test_late_faults_are_errors(usual, last, message):
+    opened = table(usual, last)
+    for consume in (opened.load, lambda: list(opened.batches())):
+        with pytest.raises(DataError, match=message):
+            consume()
+
+
+def test_load_judges_the_whole_column():
+    rows = [f"{k},{k if k < 600 else f'id{k}'}" for k in range(N)]
+    frame = open_table(io.BytesIO("\n".join(["x,y", *rows]).encode())).load()
+    assert frame["y"].gather([0, -1]).to_list() == ["0", f"id{N - 1}"]
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8"])
+def test_text_outside_ascii_may_come_late(encoding):
+    opened = table("{k},plain", "0,温度测量结果", encoding=encoding)
+    assert streamed(opened)["y"][-1] == "温度测量结果"
+
+
+def test_parquet_streams(tmp_path):
+    frame = pl.select(x=pl.int_range(N) / 2, y=pl.int_range(N).cast(pl.String))
+    frame.write_parquet(tmp_path / "data.parquet", row_group_size=400)
+    assert streamed(open_table(tmp_path / "data.parquet")).rows() == [(k / 2, k) for k in range(N)]
