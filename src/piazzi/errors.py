@@ -25,9 +25,7 @@ class FormulaError(PiazziError, ValueError):
     `span` is the half-open range of characters at fault in `text`, for each front end to draw.
     """
 
-    def __init__(
-        self, cause: str, remedy: str = "", text: str = "", span: tuple[int, int] | None = None
-    ) -> None:
+    def __init__(self, cause: str, remedy: str = "", text: str = "", span: tuple[int, int] | None = None) -> None:
         super().__init__(cause, remedy)
         self.text = text
         self.span = span
@@ -54,6 +52,9 @@ class FitError(PiazziError, RuntimeError):
 
 def display_width(text: str) -> int:
     """Terminal cells that the text covers: CJK characters take two, combining marks none."""
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that would steer a terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)

@@ -1,0 +1,3 @@
+from piazzi.cli import main
+
+raise SystemExit(main())

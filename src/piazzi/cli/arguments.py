@@ -1,0 +1,149 @@
+"""The command line's options. This imports nothing heavy, so that --help is instant."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from piazzi import __version__
+
+_EXAMPLES = """examples:
+  piazzi fit data.csv "y = a*exp(-x/tau) + c"
+  piazzi fit data.csv "y ~ x*group" --json
+  piazzi fit data.xlsx gaussian --x nm --y counts --plot peak.png
+  piazzi fit data.csv
+"""
+
+
+def _span(text: str) -> tuple[float | None, float | None]:
+    low, high = text.split(":")
+    return float(low) if low.strip() else None, float(high) if high.strip() else None
+
+
+def _by_name(convert: Callable[[str], Any], form: str) -> dict[str, Any]:
+    """How to add an option of NAME=VALUE pairs, which may be repeated or joined by commas."""
+
+    class Collect(argparse.Action):
+        def __call__(self, parser: Any, namespace: Any, text: Any, flag: Any = None) -> None:
+            pairs = vars(namespace).setdefault(self.dest, {})
+            pieces = text.split(",")
+            for piece in pieces if all("=" in piece for piece in pieces) else [text]:
+                name, _, value = piece.rpartition("=")
+                try:
+                    if not name.strip() or name.strip() in pairs:
+                        raise ValueError
+                    pairs[name.strip()] = convert(value)
+                except ValueError:
+                    parser.error(f"{flag} takes {form}, once for each name, not {piece!r}")
+
+    return {"action": Collect, "metavar": form}
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading the file").add_argument
+    add("--sheet", help="the sheet of a workbook")
+    add("--encoding", help="the text encoding, such as gbk or utf-16")
+    add("--separator", help="what parts the columns")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--header-row", type=int, metavar="N", help="the line that names the columns")
+    add("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02/2024 is 1 February")
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("columns").add_argument
+    add("--x", metavar="COLUMN", help="the predictor of a catalogue model")
+    add("--y", metavar="COLUMN", help="its response")
+    add("--sigma", metavar="EXPR", help="known standard deviations: a number, a column or an expression")
+    add("--weights", metavar="EXPR", help="relative weights, given in the same ways")
+    add("--origin", metavar="DATE", help="the date that counts as day 0")
+
+
+def _add_fitting(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("parameters").add_argument
+    add("--start", **_by_name(float, "NAME=VALUE"), help="a starting value; none is needed")
+    add("--bounds", **_by_name(_span, "NAME=LOW:HIGH"), help="bounds; leave an open end empty, as in k=0:")
+    add("--fixed", **_by_name(float, "NAME=VALUE"), help="a value to hold")
+    add("--prior", **_by_name(_span, "NAME=MEAN:SD"), help="a normal prior")
+    add("--ridge", type=float, metavar="LAMBDA", help="a ridge penalty")
+    add(
+        "--parameters",
+        type=_names,
+        action="extend",
+        metavar="NAMES",
+        help="names to fit though a column has them",
+    )
+    add("--by", action="append", metavar="COLUMN", help="fit each group of this column")
+    add(
+        "--shared",
+        type=_names,
+        action="extend",
+        metavar="NAMES",
+        help="with --by: one joint fit, sharing these",
+    )
+    add = parser.add_argument_group("errors and solver").add_argument
+    add("--family", help="normal, laplace, student, binomial, poisson or gamma")
+    add("--df", type=float, help="the degrees of freedom of the student family")
+    add("--dispersion", type=float, help="the dispersion of a family, if it is known")
+    add("--firth", action="store_true", help="fit separated binomial data")
+    add("--loss", help="squared, absolute, huber or bisquare")
+    add("--quantile", type=float, metavar="Q", help="fit this quantile, between 0 and 1")
+    add("--x-sigma", **_by_name(str, "COLUMN=EXPR"), help="known errors in a predictor; needs --sigma")
+    add("--method", help="auto, qr, svd, normal, newton or gradient")
+    add("--seed", type=int, help="the seed of the search")
+    add = parser.add_argument_group("files to write").add_argument
+    add("--plot", metavar="OUT.png", help="a picture: PNG, SVG or PDF")
+    add("--report", metavar="OUT.html", help="a self-contained report")
+    add("--save", metavar="OUT.json", help="the fit, for `piazzi predict`")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    layout: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    description = "Least squares from a typed formula, with no starting values."
+    parser = argparse.ArgumentParser("piazzi", description=description, epilog=_EXAMPLES, **layout)
+    parser.add_argument("--version", action="version", version=f"piazzi {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, prints: bool = True, **more: Any) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS, **layout, **more
+        )
+        if prints:
+            added.add_argument("--json", dest="as_json", action="store_true", help="print one JSON object")
+        return added
+
+    file_help = "a table, a quoted glob, or - for standard input"
+    fit = command("fit", "fit a model to a file", epilog=_EXAMPLES, usage="piazzi fit FILE [MODEL] [options]")
+    fit.add_argument("file", metavar="FILE", help=file_help)
+    fit.add_argument(
+        "model", metavar="MODEL", nargs="?", help="a formula or a catalogue name; left out, one is discovered"
+    )
+    _add_columns(fit)
+    _add_fitting(fit)
+    _add_reading(fit)
+
+    predict = command("predict", "predict from a saved fit")
+    predict.add_argument("saved", metavar="FIT.json")
+    predict.add_argument(
+        "inputs", metavar="FILE|x=5", nargs="+", help="a table, or NAME=VALUE[,VALUE...] for each predictor"
+    )
+    predict.add_argument("--interval", choices=["confidence", "prediction"], help="add the ends of an interval")
+    predict.add_argument("--level", type=float, help="its level (0.95)")
+    predict.add_argument("--sigma", metavar="EXPR", help="the standard deviation of a new observation")
+    predict.add_argument("--weights", metavar="EXPR", help="its weight")
+    _add_reading(predict)
+
+    discover = command("discover", "rank the catalogue's models on a file")
+    discover.add_argument("file", metavar="FILE", help=file_help)
+    _add_columns(discover)
+    _add_reading(discover)
+
+    command("models", "list the catalogue")
+    serve = command("serve", "open the workbench in a browser", prints=False)
+    serve.add_argument("--port", type=int, metavar="N", help="the port on this computer")
+    serve.add_argument("--no-browser", dest="open_browser", action="store_false", help="only print the address")
+    return parser

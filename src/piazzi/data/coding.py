@@ -1,0 +1,147 @@
+"""How dates, times and categories become numbers: learnt when fitting, and reused for new data."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from piazzi.data.values import FLOAT64, typed_values
+from piazzi.errors import DataError
+from piazzi.formula.design import Levels, level_label
+from piazzi.formula.model import HIDDEN
+from piazzi.formula.names import listed
+from piazzi.kernels.compile import Floats
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_EPOCH = dt.datetime(1970, 1, 1)
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Coding(NamedTuple):
+    origins: Mapping[str, dt.datetime] = {}  # Dates are days since these; in UTC if they had a zone.
+    seconds: tuple[str, ...] = ()  # Durations and clock times.
+    levels: Mapping[str, Levels] = {}
+
+
+PLAIN = Coding()
+
+
+class Roles(NamedTuple):
+    """What the model allows a column to hold."""
+
+    categories: Collection[str] = ()  # Text, if the column is not numbers.
+    labels: Collection[str] = ()  # Levels, whatever the column holds.
+    origin: Any = None
+    reading: Mapping[str, Any] = {}
+
+
+def learn(raw: Mapping[str, Any], roles: Roles) -> tuple[dict[str, Floats], Coding]:
+    """Float64 columns with NaN where a value is missing, and the coding that gave them."""
+    columns, coding = {}, PLAIN
+    for name, values in raw.items():
+        if not (type(values) is np.ndarray and values.dtype is FLOAT64 and values.ndim == 1):
+            values = typed_values(name.lstrip(HIDDEN), values, roles.reading, name in roles.labels)
+        if not isinstance(values, np.ndarray):
+            coding = _extended(coding, name, values, roles)
+            values = _numbers(name, values, coding, 0)
+        elif name in roles.labels:
+            found = tuple(np.unique(values[np.isfinite(values)]).tolist())
+            coding = coding._replace(levels={**coding.levels, name: found})
+        columns[name] = values
+    return columns, coding
+
+
+def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], first_row: int = 0) -> dict[str, Floats]:
+    """New data in the numbers that the fit used. `first_row` is its place in the table, for messages."""
+    columns = {}
+    for name, stored in raw.items():
+        levels = coding.levels.get(name, ())
+        worded = bool(levels) and isinstance(levels[0], str)
+        values = typed_values(name.lstrip(HIDDEN), stored, reading, worded)
+        if not isinstance(values, np.ndarray):
+            values = _numbers(name, values, coding, first_row)
+        elif worded:
+            import polars as pl
+
+            words = [None if v != v else level_label(v) for v in values.tolist()]
+            values = _numbers(name, pl.Series(words, dtype=pl.String), coding, first_row)
+        elif levels and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
+            raise _unseen(name, level_label(float(values[unseen[0]])), first_row + int(unseen[0]), levels)
+        columns[name] = values
+    return columns
+
+
+def without_empty_levels(columns: dict[str, Floats], coding: Coding) -> Coding:
+    """Forget the levels that dropping rows has emptied. Renumbers `columns` in place."""
+    kept: dict[str, Any] = {}
+    for name, levels in coding.levels.items():
+        present, index = np.unique(columns[name], return_inverse=True)
+        if isinstance(levels[0], str):
+            columns[name], kept[name] = index.astype(np.float64), tuple(levels[int(i)] for i in present)
+        else:
+            kept[name] = tuple(present.tolist())
+    return coding._replace(levels=kept)
+
+
+def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles) -> Coding:
+    import polars as pl
+
+    if name in roles.labels or (series.dtype == pl.String and name in roles.categories):
+        levels = tuple(series.cast(pl.String).drop_nulls().unique().sort())
+        return coding._replace(levels={**coding.levels, name: levels})
+    if series.dtype in (pl.Date, pl.Datetime):
+        first: Any = series.dt.epoch("us").min()
+        origin = _EPOCH + dt.timedelta(microseconds=first or 0) if roles.origin is None else _moment(roles.origin)
+        return coding._replace(origins={**coding.origins, name: origin})
+    return coding._replace(seconds=(*coding.seconds, name)) if series.dtype != pl.String else coding
+
+
+def _moment(origin: Any) -> dt.datetime:
+    try:
+        moment = dt.datetime.fromisoformat(str(origin))
+    except ValueError:
+        raise DataError(
+            f"The origin {origin!r} is not a date.", 'Write it as "2024-03-01" or "2024-03-01 12:00".'
+        ) from None
+    return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Floats:
+    import polars as pl
+
+    if series.null_count() == len(series):
+        return np.full(len(series), np.nan)
+    levels = coding.levels.get(name)
+    if levels:
+        words = series.cast(pl.String)
+        codes = words.cast(pl.Enum(list(map(level_label, levels))), strict=False).to_physical()
+        if codes.null_count() > words.null_count():
+            row = (codes.is_null() & words.is_not_null()).arg_true()[0]
+            raise _unseen(name, words[row], first_row + row, levels)
+        return codes.cast(pl.Float64).to_numpy()
+    if series.dtype in (pl.Date, pl.Datetime) and name in coding.origins:
+        origin = (coding.origins[name] - _EPOCH) // dt.timedelta(microseconds=1)
+        return (series.dt.epoch("us") - origin).cast(pl.Float64).to_numpy() / _MICROSECONDS_A_DAY
+    if series.dtype in (pl.Duration, pl.Time) and name in coding.seconds:
+        ticks = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(series.dtype, "time_unit", "ns")]
+        return series.to_physical().cast(pl.Float64).to_numpy() / ticks
+    row = series.is_not_null().arg_true()[0]
+    found = f"{name.lstrip(HIDDEN)!r} holds {str(series[row])!r} in row {first_row + row + 1}"
+    if series.dtype != pl.String:
+        raise DataError(f"{found}, but held another kind of value when it was fitted.", "Give the same kind.")
+    raise DataError(
+        f"{found}, where the model needs a number.",
+        "Text can be a category in a ~ formula, the groups of `by`, or the response of the binomial family.",
+    )
+
+
+def _unseen(name: str, level: str, row: int, levels: Levels) -> DataError:
+    return DataError(
+        f"{name!r} is {level!r} in row {row + 1}, a level that the fit has not seen.",
+        f"Its levels are {listed([level_label(known) for known in levels])}.",
+    )

@@ -1,0 +1,106 @@
+"""Bring a column of any library to float64 if it holds numbers, and to a typed Polars Series if not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from piazzi.data.tables import read_options
+from piazzi.errors import DataError
+from piazzi.kernels.compile import Floats
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FLOAT64 = np.dtype(np.float64)
+
+
+def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool = False) -> Floats | pl.Series:
+    """Numbers with NaN where missing, or a Series of dates, times or text. Text stays text if it is `labels`."""
+    library = type(raw).__module__.partition(".")[0]
+    if library == "polars":
+        series = raw.to_series() if getattr(raw, "width", 0) == 1 else raw
+    elif library == "pyarrow":
+        import polars as pl
+
+        series = pl.Series(raw)
+    else:
+        array = _flat(name, _from_pandas(raw) if library == "pandas" else raw)
+        if array.dtype.kind in "fiub":
+            if isinstance(array, np.ma.MaskedArray):
+                return np.ma.filled(array.astype(np.float64), np.nan)
+            return np.asarray(array, dtype=np.float64)
+        series = _to_series(name, array)
+    return _from_series(name, series, reading, labels)
+
+
+def _from_pandas(raw: Any) -> Any:
+    dtype = getattr(raw, "dtype", FLOAT64)
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return raw.to_numpy()
+    if dtype.kind in "fiub":
+        return raw.to_numpy(np.float64, na_value=np.nan)
+    if dtype.kind in "Mm":
+        return raw.to_numpy(f"{dtype.kind}8[us]")  # In UTC, if it has a zone.
+    return raw.astype(object).to_numpy(na_value=None)
+
+
+def _flat(name: str, raw: Any) -> np.ndarray:
+    try:
+        array = np.asanyarray(raw)
+    except ValueError:
+        raise DataError(f"{name!r} is nested unevenly.", "Give one value per row.") from None
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = (np.asarray(array) if isinstance(array, np.matrix) else array)[:, 0]
+    if array.ndim != 1:
+        hint = " For a curve per row, use pz.fit_many." if array.ndim == 2 else ""
+        shape = f"has shape {array.shape}" if array.ndim else f"is a single {type(raw).__name__}"
+        raise DataError(f"{name!r} {shape}, but a column needs one value per row.", f"Pass a list or 1-D array.{hint}")
+    return array
+
+
+def _to_series(name: str, array: np.ndarray) -> pl.Series:
+    import polars as pl
+
+    if array.dtype.kind in "Mm":
+        return pl.Series(name, np.ma.filled(array.astype(f"{array.dtype.kind}8[us]"), array.dtype.type("NaT")))
+    if array.dtype.kind not in "OUST":
+        raise _unsupported(name, array.dtype)
+    cells = [
+        None if cell is np.ma.masked or (isinstance(cell, float) and cell != cell) else cell
+        for cell in (array.astype(str) if array.dtype.kind == "S" else array).tolist()
+    ]
+    try:
+        return pl.Series(name, cells)
+    except (
+        TypeError,
+        ValueError,
+        OverflowError,
+        pl.exceptions.PolarsError,
+    ):  # Mixed types are judged as text.
+        return pl.Series(name, [None if c is None else str(int(c) if isinstance(c, bool) else c) for c in cells])
+
+
+def _from_series(name: str, series: pl.Series, reading: Mapping[str, Any], labels: bool) -> Floats | pl.Series:
+    import polars as pl
+
+    if series.dtype in (pl.Categorical, pl.Enum):
+        series = series.cast(pl.String)
+    if series.dtype == pl.String and not labels:
+        from piazzi.data.files import interpret_text
+
+        series = interpret_text(series.alias(name), read_options(reading))
+    if series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null):
+        return series.cast(pl.Float64).to_numpy()
+    if series.dtype == pl.String or series.dtype.is_temporal():
+        return series
+    raise _unsupported(name, series.dtype)
+
+
+def _unsupported(name: str, dtype: object) -> DataError:
+    return DataError(
+        f"{name!r} holds values of type {dtype}, which cannot be fitted.",
+        "Give real numbers, booleans, dates, times or text.",
+    )

@@ -1,0 +1,1 @@
+"""From typed text and Python functions to expression graphs."""

@@ -1,0 +1,53 @@
+"""Recognise which kind of model the user gave, and bind it to the data's columns."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from piazzi.errors import FormulaError
+from piazzi.formula.equation import bind_equation
+from piazzi.formula.model import Model
+from piazzi.formula.names import Naming
+from piazzi.formula.regression import Regression, parse_regression
+from piazzi.formula.tokens import tokenize
+
+_CATALOGUE_NAME = re.compile(r"\s*[\w -]{1,60}")
+
+
+@lru_cache(maxsize=256)
+def _kind_of(text: str) -> str:
+    if _CATALOGUE_NAME.fullmatch(text):
+        return "catalogue"
+    return "regression" if any(token[:2] == ("symbol", "~") for token in tokenize(text)) else "equation"
+
+
+def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tuple[str, ...]) -> Model | Regression:
+    """`reserved` names the columns that hold weights or groups, which are never taken for predictors."""
+    if isinstance(model, Model):
+        return model
+    if callable(model):
+        from piazzi.formula.functions import bind_function
+
+        return bind_function(model, naming, x, y)
+    if not isinstance(model, str) or not model.strip():
+        found = "empty" if isinstance(model, str) else type(model).__name__
+        raise FormulaError(
+            f"The model must be a formula, a name from the catalogue or a function, not {found}.",
+            'The model comes first: pz.fit("y = a + b*x", data).',
+        )
+    kind = _kind_of(model)
+    if kind == "catalogue":
+        from piazzi.formula.catalogue import bind_catalogue
+
+        return bind_catalogue(model.strip(), tuple(n for n in naming.columns if n not in reserved or n in (x, y)), x, y)
+    if x is not None or y is not None:
+        raise FormulaError(
+            "x and y choose columns for catalogue models and functions only.", "Name them in the formula."
+        )
+    if kind == "equation":
+        return bind_equation(model, naming)
+    if naming.declared:
+        raise FormulaError("A ~ formula names its own parameters.", "Leave out `parameters`, or write an equation.")
+    return parse_regression(model, naming.columns, reserved)

@@ -1,0 +1,88 @@
+"""Turn a regression formula's terms into a model, with an indicator for each level of a category."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from piazzi.errors import DataError, FormulaError
+from piazzi.formula.graph import ONE, Node, apply, parameter
+from piazzi.formula.model import Model, check_parameter_count
+from piazzi.formula.regression import Factor, Regression, Term
+
+# A text column holds the index of its level; a column of numbers holds the level itself.
+Levels = tuple[str, ...] | tuple[float, ...]
+
+
+def level_label(level: str | float) -> str:
+    return level if isinstance(level, str) else repr(level).removesuffix(".0")
+
+
+@lru_cache(maxsize=256)
+def regression_model(regression: Regression, categories: tuple[tuple[str, Levels], ...]) -> Model:
+    levels = dict(categories)
+    basis: dict[str, Node] = {}
+    spanned: set[frozenset[Factor]] = set()
+    for term in regression.terms:
+        for coding in _codings(term, levels, spanned):
+            choices = [_columns(f, levels, coding.get(f)) for f in term if f in coding or not _is_category(f, levels)]
+            check_parameter_count(len(basis) + math.prod(map(len, choices)))
+            for backwards in itertools.product(*choices[::-1]):  # The first factor varies fastest.
+                name = ":".join(label for label, _ in backwards[::-1]) or "Intercept"
+                if name in basis:
+                    raise FormulaError(f"Two terms would both be called {name!r}.", "Rename the column.")
+                basis[name] = math.prod((node for _, node in backwards[::-1]), start=ONE)
+    right = sum((parameter(name) * node for name, node in basis.items()), regression.offset)
+    return Model(text=regression.text, left=regression.left, right=right, parameters=tuple(basis), kind="regression")
+
+
+def _is_category(factor: Factor, levels: Mapping[str, Levels]) -> bool:
+    found = levels.get(factor.node.name, ()) if factor.node.op == "column" else ()
+    return factor.forced or (bool(found) and isinstance(found[0], str))
+
+
+def _codings(term: Term, levels: Mapping[str, Levels], spanned: set[frozenset[Factor]]) -> Iterator[dict[Factor, bool]]:
+    """The parts of a term that earlier terms do not span. Each says which categories keep every level.
+
+    A category spans a constant plus its contrasts, so a term spans one part for each subset of its
+    categories. Two new parts that differ by one category join into a part with all of its levels.
+    """
+    categories = [factor for factor in term if _is_category(factor, levels)]
+    numbers = frozenset(term).difference(categories)
+    check_parameter_count(2 ** len(categories))
+    parts: list[dict[Factor, bool]] = []
+    for size in range(len(categories) + 1):
+        for subset in itertools.combinations(categories, size):
+            if numbers.union(subset) not in spanned:
+                spanned.add(numbers.union(subset))
+                parts.append(dict.fromkeys(subset, False))
+    while parts:
+        part = parts.pop(0)
+        for other in parts:
+            extra = [factor for factor in other if factor not in part]
+            if len(extra) == 1 and not other[extra[0]] and part.items() <= other.items():
+                other[extra[0]] = True
+                break
+        else:
+            yield part
+
+
+def _columns(factor: Factor, levels: Mapping[str, Levels], full: bool | None) -> list[tuple[str, Node]]:
+    if full is None:
+        return [(factor.label, factor.node)]
+    found: Sequence[str | float] = levels[factor.node.name]
+    if len(found) < 2 and not full:
+        raise DataError(
+            f"The category {factor.node.name!r} has only one level, {found[0]!r}, in the rows used.",
+            "Leave it out of the formula.",
+        )
+    return [
+        (
+            f"{factor.label}[{'' if full else 'T.'}{level_label(level)}]",
+            apply("eq", factor.node, index if isinstance(level, str) else level),
+        )
+        for index, level in enumerate(found)
+        if full or index > 0
+    ]

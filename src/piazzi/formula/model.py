@@ -1,0 +1,66 @@
+"""A model: two graphs, and which of their names are data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from piazzi.errors import FormulaError
+from piazzi.formula.graph import Node, columns_in
+from piazzi.formula.singularities import without_singularities
+
+if TYPE_CHECKING:
+    from piazzi.formula.blackbox import BlackBox
+
+MOST_PARAMETERS = 2000
+
+# Names that the library adds to a graph start with a character that no formula can hold.
+HIDDEN = "\0"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """left = right, where the left holds data only. Models are cached, and compare by identity."""
+
+    text: str
+    left: Node
+    right: Node
+    parameters: tuple[str, ...]
+    # A "regression" model's right side is a linear predictor, which a family passes through its link.
+    kind: Literal["equation", "regression", "function"] = "equation"
+    name: str = ""  # In the catalogue.
+    blackbox: BlackBox | None = field(default=None, repr=False)  # A function that could not be traced.
+
+    def __post_init__(self) -> None:
+        check_parameter_count(len(self.parameters))
+
+    @cached_property
+    def curve(self) -> Node:
+        """The right side as it is evaluated, with limits at its removable singularities."""
+        return without_singularities(self.right)
+
+    @cached_property
+    def responses(self) -> tuple[str, ...]:
+        return columns_in(self.left)
+
+    @cached_property
+    def predictors(self) -> tuple[str, ...]:
+        return self.blackbox.columns if self.blackbox else columns_in(self.right)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.responses + self.predictors))
+
+
+def check_parameter_count(count: int) -> None:
+    if count == 0:
+        raise FormulaError(
+            "The model has no parameter to fit: every name in it is a column.",
+            "Add one, as in y = a*x. If a parameter shares a column's name, list it in `parameters`.",
+        )
+    if count > MOST_PARAMETERS:
+        raise FormulaError(
+            f"The model has {count:,} parameters; the limit is {MOST_PARAMETERS:,}.",
+            "Use fewer terms, or fit the groups apart with `by`.",
+        )

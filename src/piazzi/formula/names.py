@@ -1,0 +1,115 @@
+"""Decide which of a model's names are columns and which are parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from piazzi.errors import FormulaError
+from piazzi.formula.tokens import Token, quote
+
+_MOST_LISTED = 12
+
+
+class Naming(NamedTuple):
+    """What the data and the options say about names."""
+
+    columns: tuple[str, ...]
+    declared: tuple[str, ...] = ()  # In `parameters`: never columns.
+    configured: tuple[str, ...] = ()  # In `start`, `bounds`, `fixed` or `prior`.
+
+
+def match_columns(text: str, left: Sequence[Token], right: Sequence[Token], naming: Naming) -> dict[str, str]:
+    """The column that each name of data stands for. Every other name is a parameter, or pi."""
+    columns = set(naming.columns)
+    tokens = {t.text: t for t in reversed([*left, *right]) if t.text not in naming.declared}
+    matched = {name: name for name in tokens if name in columns}
+
+    unused: dict[str, list[str]] = {}
+    for name in naming.columns:
+        if name not in matched:
+            unused.setdefault(name.casefold(), []).append(name)
+    loose = not (any(t.text in matched for t in left) and any(t.text in matched for t in right))
+    for name, token in reversed(tokens.items()):
+        twins = [] if name in matched or is_pi(token) else unused.get(name.casefold(), [])
+        if not twins:
+            continue
+        if not loose or len(twins) > 1 or twins[0] in matched.values():
+            raise FormulaError(
+                f"{name!r} differs only in case from the column {twins[0]!r}.",
+                f"Write {quote(twins[0])} to use the column, or list {name!r} in `parameters` to fit it.",
+                text,
+                token.span,
+            )
+        matched[name] = twins[0]
+
+    for token in left:
+        if token.text not in matched and not is_pi(token):
+            raise unknown_column(token.text, naming.columns, text, token, "The left side holds data only.")
+    for token in right:
+        if token.kind == "quoted" and token.text not in matched and token.text not in naming.declared:
+            raise unknown_column(token.text, naming.columns, text, token)
+    for name in naming.configured:
+        if name in matched:
+            raise FormulaError(
+                f"{name!r} is a column of the data, but an option treats it as a parameter.",
+                f"To fit it, list {name!r} in `parameters`; otherwise take it out of the option.",
+                text,
+                tokens[name].span,
+            )
+    _require_predictor(text, right, matched, naming)
+    return matched
+
+
+def _require_predictor(text: str, right: Sequence[Token], matched: dict[str, str], naming: Naming) -> None:
+    unknown = {t.text: t for t in right if not is_pi(t)}
+    if len(unknown) < 2 or not matched.keys().isdisjoint(unknown):
+        return
+    import difflib
+
+    spare = [name for name in naming.columns if name not in matched.values()]
+    cause = f"No name on the right side is a column, so {listed(unknown)} would all be parameters."
+    if not spare:
+        raise FormulaError(cause, "The data has no other column; a constant needs only one parameter.")
+    _, _, name, nearest = max(
+        (difflib.SequenceMatcher(None, name.lower(), other.lower()).ratio(), name in ("x", "t"), name, other)
+        for name in list(unknown)[:50]
+        for other in spare[:200]
+    )
+    remedy = f"Did you mean {quote(nearest)} for {name}? The columns are {listed(naming.columns)}."
+    raise FormulaError(cause, remedy, text, unknown[name].span)
+
+
+def is_pi(token: Token) -> bool:
+    return token.kind == "name" and token.text == "pi"
+
+
+def find_column(name: str, columns: Sequence[str], text: str = "", token: Token | None = None) -> str:
+    """The column of this name, or else the only one that differs from it in case."""
+    name = name.strip()
+    if name in columns:
+        return name
+    twins = [other for other in columns if other.casefold() == name.casefold()]
+    if len(twins) != 1:
+        raise unknown_column(name, columns, text, token)
+    return twins[0]
+
+
+def unknown_column(
+    name: str, columns: Sequence[str], text: str = "", token: Token | None = None, reason: str = ""
+) -> FormulaError:
+    cause = f"The data has no column {name!r}. {reason}".strip()
+    return FormulaError(cause, suggest(name, columns, "columns"), text, token.span if token else None)
+
+
+def suggest(name: str, choices: Sequence[str], plural: str) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name[:200], choices, 1)
+    guess = f"Did you mean {quote(close[0])}? " if close else ""
+    return f"{guess}The {plural} are {listed(choices)}."
+
+
+def listed(names: Collection[str]) -> str:
+    shown = ", ".join(map(repr, list(names)[:_MOST_LISTED]))
+    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED:,} more"

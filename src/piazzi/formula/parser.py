@@ -1,0 +1,226 @@
+"""Parse expressions and equations. The text is never run as Python."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from piazzi.errors import FormulaError
+from piazzi.formula.graph import Node, apply, constant
+from piazzi.formula.operators import FUNCTIONS
+from piazzi.formula.tokens import Token, tokenize
+
+DEEPEST_NESTING = 100
+
+T = TypeVar("T")
+
+
+class Step(NamedTuple):
+    """A number or name (arity 0), or an operator or function that takes the last `arity` results."""
+
+    token: Token
+    arity: int
+
+
+class Expression(NamedTuple):
+    """An expression as it was typed, in postfix order."""
+
+    steps: tuple[Step, ...]
+
+    def names(self) -> list[Token]:
+        return [token for token, arity in self.steps if arity == 0 and token.kind != "number"]
+
+    def fold(self, leaf: Callable[[Token], T], combine: Callable[[Token, list[T]], T]) -> T:
+        stack: list[T] = []
+        for token, arity in self.steps:
+            if arity:
+                stack[-arity:] = [combine(token, stack[-arity:])]
+            else:
+                stack.append(leaf(token))
+        return stack[0]
+
+    def graph(self, resolve: Callable[[Token], Node]) -> Node:
+        """The expression's graph, where `resolve` says what each name stands for."""
+        return self.fold(lambda t: constant(float(t.text)) if t.kind == "number" else resolve(t), _combine)
+
+
+PI = constant(math.pi)
+
+_COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow"}
+PRECEDENCE = {"|": 1, "&": 2, **dict.fromkeys(_COMPARISONS, 3), "+": 4, "-": 4, "*": 5, "/": 5, "^": 7}
+SIGN_PRECEDENCE = 6  # -x^2 is -(x^2).
+_OTHER_SPELLINGS = {
+    "ln": "log", "lg": "log10", "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+    "expit": "logistic", "sigmoid": "logistic", "plogis": "logistic", "ifelse": "where", "if": "where",
+    "minimum": "min", "maximum": "max", "pmin": "min", "pmax": "max", "fabs": "abs", "sgn": "sign",
+}  # fmt: skip
+
+
+def _combine(token: Token, args: list[Node]) -> Node:
+    word = token.text
+    if token.kind == "name":
+        while len(args) > FUNCTIONS[word].arity:  # min and max take any number.
+            args[-2:] = [apply(word, *args[-2:])]
+        return apply(word, *args)
+    if len(args) == 1:
+        return -args[0]
+    if word in _COMPARISONS:
+        return apply(_COMPARISONS[word], *(args[::-1] if word[0] == ">" else args))
+    if word in "&|":
+        truths = [apply("ne", a, 0) for a in args]
+        return truths[0] * truths[1] if word == "&" else apply("ne", truths[0] + truths[1], 0)
+    return apply(_ARITHMETIC[word], *args)
+
+
+class Parser:
+    """A precedence-climbing parser that reads one expression at a time from the text."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = tokenize(text)
+        self.position = 0
+
+    @property
+    def next(self) -> Token:
+        return self.tokens[self.position]
+
+    def take(self) -> Token:
+        token = self.next
+        self.position += token.kind != "end"
+        return token
+
+    def accept(self, symbol: str) -> bool:
+        found = self.next.kind == "symbol" and self.next.text == symbol
+        self.position += found
+        return found
+
+    def error(self, token: Token, cause: str, remedy: str) -> FormulaError:
+        return FormulaError(cause, remedy, self.text, token.span)
+
+    def check_depth(self, depth: int) -> None:
+        if depth > DEEPEST_NESTING:
+            cause = f"The formula is nested more than {DEEPEST_NESTING} deep, which is the limit."
+            raise self.error(self.next, cause, "Remove brackets, or simplify it.")
+
+    def expression(self, weakest: int = 0) -> Expression:
+        """Read on until an operator binds more weakly than `weakest`, or something else follows."""
+        steps: list[Step] = []
+        self._climb(steps, weakest, 0)
+        return Expression(tuple(steps))
+
+    def finish(self) -> None:
+        if self.next.kind != "end":
+            raise self.unexpected()
+
+    def close(self, opening: Token) -> None:
+        if self.next.kind == "end":
+            raise self.error(opening, "This bracket is never closed.", "Add the matching ')'.")
+        if not self.accept(")"):
+            raise self.unexpected()
+
+    def unexpected(self) -> FormulaError:
+        """The error for a token that cannot follow a complete value."""
+        token = self.next
+        if token.kind != "symbol" or token.text == "(":
+            remedy = "Write products with *, as in 2*x, and put a name that holds spaces in `backticks`."
+            return self.error(token, f"An operator is missing before {token.text!r}.", remedy)
+        remedy = {
+            ")": "It closes no bracket: remove it, or add the '('.",
+            "=": "A model has one '='; compare with '=='.",
+            ",": "Write decimals with a point; commas only part the arguments of a function.",
+        }.get(token.text, "Remove it, or put a column name that holds symbols in `backticks`.")
+        return self.error(token, f"{token.text!r} is not expected here.", remedy)
+
+    def _climb(self, steps: list[Step], weakest: int, depth: int) -> None:
+        self.check_depth(depth)
+        self._operand(steps, depth)
+        compared: list[Step] = []
+        while self.next.kind == "symbol" and PRECEDENCE.get(self.next.text, -1) >= weakest:
+            operator = self.take()
+            chained = bool(compared) and operator.text in _COMPARISONS
+            if chained:  # a < x < b is (a < x) & (x < b).
+                if len(steps) > 2 * len(self.tokens):
+                    raise self.error(operator, "Too many comparisons are chained.", "Join them with &.")
+                steps.extend(compared)
+            start = len(steps)
+            if operator.text == "^":
+                self._climb(steps, SIGN_PRECEDENCE, depth + 1)
+            else:
+                self._climb(steps, PRECEDENCE[operator.text] + 1, depth)
+            compared = steps[start:] if operator.text in _COMPARISONS else []
+            steps.append(Step(operator, 2))
+            if chained:
+                steps.append(Step(operator._replace(text="&"), 2))
+
+    def _operand(self, steps: list[Step], depth: int) -> None:
+        token = self.take()
+        if token.kind == "name" and self.next[:2] == ("symbol", "("):
+            self._call(steps, token, depth)
+        elif token.kind in ("number", "name", "quoted"):
+            steps.append(Step(token, 0))
+        elif token.text == "(":
+            self._climb(steps, 0, depth + 1)
+            self.close(token)
+        elif token.text in ("+", "-"):
+            self._climb(steps, SIGN_PRECEDENCE, depth + 1)
+            if token.text == "-":
+                steps.append(Step(token, 1))
+        else:
+            place = "at the end of the formula" if token.kind == "end" else f"before {token.text!r}"
+            raise self.error(token, f"A value is missing {place}.", "Add a number, a name or a bracket.")
+
+    def _call(self, steps: list[Step], name: Token, depth: int) -> None:
+        if name.text not in FUNCTIONS:
+            raise self.error(name, f"There is no function {name.text!r}.", _function_remedy(name.text))
+        opening, count = self.take(), 0
+        while count == 0 or self.accept(","):
+            self._climb(steps, 0, depth + 1)
+            count += 1
+        self.close(opening)
+        arity = FUNCTIONS[name.text].arity
+        if count < arity or (count > arity and name.text not in ("min", "max")):
+            usage = {"where": "condition, if true, if false", "atan2": "y, x"}.get(name.text, ", ".join("xy"[:arity]))
+            cause = f"{name.text} takes {arity} argument{'s' * (arity > 1)}, not {count}."
+            raise self.error(name, cause, f"Write {name.text}({usage}).")
+        steps.append(Step(name, count))
+
+
+def _function_remedy(name: str) -> str:
+    import difflib
+
+    bare = name.rpartition(".")[2].lower()
+    if bare in ("pow", "power"):
+        return "Write powers with ^, as in x^2."
+    close = [_OTHER_SPELLINGS[bare]] if bare in _OTHER_SPELLINGS else difflib.get_close_matches(bare, FUNCTIONS, 1)
+    if close:
+        return f"Did you mean {close[0]}? For a product, write {name}*(...)."
+    return f"For a product, write {name}*(...). The functions are: {' '.join(FUNCTIONS)}."
+
+
+@lru_cache(maxsize=256)
+def parse_expression(text: str) -> Expression:
+    parser = Parser(text)
+    expression = parser.expression()
+    parser.finish()
+    return expression
+
+
+@lru_cache(maxsize=256)
+def parse_equation(text: str) -> tuple[Expression, Expression]:
+    parser = Parser(text)
+    left = parser.expression()
+    if parser.next.kind == "end":
+        raise FormulaError(
+            "The model has no '='.",
+            "Write the response on the left, as in y = a + b*x, or name a model from `piazzi models`.",
+            text,
+            (0, len(text)),
+        )
+    if not parser.accept("="):
+        raise parser.unexpected()
+    right = parser.expression()
+    parser.finish()
+    return left, right

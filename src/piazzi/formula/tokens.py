@@ -1,0 +1,80 @@
+"""Split formula text into tokens that remember where they stood."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from piazzi.errors import FormulaError
+
+LONGEST_FORMULA = 100_000  # Characters.
+
+
+class Token(NamedTuple):
+    kind: str  # "number", "name", "quoted", "symbol" or "end".
+    text: str
+    span: tuple[int, int]
+
+
+# What word processors and Chinese keyboards put in place of the ASCII symbols.
+_LOOKALIKES = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!="} | dict(
+    zip("−–×·⋅÷（），＝＋－＊／～", "--***/(),=+-*/~", strict=True)
+)
+_OTHERS = "".join(symbol for symbol in _LOOKALIKES if len(symbol) == 1)
+_TOKEN = re.compile(
+    rf"""\s*(?:
+        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | `(?P<quoted>(?:[^`]|``)*)`
+      | (?P<symbol>\*\*|<=|>=|==|!=|[-+*/^(),=<>~:.&|{_OTHERS}])
+      | (?P<name>[A-Za-z_\x80-\U0010ffff](?:(?![\s{_OTHERS}])[\w.\x80-\U0010ffff])*)
+      | (?P<other>\S)
+    )""",
+    re.VERBOSE,
+)
+
+
+def tokenize(text: str) -> list[Token]:
+    if len(text) > LONGEST_FORMULA:
+        raise FormulaError(
+            f"The formula has {len(text):,} characters; the limit is {LONGEST_FORMULA:,}.",
+            "For many predictors, write `y ~ .`.",
+        )
+    tokens = []
+    for match in _TOKEN.finditer(text.rstrip()):
+        kind = str(match.lastgroup)
+        word, (start, end) = match[kind], match.span(kind)
+        if kind == "quoted":
+            word, start, end = word.replace("``", "`").strip(), start - 1, end + 1
+        elif kind == "symbol":
+            word = _LOOKALIKES.get(word, word)
+        elif kind == "number" and math.isinf(float(word)):
+            raise FormulaError(f"{word} is too large for a float64.", "Rescale the model.", text, (start, end))
+        elif kind == "other" or (kind == "name" and not _is_name(word)):
+            at = start + next(i for i in range(len(word)) if not _is_name(word[: i + 1]))
+            raise _bad_character(text, at)
+        tokens.append(Token(kind, word, (start, end)))
+    return [*tokens, Token("end", "", (len(text.rstrip()), len(text.rstrip()) + 1))]
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula must spell it."""
+    plain = _is_name(name) and name != "pi" and set(name).isdisjoint(_OTHERS)
+    return name if plain else "`" + name.replace("`", "``") + "`"
+
+
+def _is_name(word: str) -> bool:
+    return word[:1] != "." and word.replace(".", "_").isidentifier()
+
+
+def _bad_character(text: str, at: int) -> FormulaError:
+    character = text[at]
+    if character == "`":
+        return FormulaError("This backtick is never closed.", "Add one after the name.", text, (at, at + 1))
+    if character in "⁰¹²³⁴⁵⁶⁷⁸⁹⁻":
+        remedy = "Write powers with ^, as in x^2."
+    elif character in "[]{}":
+        remedy = "Group with round brackets, and put a column name that holds symbols in `backticks`."
+    else:
+        remedy = "Put a column name that holds spaces or symbols in `backticks`."
+    return FormulaError(f"A formula cannot hold {character!r}.", remedy, text, (at, at + 1))

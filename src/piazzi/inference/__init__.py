@@ -1,0 +1,1 @@
+"""What follows from a solution: predictions, intervals, tests and the verdict."""

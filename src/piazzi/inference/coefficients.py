@@ -1,0 +1,61 @@
+"""The covariance matrix, and the table of estimates with their tests and Wald intervals."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.errors import FormulaError
+from piazzi.kernels.compile import Floats
+from piazzi.solve.problem import Problem
+from piazzi.solve.solution import Solution
+
+
+class Coefficient(NamedTuple):
+    parameter: str
+    estimate: float
+    stderr: float
+    statistic: float
+    p_value: float
+    low: float
+    high: float
+
+
+def covariance(solution: Solution) -> Floats:
+    """In the model's order of parameters: zero for a fixed one, and NaN for one with no standard error."""
+    index = {name: j for j, name in enumerate(solution.params)}
+    root = np.zeros((len(index), solution.user.root.shape[1]))
+    root[[index[name] for name in solution.user.free]] = solution.user.root * solution.scale
+    with np.errstate(all="ignore"):
+        matrix = root @ root.T
+    unknown = [j for j, error in enumerate(solution.stderr.values()) if math.isnan(error)]
+    matrix[unknown] = matrix[:, unknown] = math.nan
+    return matrix
+
+
+def critical_value(solution: Solution, level: float) -> float:
+    """How many standard errors a two-sided interval reaches."""
+    if not (isinstance(level, (float, np.floating)) and 0 < level < 1):
+        raise FormulaError(f"level is {level!r}.", "Give a probability between 0 and 1, such as 0.95.")
+    from scipy import special
+
+    tail = (1 - level) / 2
+    return -float(special.ndtri(tail) if solution.known_scale else special.stdtrit(solution.dof, tail))
+
+
+def coefficients(problem: Problem, solution: Solution, level: float = 0.95) -> list[Coefficient]:
+    from scipy import special
+
+    estimates, errors = np.array(list(solution.params.values())), np.array(list(solution.stderr.values()))
+    settings = problem.settings
+    tested = np.array([name not in settings.fixed for name in solution.params]) & (
+        not (settings.prior or settings.ridge)
+    )
+    with np.errstate(all="ignore"):
+        statistics = np.where(tested, estimates / errors, math.nan)
+    tails = special.ndtr(-abs(statistics)) if solution.known_scale else special.stdtr(solution.dof, -abs(statistics))
+    reach = np.where(errors == 0, 0.0, critical_value(solution, level) * errors)
+    fields = np.array([estimates, errors, statistics, 2 * tails, estimates - reach, estimates + reach])
+    return [Coefficient(name, *row) for name, row in zip(solution.params, fields.T.tolist(), strict=True)]

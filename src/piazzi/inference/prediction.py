@@ -1,0 +1,135 @@
+"""The fitted curve, on the rows that were fitted and on new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from piazzi.data.cleaning import common_length, refuse_infinity
+from piazzi.data.coding import encode
+from piazzi.data.tables import as_table
+from piazzi.errors import DataError, FitError, FormulaError
+from piazzi.formula.calculus import gradient
+from piazzi.formula.graph import Node, apply, column, parameter
+from piazzi.formula.inverse import solve_for
+from piazzi.formula.model import HIDDEN
+from piazzi.formula.names import find_column, listed
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.kernels.survey import HIGH, LOW
+from piazzi.solve.domain import evaluate_model
+from piazzi.solve.problem import Problem
+from piazzi.solve.solution import Solution
+
+RIGHT_SIDE = HIDDEN + "right side"
+
+
+def mean_of(right: Node, link: str) -> Node:
+    """The expected left side, given the right."""
+    return right if link == "identity" else apply({"log": "exp", "logit": "logistic"}[link], right)
+
+
+def column_range(problem: Problem, name: str) -> tuple[float, float]:
+    field = problem.rows.survey[problem.rows.names.index(name)]
+    return float(field[LOW]), float(field[HIGH])
+
+
+def response_graph(problem: Problem, solution: Solution) -> Node | None:
+    """The response in its own units, from the column RIGHT_SIDE; None if the left side cannot be inverted."""
+    model = problem.model
+    own = [name for name in model.responses if name not in model.predictors] or list(model.responses)
+    if len(own) != 1:
+        return None
+    positive = column_range(problem, own[0])[0] >= 0
+    return solve_for(model.left, column(own[0]), mean_of(column(RIGHT_SIDE), solution.link), positive)
+
+
+def new_rows(problem: Problem, data: Any, names: Sequence[str], arrays: Mapping[str, Any] | None = None) -> Rows:
+    """These columns of new data, coded as the fit's were, with missing values left as NaN.
+
+    A bare value or array stands for the only predictor, and single values are repeated.
+    """
+    bare = not (isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__fspath__"))
+    if bare and not (isinstance(data, str) or getattr(getattr(data, "dtype", None), "names", None)):
+        if len(names) > 1:
+            raise DataError(f"The model needs the columns {listed(names)}.", "Pass a table or a mapping that has them.")
+        data = {names[0] if names else "": data}
+    table = as_table(data)
+    try:
+        found = [find_column(name, table.names) for name in names]
+    except FormulaError as error:
+        raise DataError(error.cause, f"The model needs {listed(names)}.") from None
+    worded = [key for name, key in zip(names, found, strict=True) if name in problem.coding.levels]
+    fetched = table.fetch(found or table.names[:1], worded)
+    raw = {name: fetched[key] for name, key in zip(names, found, strict=True)} | dict(arrays or {})
+    if not raw:
+        return Rows({}, max((np.size(values) for values in fetched.values()), default=1))
+    single = [
+        name
+        for name, values in raw.items()
+        if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
+    ]
+    columns = encode(raw | {name: [raw[name]] for name in single}, problem.coding, {})
+    count = common_length({name: values for name, values in columns.items() if name not in single} or columns)
+    for name, values in columns.items():
+        refuse_infinity(name, values)
+    return Rows({name: np.broadcast_to(values, count) for name, values in columns.items()}, count)
+
+
+@lru_cache(maxsize=256)
+def _with_slopes(curve: Node, free: tuple[str, ...]) -> list[Node]:
+    return [curve, *gradient(curve, [parameter(name) for name in free])]
+
+
+def right_side(problem: Problem, solution: Solution, rows: Rows, slopes: bool = False) -> Floats:
+    """Row 0 is the right side. With `slopes`, the rest is its gradient in the solution's working coordinates.
+
+    Rows with a missing value give NaN; one where the data leaves the curve open is an error.
+    """
+    at = solution.working
+    free = at.free if slopes or at.null is not None else ()
+    out = evaluate_model(problem.model, _with_slopes(at.curve, free), rows, at.values, free)
+    for name in problem.model.predictors:
+        out[:, np.isnan(rows[name])] = np.nan
+    if at.null is not None:
+        open_ended = ~at.estimable(out[1:].T) & np.isfinite(out).all(axis=0)
+        if open_ended.any():
+            raise FitError(
+                f"The prediction for row {rows.number(int(open_ended.argmax()))} depends on "
+                f"{listed(solution.user.undetermined())}, which the data does not determine.",
+                "Predict only where the fitted data had rows like it, or fix one of those parameters.",
+            )
+    return out if slopes else out[:1]
+
+
+def to_response(problem: Problem, solution: Solution, rows: Rows, right: Floats, scale: str) -> Floats:
+    """Values of the right side, one per row, on the scale that the user asked for."""
+    if scale not in ("response", "model"):
+        raise FormulaError(f"scale is {scale!r}.", 'Use "response" or "model".')
+    node = None if scale == "model" else response_graph(problem, solution)
+    if node is None or node.op == "column":
+        return right
+    return evaluate([node], rows.with_columns({RIGHT_SIDE: right}))[0]
+
+
+def predict(problem: Problem, solution: Solution, data: Any, scale: str) -> Floats:
+    rows = new_rows(problem, data, problem.model.predictors)
+    return to_response(problem, solution, rows, right_side(problem, solution, rows)[0], scale)
+
+
+def on_fitted_rows(problem: Problem, solution: Solution, nodes: Sequence[Node]) -> Floats:
+    """Graphs of the data and the working parameters, evaluated in every row that was fitted: (nodes, rows)."""
+    problem.rows.check_unchanged()
+    job = partial(_listed_values, problem.model, nodes, solution.working.values, solution.working.free)
+    parts = problem.rows.fold(job, list.__add__)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def _listed_values(
+    model: Any, nodes: Sequence[Node], values: Mapping[str, float], free: Sequence[str], rows: Rows
+) -> list[Floats]:
+    return [evaluate_model(model, nodes, rows, values, free)]

@@ -1,0 +1,31 @@
+"""Whether neighbouring residuals resemble each other."""
+
+from __future__ import annotations
+
+import math
+
+from piazzi.kernels.compile import Floats, kernel
+
+
+@kernel
+def serial_score(keyed: Floats) -> float:
+    """The lag-one correlation of residuals keyed[1] along keyed[0], in standard errors; NaN if out of order.
+
+    Replicates are pooled first, since their order means nothing.
+    """
+    n = keyed.shape[1]
+    pooled = previous = products = squares = 0.0
+    members = groups = direction = 0
+    for i in range(n):
+        pooled, members = pooled + keyed[1, i], members + 1
+        if i + 1 < n:
+            if keyed[0, i + 1] == keyed[0, i]:
+                continue
+            turn = 1 if keyed[0, i + 1] > keyed[0, i] else -1
+            if turn == -direction:
+                return math.nan
+            direction = turn
+        pooled /= math.sqrt(members)
+        products, squares, groups = products + pooled * previous, squares + pooled * pooled, groups + 1
+        previous, pooled, members = pooled, 0.0, 0
+    return products / squares * math.sqrt(groups) if 0.0 < squares < math.inf else 0.0

@@ -1,0 +1,138 @@
+"""Float64 columns as the kernels see them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NoReturn, Protocol, TypeVar
+
+import numpy as np
+
+from piazzi.errors import DataError
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.survey import DIGEST, FIELDS, merge_surveys, survey_rows
+from piazzi.kernels.threads import chunks, in_parallel
+
+T = TypeVar("T")
+
+LARGEST_COPY = 1 << 17  # Values. Copying more would cost as much as fitting them.
+
+
+class Source(Protocol):
+    """Rows that can be passed over any number of times, whether or not they fit in memory."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def survey(self) -> Floats:
+        """A row per column, with the fields of `kernels.survey`."""
+
+    def fold(self, job: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """Run `job` on each batch of rows and merge the results, in order."""
+
+    def sample(self, size: int) -> Rows:
+        """At most `size` rows from all over the data: the same ones each time."""
+
+    def check_unchanged(self) -> None:
+        """Raise DataError unless these are still the rows that were fitted."""
+
+
+class AbsentRows:
+    """What a loaded or online fit knows of its rows."""
+
+    def __init__(self, names: tuple[str, ...], count: int, survey: Floats, reason: str) -> None:
+        self.names, self.count, self.survey, self.reason = names, count, survey, reason
+
+    def check_unchanged(self) -> NoReturn:
+        raise DataError(f"This needs the rows that were fitted, and {self.reason}.", "Fit the data with pz.fit.")
+
+    def fold(self, job: object, merge: object) -> NoReturn:
+        self.check_unchanged()
+
+    def sample(self, size: int) -> NoReturn:
+        self.check_unchanged()
+
+
+class Rows:
+    """Equally long columns in memory. Small ones are copied; large ones are borrowed, whatever their strides."""
+
+    def __init__(self, columns: Mapping[str, Floats], count: int, numbers: Integers | int = 0) -> None:
+        """`numbers` gives each row's index in the user's table, or that of the first."""
+        self.names = tuple(columns)
+        self.count = count
+        self.numbers = numbers
+        self.borrowed = count * len(columns) > LARGEST_COPY
+        self.arrays: Any = list(columns.values())
+        if self.borrowed:
+            self.table = np.array([(a.ctypes.data, a.strides[0], 0) for a in self.arrays], dtype=np.int64)
+        else:
+            self.arrays = np.array(self.arrays)
+            self.table = np.zeros((len(columns), 3), dtype=np.int64)
+            address = self.arrays.ctypes.data
+            for k in range(len(columns)):
+                self.table[k, 0], self.table[k, 1] = address + 8 * count * k, 8
+        self._samples: dict[int, Rows] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Addresses mean nothing in another process. The survey travels, so a change still shows.
+        kept = {key: value for key, value in vars(self).items() if key in ("survey", "_samples")}
+        return Rows, (self.columns(), self.count, self.numbers), kept
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.arrays[self.names.index(name)]
+
+    def columns(self) -> dict[str, Floats]:
+        return dict(zip(self.names, self.arrays, strict=True))
+
+    def number(self, index: Any) -> Any:
+        """The row numbers that the user would count, from 1."""
+        return 1 + (self.numbers + index if isinstance(self.numbers, int) else self.numbers[index])
+
+    def take(self, index: Integers) -> Rows:
+        return Rows({n: a[index] for n, a in self.columns().items()}, len(index), self.number(index) - 1)
+
+    def with_columns(self, columns: Mapping[str, Floats]) -> Rows:
+        return Rows(self.columns() | dict(columns), self.count, self.numbers)
+
+    def fold(self, job: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return job(self)
+
+    def sample(self, size: int) -> Rows:
+        if self.count <= size and not self.borrowed:
+            return self
+        if size not in self._samples:
+            # One row from each equal stretch, jittered so that no period in the data can alias.
+            edges = np.linspace(0, self.count, min(size, self.count) + 1).astype(np.int64)
+            jitter = np.random.default_rng(0).random(len(edges) - 1)
+            self._samples[size] = self.take(edges[:-1] + (jitter * np.diff(edges)).astype(np.int64))
+        return self._samples[size]
+
+    @cached_property
+    def survey(self) -> Floats:
+        return self._look()[0]
+
+    def all_finite(self) -> bool:
+        self.survey, finite = self._look()
+        return finite
+
+    def check_unchanged(self) -> None:
+        if self.borrowed and self._look()[0][:, DIGEST].tobytes() != self.survey[:, DIGEST].tobytes():
+            raise DataError(
+                "The data has been changed since it was fitted, and was too large to be copied.",
+                "Fit it again, or pass a copy. The estimates and predictions of this fit still hold.",
+            )
+
+    def _look(self) -> tuple[Floats, bool]:
+        if not self.borrowed:
+            return self._look_at(0, self.count)
+        spans = chunks(self.count, len(self.names))
+        parts, finite = zip(*in_parallel(self._look_at, spans), strict=True)
+        return merge_surveys(list(parts), [stop - start for start, stop in spans]), all(finite)
+
+    def _look_at(self, start: int, stop: int) -> tuple[Floats, bool]:
+        out = np.zeros((len(self.names), FIELDS))
+        return out, survey_rows(self.table, start, stop, out)

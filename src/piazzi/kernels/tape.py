@@ -1,0 +1,128 @@
+"""Lay a graph out as a tape: instructions for the interpreter, with registers assigned.
+
+A tape is an int64 array with a header row and then a row per instruction:
+(opcode, target, a, b, c, and a mask for each of a, b and c). Operands are offsets into one block of
+working memory. A value that is the same in every row fills a single set of lanes, and its mask of 0
+keeps the interpreter reading those. Instructions come in three runs, so that each is repeated only
+as often as it must be: uniform (once per parameter vector), data only, and mixed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.graph import ZERO, Node, apply, rewrite, walk
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.lanes import WIDTH
+
+BLOCK = 256  # Rows at a time: a model's registers then stay in the first-level cache.
+PITCH = BLOCK + WIDTH  # Registers are padded so that they do not share cache sets.
+
+# Header fields: where each run of instructions ends, and the number of outputs.
+UNIFORM_END, DATA_END, MIXED_END, OUTPUTS = range(4)
+
+OPCODES = (
+    "constant", "parameter", "column", "copy", "add", "sub", "mul", "div", "mulz", "divz", "neg", "abs", "sqrt",
+    "sign", "min", "max", "lt", "le", "eq", "ne", "where", "sum_error", "product_error", "exp", "expm1", "tanh",
+    "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "erf", "erfc", "log10",
+    "log2", "pow", "lgamma",
+)  # fmt: skip
+(
+    CONSTANT, PARAMETER, COLUMN, COPY, ADD, SUB, MUL, DIV, MULZ, DIVZ, NEG, ABS, SQRT, SIGN, MIN, MAX,
+    LT, LE, EQ, NE, WHERE, SUM_ERROR, PRODUCT_ERROR, EXP, EXPM1, TANH, LOG, LOG1P, SIN, COS,
+    TAN, ASIN, ACOS, ATAN, ATAN2, SINH, COSH, ERF, ERFC, LOG10, LOG2, POW, LGAMMA,
+) = range(len(OPCODES))  # fmt: skip
+_OPCODE = {name: code for code, name in enumerate(OPCODES)}
+_LARGEST_MULTIPLIED_POWER = 2048
+
+
+class Tape(NamedTuple):
+    code: Integers
+    outputs: int  # Output j is the register at offset j·PITCH.
+    memory_size: int
+
+    def memory(self) -> Floats:
+        return np.empty(self.memory_size)
+
+
+def primitive(roots: Sequence[Node]) -> list[Node]:
+    """The same values from the interpreter's fast operations alone."""
+    return rewrite(roots, _lower)
+
+
+def _lower(node: Node) -> Node:
+    if node.op == "logistic":
+        return 1 / (1 + apply("exp", -node.args[0]))
+    if node.op != "pow":
+        return ZERO if node.op == "tangent" else node
+    base, exponent = node.args
+    if exponent.op == "constant" and abs(exponent.value) <= _LARGEST_MULTIPLIED_POWER:
+        whole, fraction = divmod(abs(exponent.value), 1)
+        if fraction in (0, 0.5):
+            power = _multiplied(base, int(whole)) * (apply("sqrt", base) if fraction else 1)
+            return power if exponent.value > 0 else 1 / power
+    if node.has_data and (node.has_parameters or exponent.op == "constant"):
+        return apply("exp", apply("mulz", exponent, apply("log", base)))  # Shares log(base) with the derivative.
+    return node
+
+
+def _multiplied(base: Node, power: int) -> Node:
+    if power < 2:
+        return base**power
+    return _multiplied(base, power // 2) * _multiplied(base, power - power // 2)
+
+
+@lru_cache(maxsize=1024)
+def make_tape(outputs: tuple[Node, ...], slots: tuple[str, ...], columns: tuple[str, ...]) -> Tape:
+    """The tape for these outputs, given parameter values in the order of `slots` and these columns."""
+    results = primitive(outputs)
+    order = walk(results)
+    uniform = [n for n in order if not n.has_data]
+    data = [n for n in order if n.has_data and not n.has_parameters]
+    mixed = [n for n in order if n.has_data and n.has_parameters]
+
+    # A mixed output is computed in place. The others are copied, since summaries overwrite outputs.
+    place = {node: j * PITCH for j, node in enumerate(results) if node.has_data and node.has_parameters}
+    size = len(results) * PITCH
+    for node in uniform:
+        place[node], size = size, size + WIDTH
+    last_use = {a: node for node in data + mixed for a in node.args}
+    # Data that the mixed run reads keeps its register, so that a single block is loaded only once.
+    kept = set(results) | {a for node in mixed for a in node.args if not a.has_parameters}
+    spare: list[int] = []
+    for node in data + mixed:
+        spare.extend(place[a] for a in dict.fromkeys(node.args) if a.has_data and last_use[a] is node and a not in kept)
+        if node not in place:
+            if not spare:
+                spare, size = [size], size + PITCH
+            place[node] = spare.pop()
+
+    index = {
+        "parameter": {n: i for i, n in enumerate(slots)},
+        "column": {n: i for i, n in enumerate(columns)},
+    }
+
+    def instruction(op: str, target: int, args: Sequence[Node]) -> list[int]:
+        padded = (*args, args[0], args[0])[:3]
+        return [_OPCODE[op], target, *(place[a] for a in padded), *(-a.has_data for a in padded)]
+
+    def encode(node: Node) -> list[int]:
+        if node.args:
+            return instruction(node.op, place[node], node.args)
+        bits = int(np.float64(node.value).view(np.int64))
+        return [
+            _OPCODE[node.op],
+            place[node],
+            bits if node.op == "constant" else index[node.op][node.name],
+            *[0] * 5,
+        ]
+
+    rows = [encode(node) for node in uniform + data + mixed]
+    rows += [instruction("copy", j * PITCH, [n]) for j, n in enumerate(results) if place[n] != j * PITCH]
+    header = [1 + len(uniform), 1 + len(uniform) + len(data), 1 + len(rows), len(results), 0, 0, 0, 0]
+    # The slack lets kernels align the memory, and keep a flag in its last cell.
+    return Tape(np.array([header, *rows], dtype=np.int64), len(results), size + 2 * WIDTH)

@@ -1,0 +1,141 @@
+"""From what the user passed to a problem that a solver can take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from piazzi.data.cleaning import Spread, bind_spread, usable_rows
+from piazzi.data.coding import Coding, Roles, learn, without_empty_levels
+from piazzi.data.tables import Table
+from piazzi.errors import DataError, FormulaError
+from piazzi.formula.binding import bind
+from piazzi.formula.design import regression_model
+from piazzi.formula.graph import columns_in
+from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.names import Naming, find_column, listed, suggest
+from piazzi.formula.regression import Regression
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import Rows, Source
+from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.settings import Settings, checked, named_values
+
+
+class Request(NamedTuple):
+    """The options of `pz.fit`, unchecked."""
+
+    settings: Settings = Settings()
+    sigma: Any = None
+    weights: Any = None
+    x_sigma: Any = None
+    parameters: Sequence[str] | None = None
+    x: str | None = None
+    y: str | None = None
+    by: str | Sequence[str] | None = None
+    origin: Any = None
+    reading: Mapping[str, Any] = {}
+
+
+class Outline(NamedTuple):
+    """All that follows from the names of the columns, before any row is read."""
+
+    draft: Model | Regression
+    settings: Settings
+    spread: Spread | None
+    x_spreads: dict[str, Spread]
+    needed: tuple[str, ...]  # The table's columns to fetch.
+    arrays: dict[str, Any]  # Columns that were given as options.
+    roles: Roles
+    groups: tuple[str, ...]
+
+    @property
+    def spreads(self) -> list[Spread]:
+        return [self.spread, *self.x_spreads.values()] if self.spread else list(self.x_spreads.values())
+
+    def problem(self, rows: Source, coding: Coding, dropped: int, notes: tuple[str, ...]) -> Problem:
+        model = self.draft
+        if isinstance(model, Regression):
+            model = regression_model(model, tuple(item for item in coding.levels.items() if item[0] in model.columns))
+        if self.roles.origin is not None and not coding.origins:
+            raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
+        for name in self.x_spreads:
+            if name not in model.predictors:
+                raise FormulaError(
+                    f"x_sigma names {name!r}, which is not a predictor.",
+                    suggest(name, model.predictors, "predictors"),
+                )
+        settings = checked(self.settings, model.parameters)
+        return Problem(model, rows, settings, self.spread, self.x_spreads, coding, dropped, notes)
+
+
+def outline(model: Any, names: tuple[str, ...], request: Request) -> Outline:
+    settings = request.settings
+    arrays: dict[str, Any] = {}
+    extra: tuple[str, ...] = ()
+    spread, x_spreads, groups = None, {}, _names(request.by)
+    if request.sigma is not None and request.weights is not None:
+        raise FormulaError(
+            "`sigma` and `weights` are both given.",
+            "Use sigma for known standard deviations, or weights for relative ones.",
+        )
+    if request.sigma is not None:
+        spread = bind_spread("sigma", request.sigma, names, arrays)
+    elif request.weights is not None:
+        spread = bind_spread("weights", request.weights, names, arrays)
+    if request.x_sigma is not None:
+        for name, value in named_values("x_sigma", request.x_sigma).items():
+            x_spreads[find_column(str(name), names)] = bind_spread(f"x_sigma of {name}", value, names, arrays)
+    reserved = groups = tuple(find_column(name, names) for name in groups) if groups else ()
+    if spread or x_spreads:
+        nodes = [s.node for s in (spread, *x_spreads.values()) if s]
+        extra = tuple(name for name in columns_in(*nodes) if HIDDEN not in name)
+        reserved += tuple(node.name for node in nodes if node.op == "column")
+
+    configured = (*settings.start, *settings.bounds, *settings.fixed, *settings.prior)
+    draft = bind(model, Naming(names, _names(request.parameters), configured), request.x, request.y, reserved)
+    categories: frozenset[str] = frozenset()
+    labels = groups
+    if isinstance(draft, Regression):
+        categories, labels = draft.plain, (*groups, *draft.forced)
+    elif request.parameters:
+        for name in _names(request.parameters):
+            if name not in draft.parameters:
+                raise FormulaError(
+                    f"`parameters` lists {name!r}, which is not in the model.",
+                    suggest(name, draft.parameters, "parameters"),
+                )
+    if settings.family == "binomial" and draft.left.op == "column":
+        categories |= {draft.left.name}
+    needed = tuple(dict.fromkeys(draft.columns + extra + groups)) if extra or groups else draft.columns
+    roles = Roles(categories, labels, request.origin, request.reading)
+    return Outline(draft, settings, spread, x_spreads, needed, arrays, roles, groups)
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def load(table: Table, plan: Outline) -> Problem:
+    """The problem with all of its rows in memory."""
+    raw = table.fetch(plan.needed, plan.roles.labels)
+    columns, coding = learn(raw | plan.arrays if plan.arrays else raw, plan.roles)
+    rows = usable_rows(columns, plan.spreads)
+    dropped = len(columns[plan.needed[0]]) - rows.count
+    if rows.count == 0:
+        raise no_rows(columns)
+    if dropped and coding.levels:
+        kept = rows.columns()
+        coding = without_empty_levels(kept, coding)
+        rows = Rows(kept, rows.count, rows.numbers)
+    if rows.borrowed:
+        # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
+        rows.survey, rows.sample(SAMPLE)
+    return plan.problem(rows, coding, dropped, table.notes)
+
+
+def no_rows(columns: Mapping[str, Floats]) -> DataError:
+    if not any(map(len, columns.values())):
+        return DataError("The data has no rows.", "Check the file or the filter that produced it.")
+    empty = [name.lstrip(HIDDEN) for name, values in columns.items() if (values != values).all()]
+    cause = f"every value of {listed(empty)} is missing" if empty else "each has a missing value or no weight"
+    return DataError(f"There are no rows to fit: {cause}.", "Check that the model names the right columns.")

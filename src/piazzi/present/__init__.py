@@ -1,0 +1,1 @@
+"""A fit as people see it: text, plots and pages."""

@@ -1,0 +1,132 @@
+"""The contents of a report, as text cells that the terminal, the notebook and the page all lay out."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+from typing import Any, NamedTuple
+
+from piazzi.formula.design import level_label
+from piazzi.inference.coefficients import coefficients
+from piazzi.inference.goodness import goodness
+from piazzi.present.numbers import probability, significant, to_uncertainty
+from piazzi.solve.problem import Problem
+from piazzi.solve.solution import Finding, Solution
+
+_MOST_NAMES = 12
+
+
+class Summary(NamedTuple):
+    title: str
+    roles: list[tuple[str, str]]  # Which names were data, which parameters, and so on.
+    notes: list[str]
+    findings: tuple[Finding, ...]
+    header: list[str]
+    estimates: list[list[str]]
+    figures: list[tuple[str, str]]
+    errors: str
+
+
+def summarise_fit(problem: Problem, solution: Solution, findings: tuple[Finding, ...]) -> Summary:
+    model, settings = problem.model, problem.settings
+    roles = [
+        ("data", _joined(model.columns)),
+        ("parameters", _joined(model.parameters)),
+        ("rows", f"{solution.nobs:,}"),
+    ]
+    if problem.spread:
+        roles.append((problem.spread.option, problem.spread.text or "an array"))
+    for option in ("family", "loss", "method", "df", "quantile", "ridge", "firth"):
+        if getattr(settings, option) != type(settings)._field_defaults[option]:
+            roles.append((option, str(getattr(settings, option))))
+    if solution.link != "identity":
+        roles.append(("link", solution.link))
+
+    penalised = bool(settings.prior or settings.ridge)
+    header = ["", "estimate", "std. error", "95% credible interval" if penalised else "95% interval", "p"]
+    estimates = []
+    for row in coefficients(problem, solution):
+        value = "undetermined" if math.isnan(row.estimate) else to_uncertainty(row.estimate, row.stderr)
+        if row.parameter in settings.fixed:
+            estimates.append([row.parameter, value, "fixed", "", ""])
+        elif math.isnan(row.stderr):
+            estimates.append([row.parameter, value, "n/a", "", ""])
+        else:
+            error, low, high = (to_uncertainty(v, row.stderr, row.estimate) for v in (row.stderr, row.low, row.high))
+            estimates.append([row.parameter, value, error, f"{low} to {high}", probability(row.p_value)])
+    width = len(header) - penalised
+    return Summary(
+        title=f"{model.name}: {model.text}" if model.name else model.text,
+        roles=roles,
+        notes=[*problem.notes, *_coding_notes(problem)],
+        findings=findings,
+        header=header[:width],
+        estimates=[row[:width] for row in estimates],
+        figures=_figures(problem, solution),
+        errors=f"Standard errors: {solution.errors}.",
+    )
+
+
+def as_json(problem: Problem, solution: Solution, findings: tuple[Finding, ...]) -> dict[str, Any]:
+    """The fit as strict JSON values: what is not finite is null."""
+    return strict(
+        {
+            "model": problem.model.text,
+            **({"name": problem.model.name} if problem.model.name else {}),
+            "data": problem.model.columns,
+            "params": solution.params,
+            "stderr": solution.stderr,
+            "errors": solution.errors,
+            "nobs": solution.nobs,
+            "dof": solution.dof,
+            "rss": solution.rss,
+            "loglik": solution.loglik,
+            **goodness(solution)._asdict(),
+            **solution.figures,
+            "findings": [finding._asdict() for finding in findings],
+            "notes": [*problem.notes, *_coding_notes(problem)],
+        }
+    )
+
+
+def strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: strict(inner) for key, inner in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [strict(inner) for inner in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _joined(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _coding_notes(problem: Problem) -> list[str]:
+    coding = problem.coding
+    notes = [
+        f"{name} is in days since {origin.date() if origin.time() == dt.time() else origin}."
+        for name, origin in coding.origins.items()
+    ]
+    notes += [f"{name} is in seconds." for name in coding.seconds]
+    for name, levels in coding.levels.items():
+        if name in problem.model.responses:
+            notes.append(f"The model gives the probability that {name} is {level_label(levels[-1])}.")
+        elif name in problem.model.predictors:
+            notes.append(f"{name} is a category with {len(levels):,} levels; the first is {level_label(levels[0])}.")
+    return notes
+
+
+def _figures(problem: Problem, solution: Solution) -> list[tuple[str, str]]:
+    good = goodness(solution)
+    nines = 0 if not 0.9 < good.r2 < 1 else int(-math.log10(1 - good.r2))
+    figures = [("χ²" if problem.known_scale else "RSS", significant(solution.rss))]
+    if problem.known_scale:
+        figures.append(("χ²/dof", significant(good.sigma**2, 4)))
+    else:
+        figures += [("RMSE", significant(good.rmse, 4)), ("σ", significant(good.sigma, 4))]
+    if problem.model.predictors:
+        figures.append(("R²", significant(good.r2, min(max(5, nines + 2), 15))))
+    figures += [(name.replace("_", " "), significant(value)) for name, value in solution.figures.items()]
+    aic = f"{good.aic:.2f}" if math.isfinite(good.aic) else "n/a"
+    return [*figures, ("dof", f"{round(solution.dof, 2):,}".removesuffix(".0")), ("AIC", aic)]

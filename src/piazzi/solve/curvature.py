@@ -1,0 +1,78 @@
+"""From the factor R at a minimum to its uncertainty, and to what the data leaves undetermined."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.triangle import invert_factor
+from piazzi.solve.solution import Coordinates, Finding, at_bound
+from piazzi.solve.surface import Minimum, Surface
+
+# Singular values below this share of the largest are rounding. Columns are scaled to one length first,
+# so units play no part. Differences are less exact than derivatives.
+_RANK_TOLERANCE = 1e-12
+_DIFFERENCED_RANK_TOLERANCE = 1e-8
+
+
+class Curvature(NamedTuple):
+    coordinates: Coordinates
+    pinned: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+def rank_tolerance(surface: Surface) -> float:
+    return _RANK_TOLERANCE if surface.blackbox is None else _DIFFERENCED_RANK_TOLERANCE
+
+
+def curvature_at(surface: Surface, minimum: Minimum) -> Curvature:
+    layout, values, factor = surface.layout, surface.named(minimum.values), minimum.factor
+    findings: tuple[Finding, ...] = ()
+    if surface.box is not layout.open_box or layout.jumps:
+        for j, (name, ends) in enumerate(zip(layout.free, surface.box[0].T.tolist(), strict=True)):
+            if values[name] in ends:
+                findings += (at_bound(name, values[name]),)
+            elif name in layout.jumps and not factor[:, j].any():
+                findings += (_at_step(name),)
+    pinned = tuple(finding.names[0] for finding in findings)
+
+    free, p = layout.free, len(layout.free)
+    if not pinned:
+        root, spreads = np.empty((p, p)), np.empty(p)
+        if invert_factor(factor, root, spreads) > 1e3 * rank_tolerance(surface):
+            return Curvature(Coordinates(surface.objective.curve, values, free, root, spreads.tolist()))
+    kept = [j for j, name in enumerate(free) if name not in pinned]
+    root, null, blur = pseudo_inverse_root(factor[:, kept], rank_tolerance(surface))
+    spreads = np.hypot.reduce(root, axis=1, initial=0.0)
+    coordinates = Coordinates(
+        surface.objective.curve, values, tuple(free[j] for j in kept), root, spreads.tolist(), null, blur
+    )
+    return Curvature(coordinates, pinned, findings)
+
+
+def pseudo_inverse_root(
+    matrix: Floats, tolerance: float = _RANK_TOLERANCE
+) -> tuple[Floats, Floats | None, Floats | None]:
+    """The `root`, `null` and `blur` of `Coordinates`, for any matrix A with AᵀA = JᵀJ."""
+    norms = np.hypot.reduce(matrix, axis=0, initial=0.0)
+    alive = norms > 1e-300
+    units = 1 / np.where(alive, norms, 1.0)
+    _, singular, vectors = np.linalg.svd(matrix * (units * alive))
+    rank = int((singular > tolerance * singular.max(initial=0.0)).sum())
+    directions = vectors.T * units[:, None]
+    root = directions[:, :rank] / singular[:rank]
+    if rank == len(norms):
+        return root, None, None
+    uncertain = min(10 * tolerance / singular[rank - 1], 1e-4) if rank else 0.0
+    null = directions[:, rank:]
+    return root, null, np.broadcast_to((np.where(alive, units, 1e-3) * uncertain)[:, None], null.shape).copy()
+
+
+def _at_step(name: str) -> Finding:
+    message = (
+        f"{name!r} places a step, which can lie anywhere between two neighbouring points. The estimate is "
+        "midway and has no standard error. Its profile interval holds."
+    )
+    return Finding("at_step", message, (name,))

@@ -1,0 +1,164 @@
+"""Linear least squares from the Gram matrix, at whatever precision keeps the digits.
+
+Small problems always get double-double. Large ones get float64 if a pilot fit on a sample shows that
+this loses next to nothing, and the full matrix agrees. Their residual is taken from the pilot's
+estimates, so the pass is itself a step of iterative refinement, and the RSS does not cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.calculus import compensated
+from piazzi.formula.graph import ONE, Node
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.gram import eliminate
+from piazzi.kernels.lanes import WIDTH
+from piazzi.kernels.passes import gram_matrix, merge_grams
+from piazzi.kernels.rows import Rows, Source
+from piazzi.kernels.survey import MEAN
+from piazzi.kernels.tape import Tape, make_tape, primitive
+from piazzi.solve.baseline import Baseline
+from piazzi.solve.centring import Centred, centre
+from piazzi.solve.domain import refuse_not_finite
+from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
+
+Names = tuple[str, ...]
+
+_CHEAP = 4e6  # Rows × columns² below which double-double takes about a millisecond.
+_TOLERABLE_INFLATION = 1e3  # Float64 standard errors then keep 12 digits or more.
+_SQUARABLE = (1e-250, 1e280)  # Sums of squares whose low parts are still normal numbers.
+
+
+class Elimination(NamedTuple):
+    out: Floats  # As `kernels.gram.eliminate` leaves it.
+    rss: float
+    inflation: float
+    rank: int
+
+    @property
+    def coefficients(self) -> Floats:
+        """Those of the centred basis."""
+        return self.out[0, -2, :-1]
+
+
+class LinearPlan:
+    """The tapes of a linear model. Their values are the free parameters, the centres, then the fixed ones."""
+
+    def __init__(self, curve: Node, left: Node, weight: Node, free: Names, fixed: Names, columns: Names) -> None:
+        self.curve, self.free, self.fixed, self.columns = curve, free, fixed, columns
+        self.centred: Centred = centre(curve, free)
+        self.slots = free + self.centred.centres + fixed
+        self.outputs = [weight * node for node in (*self.centred.basis, left - self.centred.curve)]
+        self.steps = self.centred.steps + np.array([0, 0, len(free)])
+        self.centred_at = [columns.index(name) for name in self.centred.columns]
+        has_mean = left.op == "column" and ONE in self.centred.basis
+        self.intercept = (self.centred.basis.index(ONE), columns.index(left.name)) if has_mean else None
+
+    @cached_property
+    def fast_tape(self) -> Tape:
+        return make_tape(tuple(self.outputs), self.slots, self.columns)
+
+    @cached_property
+    def exact_tape(self) -> Tape:
+        highs, lows = zip(*compensated(primitive(self.outputs)), strict=True)
+        return make_tape(highs + lows, self.slots, self.columns)
+
+    def first_values(self, survey: Floats, fixed: Sequence[float]) -> Floats:
+        """Centres at the means, and a first curve that is the response's mean."""
+        means = survey[:, MEAN].tolist()
+        values = [0.0] * len(self.free) + [means[k] for k in self.centred_at] + list(fixed)
+        if self.intercept:
+            values[self.intercept[0]] = means[self.intercept[1]]
+        return np.array(values, dtype=np.float64)
+
+    def gram(self, rows: Source, values: Floats, exact: bool) -> Floats:
+        tape = self.exact_tape if exact else self.fast_tape
+        return rows.fold(partial(gram_matrix, tape, len(self.outputs), values), merge_grams)
+
+    def solve(self, gram: Floats, values: Floats) -> Elimination:
+        m = len(self.outputs)
+        out = np.zeros((3, m + 1, m))
+        return Elimination(out, *eliminate(gram, values, self.steps, np.zeros((2, m, 3 * (m + -m % WIDTH))), out))
+
+    def coordinates(self, result: Elimination, values: Floats) -> tuple[Coordinates, Coordinates]:
+        """The user's coordinates and the centred ones."""
+        p, held = len(self.free), values[len(self.free) :].tolist()
+        centred, user = result.out[0, :, :p], result.out[1, :, :p]
+        if self.centred.factors is not None:
+            user = user / self.centred.factors
+            user[p + 1] = np.abs(user[p + 1])
+        pair = [
+            Coordinates(
+                curve,
+                dict(zip(names, out[p].tolist() + rest, strict=True)),
+                self.free,
+                out[:p].T,
+                out[p + 1].tolist(),
+            )
+            for curve, out, names, rest in (
+                (self.curve, user, self.free + self.fixed, held[len(self.centred_at) :]),
+                (self.centred.curve, centred, self.slots, held),
+            )
+        ]
+        if result.rank < p:
+            dependent, noise = result.out[2, 0, :p] != 0, result.out[2, 1, :p, None]
+            # An entry of a null vector is rounding if its share of that vector's effect on the curve is.
+            effect = (np.abs(pair[1].root[:, dependent]) * noise).sum(axis=0)
+            blur = min(1e-13 * result.inflation**0.5, 1e-5) * effect / np.where(noise > 0, noise, np.inf)
+            blurs = np.abs(self.centred.transform(values[p:])) @ blur, blur
+            pair = [
+                c._replace(root=c.root[:, ~dependent], null=c.root[:, dependent], blur=b)
+                for c, b in zip(pair, blurs, strict=True)
+            ]
+        return pair[0], pair[1]
+
+
+_plan = lru_cache(maxsize=256)(LinearPlan)
+
+
+def linear_plan(problem: Problem) -> LinearPlan:
+    model, fixed = problem.model, tuple(problem.settings.fixed)
+    return _plan(model.curve, model.left, problem.root_weight, problem.free, fixed, problem.rows.names)
+
+
+def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
+    """The fit without regard to bounds, or None if a column is too large or too small to be squared."""
+    plan, rows, p = linear_plan(problem), problem.rows, len(problem.free)
+    values = plan.first_values(rows.survey, list(problem.settings.fixed.values()))
+    exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < 4 * p
+    if not exact:
+        sample = rows.sample(max(SAMPLE // 4, 4 * p))
+        pilot = plan.solve(plan.gram(sample, values, exact=False), values)
+        exact = not _float_suffices(pilot, p, baseline.size * sample.count / rows.count)
+        if pilot.inflation < 1e10 and np.isfinite(pilot.coefficients).all():
+            values[:p] = pilot.coefficients
+
+    refinements = 2
+    while True:
+        gram = plan.gram(rows, values, exact)
+        *squares, misfit = gram[0].diagonal().tolist()
+        if not (sum(squares) + misfit < _SQUARABLE[1] and min(squares, default=1.0) > _SQUARABLE[0]):
+            named = dict(zip(plan.slots, values.tolist(), strict=True))
+            refuse_not_finite(problem, plan.outputs, named, "The model")
+            return None
+        result = plan.solve(gram, values)
+        if exact:
+            settled = result.rss >= 1e-12 * misfit and result.inflation < 1e14
+            if settled or refinements == 0:
+                break
+            refinements -= 1
+        elif _float_suffices(result, p, baseline.size) and result.rss > 0.01 * misfit:
+            break
+        exact, values[:p] = True, result.coefficients
+    return least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))
+
+
+def _float_suffices(result: Elimination, p: int, size: float) -> bool:
+    """Residuals a ten-thousandth of the response carry 12 digits each, and their errors average out."""
+    return result.rank == p and result.inflation < _TOLERABLE_INFLATION and result.rss > 1e-8 * size

@@ -1,0 +1,45 @@
+"""Checks of the residuals that the solver and the verdict share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from piazzi.formula.graph import Node, column
+from piazzi.formula.model import Model
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.pattern import serial_score
+from piazzi.solve.domain import evaluate_model
+from piazzi.solve.problem import SAMPLE, Problem
+
+
+@lru_cache(maxsize=512)
+def _keyed_graphs(model: Model, curve: Node, mean: Node, weight: Node) -> tuple[Node, Node]:
+    return column(model.predictors[0]) if len(model.predictors) == 1 else curve, weight * (model.left - mean)
+
+
+def keyed_residuals(problem: Problem, curve: Node, mean: Node, weight: Node, values: Mapping[str, float]) -> Floats:
+    """For a sample of the rows: the only predictor (or else the curve), and the weighted residual."""
+    model = problem.model
+    return evaluate_model(model, _keyed_graphs(model, curve, mean, weight), problem.rows.sample(SAMPLE), values)
+
+
+def pattern_score(keyed: Floats) -> float:
+    """About standard normal for independent residuals, and large where neighbours err together."""
+    score = serial_score(keyed)
+    return serial_score(np.take(keyed, np.argsort(keyed[0]), axis=1)) if math.isnan(score) else score
+
+
+def is_rounding(rss: float, size: float) -> bool:
+    """Whether the residuals are so small beside the response that only arithmetic made them."""
+    return rss <= 1e-24 * size
+
+
+def mean_score(rss: float, tss: float, count: int, unknowns: float) -> float:
+    """The F statistic of the fit against the mean."""
+    if count <= unknowns or rss <= 0:
+        return math.inf
+    return (tss - rss) / max(unknowns - 1, 1) / (rss / (count - unknowns))
