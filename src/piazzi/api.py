@@ -56,7 +56,14 @@ def fit(
     """
     request = make_request(start, bounds, fixed, **options)
     table = as_table(data, request.reading)
-    problem = load(table, outline(model, table.names, request))
+    plan = outline(model, table.names, request)
+    if plan.groups:
+        from piazzi.many.joint import fit_joint
+
+        return Fit(*fit_joint(load(table, plan), plan.groups, shared))
+    if shared is not None:
+        raise FormulaError("`shared` is given without `by`.", 'Name the column that holds the groups: by="state".')
+    problem = load(table, plan)
     return Fit(problem, solve(problem))
 
 
