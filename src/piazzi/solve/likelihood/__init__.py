@@ -1,0 +1,1 @@
+"""Maximum likelihood for the binomial, Poisson and gamma families."""

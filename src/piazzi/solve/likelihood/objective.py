@@ -1,0 +1,37 @@
+"""The surface whose minimum a fit is, for the solvers and for all that refits or profiles it."""
+
+from __future__ import annotations
+
+from piazzi.solve.likelihood.families import LINKS, deviance_objective, unit_deviance, variance_of
+from piazzi.solve.penalty import penalty_rows
+from piazzi.solve.problem import Problem
+from piazzi.solve.solution import Solution
+from piazzi.solve.surface import Objective, Surface, squares, surface_of
+
+__all__ = ["link_of", "objective_for", "surface_for", "unit_deviance", "variance_of"]
+
+
+def link_of(problem: Problem) -> str:
+    """An equation gives the mean itself; a ~ formula gives it through the family's link."""
+    return LINKS.get(problem.settings.family, "identity") if problem.model.kind == "regression" else "identity"
+
+
+def objective_for(problem: Problem) -> Objective:
+    """The RSS or the deviance. Its `curve` is the model's right side."""
+    model, family = problem.model, problem.settings.family
+    if family not in LINKS:
+        return squares(model.left, model.curve, problem.root_weight)
+    return deviance_objective(family, link_of(problem), model.left, model.curve, problem.root_weight)
+
+
+def surface_for(problem: Problem, solution: Solution | None = None) -> Surface:
+    """RSS or deviance, plus any penalty, in the user's parameters.
+
+    Divided by `solution.scale`², it is -2·log posterior up to a constant. Priors are weighed against
+    the data by that scale, which is taken as 1 without a solution.
+    """
+    surface = surface_of(problem, objective_for(problem))
+    if problem.settings.prior or problem.settings.ridge:
+        scale = 1.0 if solution is None else solution.scale
+        return surface._replace(penalty=penalty_rows(problem, surface.layout.free, scale))
+    return surface
