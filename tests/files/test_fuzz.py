@@ -38,9 +38,7 @@ def test_damaged_text():
     rng = random.Random(1801)
     for _ in range(ROUNDS):
         data = damaged(rng.choice(SEEDS), rng) if rng.random() < 0.8 else b"".join(rng.choices(SCRAPS, k=12))
-        options = rng.choice(
-            [{}, {}, {}, {"header_row": rng.randrange(4)}, {"separator": " "}, {"decimal": ","}]
-        )
+        options = rng.choice([{}, {}, {}, {"header_row": rng.randrange(4)}, {"separator": " "}, {"decimal": ","}])
         try:
             assert read(io.BytesIO(data), **options).height > 0
         except DataError:

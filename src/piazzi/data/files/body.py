@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from piazzi.data.files.cells import quoted
+from piazzi.data.files.headers import heads_another_table
 from piazzi.data.files.layout import Layout, other_table_note
 from piazzi.data.files.numerals import Marks, marks_in, parse_numbers
 from piazzi.data.files.rows import COMMENT, NOT_COMMENT, RULE, Row
@@ -16,16 +17,12 @@ from piazzi.data.files.spelling import VALUES, Kind
 
 LONGEST_FOOTER = 500
 _MOST_GAPS = 2000
-_SUM = (
-    r"(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計|总计|總計|합계|итого|всего"
-)
+_MOST_ROWS_CHECKED = 200  # A longer grid may be only the end of the table.
+_SUBTOTAL = r"(?i)^ *(?:sub[- ]?total|小计|小計)"
+_SUM = r"(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計|总计|總計|합계|итого|всего"
 _TOTAL = rf"{_SUM}|average|avg|mean|mittelwert|moyenne|平均值?"
-_STATISTIC = (
-    r"(?:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|st(?:an)?d(?:ard)?\.? ?(?:dev\w*|err\w*)?|var)"
-)
-_CLOSING = (
-    r"(?i)\W*(?:end|eof|source|notes?|exported|generated|created|printed|page|copyright)\b|©|\(\d+ rows"
-)
+_STATISTIC = r"(?:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|st(?:an)?d(?:ard)?\.? ?(?:dev\w*|err\w*)?|var)"
+_CLOSING = r"(?i)\W*(?:end|eof|source|notes?|exported|generated|created|printed|page|copyright)\b|©|\(\d+ rows"
 
 
 class Body:
@@ -51,7 +48,7 @@ class Body:
             keep &= pl.int_range(grid.height, eager=True) < end
         skipped = lines.head(end).filter(aside.head(end))
         if len(skipped) and not any(note.startswith("Comments") for note in self._notes):
-            self._note(f"Comments, rules and repeated headers were skipped, from line {skipped[0]}.")
+            self._note(f"Comments, rules, subtotals and repeated headers were skipped, from line {skipped[0]}.")
         return keep, ended
 
     def may_be_footer(self, row: Row) -> bool:
@@ -73,7 +70,7 @@ class Body:
         lead = grid.to_series(self._values[0] if self._values else 0)
         suspect = ~lead.str.contains(r"^ *-?[0-9]").fill_null(False)
         if lead.name != first.name:
-            suspect |= first.str.contains(COMMENT).fill_null(False)
+            suspect |= first.str.contains(f"{COMMENT}|{_SUBTOTAL}").fill_null(False)
         blank, aside = suspect.clone(), suspect.clone()
         if not suspect.any():
             return blank, aside
@@ -81,12 +78,11 @@ class Body:
         cell, joined = pl.first(), pl.concat_str(pl.all())
         comment = cell.str.contains(COMMENT) & ~cell.str.contains(NOT_COMMENT)
         if 0 not in self._values:
-            comment &= ~(
-                cell.str.contains(r"^(?:[!%;]|#[^ ])") & pl.col(lead.name).str.contains("^[-+.]?[0-9]")
-            )
+            comment &= ~(cell.str.contains(r"^(?:[!%;]|#[^ ])") & pl.col(lead.name).str.contains("^[-+.]?[0-9]"))
         # A short row of dashes is missing values.
         skipped = comment | (joined.str.contains(RULE) & pl.any_horizontal(pl.all().str.len_bytes() > 3))
         skipped |= joined.str.contains(RULE) & (pl.col(lead.name) == "---") & (self._layout.shape.width > 1)
+        skipped |= cell.str.contains(_SUBTOTAL)
         if (header := self._layout.header) and not header.row.is_comment:
             skipped |= joined == "".join(header.row.cells)
         marks = rows.select(blank=joined == "", aside=skipped)
@@ -105,9 +101,7 @@ class Body:
         header = self._layout.header
         for start in (blank.shift(1, fill_value=False) & ~blank & worded).arg_true().head(_MOST_GAPS):
             rows = [row for row in self._rows(grid, lines, start, start + 12) if not row.is_blank]
-            count = next(
-                (k for k, row in enumerate(rows) if row.is_data and not row.has_words_in(self._values[:1])), 0
-            )
+            count = next((k for k, row in enumerate(rows) if row.is_data and not row.has_words_in(self._values[:1])), 0)
             count = count or next((k for k, row in enumerate(rows) if row.is_data), 0)
             if start == 0 or not count:
                 continue
@@ -115,7 +109,7 @@ class Body:
             if header and any(row.filled == header.row.filled for row in heading[:1]):
                 continue
             for row in heading:
-                if len(row.words) > 1 and not row.is_data and row.has_words_in(self._values):
+                if heads_another_table(row, self._layout.shape, header):
                     self._note(other_table_note(row.line))
                     return int(start)
         return None
@@ -134,9 +128,7 @@ class Body:
         for index in range(len(rows) - 1, last_data, -1):
             if rows[index].is_blank:
                 end = index if end == index + 1 or self._is_detached_footer(rows[index + 1 : end]) else end
-            elif end == index + 1 and self._is_footer(
-                rows[index], rows[last_data + 1 : index], grid[: first + index]
-            ):
+            elif end == index + 1 and self._is_footer(rows[index], rows[last_data + 1 : index], grid[: first + index]):
                 end = index
         for row in rows[end:]:
             if not row.is_blank:
@@ -160,11 +152,8 @@ class Body:
             pairs = self._with_columns(row, earlier)
             return bool(pairs) and all(value and _is_sum(value, cells) for value, cells in pairs)
         among_values = column in self._values
-        if _is_summary(row, _SUM) and not among_values:
-            # Total may be a name like any other, unless some value could be the sum of its column.
-            pairs = self._with_columns(row, earlier)
-            if pairs and not any(_is_sum(value, cells) or (cells < value).all() for value, cells in pairs):
-                return False
+        if _is_summary(row, _TOTAL) and not among_values and not self._could_summarise(row, earlier):
+            return False
         if _is_summary(row, _TOTAL) or (
             _is_summary(row, _STATISTIC) and (among_values or any(_is_summary(r, _TOTAL) for r in above))
         ):
@@ -176,17 +165,22 @@ class Body:
         alone = len(row.filled) == 1 and self._layout.shape.width - self._start > 1
         return alone and bool(re.search(r"^\W*[^\W\d_]{2}" if among_values else r"\w+ \w+ \w+ \w+", first))
 
+    def _could_summarise(self, row: Row, earlier: pl.DataFrame) -> bool:
+        """Total and Mean may be labels like any other, unless some value suits the word."""
+        pairs = self._with_columns(row, earlier)
+        if not pairs or earlier.height > _MOST_ROWS_CHECKED:
+            return True
+        if _is_summary(row, _SUM):
+            return any(_is_sum(value, cells) or (cells < value).all() for value, cells in pairs)
+        return any((cells <= value).any() and (cells >= value).any() for value, cells in pairs)
+
     def _with_columns(self, row: Row, earlier: pl.DataFrame) -> list[tuple[float, pl.Series]]:
         """Each number in a row, with the numbers above it."""
         pairs = []
         for column in self._values:
             if row.kind(column) is Kind.NUMBER:
-                cells = pl.concat(
-                    [earlier.to_series(column).str.strip_chars(), pl.Series([row.cell(column)])]
-                )
-                numbers = parse_numbers(cells, "," if Marks.COMMA in marks_in(cells) else ".").cast(
-                    pl.Float64
-                )
+                cells = pl.concat([earlier.to_series(column).str.strip_chars(), pl.Series([row.cell(column)])])
+                numbers = parse_numbers(cells, "," if Marks.COMMA in marks_in(cells) else ".").cast(pl.Float64)
                 if numbers[-1] is not None:
                     pairs.append((numbers[-1], numbers[:-1]))
         return pairs

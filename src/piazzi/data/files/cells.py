@@ -56,8 +56,11 @@ class Part(Protocol):
     names: tuple[str, ...]
     notes: list[str]
 
-    def pieces(self, positions: Sequence[int], as_text: Sequence[int]) -> Iterator[Piece]:
-        """Yield the columns at `positions`. Those in `as_text` keep their spelling."""
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
+        """Yield the columns at `positions`. Those in `as_text` keep their spelling.
+
+        With `at_once`, memory need not be bounded.
+        """
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,8 +32,8 @@ class ColumnarPart:
                 self._scan = pl.read_ipc_stream(source.content).lazy()
             self.names = tuple(map(clean_name, self._scan.collect_schema().names()))
 
-    def pieces(self, positions: Sequence[int], as_text: Sequence[int]) -> Iterator[Piece]:
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
         scan = self._scan.select(pl.nth(position).alias(str(position)) for position in positions)
         with parsing(self._source, self._form):
-            for frame in scan.collect_batches(chunk_size=BATCH_ROWS):
+            for frame in [scan.collect()] if at_once else scan.collect_batches(chunk_size=BATCH_ROWS):
                 yield Piece(frame, Customs())

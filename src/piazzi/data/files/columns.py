@@ -23,9 +23,10 @@ from piazzi.errors import DataError
 
 _PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 _COLUMN_PATTERNS = {
-    kind: whole(f"{pattern}|{QUANTITY}" if kind is Kind.NUMBER else pattern)
-    for kind, pattern in PATTERNS.items()
+    kind: whole(f"{pattern}|{QUANTITY}" if kind is Kind.NUMBER else pattern) for kind, pattern in PATTERNS.items()
 }
+# Readings such as <0.5, 2.5* and 2.5±0.1 cannot be read, but are no labels either.
+_QUALIFIED_NUMBER = r"^[<>≤≥~≈]=? ?[-−]?[0-9.,]+$|^[-−]?[0-9.,]+ ?(?:[*?†]+$|±|\+/?-|[×x*] ?10\^|\([0-9]+\)$)"
 
 
 class ColumnError(DataError):
@@ -109,16 +110,15 @@ class ColumnReader:
         if self._day_first is None:
             self._day_first = dates.date_order(cells)
 
-    def _convert(
-        self, cells: pl.Series, customs: Customs, place: Place, stored: pl.Series | None = None
-    ) -> pl.Series:
+    def _convert(self, cells: pl.Series, customs: Customs, place: Place, stored: pl.Series | None = None) -> pl.Series:
         """Convert a piece. `stored` has the cells that the file holds as numbers, which need no parsing."""
         if self._labels:
             return self._as_labels(cells, cells.unique())
         # Judging costs more than converting, so it waits until the first cells prove a poor guide.
         guess = self.kind if self.kind in VALUES else _kind_of_first(cells)
         if guess in VALUES:
-            values = self._try(guess, cells, customs, place, stored)
+            is_tidy = _tidy(cells.head(200)).equals(cells.head(200)) if len(cells) > 10_000 else True
+            values = self._try(guess, cells, customs, place, stored) if is_tidy else None
             if values is None:
                 values = self._try(guess, _tidy(cells), customs, place, stored)
             if values is not None:
@@ -200,6 +200,14 @@ class ColumnReader:
     def _dates(self, cells: pl.Series, customs: Customs, place: Place) -> pl.Series:
         if (values := dates.parse_if_year_first(cells)) is not None:
             return values
+        if self._day_first is None and dates.may_open_with_year(cells):
+            self._refuse_ambiguous(
+                cells,
+                cells.is_not_null(),
+                place,
+                "either the day or the year may come first",
+                "Give day_first=True (--day-first), or write the years in full.",
+            )
         if self._day_first is None:
             self._day_first = dates.date_order(cells)
         if self._day_first is None and (either := cells.str.contains(dates.EITHER_ORDER)).any():
@@ -225,9 +233,7 @@ class ColumnReader:
             cells = cells.replace(distinct.filter(changed), clean.filter(changed))
         return cells.alias(self.name)
 
-    def _refuse_ambiguous(
-        self, cells: pl.Series, doubtful: pl.Series, place: Place, doubt: str, remedy: str
-    ) -> None:
+    def _refuse_ambiguous(self, cells: pl.Series, doubtful: pl.Series, place: Place, doubt: str, remedy: str) -> None:
         for index in doubtful.arg_true().head(1):
             raise AmbiguityError(
                 f"Column {quoted(self.name)} has {quoted(cells[index])} in {place(index)}, "
@@ -246,8 +252,7 @@ class ColumnReader:
             holds += f" with the {'day' if self._day_first else 'month'} first"
         others = f", and {len(strays) - 1} more that cannot be read" if len(strays) > 1 else ""
         return ColumnError(
-            f"Column {quoted(self.name)} holds {holds}, "
-            f"but has {quoted(value)} in {place(strays[0])}{others}.",
+            f"Column {quoted(self.name)} holds {holds}, but has {quoted(value)} in {place(strays[0])}{others}.",
             self._labels_remedy("Correct the cell, or empty it if the value is missing."),
         )
 
@@ -284,12 +289,10 @@ def _judge(cells: pl.Series, distinct: pl.Series) -> Kind:
     if not distinct.str.contains("^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}").any():
         return Kind.TEXT
     counts = {kind: int(distinct.str.contains(pattern).sum()) for kind, pattern in _COLUMN_PATTERNS.items()}
+    counts[Kind.NUMBER] += int(distinct.str.contains(_QUALIFIED_NUMBER).sum())
     kind = max(counts, key=counts.__getitem__)
     if not counts[kind] or (kind is Kind.NUMBER and _are_worded_levels(distinct)):
         return Kind.TEXT
-    if kind is Kind.NUMBER:
-        # Readings beyond a limit, such as <0.5, are no labels either.
-        counts[kind] += int(distinct.str.contains(rf"^[<>≤≥~≈]=? ?(?:{NUMBER})$").sum())
     if 2 * counts[kind] > len(distinct):
         return kind
     matches = _tidy(cells).drop_nulls().str.contains(_COLUMN_PATTERNS[kind])

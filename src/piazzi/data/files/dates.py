@@ -6,12 +6,12 @@ import re
 
 import polars as pl
 
-from piazzi.data.files.spelling import CALENDAR, CLOCK, DATE, DAY_AND_MONTH, ZONE, whole
+from piazzi.data.files.spelling import CALENDAR, CLOCK, DATE, DAY_AND_MONTH, WEEKDAY, ZONE, whole
 
 # Dotted dates put the day first wherever they are used.
-EITHER_ORDER = r"^[0-9]{1,2}[-/][0-9]{1,2}[-/][0-9]{2}"
-DAY_FIRST = r"^(?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{1,2}[-/.][0-9]{2}"
-MONTH_FIRST = r"^[0-9]{1,2}[-/.](?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{2}"
+EITHER_ORDER = r"^(?:[A-Za-z]+,? )?[0-9]{1,2}[-/][0-9]{1,2}[-/][0-9]{2}"
+DAY_FIRST = r"^(?:[A-Za-z]+,? )?(?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{1,2}[-/.][0-9]{2}"
+MONTH_FIRST = r"^(?:[A-Za-z]+,? )?[0-9]{1,2}[-/.](?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{2}"
 _MOST_FORMATS = 12
 _MICROSECONDS_A_DAY = 86_400_000_000
 
@@ -20,6 +20,14 @@ def date_order(cells: pl.Series) -> bool | None:
     """Whether the day comes first, if some day above 12 shows it."""
     day_first, month_first = (cells.str.contains(pattern).sum() for pattern in (DAY_FIRST, MONTH_FIRST))
     return day_first >= month_first if day_first or month_first else None
+
+
+def may_open_with_year(cells: pl.Series) -> bool:
+    """Whether cells such as 24-01-05 vary as years, months and days would."""
+    short = r"^(1[3-9]|[2-9][0-9])[-/.](?:0[1-9]|1[0-2])[-/.]([0-2][0-9]|3[01])(?:[^0-9]|$)"
+    if not (cells.head(100).str.contains(short).all() and cells.str.contains(short).all()):
+        return False
+    return cells.str.extract(short, 2).n_unique() > cells.str.extract(short, 1).n_unique()
 
 
 def parse_dates(cells: pl.Series, day_first: bool) -> pl.Series:
@@ -77,6 +85,9 @@ def _apply(cells: pl.Series, layout: str) -> pl.Series:
 
 
 def _format_of(example: str, day_first: bool) -> str:
+    if weekday := re.match(WEEKDAY, example):
+        name = re.sub("[A-Za-z]+", lambda word: "%a" if len(word[0]) == 3 else "%A", weekday[0])
+        return name + _format_of(example[weekday.end() :], day_first)
     parts = re.fullmatch(rf"({CALENDAR})(?:(T|_|,? +)({CLOCK})( ?)({ZONE})?)?", example)
     assert parts is not None
     calendar, joint, clock, space, zone = parts.groups("")

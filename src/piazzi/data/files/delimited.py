@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -14,8 +15,10 @@ from piazzi.data.files.numerals import EVIDENCE, Marks
 from piazzi.data.files.options import GIVE_HEADER_ROW, ReadOptions
 from piazzi.data.files.sniffing import find_table
 from piazzi.data.files.spelling import PLAIN_NUMBER, Kind, kind_of_cell
-from piazzi.data.files.text import Text
+from piazzi.data.files.text import TAIL_BYTES, Text
 from piazzi.errors import DataError
+
+Types = dict[int, type[pl.DataType]]
 
 
 class DelimitedPart:
@@ -26,7 +29,8 @@ class DelimitedPart:
         self._text = text
         self._label = text.source.label
         head, is_whole = _read_head(text, options.header_row)
-        self._whole = head if is_whole else None
+        # Only a small text is kept, since a pattern may open thousands.
+        self._whole = head if is_whole and len(head) < TAIL_BYTES else None
         self._layout, self._dialect = find_table(head, options, self._label)
         columns = self._layout.columns()
         self.names, self._columns = tuple(columns.values()), list(columns)
@@ -34,19 +38,21 @@ class DelimitedPart:
         sample = self._layout.shape.rows
         self._customs = Customs.of((cell for row in sample for cell in row.cells), self._dialect.separator)
         self._decimal = options.decimal or self._customs.decimal or "."
-        self._types = {
-            column: self._plain_type(column, options) for column in self._layout.shape.value_columns
-        }
+        self._types = {column: self._plain_type(column, options) for column in self._layout.shape.value_columns}
+        self._is_tidy = not (self._dialect.is_aligned or self._decimal == "," or self._has_padded_quotes(head))
         self._body = Body(self._layout, notes)
         self._refuse_split_numbers()
         notes += self._layout.notes()
 
-    def pieces(self, positions: Sequence[int], as_text: Sequence[int]) -> Iterator[Piece]:
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
         wanted = {str(self._columns[position]): str(position) for position in positions}
         spelled = {self._columns[position] for position in as_text}
         types = {c: dtype for c, dtype in self._types.items() if dtype is not None and c not in spelled}
+        if at_once and (grid := self._parse_in_place(types, list(wanted))) is not None:
+            yield Piece(_renamed(grid, wanted), self._customs, self._layout.first_line, decimal=self._decimal)
+            return
         line = 1
-        for block, is_last in [(self._whole, True)] if self._whole else self._text.blocks():
+        for block, is_last in [(self._whole, True)] if self._whole else _ahead(self._text.blocks()):
             block, line = _from_line(block, line, self._layout.first_line)
             if block.isspace():
                 line += block.count(b"\n") - 1
@@ -82,57 +88,71 @@ class DelimitedPart:
         settled = options.decimal or (not comma and self._customs.point_is_usual)
         return pl.Float64 if settled or any(map(certain.search, cells)) else None
 
-    def _parse_plain(
-        self, block: bytes, types: dict[int, type[pl.DataType]], wanted: list[str], *, is_last: bool
-    ) -> pl.DataFrame | None:
-        """The block with typed columns, or None unless every line is an ordinary row."""
-        # A row with a number in the witness column is no gap, header or remark.
-        witness = next((c for c in types if str(c) in wanted and self._is_full(c)), None)
-        witness = next(filter(self._is_full, types), None) if witness is None else witness
+    def _parse_in_place(self, types: Types, wanted: list[str]) -> pl.DataFrame | None:
+        """The whole of a large, plain file, which Polars reads faster unless it is cut into blocks."""
+        source = self._text.source
+        if self._whole or not self._is_tidy or self._layout.first_line > 2 or not self._text.may_be_utf8:
+            return None
+        tail = source.tail(TAIL_BYTES)
+        if tail is None or b"\n" not in tail or source.magic.startswith(b"x^") or self._may_end_in_footer(tail):
+            return None
+        scan = self._scan(source.content, types, skip_lines=self._layout.first_line - 1)
+        return self._ordinary_rows(scan, types, wanted, may_have_comments=True)
+
+    def _parse_plain(self, block: bytes, types: Types, wanted: list[str], *, is_last: bool) -> pl.DataFrame | None:
+        """A block with typed columns, or None unless every line is an ordinary row."""
         comma = self._decimal == "," and pl.Float64 in types.values()
-        if witness is None or (comma and b"." in block) or (is_last and self._may_end_in_footer(block)):
+        if (comma and b"." in block) or (is_last and self._may_end_in_footer(block)):
             return None
-        if 0 not in types and any(mark in block and b"\n" + mark in block for mark in (b"#", b"%", b"!")):
+        if self._has_padded_quotes(block):
             return None
-        if b'"' in block and self._has_padded_quotes(block):
+        scan = self._scan(block, types, decimal_comma=comma)
+        grid = self._ordinary_rows(scan, types, wanted, may_have_comments=b"#" in block)
+        return None if grid is None or (b'"' in block and grid.height != _count_lines(block)) else grid
+
+    def _ordinary_rows(
+        self, scan: pl.LazyFrame, types: Types, wanted: list[str], *, may_have_comments: bool
+    ) -> pl.DataFrame | None:
+        # A row with a number in the witness column is no gap, header or remark.
+        in_order = sorted(types, key=lambda column: str(column) not in wanted)
+        witness = next(filter(self._is_full, in_order), None)
+        if witness is None:
             return None
-        edges = [self._width - 1, self._width] if self._dialect.token else [self._width]
-        needed = sorted({*map(int, wanted), witness, *edges})
+        filled = [witness, self._width - 1] if self._dialect.token else [witness]
+        labels = [0] if may_have_comments and 0 not in types else []
         try:
-            grid = self._scan(block, types, decimal_comma=comma).select(map(str, needed)).collect()
+            grid = scan.select(map(str, sorted({*map(int, wanted), *filled, *labels, self._width}))).collect()
         except pl.exceptions.PolarsError:
             return None
-        if grid[str(witness)].has_nulls() or grid[str(self._width)].null_count() < grid.height:
+        if any(grid[str(column)].has_nulls() for column in filled) or grid[str(self._width)].count():
             return None
-        if self._dialect.token and grid[str(self._width - 1)].has_nulls():
-            return None
-        if b'"' in block and grid.height != _count_lines(block):
-            return None
-        return grid
+        return None if labels and grid["0"].str.starts_with("#").any() else grid
 
     def _is_full(self, column: int) -> bool:
         return all(row.cell(column) for row in self._layout.shape.rows)
 
     def _may_end_in_footer(self, block: bytes) -> bool:
-        last = block[block.rfind(b"\n", 0, len(block) - 1) + 1 :].decode().rstrip("\r\n")
+        last = block[block.rfind(b"\n", 0, len(block) - 1) + 1 :].decode(errors="replace").rstrip("\r\n")
         return self._body.may_be_footer(Dialect(self._dialect.separator).rows([last])[0])
 
     def _has_padded_quotes(self, block: bytes) -> bool:
-        return b" " in block and self._dialect.separator.encode() + b' "' in block
+        return b'"' in block and self._dialect.separator.encode() + b' "' in block
 
     def _scan(
         self,
-        block: bytes,
-        types: dict[int, type[pl.DataType]],
+        content: bytes | str,
+        types: Types,
         *,
+        skip_lines: int = 1,
         decimal_comma: bool = False,
         quote: str | None = '"',
     ) -> pl.LazyFrame:
         """The block with one column more than the table, which catches rows that are too long."""
         return pl.scan_csv(
-            block,
+            content,
+            glob=False,
             has_header=False,
-            skip_lines=1,
+            skip_lines=skip_lines,
             separator=self._dialect.separator,
             quote_char=quote,
             schema={str(column): types.get(column, pl.String) for column in range(self._width + 1)},
@@ -159,9 +179,7 @@ class DelimitedPart:
             grid = None
         if grid is not None and (not has_quotes or grid.height == _count_lines(block)):
             return grid, pl.int_range(line, line + grid.height, eager=True)
-        if grid is not None and not re.search(
-            rb'[^"\n%s]"[^"\r\n%s]' % ((re.escape(separator).encode(),) * 2), tight
-        ):
+        if grid is not None and not re.search(rb'[^"\n%s]"[^"\r\n%s]' % ((re.escape(separator).encode(),) * 2), tight):
             breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)).cast(pl.Int64)
             return grid, grid.select(line + (breaks + 1).cum_sum() - breaks - 1).to_series()
         # Polars cannot follow quotes that both enclose cells and stand loose in others.
@@ -207,6 +225,15 @@ class DelimitedPart:
                 "commas within numbers may have split them.",
                 f"Save the file with semicolons or tabs, or name every column. {GIVE_HEADER_ROW}",
             )
+
+
+def _ahead(blocks: Iterator[tuple[bytes, bool]]) -> Iterator[tuple[bytes, bool]]:
+    """Read each block while the one before it is parsed."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, blocks, None)
+        while block := coming.result():
+            coming = reader.submit(next, blocks, None)
+            yield block
 
 
 def _renamed(grid: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:

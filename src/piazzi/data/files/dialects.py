@@ -37,9 +37,7 @@ class Dialect:
         while index < len(lines):
             line, length = lines[index], 1
             if self.cuts:
-                cells = [
-                    line[start:end] for start, end in zip(self.cuts, (*self.cuts[1:], None), strict=True)
-                ]
+                cells = [line[start:end] for start, end in zip(self.cuts, (*self.cuts[1:], None), strict=True)]
             elif self.token:
                 cells = [cell.removeprefix('"').removesuffix('"') for cell in re.findall(self.token, line)]
             elif '"' in line:
@@ -67,10 +65,7 @@ class Dialect:
         line = pl.first()
         if self.cuts:
             lengths = [end - start for start, end in zip(self.cuts, self.cuts[1:], strict=False)]
-            cells = [
-                line.str.slice(*span).str.strip_chars()
-                for span in zip(self.cuts, [*lengths, None], strict=True)
-            ]
+            cells = [line.str.slice(*span).str.strip_chars() for span in zip(self.cuts, [*lengths, None], strict=True)]
             # A line that runs through a gutter stays whole, with a cell too many so that it is reported.
             uncut = line + UNIT_SEPARATOR * len(self.cuts) + line
             in_line = pl.all_horizontal(line.str.slice(cut - 1, 1).is_in(["", " "]) for cut in self.cuts[1:])

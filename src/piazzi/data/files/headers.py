@@ -80,6 +80,11 @@ def find_header(above: Sequence[Row], shape: Shape, dialect: Dialect | None) -> 
         return None
     lowest = rows[-1]
     names = names_in(lowest, shape, dialect)
+    if len(rows) > 2 and len(lowest.filled) < shape.width and is_units(rows[-2], shape, dialect):
+        # Data loggers write names, units, and then how some of the values were taken.
+        top = names_in(rows[-3], shape, dialect)
+        if sum(map(bool, top)) == shape.width:
+            return Header(top, rows[-3], lowest, has_units=True)
     if len(rows) > 1 and rows[-2].is_comment <= lowest.is_comment:
         upper = names_in(rows[-2], shape, dialect)
         if _covers(upper, shape) and not rows[-2].is_data and not upper[0].endswith(":"):
@@ -91,11 +96,7 @@ def find_header(above: Sequence[Row], shape: Shape, dialect: Dialect | None) -> 
         if len(rows) > 1 and rows[-2].line == lowest.line - 1 and len(rows[-2].filled) > 1:
             # Under a cell merged with the one above, the name is in the upper row.
             names = [name or rows[-2].cell(column) for column, name in enumerate(names)]
-        if (
-            lowest.cells[0].startswith("%")
-            and lowest.cells[0] != lowest.text
-            and not (dialect and dialect.token)
-        ):
+        if lowest.cells[0].startswith("%") and lowest.cells[0] != lowest.text and not (dialect and dialect.token):
             # A lone line that opens with % is likelier to name a percentage than to be a comment.
             names[0] = names[0] if rows[0].cells[0].startswith("%") and len(rows) > 1 else lowest.cells[0]
         return Header(names, lowest)
@@ -112,6 +113,8 @@ def names_in(row: Row, shape: Shape, dialect: Dialect | None) -> list[str]:
         with_units = Dialect(token=r'"[^"]*"|\S+(?: (?:\([^)]*\)|\[[^\]]*\]))?')
         text = re.sub(r",\s*", "  ", text) if row.is_comment else text
         splits = [next(way.split([text]))[1] for way in (dialect, PHRASES, with_units)]
+        if splits[0] and splits[0][0].endswith(":"):
+            splits.append(splits[0][1:])  # As in "Data: y x".
         names = next((split for split in splits if len(split) == shape.width), [])
         if not names and not row.is_comment and _lacks_row_names(splits[0], row, shape):
             names = ["", *splits[0]]
@@ -126,6 +129,15 @@ def names_in(row: Row, shape: Shape, dialect: Dialect | None) -> list[str]:
     elif dialect and _lacks_row_names(names, row, shape):
         names = ["", *names]
     return [clean_name(name) for name in names]
+
+
+def heads_another_table(row: Row, shape: Shape, header: Header | None) -> bool:
+    """Whether a row of words after a gap is more than an observation with a stray word in it."""
+    if row.is_data or len(row.words) < 2:
+        return False
+    words_for_values = sum(row.kind(column) is Kind.TEXT for column in shape.value_columns)
+    shares_names = header is not None and not row.words.isdisjoint(header.names)
+    return words_for_values > 1 or (words_for_values == 1 and (shares_names or row.extent != shape.width))
 
 
 def clean_name(name: str) -> str:
@@ -158,9 +170,7 @@ def _says_something(row: Row, shape: Shape) -> bool:
 def is_units(row: Row, shape: Shape, dialect: Dialect | None) -> bool:
     cells = names_in(row, shape, dialect) or row.cells
     filled = [cells[column] for column in shape.value_columns if column < len(cells) and cells[column]]
-    if row.has_values_in(shape.value_columns) and any(
-        re.fullmatch(r"[-+.,0-9]{2,}|[02-9]", c) for c in filled
-    ):
+    if row.has_values_in(shape.value_columns) and any(re.fullmatch(r"[-+.,0-9]{2,}|[02-9]", c) for c in filled):
         return False
     units = sum(bool(re.fullmatch(_UNITS_CELL, cell[:40])) for cell in filled if cell != "1")
     return 2 * units >= len(filled) > 0 and (units > 1 or len(filled) == 1 or len(max(filled, key=len)) > 1)
@@ -173,9 +183,7 @@ def _is_failed_reading(row: Row, shape: Shape) -> bool:
         return True
     if len(cells) > 1 and len(set(cells)) == 1:
         return True
-    labels = [
-        column for column in range(shape.width) if column not in shape.value_columns and row.cell(column)
-    ]
+    labels = [column for column in range(shape.width) if column not in shape.value_columns and row.cell(column)]
     return any(
         re.sub("[0-9]+", "0", row.cell(column)) == re.sub("[0-9]+", "0", other.cell(column))
         for column in labels

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from piazzi.data.files.dialects import Dialect
-from piazzi.data.files.headers import Header, Shape, find_header, is_units, names_in
+from piazzi.data.files.headers import Header, Shape, find_header, heads_another_table, is_units, names_in
 from piazzi.data.files.options import GIVE_HEADER_ROW
 from piazzi.data.files.rows import Row
 from piazzi.data.files.spelling import Kind
@@ -34,7 +34,11 @@ class Layout:
     def weight(self) -> float:
         """How much of a table this is. Lists of settings, a word and then a value, count for little."""
         cells = len(self.shape.rows) * len(self.shape.value_columns)
-        return cells / 20 if self.looks_like_settings else cells * (1 if self.header else 0.6)
+        if self.looks_like_settings:
+            return cells / 20
+        if self.shape.has_labels_first and len(self.shape.value_columns) == 1:
+            return cells / 3
+        return cells * (1 if self.header else 0.6)
 
     @property
     def looks_like_settings(self) -> bool:
@@ -131,12 +135,7 @@ def _runs(rows: Sequence[Row]) -> Iterator[tuple[int, list[Row]]]:
     for index, row in enumerate(rows):
         if row.is_data:
             # After a gap, a row that is wider and opens with a word may be a header with numbers in it.
-            if (
-                run
-                and rows[index - 1].is_blank
-                and row.words
-                and row.extent > max(r.extent for r in run[-9:])
-            ):
+            if run and rows[index - 1].is_blank and row.words and row.extent > max(r.extent for r in run[-9:]):
                 yield start, run
                 run = []
             start = start if run else index
@@ -175,7 +174,9 @@ def _continues(table: Layout, following: Layout, between: Sequence[Row]) -> bool
     if following.header and table.header and following.header.names == table.header.names:
         return True
     if following.header and (table.looks_like_settings or any(row.is_blank for row in between)):
-        return len(following.header.row.words) < 2 and ours.value_columns == theirs.value_columns
+        row = following.header.row
+        is_new = heads_another_table(row, ours, table.header) if table.header else len(row.words) > 1
+        return not is_new and ours.value_columns == theirs.value_columns
     if table.header and not following.header and not table.looks_like_settings:
         return theirs.width <= len(table.header.names) and (len(ours.rows) > 1 or ours.width == theirs.width)
     if following.header and not table.header and len(ours.rows) == 1 and ours.width == 1:

@@ -115,8 +115,6 @@ def _without_ornament(cells: pl.Series, decimal: str) -> pl.Series:
             .str.replace(r"[dD]([-+][0-9]+)$", "e${1}")
         ).to_series()
     groups = rf"[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})*[{group}' ][0-9]{{3}})+"
-    well_formed = cell.str.contains(
-        rf"^[-+]?(?:{groups}|[0-9]*)(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+|inf)?$"
-    )
+    well_formed = cell.str.contains(rf"^[-+]?(?:{groups}|[0-9]*)(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+|inf)?$")
     bare = cell.str.replace_many([group, "'", " ", decimal], ["", "", "", "."])
     return cells.to_frame().select(pl.when(well_formed).then(bare)).to_series().alias(cells.name)

@@ -58,6 +58,5 @@ DEFAULTS = ReadOptions()
 GIVE_DECIMAL = 'decimal="," (--decimal ,) or decimal="." (--decimal .)'
 GIVE_ENCODING = 'Save the file as UTF-8, or name its encoding, as in encoding="gbk" (--encoding gbk).'
 GIVE_HEADER_ROW = (
-    "Give the line of the column names, counting from 1, as in header_row=3 (--header-row 3), "
-    "or 0 if there are none."
+    "Give the line of the column names, counting from 1, as in header_row=3 (--header-row 3), or 0 if there are none."
 )

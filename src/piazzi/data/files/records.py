@@ -64,7 +64,7 @@ class RecordsPart:
         texts = (column.head(200) for column in self._columns if column.dtype == pl.String)
         self._customs = Customs.of(cell for column in texts for cell in column if cell)
 
-    def pieces(self, positions: Sequence[int], as_text: Sequence[int]) -> Iterator[Piece]:
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
         cells = pl.DataFrame({str(position): self._columns[position] for position in positions})
         stored = pl.DataFrame({str(p): self._stored[p] for p in positions if p in self._stored})
         yield Piece(cells, self._customs, stored=stored)
@@ -79,12 +79,9 @@ class RecordsPart:
                 documents.append(document)
         except json.JSONDecodeError as error:
             after_comma = text[: error.pos].rstrip().endswith(",") and text[error.pos :][:1] in ("]", "}")
-            problem = (
-                "a comma follows the last item" if after_comma else error.msg.removesuffix(" at").lower()
-            )
+            problem = "a comma follows the last item" if after_comma else error.msg.removesuffix(" at").lower()
             raise DataError(
-                f"The JSON in {self._label} is not valid "
-                f"at line {error.lineno}, column {error.colno}: {problem}.",
+                f"The JSON in {self._label} is not valid at line {error.lineno}, column {error.colno}: {problem}.",
                 "Correct it there.",
             ) from None
         return documents[0] if len(documents) == 1 else documents
@@ -121,9 +118,7 @@ class RecordsPart:
             # pandas' default: a column is an object, keyed by row number.
             index = dict.fromkeys(key for value in objects.values() for key in value)
             return [(name, [value.get(key) for key in index]) for name, value in objects.items()]
-        nested = [
-            value for value in objects.values() if any(isinstance(v, list | dict) for v in value.values())
-        ]
+        nested = [value for value in objects.values() if any(isinstance(v, list | dict) for v in value.values())]
         return self._columns_of(nested[0]) if len(nested) == 1 else self._from_rows([document])
 
     def _from_rows(self, rows: list[Any]) -> Columns:

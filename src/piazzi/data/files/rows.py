@@ -43,8 +43,8 @@ class Row:
 
     @property
     def is_rule(self) -> bool:
-        return any(re.match(RULE, cell.lstrip("#")) for cell in self.cells[:3]) and not re.search(
-            r"\w", "".join(self.cells)
+        return not re.search(r"\w", "".join(self.cells)) and any(
+            re.match(RULE, cell[:100].lstrip("#")) for cell in self.cells[:3]
         )
 
     @property

@@ -37,9 +37,7 @@ class SheetPart:
         self.notes = layout.notes()
         if len(self._book.sheet_names) > 1 and options.sheet is None:
             others = listed([name for name in self._book.sheet_names if name != self._sheet])
-            self.notes.insert(
-                0, f"Sheet {quoted(self._sheet)} was read; sheet= (--sheet) chooses among {others}."
-            )
+            self.notes.insert(0, f"Sheet {quoted(self._sheet)} was read; sheet= (--sheet) chooses among {others}.")
         above = layout.first_line - 1
         lines = pl.int_range(1, grid.height + 1, eager=True)[above:]
         table = grid.select(grid.columns[: max(columns) + 1])[above:]
@@ -53,17 +51,13 @@ class SheetPart:
         )
         self._customs = Customs.of(typed)
 
-    def pieces(self, positions: Sequence[int], as_text: Sequence[int]) -> Iterator[Piece]:
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
         cells, stored = [], []
         for position in positions:
             text, numbers = (
                 f.to_series(self._columns[position]).alias(str(position)) for f in (self._cells, self._stored)
             )
-            if (
-                position in as_text
-                or numbers.null_count() > text.null_count()
-                or numbers.null_count() == len(numbers)
-            ):
+            if position in as_text or numbers.null_count() > text.null_count() or numbers.null_count() == len(numbers):
                 cells.append(text)
                 if numbers.null_count() < len(numbers):
                     stored.append(numbers)
@@ -90,12 +84,7 @@ class SheetPart:
                 continue
             if layout is None:
                 continue
-            if (
-                visible
-                and layout.header
-                and len(layout.shape.value_columns) > 1
-                and len(layout.shape.rows) > 2
-            ):
+            if visible and layout.header and len(layout.shape.value_columns) > 1 and len(layout.shape.rows) > 2:
                 return sheet, layout, grid
             found.append(((visible, layout.weight), (sheet, layout, grid)))
         if not found:
@@ -122,9 +111,7 @@ class SheetPart:
         # fastexcel also gives true as 1, and the text "1.234" as 1.234. Only text has no truth value.
         is_number = [~cells.is_in(["true", "false"]) for cells in self._cells]
         if options.decimal == "," or any(cells.str.contains("[0-9],[0-9]").any() for cells in self._cells):
-            is_number = [
-                known & truth.is_not_null() for known, truth in zip(is_number, table("boolean"), strict=True)
-            ]
+            is_number = [known & truth.is_not_null() for known, truth in zip(is_number, table("boolean"), strict=True)]
         return pl.DataFrame(
             [
                 numbers.set(~known.fill_null(False), None)

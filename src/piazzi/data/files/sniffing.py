@@ -13,7 +13,7 @@ from piazzi.data.files.options import ReadOptions, is_separator
 from piazzi.data.files.spelling import VALUES, Kind
 from piazzi.errors import DataError
 
-WIDEST = 100_000
+WIDEST = 50_000
 
 
 def find_table(head: bytes, options: ReadOptions, label: str) -> tuple[Layout, Dialect]:
@@ -28,20 +28,15 @@ def find_table(head: bytes, options: ReadOptions, label: str) -> tuple[Layout, D
         lines = [line.decode().rstrip("\r") for line in head.split(b"\n", count + 1)[1 : count + 1]]
         found = []
         for dialect in dialects.candidates(lines, separator):
-            if not dialect.is_aligned and max(line.count(dialect.separator) for line in lines) > WIDEST:
-                raise DataError(
-                    f"There are more than {WIDEST:,} columns in {label}.", "Put a row on each line."
-                )
+            if any(len(cells) > WIDEST for _, cells in dialect.split([max(lines, key=len)])):
+                raise DataError(f"There are more than {WIDEST:,} columns in {label}.", "Put a row on each line.")
             try:
                 layout = find_layout(dialect.rows(lines), dialect, options.header_row)
             except DataError as failure:
                 failures.append(failure)
                 continue
             if layout and (
-                separator
-                or layout.shape.width > 1
-                or dialect == dialects.SINGLE_COLUMN
-                or _names_several(layout)
+                separator or layout.shape.width > 1 or dialect == dialects.SINGLE_COLUMN or _names_several(layout)
             ):
                 found.append((layout, dialect))
                 if _is_beyond_doubt(layout, lines):

@@ -44,6 +44,14 @@ class Source:
                 "Check that the file is whole and that you may read it.",
             ) from None
 
+    def tail(self, size: int) -> bytes | None:
+        """The last bytes, unless they are compressed."""
+        if self.magic.startswith(tuple(_COMPRESSIONS)):
+            return None
+        with self._reporting(), self._open() as stream:
+            stream.seek(max(0, self.size - size))
+            return stream.read()
+
     def chunks(self, first: int, later: int) -> Iterator[bytes]:
         """The bytes, decompressed, in chunks of the given sizes."""
         with self._reporting(), self._open() as stream:

@@ -56,15 +56,12 @@ class TableFile:
         if not names:
             return pl.DataFrame()
         try:
-            frames = list(self._converted(names, text, self._pieces(names, text), look_ahead=False))
+            frames = list(self._converted(names, text, self._pieces(names, text, at_once=True), look_ahead=False))
         except ColumnError:
             # What is a fault in one piece may be none in the whole column.
-            pieces = list(self._pieces(names, names))
-            if len(pieces) == 1 or len(self._parts) > 1:
-                pieces = list(self._pieces(names, text))
-                frames = list(self._converted(names, text, iter(pieces), look_ahead=True))
-            else:
-                frames = list(self._converted(names, text, iter([_joined(pieces)]), look_ahead=False))
+            pieces = list(self._pieces(names, names)) if len(self._parts) == 1 else []
+            again = iter([_joined(pieces)]) if len(pieces) > 1 else self._pieces(names, text)
+            frames = list(self._converted(names, text, again, look_ahead=True))
         return _stacked(frames)
 
     def batches(self, names: Sequence[str] | None = None, text: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
@@ -86,9 +83,7 @@ class TableFile:
             yield pl.DataFrame([_as_type(column, types[column.name]) for column in frame])
 
     def _checked(self, names: Sequence[str] | None) -> list[str]:
-        wanted = list(
-            dict.fromkeys(self.names if names is None else [names] if isinstance(names, str) else names)
-        )
+        wanted = list(dict.fromkeys(self.names if names is None else [names] if isinstance(names, str) else names))
         counts = Counter(self.names)
         for name in wanted:
             if not counts[name]:
@@ -100,12 +95,14 @@ class TableFile:
                 )
         return wanted
 
-    def _pieces(self, names: Sequence[str], text: Sequence[str]) -> Iterator[tuple[Piece, Place]]:
+    def _pieces(
+        self, names: Sequence[str], text: Sequence[str], *, at_once: bool = False
+    ) -> Iterator[tuple[Piece, Place]]:
         for source, part in self._parts:
             position = {name: index for index, name in enumerate(part.names)}
             spelled = [position[name] for name in text if name in position]
             rows = 0
-            for piece in part.pieces([position[name] for name in names], spelled):
+            for piece in part.pieces([position[name] for name in names], spelled, at_once=at_once):
                 if piece.cells.height:
                     yield piece, Place(rows, piece.lines, source.label if len(self._parts) > 1 else "")
                     rows += piece.cells.height
@@ -134,9 +131,7 @@ class TableFile:
             yield pl.DataFrame(columns)
         if place is None:
             raise no_table(self._parts[0][0].label)
-        self._column_notes = list(
-            dict.fromkeys([*self._column_notes, *(n for r in readers for n in r.notes)])
-        )
+        self._column_notes = list(dict.fromkeys([*self._column_notes, *(n for r in readers for n in r.notes)]))
 
 
 def _joined(pieces: Sequence[tuple[Piece, Place]]) -> tuple[Piece, Place]:

@@ -18,7 +18,7 @@ _SAMPLE_BYTES = 1 << 16
 # With more candidates, chardet takes µ and ° in a short file for letters of other scripts.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "gb18030", "big5", "cp932", "cp949"),
+    *("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"),
 )
 
 
@@ -29,6 +29,10 @@ class Text:
         self.source = source
         self._encoding = encoding
         self._notes = notes
+
+    @property
+    def may_be_utf8(self) -> bool:
+        return self._encoding is None or codecs.lookup(self._encoding).name in ("utf-8", "utf-8-sig")
 
     def chunks(self) -> Iterator[bytes]:
         """The text in UTF-8, cut anywhere."""
