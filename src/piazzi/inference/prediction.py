@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,22 +11,23 @@ import numpy as np
 
 from piazzi.data.cleaning import common_length, refuse_infinity
 from piazzi.data.coding import encode
-from piazzi.data.tables import as_table
+from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, apply, column, parameter
 from piazzi.formula.inverse import solve_for
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.model import HIDDEN, Model
 from piazzi.formula.names import find_column, listed
+from piazzi.inference.extrapolation import column_range, flag_extrapolation
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.survey import HIGH, LOW
 from piazzi.solve.domain import evaluate_model
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
 RIGHT_SIDE = HIDDEN + "right side"
+_PIECE = 1 << 21  # Values of a Jacobian held at a time.
 
 
 def mean_of(right: Node, link: str) -> Node:
@@ -33,32 +35,37 @@ def mean_of(right: Node, link: str) -> Node:
     return right if link == "identity" else apply({"log": "exp", "logit": "logistic"}[link], right)
 
 
-def column_range(problem: Problem, name: str) -> tuple[float, float]:
-    field = problem.rows.survey[problem.rows.names.index(name)]
-    return float(field[LOW]), float(field[HIGH])
+def own_response(model: Model) -> str | None:
+    """The column that the left side measures, if there is just one."""
+    own = [name for name in model.responses if name not in model.predictors] or list(model.responses)
+    return own[0] if len(own) == 1 else None
 
 
 def response_graph(problem: Problem, solution: Solution) -> Node | None:
     """The response in its own units, from the column RIGHT_SIDE; None if the left side cannot be inverted."""
-    model = problem.model
-    own = [name for name in model.responses if name not in model.predictors] or list(model.responses)
-    if len(own) != 1:
+    own = own_response(problem.model)
+    if own is None:
         return None
-    positive = column_range(problem, own[0])[0] >= 0
-    return solve_for(model.left, column(own[0]), mean_of(column(RIGHT_SIDE), solution.link), positive)
+    positive = column_range(problem, own)[0] >= 0
+    return solve_for(problem.model.left, column(own), mean_of(column(RIGHT_SIDE), solution.link), positive)
+
+
+def new_table(problem: Problem, data: Any) -> Table:
+    """New data, in which a bare value or array stands for the only predictor."""
+    names = problem.model.predictors
+    tabular = isinstance(data, (Mapping, str, os.PathLike, IndexedTable, FileTable)) or any(
+        hasattr(type(data), member) for member in ("columns", "column_names", "read")
+    )
+    if tabular or getattr(getattr(data, "dtype", None), "names", None):
+        return as_table(data)
+    if len(names) > 1:
+        raise DataError(f"The model needs the columns {listed(names)}.", "Pass a table or a mapping that has them.")
+    return as_table({names[0] if names else "": data})
 
 
 def new_rows(problem: Problem, data: Any, names: Sequence[str], arrays: Mapping[str, Any] | None = None) -> Rows:
-    """These columns of new data, coded as the fit's were, with missing values left as NaN.
-
-    A bare value or array stands for the only predictor, and single values are repeated.
-    """
-    bare = not (isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__fspath__"))
-    if bare and not (isinstance(data, str) or getattr(getattr(data, "dtype", None), "names", None)):
-        if len(names) > 1:
-            raise DataError(f"The model needs the columns {listed(names)}.", "Pass a table or a mapping that has them.")
-        data = {names[0] if names else "": data}
-    table = as_table(data)
+    """These columns of new data, coded as the fit's were. Missing values are NaN, and single values are repeated."""
+    table = new_table(problem, data)
     try:
         found = [find_column(name, table.names) for name in names]
     except FormulaError as error:
@@ -81,7 +88,7 @@ def new_rows(problem: Problem, data: Any, names: Sequence[str], arrays: Mapping[
 
 
 @lru_cache(maxsize=256)
-def _with_slopes(curve: Node, free: tuple[str, ...]) -> list[Node]:
+def with_slopes(curve: Node, free: tuple[str, ...]) -> list[Node]:
     return [curve, *gradient(curve, [parameter(name) for name in free])]
 
 
@@ -92,7 +99,7 @@ def right_side(problem: Problem, solution: Solution, rows: Rows, slopes: bool = 
     """
     at = solution.working
     free = at.free if slopes or at.null is not None else ()
-    out = evaluate_model(problem.model, _with_slopes(at.curve, free), rows, at.values, free)
+    out = evaluate_model(problem.model, with_slopes(at.curve, free), rows, at.values, free)
     for name in problem.model.predictors:
         out[:, np.isnan(rows[name])] = np.nan
     if at.null is not None:
@@ -118,7 +125,40 @@ def to_response(problem: Problem, solution: Solution, rows: Rows, right: Floats,
 
 def predict(problem: Problem, solution: Solution, data: Any, scale: str) -> Floats:
     rows = new_rows(problem, data, problem.model.predictors)
-    return to_response(problem, solution, rows, right_side(problem, solution, rows)[0], scale)
+    predicted = to_response(problem, solution, rows, right_side(problem, solution, rows)[0], scale)
+    flag_extrapolation(problem, rows)
+    return predicted
+
+
+def curve_and_error(problem: Problem, solution: Solution, rows: Rows) -> tuple[Floats, Floats]:
+    """The right side, and its standard error by the delta method."""
+    curve, error, root = np.empty(rows.count), np.empty(rows.count), solution.working.root
+    for place, piece in pieces(rows, len(root) + 1):
+        out = right_side(problem, solution, piece, slopes=True)
+        curve[place], error[place] = out[0], lengths(root, out[1:])
+    return curve, error * solution.scale
+
+
+def lengths(root: Floats, slopes: Floats) -> Floats:
+    """|rootᵀ·g| for each column g of `slopes`."""
+    with np.errstate(all="ignore"):
+        projected = root.T @ slopes
+        plain = np.sqrt(np.einsum("ij,ij->j", projected, projected))
+        unsquarable = (plain < 1e-150) | (plain > 1e150)
+        plain[unsquarable] = np.hypot.reduce(projected[:, unsquarable], axis=0, initial=0.0)
+    return plain
+
+
+def pieces(rows: Rows, width: int) -> Iterator[tuple[slice, Rows]]:
+    """The rows in stretches short enough for `width` values each to be held."""
+    length = max(_PIECE // width, 256)
+    if rows.count <= length:
+        yield slice(None), rows
+        return
+    for start in range(0, rows.count, length):
+        place = slice(start, min(start + length, rows.count))
+        numbers = rows.numbers + start if isinstance(rows.numbers, int) else rows.numbers[place]
+        yield place, Rows({name: rows[name][place] for name in rows.names}, place.stop - start, numbers)
 
 
 def on_fitted_rows(problem: Problem, solution: Solution, nodes: Sequence[Node]) -> Floats:
@@ -130,6 +170,6 @@ def on_fitted_rows(problem: Problem, solution: Solution, nodes: Sequence[Node]) 
 
 
 def _listed_values(
-    model: Any, nodes: Sequence[Node], values: Mapping[str, float], free: Sequence[str], rows: Rows
+    model: Model, nodes: Sequence[Node], values: Mapping[str, float], free: Sequence[str], rows: Rows
 ) -> list[Floats]:
     return [evaluate_model(model, nodes, rows, values, free)]

@@ -1,0 +1,52 @@
+"""Say when an answer lies outside the data that was fitted."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+import numpy as np
+
+from piazzi.kernels.rows import Rows
+from piazzi.kernels.survey import HIGH, LOW
+from piazzi.solve.problem import Problem
+
+_ROUNDING = 1e-9  # Of a column's range: a grid that ends on the last point, give or take, is inside.
+
+
+class ExtrapolationWarning(UserWarning):
+    """An answer rests on the model's form alone, since a predictor is outside the range that was fitted."""
+
+
+def column_range(problem: Problem, name: str) -> tuple[float, float]:
+    field = problem.rows.survey[problem.rows.names.index(name)]
+    return float(field[LOW]), float(field[HIGH])
+
+
+def flag_extrapolation(problem: Problem, rows: Rows) -> bool:
+    """Warn if any predictor of these rows is outside its fitted range, and return whether one is."""
+    for name in problem.model.predictors:
+        if name in problem.coding.levels or not rows.count:
+            continue
+        (low, high), values = column_range(problem, name), rows[name]
+        margin = _ROUNDING * (high - low)
+        if np.fmin.reduce(values) < low - margin or np.fmax.reduce(values) > high + margin:
+            outside = (values < low - margin) | (values > high + margin)
+            first = int(outside.argmax())
+            origin = problem.coding.origins.get(name)
+            unit = "" if origin is None else f" days from {origin:%Y-%m-%d}"
+            place = f" in row {rows.number(first)} ({outside.sum():,} of {rows.count:,} rows)" * (rows.count > 1)
+            _warn(
+                f"{name!r} is {values[first]:.10g}{unit}{place}, outside the fitted range of {low:.10g} to "
+                f"{high:.10g}. The answer holds only if the model does there."
+            )
+            return True
+    return False
+
+
+def _warn(message: str) -> None:
+    """Point at the caller's own line, however deep in the package the check was made."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("piazzi."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ExtrapolationWarning, stacklevel=level)
