@@ -37,6 +37,7 @@ def streamed(opened):
         ("x,y", "{k},7", "0,2.5", (7, 2.5)),
         ("x,y", "{k},7.5", "0,NA", (7.5, None)),
         ("x,y", "{k},", "0,word", (None, "word")),
+        ("x,y", "{k},NA", "0,2.5", (None, 2.5)),
         ("x,y", '{k},"a\nb"', "0,c", ("a\nb", "c")),
         ("x,y", "{k},7.5\r", "0,2.5\n\nSource: somewhere", (7.5, 2.5)),
         ("x,y", "{k},7.5", "0,2.5\n\na,b\n" + "1,2\n" * 2000, (7.5, 2.5)),
@@ -46,7 +47,7 @@ def streamed(opened):
         ("x y", " {k}  7.5", "0 2.5", (7.5, 2.5)),
         ("x,y", "{k},01/02/2024", "0,13/02/2024 10:00", (datetime(2024, 2, 1), datetime(2024, 2, 13, 10))),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_batches_give_the_values_of_the_whole_column(header, usual, last, first_and_last):
     opened = table(usual, last, header)

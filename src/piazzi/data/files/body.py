@@ -48,7 +48,8 @@ class Body:
             keep &= pl.int_range(grid.height, eager=True) < end
         skipped = lines.head(end).filter(aside.head(end))
         if len(skipped) and not any(note.startswith("Comments") for note in self._notes):
-            self._note(f"Comments, rules, subtotals and repeated headers were skipped, from line {skipped[0]}.")
+            what = "Comments, rules, subtotals and repeated headers"
+            self._note(f"{what} were skipped, from line {skipped[0]}.")
         return keep, ended
 
     def may_be_footer(self, row: Row) -> bool:
@@ -68,7 +69,7 @@ class Body:
         first = grid.to_series(0)
         # Only a row that does not open with a digit can be any of these.
         lead = grid.to_series(self._values[0] if self._values else 0)
-        suspect = ~lead.str.contains(r"^ *-?[0-9]").fill_null(False)
+        suspect = _lacks_number(lead)
         if lead.name != first.name:
             suspect |= first.str.contains(f"{COMMENT}|{_SUBTOTAL}").fill_null(False)
         blank, aside = suspect.clone(), suspect.clone()
@@ -96,14 +97,12 @@ class Body:
         """The index of a gap that is followed by other names, and values under them."""
         if not self._values or not blank.any():
             return None
-        lead = grid.to_series(self._values[0])
-        worded = ~lead.str.contains(r"^ *-?[0-9]").fill_null(False)
+        worded = _lacks_number(grid.to_series(self._values[0]))
         header = self._layout.header
         for start in (blank.shift(1, fill_value=False) & ~blank & worded).arg_true().head(_MOST_GAPS):
             rows = [row for row in self._rows(grid, lines, start, start + 12) if not row.is_blank]
-            count = next((k for k, row in enumerate(rows) if row.is_data and not row.has_words_in(self._values[:1])), 0)
-            count = count or next((k for k, row in enumerate(rows) if row.is_data), 0)
-            if start == 0 or not count:
+            count = next((k for k, row in enumerate(rows) if row.is_data), 0)
+            if not count:
                 continue
             heading = [row for row in rows[:count] if not row.is_comment]
             if header and any(row.filled == header.row.filled for row in heading[:1]):
@@ -193,6 +192,10 @@ class Body:
         if len(rows) == 1 and len(rows[0].filled) >= self._layout.shape.width - self._start:
             return len(rows[0].filled[0].split()) > 2
         return self._start in self._values or not any(row.has_values_in(self._values) for row in rows)
+
+
+def _lacks_number(cells: pl.Series) -> pl.Series:
+    return ~cells.str.contains(r"^ *-?[0-9]").fill_null(False)
 
 
 def _is_sum(value: float, numbers: pl.Series) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -38,6 +37,12 @@ class DelimitedPart:
         sample = self._layout.shape.rows
         self._customs = Customs.of((cell for row in sample for cell in row.cells), self._dialect.separator)
         self._decimal = options.decimal or self._customs.decimal or "."
+        self._missing = {
+            column: row.cell(column)
+            for row in sample
+            for column in self._layout.shape.value_columns
+            if row.kind(column) is Kind.MISSING
+        }
         self._types = {column: self._plain_type(column, options) for column in self._layout.shape.value_columns}
         self._is_tidy = not (self._dialect.is_aligned or self._decimal == "," or self._has_padded_quotes(head))
         self._body = Body(self._layout, notes)
@@ -52,7 +57,7 @@ class DelimitedPart:
             yield Piece(_renamed(grid, wanted), self._customs, self._layout.first_line, decimal=self._decimal)
             return
         line = 1
-        for block, is_last in [(self._whole, True)] if self._whole else _ahead(self._text.blocks()):
+        for block, is_last in [(self._whole, True)] if self._whole else self._text.blocks():
             block, line = _from_line(block, line, self._layout.first_line)
             if block.isspace():
                 line += block.count(b"\n") - 1
@@ -77,6 +82,7 @@ class DelimitedPart:
     def _plain_type(self, column: int, options: ReadOptions) -> type[pl.DataType] | None:
         """The type to parse a column as, if its first cells are plain and unambiguous numbers."""
         cells = [cell for row in self._layout.shape.rows if (cell := row.cell(column))]
+        cells = [cell for cell in cells if cell != self._missing.get(column)]
         comma = self._decimal == ","
         if not all(PLAIN_NUMBER.fullmatch(cell.replace(",", ".") if comma else cell) for cell in cells):
             return None
@@ -129,7 +135,7 @@ class DelimitedPart:
         return None if labels and grid["0"].str.starts_with("#").any() else grid
 
     def _is_full(self, column: int) -> bool:
-        return all(row.cell(column) for row in self._layout.shape.rows)
+        return column not in self._missing and all(row.cell(column) for row in self._layout.shape.rows)
 
     def _may_end_in_footer(self, block: bytes) -> bool:
         last = block[block.rfind(b"\n", 0, len(block) - 1) + 1 :].decode(errors="replace").rstrip("\r\n")
@@ -157,6 +163,7 @@ class DelimitedPart:
             quote_char=quote,
             schema={str(column): types.get(column, pl.String) for column in range(self._width + 1)},
             decimal_comma=decimal_comma,
+            null_values={str(column): word for column, word in self._missing.items() if column in types} or None,
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
@@ -225,15 +232,6 @@ class DelimitedPart:
                 "commas within numbers may have split them.",
                 f"Save the file with semicolons or tabs, or name every column. {GIVE_HEADER_ROW}",
             )
-
-
-def _ahead(blocks: Iterator[tuple[bytes, bool]]) -> Iterator[tuple[bytes, bool]]:
-    """Read each block while the one before it is parsed."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, blocks, None)
-        while block := coming.result():
-            coming = reader.submit(next, blocks, None)
-            yield block
 
 
 def _renamed(grid: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
