@@ -62,6 +62,8 @@ class DelimitedPart:
             if block.isspace():
                 line += block.count(b"\n") - 1
                 continue
+            if is_last and block.endswith((b"\n\n", b"\n\r\n")):
+                block = block.rstrip(b"\r\n")  # Or the blank lines would send the block through text.
             if self._dialect.is_aligned:
                 block = self._dialect.with_separators(block)
             grid = self._parse_plain(block, types, list(wanted), is_last=is_last)
