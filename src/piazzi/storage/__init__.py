@@ -1,0 +1,1 @@
+"""Saved fits: versioned JSON, described in docs/saving.md."""

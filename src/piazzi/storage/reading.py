@@ -1,0 +1,191 @@
+"""Open a saved fit. The file holds values only: nothing in it is run."""
+
+from __future__ import annotations
+
+import datetime as dt
+import os
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+from piazzi.data.cleaning import Spread
+from piazzi.data.coding import Coding
+from piazzi.formula.design import Levels
+from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
+from piazzi.formula.model import Model
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import AbsentRows
+from piazzi.kernels.survey import FIELDS, HIGH, LOW, MEAN, SQUARES
+from piazzi.result import Fit
+from piazzi.solve.problem import Problem
+from piazzi.solve.settings import Settings
+from piazzi.solve.solution import Coordinates, Finding, Solution
+from piazzi.storage.envelope import NOT_FINITE, damaged, unseal
+
+T = TypeVar("T")
+Fields = dict[str, Any]
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """The fit that `Fit.save` wrote. It reports, predicts and gives intervals, but has no rows."""
+    saved = unseal(path)
+    try:
+        problem = _problem(saved)
+        findings = tuple(Finding(_text(f["code"]), _text(f["message"]), _texts(f["names"])) for f in saved["findings"])
+        return Fit(problem, _solution(saved, problem, findings), findings)
+    except KeyError as error:
+        raise damaged(path, f"{error.args[0]!r:.60} is missing or unknown") from None
+    except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError):
+        raise damaged(path, "its fields do not describe a fit") from None
+
+
+def _problem(saved: Fields) -> Problem:
+    model, options, data, coding = saved["model"], saved["options"], saved["data"], saved["coding"]
+    columns = _texts([column["name"] for column in saved["columns"]])
+    parameters = _texts([parameter["name"] for parameter in saved["parameters"]])
+    survey = np.zeros((len(columns), FIELDS))
+    for field, key in ((LOW, "low"), (HIGH, "high"), (MEAN, "mean"), (SQUARES, "squares")):
+        survey[:, field] = [_number(column[key]) for column in saved["columns"]]
+
+    def spread(fields: Fields) -> Spread:
+        return Spread(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
+
+    return Problem(
+        model=Model(
+            text=_text(model["text"]),
+            left=_graph(model["left"], columns, ()),
+            right=_graph(model["right"], columns, parameters),
+            parameters=parameters,
+            kind=_one_of(model["kind"], ("equation", "regression", "function")),
+            name=_text(model["name"]),
+        ),
+        rows=AbsentRows(columns, int(data["rows"]), survey, "a saved fit does not hold them"),
+        settings=_settings(options),
+        spread=_optional(spread, options["spread"]),
+        x_spreads=_each(spread, options["x_sigma"]),
+        coding=Coding(
+            origins=_each(dt.datetime.fromisoformat, coding["origins"]),
+            seconds=_texts(coding["seconds"]),
+            levels=_each(_levels, coding["levels"]),
+        ),
+        dropped=int(data["dropped"]),
+        notes=_texts(data["notes"]),
+    )
+
+
+def _settings(options: Fields) -> Settings:
+    return Settings(
+        start=_each(_number, options["start"]),
+        bounds=_each(_pair, options["bounds"]),
+        fixed=_each(_number, options["fixed"]),
+        prior=_each(_pair, options["prior"]),
+        seed=int(options["seed"]),
+        family=_one_of(options["family"], ("normal", "laplace", "student", "binomial", "poisson", "gamma")),
+        loss=_one_of(options["loss"], ("squared", "absolute", "huber", "bisquare")),
+        method=_text(options["method"]),
+        df=_optional(_count, options["df"]),
+        dispersion=_optional(_count, options["dispersion"]),
+        quantile=_optional(_count, options["quantile"]),
+        ridge=_optional(_count, options["ridge"]),
+        firth=bool(options["firth"]),
+    )
+
+
+def _solution(saved: Fields, problem: Problem, findings: tuple[Finding, ...]) -> Solution:
+    statistics, columns = saved["statistics"], problem.model.predictors
+    user = _coordinates(saved["optimum"], columns)
+    _require(set(user.free) <= set(problem.model.parameters) <= set(user.values) and statistics["nobs"] > 0)
+    return Solution(
+        params={row["name"]: _number(row["estimate"]) for row in saved["parameters"]},
+        stderr={row["name"]: _number(row["stderr"]) for row in saved["parameters"]},
+        user=user,
+        working=user if saved["working"] is None else _coordinates(saved["working"], columns),
+        pinned=_texts(statistics["pinned"]),
+        scale=_number(statistics["scale"]),
+        known_scale=bool(statistics["known_scale"]),
+        rss=_number(statistics["rss"]),
+        tss=_number(statistics["tss"]),
+        nobs=int(statistics["nobs"]),
+        dof=_count(statistics["dof"]),
+        loglik=_number(statistics["loglik"]),
+        counted=_count(statistics["counted"]),
+        history=tuple(map(_number, statistics["history"])),
+        findings=findings,
+        errors=_text(statistics["errors"]),
+        link=_one_of(saved["model"]["link"], ("identity", "log", "logit")),
+        figures=_each(_count, statistics["figures"]),
+    )
+
+
+def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
+    values, free = _each(_number, fields["values"]), _texts(fields["free"])
+    _require(set(free) <= set(values) and len(fields["root_norms"]) == len(free))
+
+    def matrix(rows: list[list[Any]]) -> Floats:
+        _require(len(rows) == len(free))
+        return np.array([list(map(_number, row)) for row in rows]) if rows else np.empty((0, 0))
+
+    null, blur = _optional(matrix, fields["null"]), _optional(matrix, fields["null_error"])
+    _require(np.shape(null) == np.shape(blur))  # type: ignore[arg-type]
+    return Coordinates(
+        curve=_graph(fields["curve"], columns, values),
+        values=values,
+        free=free,
+        root=matrix(fields["root"]),
+        spreads=list(map(_number, fields["root_norms"])),
+        null=null,
+        blur=blur,
+    )
+
+
+def _graph(rows: list[list[Any]], columns: Collection[str], parameters: Collection[str]) -> Node:
+    node = unflatten(rows)
+    _require(set(columns_in(node)) <= set(columns) and set(parameters_in(node)) <= set(parameters))
+    return node
+
+
+def _require(sound: bool) -> None:
+    if not sound:
+        raise ValueError
+
+
+def _count(value: Any) -> float:
+    """A number that stays whole if it was written so, since reports print 4 and 4.0 differently."""
+    return value if type(value) in (int, float) else NOT_FINITE[value]
+
+
+def _number(value: Any) -> float:
+    return float(_count(value))
+
+
+def _pair(values: list[Any]) -> tuple[float, float]:
+    first, second = map(_number, values)
+    return first, second
+
+
+def _text(value: Any) -> str:
+    _require(isinstance(value, str))
+    return str(value)
+
+
+def _texts(values: list[Any]) -> tuple[str, ...]:
+    return tuple(map(_text, values))
+
+
+def _levels(values: list[Any]) -> Levels:
+    return _texts(values) if isinstance(values[0], str) else tuple(map(_number, values))
+
+
+def _one_of(value: Any, choices: tuple[str, ...]) -> Any:
+    if value not in choices:
+        raise KeyError(value)
+    return value
+
+
+def _optional(convert: Callable[[Any], T], value: Any) -> T | None:
+    return None if value is None else convert(value)
+
+
+def _each(convert: Callable[[Any], T], fields: Fields) -> dict[str, T]:
+    return {name: convert(value) for name, value in fields.items()}
