@@ -9,15 +9,45 @@ from piazzi.errors import DataError, FitError, FormulaError, PiazziError
 
 if TYPE_CHECKING:
     from piazzi.api import fit
+    from piazzi.choice.compare import compare
+    from piazzi.choice.discover import discover
     from piazzi.data.files import read
+    from piazzi.dropin.curve_fit import curve_fit
+    from piazzi.dropin.linear import lstsq, polyfit, polyval
+    from piazzi.formula.catalogue import models
+    from piazzi.inference.derived import Estimate
+    from piazzi.many import fit_many
+    from piazzi.online import Online
+    from piazzi.projection import project
     from piazzi.result import Fit
     from piazzi.solve.solution import Finding
+    from piazzi.storage.reading import load
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "Finding", "Fit", "FitError", "FormulaError", "PiazziError", "fit", "read"]
+__all__ = [
+    "DataError", "Estimate", "Finding", "Fit", "FitError", "FormulaError", "Online", "PiazziError", "compare",
+    "curve_fit", "discover", "fit", "fit_many", "load", "lstsq", "models", "polyfit", "polyval", "project", "read",
+]  # fmt: skip
 
 # Each name is imported on first use, so that `import piazzi` loads no heavy library.
-_HOMES = {"fit": "api", "read": "data.files", "Fit": "result", "Finding": "solve.solution"}
+_HOMES = {
+    "Estimate": "inference.derived",
+    "Finding": "solve.solution",
+    "Fit": "result",
+    "Online": "online",
+    "compare": "choice.compare",
+    "curve_fit": "dropin.curve_fit",
+    "discover": "choice.discover",
+    "fit": "api",
+    "fit_many": "many",
+    "load": "storage.reading",
+    "lstsq": "dropin.linear",
+    "models": "formula.catalogue",
+    "polyfit": "dropin.linear",
+    "polyval": "dropin.linear",
+    "project": "projection",
+    "read": "data.files",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ Floats = NDArray[np.float64]
 Bounds = Mapping[str, tuple[float, float]]
 
 VALUE = HIDDEN + "value"
+_OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
 _STEP = 6e-6  # The cube root of the rounding unit balances the two errors of a central difference.
 
 
@@ -36,10 +38,13 @@ class BlackBox:
         return sum(tangents, column(VALUE))
 
     def value(self, data: Mapping[str, Floats], count: int, values: Mapping[str, float]) -> Floats:
+        data = {name: data[name].copy() for name in self.columns}  # The function may change its arguments.
         try:
             with np.errstate(all="ignore"):
                 result = np.asarray(self.function(data, {name: np.float64(values[name]) for name in self.parameters}))
-        except (ArithmeticError, ValueError):  # math.log(-1) and its like: the trial is outside the domain.
+        except (ArithmeticError, ValueError) as error:
+            if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
+                raise  # A fault in the function, which its author needs to see.
             return np.full(count, np.nan)
         if result.dtype.kind == "c":
             result = np.where(result.imag == 0, result.real, np.nan)

@@ -72,7 +72,7 @@ def _residual_pattern(problem: Problem, solution: Solution) -> Finding | None:
     along = model.predictors if len(model.predictors) == 1 else ()
     message = (
         f"The residuals follow a pattern along {repr(along[0]) if along else 'the fitted values'}, so the model misses "
-        "something or the errors are not independent. The standard errors may be too small."
+        "something or the errors are not independent and of one size. The standard errors may be too small."
     )
     return Finding("residual_pattern", message, along)
 

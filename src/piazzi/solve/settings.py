@@ -58,7 +58,8 @@ def checked(settings: Settings, parameters: tuple[str, ...]) -> Settings:
     for name, value in (start | fixed).items():
         low, high = bounds.get(name, UNBOUNDED)
         if not low <= value <= high:
-            cause = f"The {'fixed' if name in fixed else 'start'} value of {name}, {value:g}, is outside ({low:g}, {high:g})."
+            option = "fixed" if name in fixed else "start"
+            cause = f"The {option} value of {name}, {value:g}, is outside ({low:g}, {high:g})."
             raise FormulaError(cause, "Change one or the other.")
     prior = {name: _normal_prior(name, pair) for name, pair in settings.prior.items()}
     return settings._replace(start=start, fixed=fixed, bounds=bounds, prior=prior)

@@ -142,6 +142,11 @@ class Surface(NamedTuple):
             history[: int(outcome[ITERATIONS])].tolist(),
         )
 
+    def measured(self, point: Floats) -> Minimum:
+        """The objective and R at a point, as it stands."""
+        factor = np.empty((len(self.layout.free) + 1,) * 2)
+        return Minimum(point, self.sweep(point, factor), False, factor, ())
+
     def converged(self, outcome: Any) -> Any:
         """For one outcome, or for the transpose of a batch of them.
 

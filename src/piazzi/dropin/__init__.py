@@ -1,0 +1,1 @@
+"""Drop-ins with the signatures and conventions of SciPy and NumPy."""

@@ -1,0 +1,185 @@
+"""Call a Python function with symbols, and record what it does as a graph.
+
+The function is traced on every fit, since its closure and globals may have changed. Recording is a
+list of tuples, which is cheap; the graph is built only for a record that has not been seen.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial, reduce
+from typing import Any, NoReturn
+
+import numpy as np
+
+from piazzi.formula.graph import Node, apply, column, constant, parameter
+from piazzi.formula.operators import FUNCTIONS
+
+Record = tuple[tuple[Any, ...], ...]  # Each entry is (leaf kind, name), or (operator, operands...).
+
+_LONGEST_RECORD = 20_000
+
+
+class _UntraceableError(TypeError):
+    pass
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.entries: list[tuple[Any, ...]] = []
+        self.failed = False
+
+    def leaf(self, kind: str, name: str) -> Symbol:
+        self.entries.append((kind, name))
+        return Symbol(self, len(self.entries) - 1)
+
+    def apply(self, op: str, *operands: Any) -> Symbol:
+        entries = self.entries
+        # An operand is the index of an earlier entry, or a constant in hexadecimal: 1 and 1.0 must differ.
+        entries.append((op, *[o.index if type(o) is Symbol else self._other(o) for o in operands]))
+        if len(entries) > _LONGEST_RECORD:
+            self.refuse()
+        return Symbol(self, len(entries) - 1)
+
+    def _other(self, operand: Any) -> int | str:
+        if isinstance(operand, (np.ndarray, np.generic)) and operand.ndim == 0:
+            operand = operand.item()
+        if type(operand) is Symbol:
+            return operand.index
+        return float(operand).hex() if isinstance(operand, (int, float)) else self.refuse()
+
+    def refuse(self) -> NoReturn:
+        self.failed = True  # The function may catch the exception, and go on to do something else.
+        raise _UntraceableError
+
+    def record(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Record | None:
+        """What the function does with these symbols, or None if it needs real numbers."""
+        try:
+            self.apply("add", function(*args, **keywords), 0)
+        except Exception:  # Whatever it was, a call with real numbers will show whether it matters.
+            return None
+        return None if self.failed else tuple(self.entries)
+
+
+def _method(op: str, swapped: bool = False) -> Callable[[Symbol, Any], Symbol]:
+    if swapped:
+        return lambda self, other: self.trace.apply(op, other, self)
+    return lambda self, other: self.trace.apply(op, self, other)
+
+
+class Symbol:
+    """Stands for a column or a parameter, or for a result of them."""
+
+    __slots__ = ("index", "trace")
+
+    def __init__(self, trace: Trace, index: int) -> None:
+        self.trace, self.index = trace, index
+
+    __add__, __radd__ = _method("add"), _method("add", True)
+    __sub__, __rsub__ = _method("sub"), _method("sub", True)
+    __mul__, __rmul__ = _method("mul"), _method("mul", True)
+    __truediv__, __rtruediv__ = _method("div"), _method("div", True)
+    __pow__, __rpow__ = _method("pow"), _method("pow", True)
+    __lt__, __gt__, __le__, __ge__ = _method("lt"), _method("lt", True), _method("le"), _method("le", True)
+    __eq__, __ne__ = _method("eq"), _method("ne")  # type: ignore[assignment]
+    __and__, __or__ = _method("min"), _method("max")
+
+    def __neg__(self) -> Symbol:
+        return self.trace.apply("neg", self)
+
+    def __pos__(self) -> Symbol:
+        return self
+
+    def __abs__(self) -> Symbol:
+        return self.trace.apply("abs", self)
+
+    def __invert__(self) -> Symbol:
+        return self.trace.apply("eq", self, 0)
+
+    def __bool__(self) -> NoReturn:
+        self.trace.refuse()
+
+    __float__ = __index__ = __bool__
+
+    def __getattr__(self, name: str) -> Any:
+        # np.asarray(x) wraps a symbol in an array of objects, whose exp calls the symbol's own.
+        if name in _NUMPY or name in FUNCTIONS:
+            return partial(_call, self.trace, name, self)
+        raise AttributeError(name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if method != "__call__" or keywords:
+            self.trace.refuse()
+        return _call(self.trace, ufunc.__name__, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if keywords:
+            self.trace.refuse()
+        return _call(self.trace, function.__name__, *args)
+
+
+class SymbolRows(list[Symbol]):
+    """Several predictors in one array: X[0] and X[0, :] if they are its rows, X[:, 0] if they are its columns."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            (key,) = [part for part in key if part not in (slice(None), ...)]
+        return super().__getitem__(key)
+
+    @property
+    def T(self) -> SymbolRows:
+        return self
+
+
+def _same(op: str) -> Callable[..., Any]:
+    return lambda f, *args: f(op, *args)
+
+
+# NumPy's and SciPy's names, where they are not the formula's. `f` records an operator.
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "add": _same("add"), "subtract": _same("sub"), "multiply": _same("mul"), "divide": _same("div"),
+    "power": _same("pow"), "float_power": _same("pow"), "negative": _same("neg"), "absolute": _same("abs"),
+    "fabs": _same("abs"), "arcsin": _same("asin"), "arccos": _same("acos"), "arctan": _same("atan"),
+    "arctan2": _same("atan2"), "minimum": _same("min"), "maximum": _same("max"), "expit": _same("logistic"),
+    "less": _same("lt"), "less_equal": _same("le"), "equal": _same("eq"), "not_equal": _same("ne"),
+    "greater": lambda f, u, v: f("lt", v, u),
+    "greater_equal": lambda f, u, v: f("le", v, u),
+    "logical_and": lambda f, u, v: f("ne", u, 0) * f("ne", v, 0),
+    "logical_or": lambda f, u, v: f("max", f("ne", u, 0), f("ne", v, 0)),
+    "square": lambda f, u: f("pow", u, 2),
+    "reciprocal": lambda f, u: f("div", 1, u),
+    "exp2": lambda f, u: f("pow", 2, u),
+    "hypot": lambda f, u, v: f("sqrt", u * u + v * v),
+    "radians": lambda f, u: u * (math.pi / 180),
+    "deg2rad": lambda f, u: u * (math.pi / 180),
+    "ndtr": lambda f, u: 0.5 * f("erfc", u * -math.sqrt(0.5)),
+    "heaviside": lambda f, u, v: f("where", f("eq", u, 0), v, f("lt", 0, u)),
+    "sinc": lambda f, u: f("sin", math.pi * u) / (math.pi * u),
+    "clip": lambda f, u, low, high: f("min", u if low is None else f("max", u, low), math.inf if high is None else high),
+    "polyval": lambda f, coefficients, u: reduce(lambda total, c: total * u + c, coefficients),
+    "zeros_like": lambda f, u: f("mul", 0, u),
+    "ones_like": lambda f, u: f("pow", u, 0),
+}  # fmt: skip
+
+
+def _call(trace: Trace, name: str, *args: Any) -> Any:
+    if name in _NUMPY:
+        return _NUMPY[name](trace.apply, *args)
+    # np.min and np.max reduce an array; they are not the formula's min and max.
+    if name not in FUNCTIONS or name in ("min", "max") or len(args) != FUNCTIONS[name].arity:
+        trace.refuse()
+    return trace.apply(name, *args)
+
+
+@lru_cache(maxsize=256)
+def graph_of(record: Record) -> Node:
+    nodes: list[Node] = []
+
+    def operands(entries: Sequence[int | str]) -> list[Node]:
+        return [nodes[o] if isinstance(o, int) else constant(float.fromhex(o)) for o in entries]
+
+    for op, *rest in record:
+        leaf = {"column": column, "parameter": parameter}.get(op)
+        nodes.append(leaf(rest[0]) if leaf else apply(op, *operands(rest)))
+    return nodes[-1]

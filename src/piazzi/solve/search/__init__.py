@@ -1,0 +1,1 @@
+"""The global search that makes starting values unnecessary."""

@@ -1,0 +1,159 @@
+"""Draw trial points for the search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from piazzi.formula.graph import Node, column
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.passes import evaluate, evaluate_tape
+from piazzi.kernels.rows import Rows
+from piazzi.kernels.tape import make_tape
+from piazzi.solve.domain import evaluate_model
+from piazzi.solve.problem import Problem
+from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum
+from piazzi.solve.search.sites import RANDOM, Recipe, random_column, recipes, row_column
+from piazzi.solve.surface import Surface
+
+
+class Proposer:
+    """Draws from the recipes of `sites`, at rows of `sample`, which are in the order of the predictors.
+
+    Periodograms are taken of the `record`, which may be longer.
+    """
+
+    def __init__(self, problem: Problem, surface: Surface, sample: Rows, record: Rows, rng: np.random.Generator):
+        self.model, self.weight = problem.model, problem.root_weight
+        self.surface, self.sample, self.record, self.rng = surface, sample, record, rng
+        layout = surface.layout
+        self.names = layout.free[layout.linear :]
+        self.recipes: tuple[Recipe, ...] = ()
+        if self.model.blackbox is None:
+            self.recipes = recipes(self.model.curve, self.model.left, layout.free[: layout.linear], self.names)
+            angles = [recipe.angle for recipe in self.recipes if recipe.angle]
+        else:
+            angles = [column(name) for name in self.model.predictors[:1]]
+        self.spectra: dict[Node, list[Spectrum]] = {angle: [] for angle in angles}
+        self.data = np.array([sample[name] for name in self.model.columns])
+        self.ends = {a: np.argsort(evaluate([a], sample)[0])[[-1, 0]] for a in self.spectra}
+        self.salience = np.arange(1.0, sample.count + 1)
+        self.attend(None)
+
+    def attend(self, values: Mapping[str, float] | None) -> None:
+        """Favour the rows and frequencies that the curve with these values leaves unexplained."""
+        signal = self.model.left if values is None else self.weight * (self.model.left - self.model.curve)
+        misfit = evaluate_model(self.model, [signal], self.sample, values or {})[0]
+        with np.errstate(all="ignore"):
+            misfit = np.abs(misfit - (np.median(misfit) if values is None else 0.0))
+            shares = (misfit / misfit.max()) ** 2
+        if np.isfinite(shares).all():
+            self.salience = shares.cumsum()
+        for angle, found in self.spectra.items():
+            along, residuals = evaluate_model(self.model, [angle, signal], self.record, values or {})
+            with np.errstate(all="ignore"):
+                whole = spectrum(along, residuals)
+                part = float(np.ptp(evaluate([angle], self.sample)[0]) / np.ptp(along))
+            found[1:] = [Spectrum(whole.peaks * part, whole.nyquist * part) if 0 < part <= 1 else whole]
+
+    def draw(self, keep: Floats) -> Floats:
+        """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""
+        layout, count = self.surface.layout, keep.shape[1]
+        drawn = self._blind(keep) if self.model.blackbox else self._from_recipes(keep)
+        if self.surface.box is not layout.open_box:
+            self._into_bounds(drawn)
+        points = np.zeros((count, len(layout.slots)))
+        points[:, layout.linear : len(layout.free)], points[:, len(layout.free) :] = drawn.T, self.surface.held
+        return self.surface.clip(points)
+
+    def related(self) -> np.ndarray:
+        """related[i, j]: parameter j is drawn given i, so that a new i usually wants a new j."""
+        related = np.eye(len(self.names), dtype=bool)
+        for recipe in self.recipes:
+            if recipe.parent >= 0:
+                related[:, self.names.index(recipe.name)] |= related[
+                    :, self.names.index(self.recipes[recipe.parent].name)
+                ]
+        return related
+
+    def _rows(self, count: int) -> Integers:
+        """Two rows per parameter and draw, (parameters, 2, draws).
+
+        Rows lie near related ones at every scale, from next door to across the data. That makes
+        narrow features as likely as broad ones.
+        """
+        k, n = len(self.names), self.sample.count
+        anywhere, choice, reach = self.rng.random((3, k, 2, count))
+        salient = np.searchsorted(self.salience, anywhere[:, 0] * self.salience[-1])
+        rows = (anywhere * n).astype(np.int64)
+        rows[:, 0] = np.where(choice[:, 0] > 0.55, salient, rows[:, 0])
+        if len(self.model.predictors) > 1:  # The coordinates of one feature come from one row.
+            rows[:, 0] = np.where(choice[0, 1] > 0.5, rows[0, 0], rows[:, 0])
+        hops = (n ** np.abs(2 * reach - 1) * np.sign(reach - 0.5)).astype(np.int64)
+        for j, recipe in enumerate(self.recipes):
+            if recipe.parent >= 0:
+                rows[j, 0] = np.where(
+                    choice[j, 0] < 0.6, _reflect(rows[recipe.parent, 0] + hops[j, 0], n), anywhere[j, 0] * n
+                )
+        rows[:, 1] = np.where(choice[:, 1] < 0.25, _reflect(rows[:, 0] + hops[:, 1], n), rows[:, 1])
+        return rows
+
+    def _from_recipes(self, keep: Floats) -> Floats:
+        k, count = keep.shape
+        uniform, normal = self.rng.random((4, k, count)), self.rng.standard_normal((k, count))
+        sign, size = np.where(uniform[2] < 0.5, -1.0, 1.0), np.exp(1.3 * normal)
+        rows, columns = self._rows(count), {}
+        for j, recipe in enumerate(self.recipes):
+            phase = size[j]
+            if recipe.angle:
+                phase, rows[j] = (
+                    draw_phases(self.spectra[recipe.angle], count, self.rng),
+                    self.ends[recipe.angle][:, None],
+                )
+            broad, kept = np.exp(28 * (uniform[3, j] - 0.5)), keep[self.names.index(recipe.name)]
+            for kind, values in zip(
+                RANDOM, (uniform[0, j], uniform[1, j], sign[j], size[j], broad, phase, kept), strict=True
+            ):
+                columns[random_column(recipe.name, kind)] = values
+            for name, pair in zip(self.model.columns, self.data[:, rows[j]], strict=True):
+                columns[row_column(recipe.name, 0, name)], columns[row_column(recipe.name, 1, name)] = pair
+        graphs = {recipe.name: recipe.graph for recipe in self.recipes}
+        layout = self.surface.layout
+        tape = make_tape(tuple(graphs[name] for name in self.names), layout.slots[len(layout.free) :], tuple(columns))
+        return evaluate_tape(tape, np.array(self.surface.held, dtype=np.float64), Rows(columns, count))
+
+    def _blind(self, keep: Floats) -> Floats:
+        """With no graph to read, each parameter may be a place, a width, a rate, a height or a pure number."""
+        rng, shape = self.rng, keep.shape
+        rows = self._rows(shape[1])
+        which = rng.integers(min(1, len(self.data) - 1), len(self.data), size=shape)
+        place, gap = self.data[which, rows[:, 0]], np.abs(self.data[which, rows[:, 0]] - self.data[which, rows[:, 1]])
+        size, height = np.exp(rng.standard_normal(shape)), self.data[0, rows[:, 0]]
+        with np.errstate(all="ignore"):
+            scales = [gap, 1 / gap, gap, 1 / gap, place, 1 / place, height, 1.0, 1.0, size**6]
+            choices = [place, place, *(scale * size * np.where(rng.random(shape) < 0.2, -1, 1) for scale in scales)]
+            for angle, spectra in self.spectra.items():
+                rate = draw_phases(spectra, keep.size, rng).reshape(shape) / np.ptp(self.sample[angle.name])
+                choices += [rate, rate / (2 * math.pi), 2 * math.pi / rate]
+        drawn = np.choose(rng.integers(len(choices), size=shape), choices)
+        return np.where(np.isnan(keep), np.where(np.isfinite(drawn), drawn, size), keep)
+
+    def _into_bounds(self, drawn: Floats) -> None:
+        """Mirror what is outside the bounds, since a sign is often all that was wrong; or else draw within them."""
+        low, high = self.surface.box[0, :, self.surface.layout.linear :, None]
+        share = self.rng.random(drawn.shape)
+        with np.errstate(all="ignore"):
+            within = np.where(np.isfinite(high - low), low + share * (high - low), np.nan)
+            within = np.where((low > 0) & (high < np.inf) & (share[:, ::-1] < 0.5), low * (high / low) ** share, within)
+            mirrored = np.where(drawn < low, 2 * low - drawn, 2 * high - drawn)
+        outside, usable = (
+            (drawn < low) | (drawn > high),
+            (low <= mirrored) & (mirrored <= high) & (np.isnan(within) | (share < 0.3)),
+        )
+        drawn[outside] = np.where(usable, mirrored, within)[outside]
+
+
+def _reflect(rows: Integers, count: int) -> Integers:
+    return np.clip(count - 1 - np.abs(count - 1 - np.abs(rows)), 0, count - 1)

@@ -1,0 +1,153 @@
+"""Tell a true optimum from the end of an endless slope.
+
+Where a parameter has lost its effect on the curve, there are three causes. The model may be
+redundant everywhere. The data may leave the parameter open, as the rate of a term whose amplitude
+is zero. Or the fit may only improve as it runs off, and then there is no optimum to report.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.formula.names import listed
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.solve.curvature import Curvature, curvature_at
+from piazzi.solve.search.readable import resolution
+from piazzi.solve.surface import Minimum, Surface
+
+_PROBES = 12
+_FAR = 1e3
+_REMEDY = "Try a simpler model, hold a parameter with `fixed` or `bounds`, or add data where the curve turns."
+
+# Gives points at which the named parameter, or with None every one, has a value typical of the data.
+Typical = Callable[[Floats, str | None, int], Floats]
+
+
+def faint(surface: Surface, minimum: Minimum, curvature: Curvature, size: float) -> list[str]:
+    """The nonlinear parameters that could double unnoticed. `size` is the response's sum of squares."""
+    layout, at = surface.layout, curvature.coordinates
+    visible = max(1e-2 * math.sqrt(abs(minimum.objective) / surface.rows.count), 1e-9 * math.sqrt(size))
+    linear, unknown = layout.free[: layout.linear], at.undetermined()
+    return [
+        name
+        for name, spread in zip(at.free, at.spreads, strict=True)
+        if (abs(at.values[name]) < visible * spread or name in unknown) and name not in linear
+    ]
+
+
+def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -> tuple[Minimum, Curvature]:
+    """The minimum and its uncertainty, or a FitError that says what ran away."""
+    layout, open_columns = surface.layout, list[int]()
+    while True:
+        factor = minimum.factor.copy()
+        factor[:, open_columns] = 0.0
+        curvature = curvature_at(surface, minimum._replace(factor=factor))
+        suspects = faint(surface, minimum, curvature, size)
+        if not minimum.converged:
+            suspects += [name for name in _least_certain(surface, curvature) if name not in suspects]
+        suspects = [name for name in suspects if layout.free.index(name) not in open_columns]
+        rank = curvature.coordinates.root.shape[1] + len(curvature.pinned)
+        if minimum.converged and not suspects and (rank == len(layout.free) or open_columns):
+            return minimum, curvature
+        if minimum.converged and not open_columns and _usual_rank(surface, minimum, typical) <= rank < len(layout.free):
+            return minimum, curvature
+
+        probe = _Probe(surface, minimum, typical, 1e-26 * size)
+        for name in suspects:
+            if (indifferent := probe.indifferent(name)) is not None:
+                minimum = indifferent
+                open_columns.append(layout.free.index(name))
+                break
+        else:
+            escapes = [escape for name in suspects if (escape := probe.escape(name))]
+            if escapes:
+                raise FitError(
+                    f"There is no finite optimum: the fit keeps improving as {' and '.join(escapes)}.", _REMEDY
+                )
+            if minimum.converged and not _cancelling(surface, minimum, size):
+                return minimum, curvature
+            raise _no_convergence(surface, minimum, size, suspects)
+
+
+def _least_certain(surface: Surface, curvature: Curvature) -> list[str]:
+    at, linear = curvature.coordinates, surface.layout.free[: surface.layout.linear]
+    certainty = {
+        n: abs(at.values[n]) / (s or math.inf) for n, s in zip(at.free, at.spreads, strict=True) if n not in linear
+    }
+    return sorted(certainty, key=certainty.__getitem__)[:4]
+
+
+def _usual_rank(surface: Surface, minimum: Minimum, typical: Typical) -> int:
+    """The rank of the Jacobian at ordinary points, where only the model's own redundancy lowers it."""
+    points = typical(minimum.values, None, 8 * _PROBES)
+    scores = surface.scores(points)
+    ranks = [0]
+    for point in points[np.argsort(scores)[: min(_PROBES, np.isfinite(scores).sum())]]:
+        there = surface.minimum(point, 0)
+        if math.isfinite(there.objective):
+            curvature = curvature_at(surface, there)
+            ranks.append(curvature.coordinates.root.shape[1] + len(curvature.pinned))
+    return max(ranks)
+
+
+def _cancelling(surface: Surface, minimum: Minimum, size: float) -> list[str]:
+    """The linear parameters whose terms dwarf the response, and so only cancel each other."""
+    linear = surface.layout.linear
+    terms = np.abs(minimum.factor[:, :linear] * minimum.values[:linear]).max(axis=0, initial=0.0)
+    return [name for name, term in zip(surface.layout.free, terms, strict=False) if term > 1e4 * math.sqrt(size)]
+
+
+def _no_convergence(surface: Surface, minimum: Minimum, size: float, suspects: list[str]) -> FitError:
+    values, huge = surface.named(minimum.values), _cancelling(surface, minimum, size)
+    if huge:
+        return FitError(f"There is no finite optimum: {listed(huge)} run to infinity, cancelling each other.", _REMEDY)
+    moving = ", ".join(f"{name} = {values[name]:.4g}" for name in suspects or surface.layout.free[:4])
+    return FitError(f"The fit did not converge: it was still running away at {moving}.", _REMEDY)
+
+
+class _Probe:
+    """Holds one parameter at other values, and refits the rest."""
+
+    def __init__(self, surface: Surface, minimum: Minimum, typical: Typical, floor: float) -> None:
+        self.surface, self.minimum, self.typical = surface, minimum, typical
+        self.ceiling = minimum.objective + resolution(minimum) + floor
+
+    def _held_at(self, j: int, values: Floats) -> tuple[Floats, Floats, Floats]:
+        points = np.repeat(self.minimum.values[None], len(values), axis=0)
+        points[:, j] = values
+        boxes = np.repeat(self.surface.box, len(values), axis=0)
+        boxes[:, :, j] = self.surface.clip(points)[:, j, None]
+        return self.surface.descend(points, 40, 1e-10, boxes)[:, OBJECTIVE], points, boxes
+
+    def indifferent(self, name: str) -> Minimum | None:
+        """A minimum with an ordinary value of the parameter, if most ordinary values fit as well."""
+        j = self.surface.layout.free.index(name)
+        objectives, points, boxes = self._held_at(j, self.typical(self.minimum.values, name, _PROBES)[:, j])
+        tied = np.flatnonzero(objectives <= self.ceiling)
+        if len(tied) < max(0.75 * np.isfinite(objectives).sum(), 2):
+            return None
+        middle = tied[np.argsort(np.abs(points[tied, j]))[len(tied) // 2]]
+        found = self.surface.minimum(points[middle], box=boxes[middle : middle + 1])
+        return found if found.converged else None
+
+    def escape(self, name: str) -> str:
+        """Where the parameter is running to, in words, if it is."""
+        j = self.surface.layout.free.index(name)
+        value = float(self.minimum.values[j])
+        ordinary = float(np.median(np.abs(self.typical(self.minimum.values, name, 3 * _PROBES)[:, j])))
+        if abs(value) >= ordinary:
+            objectives, points, _ = self._held_at(j, np.array([_FAR * value, 10 * value]))
+            runs = objectives.min() <= self.ceiling and points[0, j] == _FAR * value
+            return f"{name!r} runs to {'minus ' * (value < 0)}infinity" if runs else ""
+        zero, tenth = self._held_at(j, np.array([0.0, value / 10]))[0]
+        if (
+            self.minimum.converged
+            and zero <= self.ceiling + 1e-3 * abs(self.minimum.objective) / self.surface.rows.count
+        ):
+            return ""
+        return f"{name!r} runs to 0" if tenth <= self.ceiling or abs(value) < 1e-7 * ordinary else ""
