@@ -1,0 +1,127 @@
+"""What the solvers that hold their rows in memory share: the problem in centred coordinates, and the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.errors import DataError
+from piazzi.formula.calculus import gradient
+from piazzi.formula.graph import Node, parameter
+from piazzi.formula.model import Model
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import Rows
+from piazzi.solve.baseline import Baseline
+from piazzi.solve.centring import Centred, centre
+from piazzi.solve.curvature import curvature_at
+from piazzi.solve.domain import evaluate_model
+from piazzi.solve.least_squares import is_linear
+from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.settings import UNBOUNDED
+from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
+from piazzi.solve.surface import Minimum, surface_of
+
+Values = dict[str, float]
+
+MOST_CELLS = 250_000_000  # Of a Jacobian that is stored whole: 2 GB.
+
+
+def rows_in_memory(problem: Problem, subject: str = "This fit") -> Rows:
+    if not isinstance(problem.rows, Rows):
+        raise DataError(
+            f"{subject} needs all of its rows in memory, and this data is read in batches.",
+            "Load it first, with pz.read, collect() or compute(), or fit a sample of it.",
+        )
+    return problem.rows
+
+
+def require_room(problem: Problem, subject: str) -> None:
+    cells = problem.rows.count * len(problem.free)
+    if cells > MOST_CELLS:
+        cause = f"{subject} stores rows × parameters = {cells:,} numbers; the limit is {MOST_CELLS:,}."
+        raise DataError(cause, "Fit a sample of the rows, or use fewer terms.")
+
+
+@lru_cache(maxsize=256)
+def slopes_of(curve: Node, free: tuple[str, ...], weight: Node) -> tuple[Node, ...]:
+    return tuple(weight * slope for slope in gradient(curve, [parameter(name) for name in free]))
+
+
+def evaluate_at(problem: Problem, nodes: Sequence[Node], values: Mapping[str, float], slopes: bool = False) -> Floats:
+    """Graphs in every row, (nodes, rows). `slopes` says that they hold derivatives of the curve."""
+    values = {name: values[name] for name in problem.free} | dict(problem.settings.fixed)
+    return evaluate_model(problem.model, nodes, rows_in_memory(problem), values, problem.free if slopes else ())
+
+
+def weighted_residuals(problem: Problem, values: Mapping[str, float]) -> Floats:
+    return evaluate_at(problem, [problem.root_weight * (problem.model.left - problem.model.curve)], values)[0]
+
+
+def on_rows(problem: Problem, chosen: np.ndarray) -> Problem:
+    """The problem on the rows that a mask or a list of indices picks."""
+    index = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+    return problem if len(index) == problem.rows.count else problem._replace(rows=rows_in_memory(problem).take(index))
+
+
+def limits_of(problem: Problem) -> Floats:
+    """The lower and upper bounds of the free parameters, (2, free)."""
+    return np.array([problem.settings.bounds.get(name, UNBOUNDED) for name in problem.free]).reshape(-1, 2).T
+
+
+class Frame(NamedTuple):
+    original: Problem
+    problem: Problem  # The one to solve. A linear model's predictors are centred, by parameters that are fixed.
+    centred: Centred | None
+
+    @property
+    def linear(self) -> bool:
+        return is_linear(self.original.model, self.original.free)
+
+    def solution(self, values: Values, baseline: Baseline, informative: Problem | None = None) -> Solution:
+        """What least squares would report had it ended here; the curvature is that of the `informative` problem."""
+        surface = surface_of(informative or self.problem)
+        point, factor = surface.point(values), np.empty((len(surface.layout.free) + 1,) * 2)
+        rss = surface.sweep(point, factor)
+        working, pinned, findings = curvature_at(surface, Minimum(point, rss, True, factor, ()))
+        user = self._for_user(working)
+        return least_squares_solution(self.original, user, working, rss, baseline, (), pinned, findings)
+
+    def _for_user(self, working: Coordinates) -> Coordinates:
+        if self.centred is None:
+            return working
+        # A parameter at a bound takes part in the Taylor shift, with no uncertainty.
+        free = self.original.free
+        place = np.eye(len(free))[:, [free.index(name) for name in working.free]]
+        user = self.centred.for_user(self.original.model.curve, _mapped(working, free, place))
+        return _mapped(user, working.free, place.T)
+
+
+def _mapped(at: Coordinates, free: tuple[str, ...], place: Floats) -> Coordinates:
+    at = at._replace(free=free, root=place @ at.root, spreads=(place @ at.spreads).tolist())
+    return at if at.null is None or at.blur is None else at._replace(null=place @ at.null, blur=place @ at.blur)
+
+
+@lru_cache(maxsize=256)
+def _with_curve(model: Model, curve: Node) -> Model:
+    return replace(model, right=curve)
+
+
+def frame_of(problem: Problem) -> Frame:
+    """Centres are medians, since one wild x would drag a mean away from all the other rows."""
+    model, free = problem.model, problem.free
+    centred = centre(model.curve, free) if is_linear(model, free) else None
+    if centred is None or not centred.centres:
+        return Frame(problem, problem, None)
+    changed = set(centred.steps[:, 0].tolist())
+    changed.update(() if centred.factors is None else np.flatnonzero(centred.factors != 1).tolist())
+    if any(free[j] in problem.settings.bounds for j in changed):
+        return Frame(problem, problem, None)  # The bounds would no longer be a box.
+    sample = problem.rows.sample(SAMPLE)
+    middle = sample.count // 2
+    medians = [float(np.partition(sample[name], middle)[middle]) for name in centred.columns]
+    working = problem.holding(dict(zip(centred.centres, medians, strict=True)))
+    return Frame(problem, working._replace(model=_with_curve(model, centred.curve)), centred)

@@ -1,0 +1,106 @@
+"""The smooth losses, as graphs of the scaled residual u, and the scale that each one asks for."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.graph import ONE, Node, apply, parameter
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.compile import Floats
+from piazzi.solve.problem import Problem
+from piazzi.solve.settings import Settings
+from piazzi.solve.surface import Objective, Surface, surface_of
+
+SCALE = HIDDEN + "scale"
+_NORMAL_MAD = 0.6744897501960817
+_DEFAULT_DF = 4.0
+
+
+class Loss(NamedTuple):
+    name: str
+    tuning: float  # Where the loss bends, in scales; for Student's t, the degrees of freedom.
+
+
+HUBER = Loss("huber", 1.345)  # Both are 95% efficient under normal errors.
+BISQUARE = Loss("bisquare", 4.685)
+RESISTANT = Loss("bisquare", 1.547645)  # That of the S-estimate, which half of the rows cannot break.
+
+
+def quantile_of(settings: Settings) -> float | None:
+    if settings.quantile is not None:
+        return float(settings.quantile)
+    return 0.5 if settings.loss == "absolute" or settings.family == "laplace" else None
+
+
+def loss_of(settings: Settings) -> Loss:
+    if settings.family == "student":
+        return Loss("student", _DEFAULT_DF if settings.df is None else float(settings.df))
+    return {"huber": HUBER, "bisquare": BISQUARE}[settings.loss]
+
+
+@lru_cache(maxsize=256)
+def _objective(loss: Loss, left: Node, curve: Node, weight: Node, factor: float) -> Objective:
+    """factor·Σ 2ρ(u). Steps are reweighted by ψ(u)/u, which never leaves the basin that it starts in."""
+    residual, unit, c = left - curve, weight * (ONE / parameter(SCALE)), loss.tuning
+    u = unit * residual
+    if loss.name == "student":
+        root, term = apply("sqrt", (c + 1) / (c + u * u)), (c + 1) * apply("log1p", u * u * (1 / c))
+    elif loss.name == "bisquare":
+        t = apply("min", u * u * (1 / c**2), 1)
+        root, term = 1 - t, c**2 / 3 * t * (3 + t * (t - 3))
+    else:
+        # A convex loss has one basin, so it takes Newton's steps: far rows keep a hundredth of their weight.
+        size = apply("abs", u)
+        inside, clipped = apply("le", size, c), apply("min", size, c)
+        root = apply("where", inside, 1, apply("sqrt", 0.01 * c / size))
+        residual, term = residual * apply("where", inside, 1, 100), clipped * (2 * size - clipped)
+    return Objective(curve, residual, math.sqrt(factor) * unit * root, factor * term)
+
+
+def loss_surface(problem: Problem, loss: Loss, scale: float, left: Node | None = None, factor: float = 1.0) -> Surface:
+    objective = _objective(loss, left or problem.model.left, problem.model.curve, problem.root_weight, factor)
+    return surface_of(problem, objective, {SCALE: scale})
+
+
+def influence(loss: Loss, u: Floats) -> tuple[Floats, Floats]:
+    """ψ(u) and ψ'(u), for the Huber and bisquare losses."""
+    clipped = np.clip(u, -loss.tuning, loss.tuning)
+    if loss.name == "huber":
+        return clipped, (clipped == u).astype(np.float64)
+    t = (clipped / loss.tuning) ** 2
+    return clipped * (1 - t) ** 2, (1 - t) * (1 - 5 * t)
+
+
+def median_scale(residuals: Floats, interpolated: int = 0) -> float:
+    """The median size of the residuals, less those that a fit can always make zero, as a standard deviation."""
+    sizes = np.abs(residuals)
+    twice = len(sizes) + min(interpolated, len(sizes) - 1) - 1
+    sizes.partition(twice // 2)
+    upper = sizes[(twice + 1) // 2 :].min() if twice % 2 else sizes[twice // 2]
+    return float(sizes[twice // 2] + upper) / 2 / _NORMAL_MAD
+
+
+def next_scale(loss: Loss, residuals: Floats, scale: float, unknowns: int) -> float:
+    """One step towards the scale that goes with the loss, which is where this returns `scale` itself."""
+    count = len(residuals)
+    if loss == RESISTANT:
+        t = np.minimum(np.abs(residuals) / (scale * loss.tuning), 1.0) ** 2
+        return scale * math.sqrt(float(t @ (3 + t * (t - 3))) / (0.5 * max(count - unknowns, 1)))
+    if loss.name == "student":
+        squares = np.minimum(np.abs(residuals) / scale, 1e100) ** 2
+        return scale * math.sqrt((loss.tuning + 1) * float((squares / (loss.tuning + squares)).mean()))
+    # Were the median among the rows that any fit can pass through, the scale would collapse.
+    return median_scale(residuals, unknowns if count <= 2 * unknowns else 0)
+
+
+def student_loglik(df: float, residuals: Floats, scale: float) -> float:
+    if scale == 0:
+        return math.inf
+    # log Γ((ν+1)/2) - log Γ(ν/2) - ½·log(ν/2), by its series where the difference would cancel.
+    ratio = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - math.log(df / 2) / 2 if df < 1e4 else -0.25 / df
+    misfit = float(np.log1p((residuals / scale) ** 2 / df).sum())
+    return len(residuals) * (ratio - math.log(2 * math.pi) / 2 - math.log(scale)) - (df + 1) / 2 * misfit

@@ -1,0 +1,69 @@
+"""A robust objective as a function of the user's parameters, scaled so that its rise is a χ² statistic."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from piazzi.formula.graph import apply
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.minimise import CONVERGED, OUT_OF_ITERATIONS
+from piazzi.solve.frame import weighted_residuals
+from piazzi.solve.problem import Problem
+from piazzi.solve.robust.losses import BISQUARE, influence, loss_of, quantile_of
+from piazzi.solve.robust.quantile import curved_vertex
+from piazzi.solve.robust.reweighting import surface_near
+from piazzi.solve.solution import Solution
+from piazzi.solve.surface import Objective, Surface, surface_of
+
+
+def robust_surface(problem: Problem, solution: Solution) -> Surface | None:
+    """In units of -2·log-likelihood, at the fitted scale. None where that scale is zero or unknown.
+
+    Losses that are not likelihoods are scaled to the curvature that their standard errors imply.
+    Schrader and Hettmansperger (1980), Biometrika 67(1), 93-101; Koenker and Bassett (1982).
+    """
+    if not solution.scale > 0:
+        return None
+    quantile = quantile_of(problem.settings)
+    if quantile is not None:
+        return _vertex_surface(problem, quantile, 2 / (math.sqrt(quantile * (1 - quantile)) * solution.scale))
+    loss, scale, factor = loss_of(problem.settings), solution.figures["scale"], 1.0
+    residuals = weighted_residuals(problem, solution.user.values)
+    if loss.name != "student":
+        kept = residuals[np.abs(residuals) < loss.tuning * scale] if loss == BISQUARE else residuals
+        curvature = float(influence(loss, kept / scale)[1].mean())
+        if not curvature > 0:
+            return None
+        factor = (scale / solution.scale) ** 2 / curvature
+    return surface_near(problem, loss, scale, solution.user.values, residuals, factor)
+
+
+def _vertex_surface(problem: Problem, quantile: float, factor: float) -> Surface:
+    class VertexSurface(Surface):
+        """Its kinks would stop a smooth descent, so it descends by linear programmes."""
+
+        def descend(  # type: ignore[override]
+            self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None,
+            factors: Floats | None = None, history: Floats | None = None,
+        ) -> Floats:  # fmt: skip
+            boxes, outcomes, p = self.box if boxes is None else boxes, [], len(self.layout.free)
+            for s, point in enumerate(points):
+                converged = True
+                if limit and p:
+                    with np.errstate(all="ignore"):
+                        vertex = curved_vertex(problem, quantile, self.named(point), boxes[min(s, len(boxes) - 1)])
+                    point[:p], converged = list(vertex.values.values()), vertex.converged
+                out: Any = np.empty((p + 1, p + 1)) if factors is None else factors[min(s, len(factors) - 1)]
+                outcomes.append([self.sweep(point, out), CONVERGED if converged else OUT_OF_ITERATIONS, 0, 0.0])
+            return np.array(outcomes)
+
+    model, skew = problem.model, quantile * (1 - quantile)
+    # On average the loss curves as a sum of squares with these weights does.
+    weight = factor * math.sqrt(skew) / 2 * problem.root_weight
+    residual = problem.root_weight * (model.left - model.curve)
+    pull = factor * (quantile - apply("lt", residual, 0))
+    objective = Objective(model.curve, pull * problem.root_weight / (2 * weight * weight), weight, pull * residual)
+    return VertexSurface(*surface_of(problem, objective))

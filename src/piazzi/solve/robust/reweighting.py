@@ -1,0 +1,130 @@
+"""M-estimates: descend at a fixed scale, and seek the scale that the residuals then give back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.graph import column
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.compile import Floats
+from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, weighted_residuals
+from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.robust.losses import HUBER, Loss, loss_surface, next_scale
+from piazzi.solve.surface import Surface, surface_of
+
+_TARGET = HIDDEN + "target"
+_FAR = 1e6  # Scales.
+_MOST_SCALES = 400
+_ROUNDING = 2.0**-49
+
+
+class Settled(NamedTuple):
+    values: Values
+    scale: float  # Zero where most rows lie exactly on the curve.
+    residuals: Floats  # Weighted.
+    history: list[float]
+    converged: bool
+
+
+def rounding_floor(problem: Problem) -> float:
+    """The size of weighted residual that arithmetic alone leaves in a typical row."""
+    left = problem.root_weight * problem.model.left
+    sizes = np.abs(evaluate_at(problem._replace(rows=problem.rows.sample(SAMPLE)), [left], _zeros(problem))[0])
+    sizes = np.sort(sizes[sizes > 0])
+    return _ROUNDING * float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 1e-150
+
+
+def _zeros(problem: Problem) -> Values:
+    return dict.fromkeys(problem.free, 0.0)
+
+
+def on_curve(problem: Problem, residuals: Floats, floor: float) -> np.ndarray:
+    """Which residuals are only rounding."""
+    left = evaluate_at(problem, [problem.root_weight * problem.model.left], _zeros(problem))[0]
+    return np.abs(residuals) <= 64 * (floor + _ROUNDING * np.abs(left))
+
+
+def fixed_point(update: Callable[[float], float], scale: float, floor: float, tolerance: float) -> float:
+    """The s with update(s) = s, by secants in a bracket: 0 if it is below `floor`, NaN if there is none."""
+    low, high, last, last_gap = 0.0, math.inf, math.nan, math.nan
+    for _ in range(_MOST_SCALES):
+        if not scale > floor:
+            return 0.0 if scale <= floor else math.nan
+        wanted = update(scale)
+        gap = wanted - scale
+        low, high = (scale, high) if gap > 0 else (low, scale)
+        if min(abs(gap), high - low) <= max(tolerance * scale, floor / 64):
+            return scale
+        trial = scale - gap * (scale - last) / (gap - last_gap) if gap != last_gap else math.nan
+        if not (trial - scale) * gap > 0:
+            trial = wanted if math.isnan(last) else scale + math.copysign(max(abs(gap), 2 * abs(scale - last)), gap)
+        trial = min(max(trial, 0.1 * wanted if wanted > floor else 0.0), 4 * max(wanted, scale))
+        crawling = low > 0 and high < math.inf and abs(gap) > 0.7 * abs(last_gap)
+        if crawling or not (low < trial < high or trial == low == 0):
+            trial = (low + high) / 2
+        last, last_gap, scale = scale, gap, trial
+    return math.nan
+
+
+def surface_near(
+    problem: Problem, loss: Loss, scale: float, values: Values, residuals: Floats, factor: float = 1.0
+) -> Surface:
+    """The loss at this scale, with rows that would swamp Huber's sum pulled in. Their pull on the fit is the same."""
+    if loss != HUBER or not max(residuals.max(), -residuals.min()) > _FAR * scale:
+        return loss_surface(problem, loss, scale, factor=factor)
+    left, curve, weight = evaluate_at(problem, [problem.model.left, problem.model.curve, problem.root_weight], values)
+    target = np.where(np.abs(residuals) > _FAR * scale, curve + np.sign(residuals) * (_FAR * scale) / weight, left)
+    pulled = problem._replace(rows=rows_in_memory(problem).with_columns({_TARGET: target}))
+    return loss_surface(pulled, loss, scale, column(_TARGET), factor)
+
+
+def descend(problem: Problem, loss: Loss, start: Settled, scale: float, tolerance: float, limit: int) -> Settled:
+    """The minimum at this scale."""
+    while True:
+        surface = surface_near(problem, loss, scale, start.values, start.residuals)
+        minimum = surface.minimum(surface.clip(surface.point(start.values)), limit, tolerance)
+        values = dict(zip(surface.layout.free, minimum.values.tolist(), strict=False))
+        residuals = weighted_residuals(problem, values)
+        end = Settled(values, scale, residuals, [*start.history, minimum.objective], minimum.converged)
+        if surface.rows is problem.rows or not minimum.converged:
+            return end
+        far = np.abs(start.residuals) > _FAR * scale
+        if not np.abs(residuals[far] - start.residuals[far]).max() > _FAR * scale / 2:
+            return end  # Otherwise the fit has reached rows that were pulled in.
+        start = end
+
+
+def unsettled(problem: Problem, values: Values, scale: float = math.nan) -> Settled:
+    return Settled(values, scale, weighted_residuals(problem, values), [], False)
+
+
+def settle(
+    problem: Problem, loss: Loss, start: Settled, floor: float, tolerance: float = 1e-11, limit: int = 1000
+) -> Settled:
+    """The estimates and the scale that agree with each other, from those of `start`."""
+    state = start
+
+    def update(scale: float) -> float:
+        nonlocal state
+        state = descend(problem, loss, state, scale, tolerance / 10, limit)
+        return next_scale(loss, state.residuals, scale, len(problem.free))
+
+    scale = fixed_point(update, start.scale, floor, tolerance)
+    if scale == 0:
+        return _exact_fit(problem, state, floor)
+    return state._replace(converged=state.converged and scale > 0)
+
+
+def _exact_fit(problem: Problem, state: Settled, floor: float) -> Settled:
+    """Least squares on the rows that the curve passes through, which gives the last digits."""
+    exact = on_curve(problem, state.residuals, floor)
+    if not exact.any():
+        return state._replace(scale=0.0, converged=True)
+    surface = surface_of(on_rows(problem, exact))
+    point = surface.minimum(surface.point(state.values)).values
+    values = dict(zip(surface.layout.free, point.tolist(), strict=False))
+    return Settled(values, 0.0, weighted_residuals(problem, values), state.history or [0.0], True)

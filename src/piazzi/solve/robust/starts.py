@@ -1,0 +1,160 @@
+"""A start that up to half of the rows cannot spoil, however far out they lie in x or y.
+
+Candidates come from fits to trimmed rows and to random handfuls of rows. The best are refined into
+S-estimates (Rousseeuw and Yohai 1984; Salibián-Barrera and Yohai 2006), whose least scale then serves
+for a bisquare descent: the MM-estimate of Yohai (1987), Ann. Stat. 15(2), 642-656.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.kernels.compile import Floats
+from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, slopes_of, weighted_residuals
+from piazzi.solve.nonlinear import starting_points
+from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.robust.losses import BISQUARE, RESISTANT, median_scale
+from piazzi.solve.robust.quantile import linear_vertex
+from piazzi.solve.robust.reweighting import Settled, descend, on_curve, settle, unsettled
+from piazzi.solve.surface import surface_of
+
+_REFINED = 6  # Candidates from handfuls.
+_TRIMMED = 0.6  # The share of rows that a trimmed fit keeps.
+_MOST_UNKNOWNS = 40  # Beyond this, hardly any handful of contaminated data is clean.
+
+
+def linear_start(problem: Problem, floor: float) -> Settled:
+    median = linear_vertex(problem, 0.5).values
+    sample = _sample(problem, SAMPLE // 4)
+    design = evaluate_at(sample, slopes_of(sample.model.curve, sample.free, sample.root_weight), median)
+    found = [median]
+    for share in (_TRIMMED, 0.85):
+        found.append(linear_vertex(sample, 0.5, np.where(_central(design, share), 1.0, 1e-9)).values)
+    # Enough for 99 chances in 100 of a clean handful when 35% of the rows are bad.
+    count = int(min(max(4.6 / 0.65 ** min(len(problem.free), _MOST_UNKNOWNS), 100), 2000))
+    best = _best_of(sample, found + _from_handfuls(sample, found, count, 0, floor), floor)
+    return unsettled(problem, best.values, best.scale)
+
+
+def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]]:
+    """The resistant start, and the optima of least squares, from which other losses may do better."""
+    sample, start = _sample(problem, SAMPLE), dict(problem.settings.start)
+    given = [start] if start.keys() >= set(problem.free) else []
+    if given and np.isfinite(weighted_residuals(sample, start)).all():
+        local = _best_of(sample, given, floor)
+        if local.converged and local.scale <= 0.1 * median_scale(_about_median(sample, start)):
+            return unsettled(problem, local.values, local.scale), given
+    try:
+        plain, failure = starting_points(problem)[:2], None
+    except FitError as error:  # Outliers can leave least squares with no finite optimum.
+        plain, failure = [], error
+    found = given + plain + [values for kept in _trimmings(sample) for values in _searched(sample, kept)]
+    found = [values for values in found if np.isfinite(weighted_residuals(sample, values)).all()]
+    if not found:
+        raise failure or FitError("No values were found at which the model is finite.", "Give some in `start`.")
+    count = 30 if problem.model.blackbox else 200
+    best = _best_of(sample, found + _from_handfuls(sample, found, count, 12, floor), floor)
+    for _ in range(3):
+        # A search on the rows that now look good can place what no descent can, such as a step.
+        kept = inliers(sample, best, floor)
+        best = _best_of(sample, [*_searched(sample, kept), best.values], floor)
+        if (inliers(sample, best, floor) == kept).all():
+            break
+    return unsettled(problem, best.values, best.scale), plain
+
+
+def inliers(problem: Problem, fit: Settled, floor: float) -> np.ndarray:
+    """The rows to which the bisquare loss gives some weight."""
+    if fit.scale == 0:
+        return on_curve(problem, fit.residuals, floor)
+    return np.abs(fit.residuals) < BISQUARE.tuning * fit.scale
+
+
+def _sample(problem: Problem, size: int) -> Problem:
+    return problem._replace(rows=problem.rows.sample(max(size, 20 * len(problem.free))))
+
+
+def _about_median(problem: Problem, values: Values) -> Floats:
+    left, weight = evaluate_at(problem, [problem.model.left, problem.root_weight], values)
+    return weight * (left - np.median(left))
+
+
+def _central(columns: Floats, share: float) -> np.ndarray:
+    """The rows nearest to the medians of these columns, in units of their median deviations."""
+    deviations = np.abs(columns - np.median(columns, axis=1, keepdims=True))
+    units = np.median(deviations, axis=1, keepdims=True)
+    return _smallest(np.minimum(deviations / np.where(units > 0, units, np.inf), 1e100) ** 2, share)
+
+
+def _smallest(sizes: Floats, share: float) -> np.ndarray:
+    total = sizes.sum(axis=0)
+    return total <= np.sort(total)[int(share * len(total))]
+
+
+def _trimmings(problem: Problem) -> Iterator[np.ndarray]:
+    """Masks that leave out spikes, extreme responses and extreme predictors, with no help from the model."""
+    rows, predictors = rows_in_memory(problem), problem.model.predictors
+    left = evaluate_at(problem, [problem.model.left], dict.fromkeys(problem.free, 0.0))
+    if len(predictors) == 1 and rows.count >= 8:
+        order, reach = np.argsort(rows[predictors[0]], kind="stable"), 2 if rows.count < 40 else 3
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(left[0, order], reach, "reflect"), 2 * reach + 1)
+        spikes = np.empty_like(left)
+        spikes[0, order] = np.abs(left[0, order] - np.median(windows, axis=1))
+        yield _smallest(spikes, _TRIMMED)
+    yield _central(left, 0.75)
+    if predictors:
+        yield _central(np.array([rows[name] for name in predictors]), _TRIMMED)
+
+
+def _searched(problem: Problem, kept: np.ndarray) -> list[Values]:
+    try:
+        found = starting_points(on_rows(problem, kept))[:2] if kept.sum() > len(problem.free) else []
+    except FitError:
+        return []
+    return [values for values in found if np.isfinite(weighted_residuals(problem, values)).all()]
+
+
+def _from_handfuls(problem: Problem, starts: list[Values], count: int, limit: int, floor: float) -> list[Values]:
+    """The best of many fits to barely enough rows. What a handful does not determine keeps its start."""
+    rows, p = rows_in_memory(problem), len(problem.free)
+    size = p + (limit > 0)
+    if not 0 < p <= _MOST_UNKNOWNS or rows.count <= size:
+        return []
+    generator = np.random.default_rng(problem.settings.seed)
+    drawn = np.array([generator.choice(rows.count, size, replace=False) for _ in range(count)])
+    surface = surface_of(problem)
+    points = surface.clip(np.array([surface.point(values) for values in starts])[np.arange(count) % len(starts)])
+    if problem.model.blackbox:
+        for index, point in zip(drawn, points, strict=True):
+            surface._replace(rows=rows.take(index)).descend(point[None], limit, 1e-6)
+    else:
+        handfuls, edges = rows.take(drawn.ravel()), np.arange(count + 1) * size
+        surface.descend(points, limit, 1e-6, batch=(handfuls.table, np.column_stack([edges[:-1], edges[1:]])))
+    found = [surface.named(point) for point in points]
+    scales = []
+    for values in found:
+        residuals = weighted_residuals(problem, values)
+        scales.append(max(median_scale(residuals, p), floor) if np.isfinite(residuals).all() else math.inf)
+    return [found[i] for i in np.argsort(scales, kind="stable")[:_REFINED] if scales[i] < math.inf]
+
+
+def _best_of(problem: Problem, candidates: list[Values], floor: float) -> Settled:
+    """Among those with about the least scale, the one that fits most rows. The first of equals wins."""
+    refined = []
+    for values in candidates:
+        start = unsettled(problem, values)
+        start = start._replace(scale=median_scale(start.residuals, len(problem.free)))
+        refined.append((start, settle(problem, RESISTANT, start, floor, 1e-2, 5)))
+    scale = min(fit.scale for _, fit in refined)
+    if scale == 0:
+        exact = [fit for _, fit in refined if fit.scale == 0]
+        return max(exact, key=lambda fit: on_curve(problem, fit.residuals, floor).sum())
+    # The scale heeds only half of the rows, and cannot tell a curve that follows a narrow peak from one that does not.
+    rivals = [fit for _, fit in refined if fit.scale <= 1.1 * scale]
+    ends = [descend(problem, BISQUARE, fit._replace(history=[]), scale, 1e-5, 100) for fit in rivals]
+    least = min(end.history[-1] for end in ends)
+    return next(end for end in ends if end.history[-1] <= least + 1e-3)
