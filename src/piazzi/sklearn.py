@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -144,7 +145,7 @@ def _with_target(formula: Any, features: Mapping[str, Any]) -> tuple[Any, str, d
         return f"{spare} ~ .", spare, {}
     left = {
         token.text
-        for token, following in zip(tokens[:divide], tokens[1:], strict=False)
+        for token, following in itertools.pairwise(tokens[: divide + 1])
         if token.kind == "quoted" or (token.kind == "name" and following.text != "(" and token.text != "pi")
     }
     if len(targets := left.difference(features)) != 1:

@@ -1,0 +1,155 @@
+"""Check that fits describe the same observations, and put their likelihoods on one scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from piazzi.errors import DataError
+from piazzi.formula.calculus import gradient
+from piazzi.formula.graph import Node, column
+from piazzi.formula.model import HIDDEN
+from piazzi.formula.names import listed
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import AbsentRows, Rows
+from piazzi.kernels.survey import HIGH, LOW, MEAN, SQUARES
+from piazzi.result import Fit
+from piazzi.solve.problem import Problem
+
+_COUNTS = ("binomial", "poisson")
+
+
+def log_likelihoods(fits: Sequence[Fit]) -> list[float]:
+    """Each fit's log-likelihood; of the response in its own units, where the left sides differ."""
+    first = fits[0]
+    for number, fit in enumerate(fits):
+        if math.isnan(fit.loglik):
+            raise DataError(
+                f"{fit.name!r} has no likelihood, so it cannot be ranked.",
+                'For a robust fit that has one, use family="student" or "laplace".',
+            )
+        for earlier in fits[:number]:
+            _require_same_data(earlier, fit)
+    if all(same_left_side(first._problem, fit._problem) for fit in fits):
+        return [fit.loglik for fit in fits]
+    return [fit.loglik + _log_jacobian(fit) for fit in fits]
+
+
+def same_left_side(one: Problem, other: Problem) -> bool:
+    return one.model.left is other.model.left or one.model.left.op == other.model.left.op == "column"
+
+
+def same_weights(one: Problem, other: Problem) -> bool:
+    if one.spread is None or other.spread is None:
+        return one.spread is other.spread
+    nodes = one.spread.node, other.spread.node
+    if one.spread.option != other.spread.option:
+        return False
+    if nodes[0].op == nodes[1].op == "column":
+        return _same_column(one, nodes[0].name, other, nodes[1].name)
+    return nodes[0] is nodes[1]
+
+
+def _require_same_data(one: Fit, other: Fit) -> None:
+    a, b, both = one._problem, other._problem, f"{one.name!r} and {other.name!r}"
+    if one.nobs != other.nobs:
+        hint = " Rows with a missing value are left out model by model: drop them first." * bool(a.dropped + b.dropped)
+        raise DataError(
+            f"{both} were fitted to different data: {one.nobs:,} rows and {other.nobs:,}.",
+            f"Fit both to the same rows.{hint}",
+        )
+    # A column that was coded in two ways, such as dates from two origins, says nothing about the rows.
+    shared = [name for name in a.rows.names if name in b.rows.names and HIDDEN not in name]
+    pairs = [(name, name) for name in shared if _coding_of(a, name) == _coding_of(b, name)]
+    if a.model.left is not b.model.left:
+        pairs.insert(0, (_response(one), _response(other)))
+    for mine, theirs in pairs:
+        if not _same_column(a, mine, b, theirs):
+            what = f"the values of {mine!r} differ" if mine == theirs else f"one explains {mine!r}, one {theirs!r}"
+            raise DataError(
+                f"{both} were fitted to different data: {what}.",
+                "Fit both to the same rows and response. Write a transformation in the formula, as in log(y) = ...",
+            )
+    if isinstance(a.rows, Rows) and isinstance(b.rows, Rows) and pairs:
+        mine_rows, their_rows = [a.rows[name] for name, _ in pairs], [b.rows[name] for _, name in pairs]
+        a.rows.check_unchanged(), b.rows.check_unchanged()  # type: ignore[func-returns-value]
+        if not all(map(np.array_equal, mine_rows, their_rows)) and not np.array_equal(
+            _sorted(mine_rows), _sorted(their_rows)
+        ):
+            raise DataError(f"{both} were fitted to different data: their rows differ.", "Fit both to the same rows.")
+
+    families = a.settings.family, b.settings.family
+    if families[0] != families[1] and any(family in _COUNTS for family in families):
+        raise DataError(
+            f"The likelihoods of the {families[0]} and {families[1]} families are not on one scale.",
+            "Compare fits of counts only within one family.",
+        )
+    if families[0] in _COUNTS and not same_weights(a, b):
+        raise DataError(f"{both} were fitted to different data: their weights differ.", "Give both the same weights.")
+    if a.x_spreads.keys() != b.x_spreads.keys():
+        raise DataError(f"{both} allow for errors in different columns.", "Give both the same x_sigma.")
+
+
+def _coding_of(problem: Problem, name: str) -> tuple[object, bool]:
+    levels = problem.coding.levels.get(name)
+    return problem.coding.origins.get(name), bool(levels and isinstance(levels[0], str)) and levels  # type: ignore[return-value]
+
+
+def _sorted(columns: list[Floats]) -> Floats:
+    return np.array(columns)[:, np.lexsort(columns)]
+
+
+def _same_column(one: Problem, mine: str, other: Problem, theirs: str) -> bool:
+    """Whether the range, mean and spread agree, which is all that a fit without rows can show."""
+    a, b = one.rows.survey[one.rows.names.index(mine)], other.rows.survey[other.rows.names.index(theirs)]
+    rounding = 1e-13 * max(abs(a[LOW]), abs(a[HIGH]))
+    deviations = (math.sqrt(field[SQUARES] / one.rows.count) for field in (a, b))
+    return bool(
+        (a[LOW], a[HIGH]) == (b[LOW], b[HIGH])
+        and math.isclose(a[MEAN], b[MEAN], abs_tol=rounding, rel_tol=0)
+        and math.isclose(*deviations, abs_tol=rounding, rel_tol=1e-11)
+    )
+
+
+def _response(fit: Fit) -> str:
+    own = [name for name in fit.responses if name not in fit.predictors] or list(fit.responses)
+    if len(own) > 1:
+        raise DataError(
+            f"The left side of {fit.name!r} holds {listed(own)}, so it is not clear which is the response.",
+            "Give every model the same left side.",
+        )
+    return own[0]
+
+
+def _log_jacobian(fit: Fit) -> float:
+    """Σ log|∂left/∂y|, which turns a density of the left side into one of y. Box and Cox (1964)."""
+    problem = fit._problem
+    if problem.model.left.op == "column":
+        return 0.0
+    remedy = "Give every model the same left side."
+    if problem.settings.family in _COUNTS:
+        raise DataError(f"{fit.name!r} transforms its counts, so its likelihood is on another scale.", remedy)
+    if isinstance(problem.rows, AbsentRows):
+        cause = f"Bringing {fit.name!r} to the scale of the others needs its rows, and {problem.rows.reason}."
+        raise DataError(cause, remedy)
+    problem.rows.check_unchanged()
+    response = _response(fit)
+    slope = gradient(problem.model.left, [column(response)])[0]
+    total, one_to_one = problem.rows.fold(partial(_log_slopes, slope), lambda a, b: (a[0] + b[0], a[1] and b[1]))
+    if not (one_to_one and math.isfinite(total)):
+        raise DataError(
+            f"The left side of {fit.name!r} does not rise or fall steadily with {response!r}, at a finite slope, "
+            "so its likelihood cannot be brought to the scale of the others.",
+            remedy,
+        )
+    return total
+
+
+def _log_slopes(slope: Node, rows: Rows) -> tuple[float, bool]:
+    slopes = evaluate([slope], rows)[0]
+    with np.errstate(all="ignore"):
+        return float(np.log(np.abs(slopes)).sum()), bool((slopes > 0).all() or (slopes < 0).all())

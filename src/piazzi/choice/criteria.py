@@ -1,0 +1,71 @@
+"""Scores that trade misfit against parameters. All are on the scale of -2·log-likelihood: lower is better."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from piazzi.formula.calculus import linear_parameters
+from piazzi.formula.model import Model
+from piazzi.result import Fit
+
+_MARGIN = 2.0  # Added to BIC's price of a parameter, since dozens of models each get a chance to fit the noise.
+_SEARCHED = 1.0  # For each nonlinear parameter, which can bend a curve in more ways than a coefficient can.
+_WRONG_SIGN = 3.0
+
+# What a model's description takes to be positive. With a negative Km, the curve is no longer enzyme kinetics.
+_POSITIVE = {
+    "exponential": "rate", "exponential_decay": "tau", "exponential_rise": "rate", "michaelis_menten": "Km",
+    "hyperbolic_decay": "half", "arrhenius": "activation", "substrate_inhibition": "Km Ki", "bateman": "ke ka",
+    "von_bertalanffy": "rate", "binding_nonspecific": "Kd", "ricker": "peak", "power_cutoff": "cutoff",
+    "double_exponential": "tau1 tau2", "double_exponential_offset": "tau1 tau2", "van_deemter": "diffusion transfer",
+}  # fmt: skip
+
+
+def corrected_aic(loglik: float, counted: float, count: int) -> float:
+    """AICc, which is infinite when there are too few rows. Hurvich and Tsai (1989)."""
+    return 2 * counted * count / (count - counted - 1) - 2 * loglik if count > counted + 1 else math.inf
+
+
+def evidence_weights(scores: Sequence[float]) -> list[float]:
+    """Shares in proportion to exp(-score/2); NaN if no score is finite or better."""
+    best = min(scores)
+    if best == math.inf:
+        return [math.nan] * len(scores)
+    odds = [1.0 if score == best else math.exp((best - score) / 2) for score in scores]
+    return [odd / sum(odds) for odd in odds]
+
+
+def charge(fit: Fit) -> float:
+    """What `discover` adds to the misfit of a catalogue model."""
+    problem = fit._problem
+    known_scale = problem.known_scale or problem.settings.family in ("binomial", "poisson")
+    size = _price(len(problem.model.parameters), fit.nobs, known_scale)
+    return size + _SEARCHED * _nonlinear_count(problem.model) + _WRONG_SIGN * has_wrong_sign(fit)
+
+
+def has_wrong_sign(fit: Fit) -> bool:
+    return any(fit.params[name] < 0 for name in _POSITIVE.get(fit.name, "").split())
+
+
+@lru_cache(maxsize=256)
+def _nonlinear_count(model: Model) -> int:
+    return len(model.parameters) - len(linear_parameters(model.curve, model.parameters))
+
+
+@lru_cache(maxsize=256)
+def _price(parameters: int, count: int, known_scale: bool) -> float:
+    """log n + 2 for each parameter.
+
+    With an estimated scale, each must instead pass the F test of the same level. That is the same price
+    for many rows, and a far higher one where few degrees of freedom are left.
+    """
+    each = math.log(count) + _MARGIN
+    if known_scale:
+        return parameters * each
+    from scipy import special
+
+    tail = math.erfc(math.sqrt(each / 2)) / 2
+    spare = range(count - parameters, count)
+    return sum(count * math.log1p(float(special.stdtrit(dof, tail)) ** 2 / dof) for dof in spare)
