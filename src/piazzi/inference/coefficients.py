@@ -12,6 +12,8 @@ from piazzi.kernels.compile import Floats
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
+Intervals = dict[str, tuple[float, float]]
+
 
 class Coefficient(NamedTuple):
     parameter: str
@@ -59,3 +61,7 @@ def coefficients(problem: Problem, solution: Solution, level: float = 0.95) -> l
     reach = np.where(errors == 0, 0.0, critical_value(solution, level) * errors)
     fields = np.array([estimates, errors, statistics, 2 * tails, estimates - reach, estimates + reach])
     return [Coefficient(name, *row) for name, row in zip(solution.params, fields.T.tolist(), strict=True)]
+
+
+def wald_intervals(problem: Problem, solution: Solution, level: float) -> Intervals:
+    return {row.parameter: (row.low, row.high) for row in coefficients(problem, solution, level)}

@@ -12,7 +12,7 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import ONE, Node, apply, column
 from piazzi.formula.model import Model
 from piazzi.inference.prediction import lengths, mean_of, pieces, with_slopes
-from piazzi.inference.readings import noise_of, noise_scale
+from piazzi.inference.readings import is_robust, noise_scale
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.solve.domain import evaluate_model
@@ -45,15 +45,19 @@ def diagnostics(problem: Problem, solution: Solution) -> pl.DataFrame:
 def influence(problem: Problem, solution: Solution) -> Influence:
     """The measures of Cook and Weisberg (1982), on the tangent plane, with Pearson residuals for a family."""
     problem.rows.check_unchanged()
-    at, noise = solution.working, noise_of(problem.settings)
-    job = partial(_measure, problem.model, _graphs(problem, solution), at)
+    at = solution.working
+    graphs = _graphs(problem, solution)
+    if is_robust(problem.settings):  # Its covariance is not that of the design, which alone gives leverage.
+        gram = problem.rows.fold(partial(_gram, problem.model, graphs, at), np.add)
+        at = at._replace(root=at.root @ np.linalg.inv(np.linalg.cholesky(gram)).T)
+    job = partial(_measure, problem.model, graphs, at)
     row, fitted, residual, pearson, leverage = np.concatenate(problem.rows.fold(job, list.__add__), axis=1)
     rank = at.root.shape[1]
     with np.errstate(all="ignore"):
         leverage = np.where(leverage > _WHOLE, 1.0, leverage)
         spare = np.where(leverage < 1, 1 - leverage, math.nan)
         standardised = studentised = pearson / (noise_scale(solution) * np.sqrt(spare))
-        if not solution.known_scale and (noise == "normal" or noise in LINKS):  # A robust scale ignores outliers.
+        if not (solution.known_scale or is_robust(problem.settings)):  # A robust scale ignores outliers.
             others = np.maximum(solution.dof - standardised**2, 0.0) / (solution.dof - 1 if solution.dof > 1 else 0)
             studentised = np.where(solution.dof > 1, standardised / np.sqrt(others), math.nan)
         cook = standardised**2 * leverage / (spare * rank)
@@ -72,6 +76,12 @@ def _graphs(problem: Problem, solution: Solution) -> list[Node]:
     if family in LINKS:
         weight = deviance_objective(family, solution.link, left, at.curve, weight).weight
     return [mean, left - mean, pearson, weight, *with_slopes(at.curve, at.free)[1:]]
+
+
+def _gram(model: Model, graphs: list[Node], at: Coordinates, rows: Rows) -> Floats:
+    out = evaluate_model(model, graphs[3:], rows, at.values, at.free)
+    design = at.root.T @ (out[0] * out[1:])
+    return design @ design.T
 
 
 def _measure(model: Model, graphs: list[Node], at: Coordinates, rows: Rows) -> list[Floats]:

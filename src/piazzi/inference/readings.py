@@ -39,6 +39,10 @@ def noise_of(settings: Settings) -> str:
     return {"squared": settings.family, "absolute": "laplace"}.get(settings.loss, "robust")
 
 
+def is_robust(settings: Settings) -> bool:
+    return noise_of(settings) in ("robust", "student", "laplace", "quantile")
+
+
 def noise_scale(solution: Solution) -> float:
     """The scale of a reading of unit weight. In a robust fit it differs from that of the standard errors."""
     return solution.figures.get("scale", solution.scale)

@@ -1,0 +1,28 @@
+"""An interval for each parameter."""
+
+from __future__ import annotations
+
+import math
+
+from piazzi.errors import FormulaError
+from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
+from piazzi.solve.problem import Problem
+from piazzi.solve.solution import Solution
+
+METHODS = ("wald", "profile", "bootstrap")
+
+
+def confint(problem: Problem, solution: Solution, level: float, method: str, resamples: int, seed: int) -> Intervals:
+    if not isinstance(method, str) or method not in METHODS:
+        raise FormulaError(f"method is {method!r}.", 'Use "wald", "profile" or "bootstrap".')
+    if method == "wald" or math.isnan(critical_value(solution, level) * solution.scale):
+        return wald_intervals(problem, solution, level)
+    if method == "profile":
+        from piazzi.inference.profile import profile_intervals
+
+        found = profile_intervals(problem, solution, level, problem.free)
+    else:
+        from piazzi.inference.bootstrap import bootstrap_intervals
+
+        found = bootstrap_intervals(problem, solution, level, resamples, seed)
+    return {name: found.get(name, (value, value)) for name, value in solution.params.items()}

@@ -1,0 +1,206 @@
+"""A function of the parameters, with its uncertainty.
+
+The standard error is the delta method's, and so is the interval while the function is nearly straight
+across it. Where it is not, the interval bends with it: a function of one quantity carries that
+quantity's interval over, and a ratio gets Fieller's, which is unbounded if the divisor may be zero.
+
+Fieller (1954), J. R. Stat. Soc. B 16(2), 175-185.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import itertools
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from piazzi.errors import FitError, FormulaError
+from piazzi.formula.graph import ONE, Node, column, constant, parameter, parameters_in, substitute, walk
+from piazzi.formula.names import is_pi, listed, suggest
+from piazzi.formula.parser import PI, parse_expression
+from piazzi.formula.tokens import Token, quote
+from piazzi.inference.coefficients import critical_value
+from piazzi.inference.prediction import with_slopes
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import AbsentRows, Rows
+from piazzi.solve.problem import Problem
+from piazzi.solve.settings import UNBOUNDED
+from piazzi.solve.solution import Solution
+
+_TOLERABLE_BEND = 0.5  # Of the symmetric reach. For a ratio, this is Finney's rule that g be below about 0.1.
+_HUGE = 1e250
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A number that follows from a fit. An end of its interval is infinite where the data sets no limit."""
+
+    value: float
+    stderr: float
+    low: float
+    high: float
+    level: float = 0.95
+    name: str = ""
+    extrapolated: bool = False  # It lies outside the data that was fitted.
+    origin: dt.datetime | None = None  # If it is a date, the numbers are days since this.
+
+    def __float__(self) -> float:
+        return self.value
+
+    @property
+    def dates(self) -> tuple[dt.datetime | None, ...]:
+        """(value, low, high) as dates: None for one that is not a date, or is beyond the calendar."""
+        return tuple(_date(self.origin, days) for days in (self.value, self.low, self.high))
+
+
+def _date(origin: dt.datetime | None, days: float) -> dt.datetime | None:
+    try:
+        return None if origin is None else origin + dt.timedelta(days)
+    except (OverflowError, ValueError):
+        return None
+
+
+def derive(problem: Problem, solution: Solution, expression: str, level: float) -> Estimate:
+    critical, at = critical_value(solution, level), solution.user
+    node = _graph(expression, solution.params)
+    node = substitute(node, {parameter(name): constant(value) for name, value in problem.settings.fixed.items()})
+    names, (value, slopes) = parameters_in(node), _linearised(solution, node)
+    open_ended = [name for name in at.undetermined() if name in names]
+    if open_ended and not (at.estimable(slopes[None])[0] and all(slopes[at.free.index(n)] for n in open_ended)):
+        raise FitError(
+            f"{expression!r} depends on {listed(open_ended)}, which the data does not determine.",
+            "Ask for a combination that the model holds, or fix one of those parameters.",
+        )
+    if not math.isfinite(value):
+        raise FitError(f"{expression!r} is {value} at the estimates.", "Check its logarithms, roots and divisors.")
+    if not set(names).isdisjoint(solution.pinned):
+        return Estimate(value, math.nan, *_from_profile(problem, solution, node, level), level, expression)
+    if names and not (slopes.any() and np.isfinite(slopes).all()):
+        cause = f"{expression!r} is flat or vertical at the estimates, so it has no standard error."
+        raise FitError(cause, "Derive the quantity inside it, and judge by that interval.")
+    if not names:
+        return Estimate(value, 0.0, value, value, level, expression)
+    error = math.hypot(*(slopes @ at.root)) * solution.scale
+    reach = critical * error
+    low, high = value - reach, value + reach
+    if reach > 0 and not open_ended:
+        bent = _bent_interval(solution, node, critical)
+        if max(abs(bent[0] - low), abs(bent[1] - high)) > _TOLERABLE_BEND * reach:
+            low, high = bent
+    return Estimate(value, error, low, high, level, expression)
+
+
+def _graph(text: str, parameters: Collection[str]) -> Node:
+    if not isinstance(text, str):
+        raise FormulaError(f"The expression is {text!r}.", 'Give a function of the parameters as text: "log(2)/k".')
+    if text.strip() in parameters:
+        return parameter(text.strip())
+    text = _with_backticks(text, parameters)
+
+    def resolve(token: Token) -> Node:
+        if token.text in parameters:
+            return parameter(token.text)
+        if is_pi(token):
+            return PI
+        remedy = suggest(token.text, list(parameters), "parameters")
+        raise FormulaError(f"The fit has no parameter {token.text!r}.", remedy, text, token.span)
+
+    return parse_expression(text).graph(resolve)
+
+
+def _with_backticks(text: str, parameters: Collection[str]) -> str:
+    """Quote names such as Vm[treated], so that they can be typed as the report prints them."""
+    awkward = sorted((name for name in parameters if name in text and quote(name) != name), key=len, reverse=True)
+    if not awkward:
+        return text
+
+    def quoted(match: re.Match[str]) -> str:
+        name = match[0]
+        if name not in parameters:
+            return name
+        if name != "pi" and _is_expression_of(name, parameters):
+            remedy = f"Write {quote(name)} for the parameter, or put a space or brackets in the expression."
+            raise FormulaError(f"{name} is both a parameter and a function of others.", remedy, text, match.span())
+        return quote(name)
+
+    return re.sub(rf"`[^`]*`|(?<![\w.])(?:{'|'.join(map(re.escape, awkward))})(?![\w.])", quoted, text)
+
+
+def _is_expression_of(text: str, parameters: Collection[str]) -> bool:
+    try:
+        return all(token.text in parameters for token in parse_expression(text).names())
+    except FormulaError:
+        return False
+
+
+def _linearised(solution: Solution, node: Node) -> tuple[float, Floats]:
+    out = evaluate(with_slopes(node, solution.user.free), values=solution.user.values)[:, 0]
+    return float(out[0]), out[1:]
+
+
+def _bent_interval(solution: Solution, node: Node, critical: float) -> tuple[float, float]:
+    chain = [node]
+    while len(uncertain := {a for a in chain[-1].args if a.has_parameters}) == 1:
+        chain.extend(uncertain)
+    ends = _fieller(solution, *_fraction(chain[-1]), critical)
+    for outer, inner in reversed(list(itertools.pairwise(chain))):
+        ends = _image(outer, inner, ends)
+    return ends
+
+
+def _fraction(root: Node) -> tuple[Node, Node]:
+    """The node over one denominator."""
+    parts: dict[Node, tuple[Node, Node]] = {}
+    for node in walk([root]):
+        parts[node] = node, ONE
+        if node.has_parameters and node.op in ("add", "sub", "mul", "div", "neg"):
+            (a, b), (c, d) = parts[node.args[0]], parts[node.args[-1]]
+            if node.op in ("add", "sub"):
+                c = c if node.op == "add" else -c
+                parts[node] = (a + c, b) if b is d else (a * d + c * b, b * d)
+            else:
+                parts[node] = (-a, b) if node.op == "neg" else (a * c, b * d) if node.op == "mul" else (a * d, b * c)
+    return parts[root]
+
+
+def _fieller(solution: Solution, top: Node, bottom: Node, critical: float) -> tuple[float, float]:
+    """The ratios r for which top - r·bottom is within `critical` standard errors of zero."""
+    (above, above_slopes), (below, below_slopes) = _linearised(solution, top), _linearised(solution, bottom)
+    with np.errstate(all="ignore"):
+        ratio, root = np.float64(above) / below, solution.user.root * (critical * solution.scale)
+        # With r = ratio + δ the condition is δ² ≤ |u - δ·v|², in which nothing large cancels.
+        u, v = (above_slopes - ratio * below_slopes) @ root / below, below_slopes @ root / below
+        firmness, size = 1 - v @ v, math.hypot(*u)
+        if not firmness > 0:
+            return UNBOUNDED
+        lean = float(u @ v) / size if size else 0.0
+        half = math.sqrt(lean * lean + firmness)
+        return float(ratio + size * (-lean - half) / firmness), float(ratio + size * (-lean + half) / firmness)
+
+
+def _image(outer: Node, inner: Node, ends: tuple[float, float]) -> tuple[float, float]:
+    """The least and greatest values of `outer` as `inner`, the only uncertain thing in it, runs between its ends."""
+    low, high = ends
+    # Except in tan, each pole and each edge of a domain is at one of these.
+    edges = [point for point in (-1.0, -1e-307, 0.0, 1.0) if low < point < high]
+    grid = np.concatenate([np.linspace(max(low, -_HUGE), min(high, _HUGE), 513), ends, edges])
+    values = evaluate([substitute(outer, {inner: column("u")})], Rows({"u": grid}, len(grid)))[0]
+    if outer.op == "tan" and np.floor(low / math.pi + 0.5) != np.floor(high / math.pi + 0.5):
+        return UNBOUNDED
+    values = np.where(np.abs(values) > _HUGE, np.copysign(math.inf, values), values)
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+
+
+def _from_profile(problem: Problem, solution: Solution, node: Node, level: float) -> tuple[float, float]:
+    """The interval of a function of one parameter that is at a bound or a step. Others have none."""
+    names = parameters_in(node)
+    if len(names) > 1 or isinstance(problem.rows, AbsentRows):
+        return math.nan, math.nan
+    from piazzi.inference.profile import profile_intervals
+
+    return _image(node, parameter(names[0]), profile_intervals(problem, solution, level, names)[names[0]])

@@ -1,0 +1,199 @@
+"""Profile intervals: the values of a parameter at which the others can still bring the fit within the cutoff."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.formula.calculus import parameters_under, step_parameters
+from piazzi.formula.operators import KINKS
+from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
+from piazzi.inference.crossing import Ray, crossing
+from piazzi.inference.extrapolation import column_range
+from piazzi.inference.readings import is_robust
+from piazzi.inference.refits import gathered, is_quadratic, own_surface, solved_from, undetermined_intervals
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.solve.problem import Problem
+from piazzi.solve.settings import UNBOUNDED
+from piazzi.solve.solution import Solution
+from piazzi.solve.surface import Surface, surface_of
+
+_ANCHORS = 33
+_MOST_RESUMPTIONS = 6
+_BETTER = 0.05  # Of the cutoff. A point this far below the fit shows that the fit is not the optimum.
+
+
+class Valley(NamedTuple):
+    """The objective about the fit."""
+
+    problem: Problem
+    solution: Solution
+    surface: Surface  # With errors in x, only its layout and box apply.
+    origin: Floats
+    effects: Floats  # The length of each column of the Jacobian.
+    floor: float  # The objective at the origin.
+    rounding: float  # That of the objective.
+    cutoff: float  # How far above the floor an interval ends.
+    critical: float
+    rough: tuple[str, ...]  # The parameters that place a step or a kink.
+
+    def rises(self, points: Floats, held: list[int]) -> Floats:
+        """Descend from each point, in place, with the parameter in that slot held: the rise, in cutoffs."""
+        surface, each = self.surface, np.arange(len(points))
+        boxes = surface.box.repeat(len(points), axis=0)
+        boxes[each, :, held] = surface.clip(points)[each, held][:, None]
+        if self.problem.x_spreads:
+            objectives = np.array([self._by_solver(point, slot) for point, slot in zip(points, held, strict=True)])
+        else:
+            objectives = surface.descend(points, 200, 1e-6, boxes)[:, OBJECTIVE]
+        drop = self.floor - objectives.min()
+        if drop > _BETTER * self.cutoff and drop > self.rounding:
+            raise _not_the_optimum(surface, points[objectives.argmin()])
+        return (objectives - self.floor) / self.cutoff
+
+    def _by_solver(self, point: Floats, slot: int) -> float:
+        start, name = self.surface.named(point), self.surface.layout.free[slot]
+        refit = solved_from(self.problem.holding({name: start[name]}), start)
+        if refit is None:
+            return math.inf
+        point[:] = self.surface.point(refit.user.values)
+        return refit.rss
+
+    def reach(self, name: str) -> float:
+        """A first guess at the distance to the end of an interval."""
+        wald = self.critical * self.solution.stderr[name]
+        effect = float(self.effects[self.surface.layout.free.index(name)])
+        if 0 < effect < math.inf:
+            least = math.sqrt(self.cutoff) / effect  # Were the others held too.
+            return wald if wald > (0.0 if self.problem.x_spreads else least) else least
+        ranges = (column_range(self.problem, x) for x in self.problem.model.predictors)
+        return min((high - low for low, high in ranges if high > low), default=1.0) / min(self.solution.nobs, 1000)
+
+
+def profile_intervals(problem: Problem, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
+    found = undetermined_intervals(problem, solution)
+    with np.errstate(all="ignore"):
+        valley = None if is_quadratic(problem) else valley_of(gathered(problem), solution, level)
+        if valley is None:
+            return wald_intervals(problem, solution, level) | found
+        rough, anchors = rough_intervals(valley)
+        return rough | found | _intervals(valley, [name for name in names if name not in rough | found], anchors)
+
+
+def valley_of(problem: Problem, solution: Solution, level: float) -> Valley | None:
+    """None if the fit has no scale to measure a rise by."""
+    surface = surface_of(problem) if problem.x_spreads else own_surface(problem, solution)
+    critical = critical_value(solution, level)
+    if surface is None or math.isnan(critical * solution.scale):
+        return None
+    origin, p = surface.point(solution.user.values), len(surface.layout.free)
+    factor = np.empty((p + 1, p + 1))
+    floor = surface.sweep(origin, factor)
+    effects = np.hypot.reduce(factor[:, :p], axis=0)
+    noise = 1e-14 * float(effects @ np.abs(origin[:p]))
+    # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
+    cutoff = max(critical * (1.0 if is_robust(problem.settings) else solution.scale), noise, 1e-150) ** 2
+    floor = solution.rss if problem.x_spreads else floor
+    rounding = 1e-9 * abs(floor) + noise * (noise + math.sqrt(abs(floor)))
+    right = problem.model.right  # As typed: the curve also tests for its removable singularities.
+    placing = step_parameters(right) + parameters_under(right, KINKS)
+    rough = tuple(name for name in surface.layout.rough if name in placing)
+    return Valley(problem, solution, surface, origin, effects, floor, rounding, cutoff, critical, rough)
+
+
+def rough_intervals(valley: Valley) -> tuple[Intervals, Floats]:
+    """The intervals of the parameters that place a step or a kink, and a point in each hollow along them.
+
+    No descent crosses from one hollow to the next, so every other refit starts from each.
+    """
+    anchors = np.empty((0, len(valley.origin)))
+    found = _intervals(valley, valley.rough, anchors)
+    for name, ends in found.items():
+        slot, far = valley.surface.layout.free.index(name), 1e3 * valley.reach(name)
+        points = np.tile(valley.origin, (_ANCHORS, 1))
+        low, high = (end if math.isfinite(end) else valley.origin[slot] + math.copysign(far, end) for end in ends)
+        points[:, slot] = np.linspace(low, high, _ANCHORS + 2)[1:-1]
+        rises = valley.rises(points, [slot] * _ANCHORS)
+        distinct = np.unique(rises.round(9), return_index=True)[1]
+        anchors = np.concatenate([anchors, points[distinct[rises[distinct] < 1]]])
+    return found, anchors
+
+
+def _intervals(valley: Valley, names: Sequence[str], anchors: Floats) -> Intervals:
+    at, free, rays = valley.solution.user, valley.surface.layout.free, []
+    order = [free.index(name) for name in at.free]
+    for name in names:
+        tangent, reach = np.zeros(len(valley.origin)), valley.reach(name)
+        if name in at.free and 0 < (spread := at.spreads[at.free.index(name)]) < math.inf:
+            tangent[order] = at.root @ (at.root[at.free.index(name)] / spread) / spread
+        for side, bound in zip((-1, 1), valley.problem.settings.bounds.get(name, UNBOUNDED), strict=True):
+            jagged = name in valley.rough
+            rays.append(Ray(free.index(name), side, valley.origin, 0.0, tangent, reach, bound, anchors, jagged))
+
+    # A point within the cutoff lies within every interval. One that does not has found a branch of the
+    # valley that another search passed by, and that search resumes from it.
+    ends, pending = [math.nan] * len(rays), dict(enumerate(rays))
+    for _ in range(_MOST_RESUMPTIONS if rays else 0):
+        points, rises = _follow(valley, pending, ends)
+        pending = {}
+        for k, (least, most) in enumerate(_extremes(points, rays)):
+            ray = rays[k]
+            furthest = least if ray.side < 0 else most
+            if ray.side * (points[furthest, ray.slot] - ends[k]) > 1e-4 * ray.reach:
+                ends[k] = float(points[furthest, ray.slot])
+                reach = max(0.3 * abs(ends[k] - valley.origin[ray.slot]), ray.reach)
+                height = math.sqrt(max(rises[furthest], 0.0))
+                pending[k] = ray._replace(origin=points[furthest], height=height, tangent=0 * ray.tangent, reach=reach)
+        if not pending:
+            break
+    return {name: (ends[2 * k], ends[2 * k + 1]) for k, name in enumerate(names)}
+
+
+def _extremes(points: Floats, rays: list[Ray]) -> list[tuple[int, int]]:
+    least, most = points.argmin(axis=0).tolist(), points.argmax(axis=0).tolist()
+    return [(least[ray.slot], most[ray.slot]) for ray in rays]
+
+
+def _follow(valley: Valley, rays: dict[int, Ray], ends: list[float]) -> tuple[Floats, Floats]:
+    """Run the searches side by side, a batch of descents a round, and fill in their `ends`.
+
+    Returns the points that were met within the cutoff, and their rises.
+    """
+    searches = {k: crossing(ray) for k, ray in rays.items()}
+    replies: dict[int, tuple[Floats, list[float]] | None] = dict.fromkeys(rays)
+    met, met_rises = [valley.origin[None]], [0.0]
+    while True:
+        requests = {}
+        for k, reply in replies.items():
+            try:
+                requests[k] = next(searches[k]) if reply is None else searches[k].send(reply)
+            except StopIteration as finish:
+                ends[k] = float(finish.value)
+        if not requests:
+            within = np.array(met_rises) < 1
+            return np.concatenate(met)[within], np.array(met_rises)[within]
+        points = np.concatenate(list(requests.values()))
+        rises = valley.rises(
+            points, [rays[k].slot for k, starts in requests.items() for _ in range(len(starts))]
+        ).tolist()
+        met.append(points)
+        met_rises += rises
+        heights = [math.sqrt(rise) if rise > 0 else 0.0 if rise <= 0 else math.inf for rise in rises]
+        replies, first = {}, 0
+        for k, starts in requests.items():
+            last = first + len(starts)
+            replies[k], first = (points[first:last], heights[first:last]), last
+
+
+def _not_the_optimum(surface: Surface, point: Floats) -> FitError:
+    values = zip(surface.layout.free[:12], point.tolist(), strict=False)
+    start = ", ".join(f"{name!r}: {value:.8g}" for name, value in values)
+    return FitError(
+        "Profiling found a better fit than this one, so no interval can be measured from it.",
+        f"Fit again with start={{{start}}}, or keep away from there with `bounds`.",
+    )

@@ -1,0 +1,82 @@
+"""Roots of a function of one variable that takes whole arrays, may have poles and jumps, and is NaN in places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from piazzi.kernels.compile import Floats
+
+Function = Callable[[Floats], np.ndarray]
+
+_GRID = 4097
+_SECTIONS = np.linspace(0.0, 1.0, 257)
+_DISTANCES = np.geomspace(1e-13, 1e15, 1000)  # In widths of the range.
+_TOWARDS_ZERO = np.append(np.geomspace(1e-12, 1.0, 200), np.geomspace(1e-200, 1e-12, 50))
+_MOST_CROSSINGS = 200  # Poles and jumps that are examined before giving up.
+
+
+def edge(holds: Function, inside: float, outside: float) -> tuple[float, float]:
+    """The last point at which a condition holds, going from `inside` to `outside`, and the next."""
+    for _ in range(10):
+        if abs(outside - inside) <= 2 * np.spacing(abs(inside)):
+            break
+        points = inside + (outside - inside) * _SECTIONS
+        kept = holds(points)
+        kept[0], kept[-1] = True, False
+        first = int(kept.argmin())
+        inside, outside = points[first - 1], points[first]
+    return (0.0 if outside == 0 else float(inside)), float(outside)
+
+
+def roots_between(function: Function, low: float, high: float, most: int) -> list[float]:
+    """The first `most` roots. The grid is also geometric, since a dose may span many decades."""
+    grid = np.linspace(low, high, _GRID)
+    if low >= 0 and high > 10 * low:
+        grid = np.append(grid, np.geomspace(low or 1e-15 * high, high, _GRID // 4)[1:-1])
+    grid = np.unique(grid)
+    return _roots_along(function, grid, function(grid), most)
+
+
+def roots_beyond(function: Function, low: float, high: float) -> list[float]:
+    """The roots that the function reaches outside the range, before it turns or leaves its domain."""
+    roots = []
+    for start, side in ((low, -1), (high, 1)):
+        path = onward(start, side, low, high)
+        values = function(path)
+        remaining = values * np.sign(values[0])
+        receding = ~(remaining <= np.fmin.accumulate(remaining) + 1e-9 * remaining[0])
+        stop = int(receding.argmax()) if receding.any() else len(path)
+        if (remaining[:stop] < 0).any():  # A mere zero is an asymptote, rounded.
+            roots += _roots_along(function, path[:stop], values[:stop], 1)
+    return roots
+
+
+def onward(start: float, side: int, low: float, high: float) -> Floats:
+    """Points from `start` far out to one side: close near it, near zero and within the range."""
+    width = high - low or abs(start) or 1.0
+    parts = [start + side * width * _DISTANCES, start * _TOWARDS_ZERO, np.linspace(low, high, 257), [0.0, start]]
+    points = side * np.concatenate(parts)
+    return side * np.unique(points[points >= side * start])
+
+
+def _roots_along(function: Function, path: Floats, values: Floats, most: int) -> list[float]:
+    signs, roots = np.sign(values), []
+    for k in np.flatnonzero((signs == 0) | np.append(signs[:-1] * signs[1:] < 0, False))[:_MOST_CROSSINGS]:
+        root = float(path[k]) if signs[k] == 0 else _crossing(function, path[k : k + 2], values[k : k + 2])
+        if root is not None and not (roots and abs(root - roots[-1]) <= 1e-12 * abs(root)):
+            roots.append(root)
+        if len(roots) == most:
+            break
+    return roots
+
+
+def _crossing(function: Function, ends: Floats, values: Floats) -> float | None:
+    """The root between two points of opposite sign, unless a pole or a jump is what changes it."""
+    pair = np.array(edge(lambda x: function(x) * np.sign(values[0]) > 0, *ends))
+    left = np.abs(function(pair))
+    # A smooth function changes in proportion to the distance; rounding may leave a few steps of that.
+    share = max(1e-3, 8 * np.spacing(np.abs(ends).max()) / abs(ends[1] - ends[0]))
+    shrunk = left.max() <= share * abs(values[1] - values[0]) or left.min() == 0
+    return float(pair[left.argmin()]) if shrunk else None
