@@ -1,0 +1,97 @@
+"""One look at each curve of a batch where its descent ended: the errors, and what is left unexplained."""
+
+from __future__ import annotations
+
+import math
+
+from piazzi.kernels.compile import Floats, Integers, kernel, routine
+from piazzi.kernels.interpreter import misalignment, run_block
+from piazzi.kernels.lanes import WIDTH, fma, load, splat, store, total
+from piazzi.kernels.pattern import serial_score
+from piazzi.kernels.tape import BLOCK, OUTPUTS, PITCH
+from piazzi.kernels.triangle import absorb_row, invert_factor
+
+# The tape's outputs: what the residuals are ordered by, then the weighted residual, 1 and left side.
+# Each further output is summed.
+_KEY, _RESIDUAL, _WEIGHT, _LEFT, _FURTHER = range(5)
+# The fields of a row of facts. SIZE is the response's sum of squares about zero; further sums follow.
+RSS, TSS, SIZE, PATTERN, INDEPENDENCE, SUMS = range(6)
+
+
+@routine
+def _sort_pairs(keyed: Floats) -> None:
+    """Order both rows by the first. Shell (1959)."""
+    gap = 1
+    while gap < keyed.shape[1] // 3:
+        gap = 3 * gap + 1
+    while gap:
+        for i in range(gap, keyed.shape[1]):
+            key, value, j = keyed[0, i], keyed[1, i], i
+            while j >= gap and keyed[0, j - gap] > key:
+                keyed[0, j], keyed[1, j] = keyed[0, j - gap], keyed[1, j - gap]
+                j -= gap
+            keyed[0, j], keyed[1, j] = key, value
+        gap //= 3
+
+
+@routine
+def _inner(held: Floats, j: int, k: int, count: int) -> float:
+    products = splat(0.0)
+    for i in range(0, count, WIDTH):
+        products = fma(load(held, j * held.shape[1] + i), load(held, k * held.shape[1] + i), products)
+    return total(products)
+
+
+@routine
+def _invert(factor: Floats, point: Floats, box: Floats, root: Floats, spreads: Floats) -> float:
+    """`invert_factor`, with each parameter that is at a bound taken as fixed and given a spread of NaN."""
+    p = box.shape[1]
+    for j in range(p):
+        if not box[0, j] < point[j] < box[1, j]:
+            for i in range(j + 1):
+                factor[i, j] = 0.0
+            absorb_row(factor, factor[j], j + 1, p)
+            factor[j, j] = 1.0
+            for k in range(j + 1, p):
+                factor[j, k] = 0.0
+    independence = invert_factor(factor, root, spreads)
+    for j in range(p):
+        if not box[0, j] < point[j] < box[1, j]:
+            spreads[j] = math.nan
+    return independence
+
+
+@kernel
+def review_curves(
+    code: Integers, table: Integers, spans: Integers, curves: Integers, points: Floats, box: Floats, factors: Floats,
+    roots: Floats, spreads: Floats, facts: Floats, held: Floats, memory: Floats,
+) -> None:  # fmt: skip
+    """Fill `roots`, `spreads` and `facts`, which starts as zeros, for each point. Overwrites `factors`.
+
+    `held` has room for four outputs of the longest curve, in whole sets of lanes.
+    """
+    memory, pitch = memory[misalignment(memory) :], held.shape[1]
+    for s in range(len(curves)):
+        start, stop = spans[curves[s], 0], spans[curves[s], 1]
+        for row in range(start, stop, BLOCK):
+            count = min(BLOCK, stop - row)
+            run_block(code, points[s], table, curves[s], row, count, row == start, False, memory)
+            for j in range(code[0, OUTPUTS]):
+                for i in range(0, count, WIDTH):
+                    if j < _FURTHER:
+                        store(held, j * pitch + row - start + i, load(memory, j * PITCH + i))
+                    else:
+                        facts[s, SUMS + j - _FURTHER] += total(load(memory, j * PITCH + i))
+        count = stop - start
+        facts[s, RSS], facts[s, SIZE] = _inner(held, _RESIDUAL, _RESIDUAL, count), _inner(held, _LEFT, _LEFT, count)
+        mean = _inner(held, _WEIGHT, _LEFT, count) / _inner(held, _WEIGHT, _WEIGHT, count)
+        for i in range(0, count, WIDTH):
+            store(held, _LEFT * pitch + i, load(held, _LEFT * pitch + i) - mean * load(held, _WEIGHT * pitch + i))
+        facts[s, TSS] = _inner(held, _LEFT, _LEFT, count)
+        keyed = held[: _RESIDUAL + 1, :count]
+        for _ in range(2):
+            facts[s, PATTERN] = serial_score(keyed)
+            if not math.isnan(facts[s, PATTERN]):
+                break
+            _sort_pairs(keyed)
+        facts[s, INDEPENDENCE] = _invert(factors[s], points[s], box, roots[s], spreads[s])

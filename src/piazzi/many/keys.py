@@ -1,0 +1,72 @@
+"""Sort a table's rows into groups, which keep their own values and their order of first appearance."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from piazzi.data.values import typed_values
+from piazzi.errors import DataError
+from piazzi.kernels.compile import Integers
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Grouping(NamedTuple):
+    keys: pl.DataFrame  # A row per group.
+    lengths: Integers
+    order: Integers | None  # The rows, group by group, unless they already stand so. Those with no key are left out.
+
+
+def key_series(name: str, raw: Any) -> pl.Series:
+    """The column with null where a key is missing. Whole numbers never pass through float64, which would merge them."""
+    import polars as pl
+
+    series = raw if isinstance(raw, pl.Series) else None
+    if series is None and not isinstance(raw, np.ma.MaskedArray):
+        with contextlib.suppress(TypeError, ValueError, OverflowError, ImportError, pl.exceptions.PolarsError):
+            series = pl.Series(raw)
+    if series is None or series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
+        series = pl.Series(typed_values(name, raw, {}, labels=True))
+    return (series.fill_nan(None) if series.dtype.is_float() else series).alias(name)
+
+
+def group_rows(columns: Mapping[str, pl.Series]) -> Grouping:
+    import polars as pl
+
+    frame = pl.DataFrame(columns)
+    if not any(series.has_nulls() for series in columns.values()):
+        changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+        heads = frame.select(changes.arg_true()).to_series()
+        keys = frame[heads]
+        if keys.n_unique() == len(keys):
+            return Grouping(keys, np.diff(heads.to_numpy().astype(np.int64), append=len(frame)), None)
+    place = "".join(columns) + " row"  # Longer than any of their names.
+    groups = frame.with_row_index(place).drop_nulls().group_by(pl.exclude(place), maintain_order=True).agg(place)
+    if groups.is_empty():
+        raise DataError(f"There are no groups: every row lacks {' or '.join(map(repr, columns))}.", "Check `by`.")
+    members = groups[place]
+    order = members.explode().to_numpy().astype(np.int64)
+    return Grouping(groups.drop(place), members.list.len().to_numpy().astype(np.int64), order)
+
+
+def as_written(keys: pl.DataFrame) -> pl.DataFrame:
+    """Keys that a file gave as text, as numbers or dates where that loses nothing: 007 and 1E5 stay text."""
+    import polars as pl
+
+    def typed(text: pl.Series) -> pl.Series:
+        if text.dtype != pl.String:
+            return text
+        if text.str.contains(r"^-?(0|[1-9]\d*)(\.\d+)?$").all():
+            values = text.cast(pl.Float64 if text.str.contains(".", literal=True).any() else pl.Int64, strict=False)
+        elif text.str.contains(r"^\d{4}-\d\d-\d\d$").all():
+            values = text.str.to_date("%Y-%m-%d", strict=False)
+        else:
+            return text
+        return values if not values.has_nulls() and values.n_unique() == text.n_unique() else text
+
+    return pl.DataFrame([typed(series) for series in keys])

@@ -1,0 +1,210 @@
+"""`Fits`, the result of `pz.fit_many`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from piazzi.errors import PiazziError
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.many.ledger import Ledger
+from piazzi.result import Fit
+from piazzi.solve.dispatch import solve
+from piazzi.solve.solution import Finding
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Fits:
+    """A fit for each curve, in arrays. It never changes: every array that it gives is the caller's own."""
+
+    _ledger: Ledger
+    _keys: pl.DataFrame | None
+    _notes: tuple[str, ...]
+
+    def __init__(self, ledger: Ledger, keys: pl.DataFrame | None, notes: tuple[str, ...]) -> None:
+        vars(self).update(_ledger=ledger, _keys=keys, _notes=notes)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("Fits cannot be changed.")
+
+    def __len__(self) -> int:
+        return len(self._ledger.rss)
+
+    @property
+    def model(self) -> str:
+        return self._ledger.batch.problem.model.text
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        """The columns that hold the groups; empty for a 2-D response."""
+        return () if self._keys is None else tuple(self._keys.columns)
+
+    @property
+    def keys(self) -> list[Any]:
+        """Each group's value, or its tuple of values, in order of first appearance; row numbers for a 2-D response."""
+        return list(self._key_list)
+
+    @cached_property
+    def _key_list(self) -> list[Any]:
+        if self._keys is None:
+            return list(range(len(self)))
+        return self._keys.to_series().to_list() if self._keys.width == 1 else self._keys.rows()
+
+    @property
+    def params(self) -> dict[str, Floats]:
+        """The estimates: NaN where a fit failed, or the data does not determine the parameter."""
+        return dict(zip(self._ledger.names, self._ledger.params.copy(), strict=True))
+
+    @property
+    def stderr(self) -> dict[str, Floats]:
+        return dict(zip(self._ledger.names, self._ledger.stderr.copy(), strict=True))
+
+    @property
+    def rss(self) -> Floats:
+        return self._ledger.rss.copy()
+
+    @property
+    def deviance(self) -> Floats:
+        """The deviance of a family; for least squares, the RSS."""
+        return self._ledger.deviance.copy()
+
+    @property
+    def r2(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.where(self._ledger.tss > 0, 1 - self._ledger.rss / self._ledger.tss, np.nan)
+
+    @property
+    def nobs(self) -> Integers:
+        """The rows of each curve that have every value."""
+        return self._ledger.batch.curves.lengths.copy()
+
+    @property
+    def dof(self) -> Floats:
+        return self._ledger.dof.copy()
+
+    @property
+    def ok(self) -> np.ndarray:
+        """Whether each curve has an estimate of every parameter."""
+        return np.isfinite(self._ledger.params).all(axis=0)
+
+    @property
+    def status(self) -> list[str]:
+        """For each curve: "ok", "failed", or the code of its first finding."""
+        return list(self._status)
+
+    @cached_property
+    def _status(self) -> list[str]:
+        from piazzi.many.status import statuses
+
+        return statuses(self._ledger)
+
+    @property
+    def errors(self) -> dict[Any, str]:
+        """Why each failed curve failed, by its key."""
+        return {self._key_list[index]: str(error) for index, error in sorted(self._ledger.faults.items())}
+
+    def __getitem__(self, index: int) -> Fit:
+        """The whole fit of the curve at this position. For a curve that failed, raises its error."""
+        try:
+            index = range(len(self))[operator.index(index)]
+        except TypeError:
+            raise TypeError(f"Fits are taken by position. For the group {index!r}, use .group({index!r}).") from None
+        except IndexError:
+            raise IndexError(f"There is no fit {index}: there are {len(self):,}.") from None
+        ledger = self._ledger
+        if fault := ledger.faults.get(index):
+            raise type(fault)(fault.cause, fault.remedy)
+        problem = ledger.batch.single(index)
+        if not ledger.together[index]:
+            return Fit(problem, solve(problem))
+        found = dict(zip(ledger.names, ledger.params[:, index].tolist(), strict=True))
+        return Fit(problem, solve(ledger.batch.single(index, {name: found[name] for name in problem.free})))
+
+    def __iter__(self) -> Iterator[Fit | None]:
+        """Each whole fit in turn, with None for a curve that failed."""
+        return (None if index in self._ledger.faults else self[index] for index in range(len(self)))
+
+    def group(self, key: Any) -> Fit:
+        """The whole fit of the group with this key."""
+        if key not in self._positions:
+            from piazzi.formula.names import listed
+
+            raise PiazziError(f"There is no group {key!r}.", f"The groups are {listed(self._key_list)}.")
+        return self[self._positions[key]]
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {key: index for index, key in enumerate(self._key_list)}
+
+    def table(self) -> pl.DataFrame:
+        """A row per curve: its key, each estimate and its error, the figures of the fit, and its status."""
+        import polars as pl
+
+        ledger = self._ledger
+        messages = pl.Series([None] * len(self), dtype=pl.String)
+        if ledger.faults:
+            order = sorted(ledger.faults)
+            messages.scatter(order, [str(ledger.faults[index]) for index in order])
+        keys = {"curve": np.arange(len(self))} if self._keys is None else self._keys.to_dict()
+        columns: list[tuple[str, Any]] = list(keys.items())
+        for (name, values), errors in zip(self.params.items(), self.stderr.values(), strict=True):
+            columns += [(name, values), (f"{name}_stderr", errors)]
+        columns += [(name, getattr(self, name)) for name in (*self._figures, "ok", "status")] + [("error", messages)]
+        named: dict[str, Any] = {}
+        for name, values in columns:
+            while name in named:  # The user's own names come first, and are kept.
+                name += "_"
+            named[name] = values
+        return pl.DataFrame(named)
+
+    @property
+    def _figures(self) -> tuple[str, ...]:
+        counted = self._ledger.batch.problem.settings.family in ("binomial", "poisson", "gamma")
+        return "rss", *["deviance"] * counted, "r2", "nobs", "dof"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `piazzi fit --by --json` prints: a list with an entry per curve for each member, and null for NaN."""
+        from piazzi.present.summary import strict
+
+        def plain(key: Any) -> Any:
+            return (
+                list(map(plain, key))
+                if isinstance(key, tuple)
+                else key
+                if isinstance(key, (str, int, float))
+                else str(key)
+            )
+
+        faults = self._ledger.faults
+        return strict(
+            {
+                "model": self.model,
+                "by": self.by,
+                "keys": list(map(plain, self._key_list)),
+                "params": {name: values.tolist() for name, values in self.params.items()},
+                "stderr": {name: values.tolist() for name, values in self.stderr.items()},
+                **{name: getattr(self, name).tolist() for name in (*self._figures, "ok")},
+                "status": self._status,
+                "errors": [str(faults[index]) if index in faults else None for index in range(len(self))],
+                "findings": [finding._asdict() for finding in self.findings],
+                "notes": self._notes,
+            }
+        )
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """A `Finding` for each status other than "ok", whose names are the groups that have it."""
+        from piazzi.many.status import batch_findings
+
+        return batch_findings(self._ledger, self._key_list, self._status)
+
+    def __repr__(self) -> str:
+        from piazzi.many.text import report_text
+
+        return report_text(self._ledger, self.by, self._key_list, self._status, self.findings, self._notes)
