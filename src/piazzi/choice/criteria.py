@@ -9,6 +9,7 @@ from functools import lru_cache
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.model import Model
 from piazzi.result import Fit
+from piazzi.solve.problem import Problem
 
 _MARGIN = 2.0  # Added to BIC's price of a parameter, since dozens of models each get a chance to fit the noise.
 _SEARCHED = 1.0  # For each nonlinear parameter, which can bend a curve in more ways than a coefficient can.
@@ -37,20 +38,22 @@ def evidence_weights(scores: Sequence[float]) -> list[float]:
     return [odd / sum(odds) for odd in odds]
 
 
-def charge(fit: Fit) -> float:
-    """What `discover` adds to the misfit of a catalogue model."""
-    problem = fit._problem
+def charge(problem: Problem) -> float:
+    """What `discover` adds to a model's misfit for its parameters."""
+    size, count = len(problem.model.parameters), problem.rows.count
     known_scale = problem.known_scale or problem.settings.family in ("binomial", "poisson")
-    size = _price(len(problem.model.parameters), fit.nobs, known_scale)
-    return size + _SEARCHED * _nonlinear_count(problem.model) + _WRONG_SIGN * has_wrong_sign(fit)
+    return _price(size, count, known_scale) + _SEARCHED * nonlinear_count(problem.model) * count / (count - size)
 
 
-def has_wrong_sign(fit: Fit) -> bool:
-    return any(fit.params[name] < 0 for name in _POSITIVE.get(fit.name, "").split())
+def sign_charge(fit: Fit) -> float:
+    """And what it adds if the estimates make nonsense of the model's name."""
+    params = fit.params
+    wrong = any(params[name] < 0 for name in _POSITIVE.get(fit.name, "").split()) or not 0 <= params.get("eta", 0) <= 1
+    return _WRONG_SIGN * wrong
 
 
 @lru_cache(maxsize=256)
-def _nonlinear_count(model: Model) -> int:
+def nonlinear_count(model: Model) -> int:
     return len(model.parameters) - len(linear_parameters(model.curve, model.parameters))
 
 

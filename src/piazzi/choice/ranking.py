@@ -95,6 +95,6 @@ class Ranking(Sequence[Fit]):
         ]
         tally = (
             f"The best {len(cells) - 1} of {len(self)} ranked, on {self[0].nobs:,} rows; "
-            f"{len(self.left_out)} more did not fit soundly or repeated a curve."
+            f"{len(self.left_out)} more were far behind, unsound or the same curve again."
         )
         return "\n\n".join("\n".join(block) for block in (aligned(cells, left=(1, 6)), notes, [tally]) if block)
