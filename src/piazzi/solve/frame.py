@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -67,6 +67,10 @@ def on_rows(problem: Problem, chosen: np.ndarray) -> Problem:
     return problem if len(index) == problem.rows.count else problem._replace(rows=rows_in_memory(problem).take(index))
 
 
+def by_name(problem: Problem, point: Floats) -> Values:
+    return dict(zip(problem.free, point.tolist(), strict=True))
+
+
 def limits_of(problem: Problem) -> Floats:
     """The lower and upper bounds of the free parameters, (2, free)."""
     return np.array([problem.settings.bounds.get(name, UNBOUNDED) for name in problem.free]).reshape(-1, 2).T
@@ -81,11 +85,17 @@ class Frame(NamedTuple):
     def linear(self) -> bool:
         return is_linear(self.original.model, self.original.free)
 
-    def solution(self, values: Values, baseline: Baseline, informative: Problem | None = None) -> Solution:
-        """What least squares would report had it ended here; the curvature is that of the `informative` problem."""
+    def solution(
+        self, values: Values, baseline: Baseline, informative: Problem | None = None, idle: Collection[str] = ()
+    ) -> Solution:
+        """What least squares would report had it ended here.
+
+        The curvature and RSS are those of the `informative` problem. `idle` parameters are known to have no effect.
+        """
         surface = surface_of(informative or self.problem)
         point, factor = surface.point(values), np.empty((len(surface.layout.free) + 1,) * 2)
         rss = surface.sweep(point, factor)
+        factor[:, [surface.layout.free.index(name) for name in idle]] = 0.0
         working, pinned, findings = curvature_at(surface, Minimum(point, rss, True, factor, ()))
         user = self._for_user(working)
         return least_squares_solution(self.original, user, working, rss, baseline, (), pinned, findings)
@@ -106,8 +116,8 @@ def _mapped(at: Coordinates, free: tuple[str, ...], place: Floats) -> Coordinate
 
 
 @lru_cache(maxsize=256)
-def _with_curve(model: Model, curve: Node) -> Model:
-    return replace(model, right=curve)
+def with_sides(model: Model, left: Node, right: Node) -> Model:
+    return replace(model, left=left, right=right)
 
 
 def frame_of(problem: Problem) -> Frame:
@@ -124,4 +134,4 @@ def frame_of(problem: Problem) -> Frame:
     middle = sample.count // 2
     medians = [float(np.partition(sample[name], middle)[middle]) for name in centred.columns]
     working = problem.holding(dict(zip(centred.centres, medians, strict=True)))
-    return Frame(problem, working._replace(model=_with_curve(model, centred.curve)), centred)
+    return Frame(problem, working._replace(model=with_sides(model, model.left, centred.curve)), centred)

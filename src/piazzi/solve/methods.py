@@ -13,10 +13,11 @@ import numpy as np
 
 from piazzi.errors import FitError, FormulaError
 from piazzi.formula.graph import ONE
+from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.solve.baseline import baseline_of
 from piazzi.solve.curvature import curvature_at
-from piazzi.solve.frame import Values, evaluate_at, require_room, rows_in_memory, slopes_of, weighted_residuals
+from piazzi.solve.frame import Values, by_name, evaluate_at, require_room, rows_in_memory, slopes_of, weighted_residuals
 from piazzi.solve.least_squares import fit_least_squares, is_linear
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution, least_squares_solution
@@ -25,7 +26,7 @@ from piazzi.solve.surface import surface_of
 _EPSILON = 2.0**-52
 _ACCURACY = 1e-6
 _MOST_ITERATIONS = 500
-_MOST_GRADIENT_STEPS = 20_000
+_MOST_GRADIENT_STEPS = 50_000
 _GRADIENT_BUDGET = 2e9  # Rows × parameters × steps.
 
 
@@ -34,7 +35,7 @@ class Tangent:
 
     def __init__(self, problem: Problem, point: Floats) -> None:
         model, weight = problem.model, problem.root_weight
-        self.problem, self.point, self.values = problem, point, _named(problem, point)
+        self.problem, self.point, self.values = problem, point, by_name(problem, point)
         nodes = (*slopes_of(model.curve, problem.free, weight), weight * (model.left - model.curve))
         out = evaluate_at(problem, nodes, self.values, slopes=True)
         sizes = np.linalg.norm(out[:-1], axis=1)
@@ -56,7 +57,7 @@ class Tangent:
             rows = []
             for nudge in np.diag(1e-4 * np.minimum(np.abs(self.point) + self.units * self.noise**0.5, 1e300)):
                 above, below = (
-                    evaluate_at(problem, slopes, _named(problem, self.point + way * nudge), True) for way in (1, -1)
+                    evaluate_at(problem, slopes, by_name(problem, self.point + way * nudge), True) for way in (1, -1)
                 )
                 rows.append((above - below) @ self.residuals / (2 * nudge.sum()))
         bend = np.array(rows) * self.units * self.units[:, None]
@@ -98,10 +99,6 @@ _STEPS: dict[str, tuple[Callable[[Tangent], Floats], str]] = {
 }
 
 
-def _named(problem: Problem, point: Floats) -> Values:
-    return dict(zip(problem.free, point.tolist(), strict=True))
-
-
 def fit_by_method(problem: Problem) -> Solution:
     method = problem.settings.method
     rows_in_memory(problem, f'method="{method}"')
@@ -118,7 +115,7 @@ def fit_by_method(problem: Problem) -> Solution:
             reference = _nearest_optimum(problem, exact, point)
             error = _error(problem, reference, point)
             if error <= _ACCURACY:
-                return _with_estimates(problem, reference, _named(problem, point), history)
+                return _with_estimates(problem, reference, by_name(problem, point), history)
             failures.append(_failure(problem, exact, error, history))
     raise failures[-1]
 
@@ -175,7 +172,7 @@ def _nearest_optimum(problem: Problem, exact: Solution, point: Floats) -> Soluti
     if is_linear(problem.model, problem.free) or _error(problem, exact, point) <= _ACCURACY:
         return exact
     surface, baseline = surface_of(problem), baseline_of(problem)
-    twin = surface.minimum(surface.point(_named(problem, point)))
+    twin = surface.minimum(surface.point(by_name(problem, point)))
     if not (twin.converged and twin.objective <= exact.rss * (1 + 1e-9) + 1e-28 * baseline.size):
         return exact
     found, pinned, findings = curvature_at(surface, twin)
@@ -184,7 +181,7 @@ def _nearest_optimum(problem: Problem, exact: Solution, point: Floats) -> Soluti
 
 def _error(problem: Problem, exact: Solution, point: Floats) -> float:
     """The largest relative error of an estimate. One that is near zero is measured against its uncertainty."""
-    at, values = exact.user, _named(problem, point)
+    at, values = exact.user, by_name(problem, point)
     left = evaluate_at(problem, [problem.root_weight * problem.model.left], values)[0]
     scatter = max(math.sqrt(exact.rss / exact.nobs), 1e-7 * float(np.linalg.norm(left)), 1e-300)
     errors = [
@@ -211,7 +208,9 @@ def _failure(problem: Problem, exact: Solution, error: float, history: list[floa
     digits = f"only {int(-math.log10(error))} of the 6 digits required" if error < 0.1 else "no correct digit"
     cause = f'method="{method}" cannot reach the answer: after {steps:,} step{"s" * (steps != 1)} it has {digits}.'
     jacobian = Tangent(problem, np.array([exact.user.values[name] for name in problem.free])).jacobian
-    if not is_linear(problem.model, problem.free) and history[-1] > 1.01 * exact.rss and error >= 0.1:
+    if unknown := exact.user.undetermined():
+        cause += f" It needs full rank, and the data does not determine {listed(unknown)}."
+    elif not is_linear(problem.model, problem.free) and history[-1] > 1.01 * exact.rss and error >= 0.1:
         cause += f" From its start it got to an RSS of {history[-1]:.6g}, where the best is {exact.rss:.6g}."
     elif np.isfinite(jacobian).all():
         cause += f" The problem's condition number is {np.linalg.cond(jacobian):.1e}, and {_STEPS[method][1]}."

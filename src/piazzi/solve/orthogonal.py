@@ -23,8 +23,9 @@ from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.baseline import baseline_of
-from piazzi.solve.frame import Frame, Values, evaluate_at, frame_of, limits_of, rows_in_memory, slopes_of
+from piazzi.solve.baseline import Baseline, baseline_of
+from piazzi.solve.curvature import pseudo_inverse_root
+from piazzi.solve.frame import Frame, by_name, evaluate_at, frame_of, limits_of, rows_in_memory, slopes_of
 from piazzi.solve.least_squares import fit_least_squares, require_enough_rows
 from piazzi.solve.nonlinear import starting_points
 from piazzi.solve.problem import Problem
@@ -33,6 +34,7 @@ from piazzi.solve.surface import surface_of
 
 _EFFECTIVE = HIDDEN + "effective sigma"
 _MOST_CELLS = 50_000_000  # Rows × (parameters + predictors with errors). ODRPACK's workspace is several times that.
+_MOST_TILTS = 2
 _OUT_OF_DOMAIN = 1e100  # A misfit that makes ODRPACK shorten its step.
 _fortran = threading.Lock()  # ODRPACK's wrapper keeps its callbacks in static storage.
 
@@ -58,11 +60,8 @@ class Distances:
         columns = dict(zip(self.names, self.observed + self.sigmas * shifts, strict=True))
         return self.problem._replace(rows=self.rows.with_columns(columns))
 
-    def named(self, point: Floats) -> Values:
-        return dict(zip(self.problem.free, point.tolist(), strict=True))
-
     def misfits(self, at: Position) -> Floats:
-        misfits = self.weight * evaluate_at(self.moved(at.shifts), [self.gap], self.named(at.point))[0]
+        misfits = self.weight * evaluate_at(self.moved(at.shifts), [self.gap], by_name(self.problem, at.point))[0]
         # x + σx·z is rounded, which matters where x is far from zero.
         lost = at.shifts - ((self.observed + self.sigmas * at.shifts) - self.observed) / self.sigmas
         if np.abs(lost).max() > 1e-12 and self.problem.model.blackbox is None:
@@ -70,12 +69,16 @@ class Distances:
         return misfits
 
     def slopes(self, at: Position) -> Floats:
-        return self.weight * evaluate_at(self.moved(at.shifts), self.by_parameter, self.named(at.point), slopes=True)
+        return self.weight * evaluate_at(
+            self.moved(at.shifts), self.by_parameter, by_name(self.problem, at.point), slopes=True
+        )
 
     def slopes_in_x(self, at: Position) -> Floats:
         if self.problem.model.blackbox is None:
             slopes = (
-                self.weight * self.sigmas * evaluate_at(self.moved(at.shifts), self.by_predictor, self.named(at.point))
+                self.weight
+                * self.sigmas
+                * evaluate_at(self.moved(at.shifts), self.by_predictor, by_name(self.problem, at.point))
             )
         else:
             ends = [
@@ -114,19 +117,21 @@ class Distances:
 def fit_orthogonal(problem: Problem) -> Solution:
     odrpack = _checked(problem)
     frame = frame_of(problem)
-    distances = Distances(frame.problem)
+    distances, plain = Distances(frame.problem), baseline_of(problem)
     with np.errstate(all="ignore"):
-        starts = [Position(point, np.zeros_like(distances.observed)) for point in _starts(frame)]
+        starts = [Position(point, np.zeros_like(distances.observed)) for point in _starts(frame, plain)]
         ends = [_finished(distances, _by_odrpack(odrpack, distances, start), start) for start in starts]
         least = min(history[-1] for _, history, _ in ends)
         end, history, converged = max((e for e in ends if e[1][-1] <= least * (1 + 1e-8)), key=lambda e: e[2])
-        if not converged:
+        # A line that turns towards the vertical comes to rest only because χ² no longer changes.
+        swing = np.linalg.norm(distances.misfits(Position(end.point, starts[0].shifts)))
+        if not converged or (frame.linear and swing > 1e4 * math.sqrt(plain.tss + history[0]) > 0):
             raise FitError(
                 "The fit with errors in x did not converge. The best curve may be vertical, or leave its domain.",
                 "Check x_sigma, give values in `start`, or swap the roles of x and y.",
             )
         linearised = distances.linearised(end)
-    solution = frame.solution(distances.named(end.point), baseline := baseline_of(linearised), linearised)
+    solution = frame.solution(by_name(problem, end.point), baseline := baseline_of(linearised), linearised)
     return solution._replace(
         rss=history[-1],
         loglik=baseline.log_weight - 0.5 * (solution.nobs * math.log(2 * math.pi) + history[-1]),
@@ -156,16 +161,21 @@ def _checked(problem: Problem) -> Any:
     return odrpack
 
 
-def _starts(frame: Frame) -> list[Floats]:
+def _starts(frame: Frame, baseline: Baseline) -> list[Floats]:
     """The optima when x is taken as exact."""
     problem = frame.problem._replace(x_spreads={})
-    if frame.linear:
-        fit_least_squares(frame.original._replace(x_spreads={}))  # It names a row where the model is not finite.
-        surface = surface_of(problem)
-        found = [surface.named(surface.minimum(surface.clip(surface.point({}))).values)]
-    else:
-        found = starting_points(problem)[:3]
-    return [np.array([values[name] for name in problem.free]) for values in found]
+    if not frame.linear:
+        return [np.array([values[name] for name in problem.free]) for values in starting_points(problem)[:3]]
+    fit_least_squares(frame.original._replace(x_spreads={}))  # It names a row where the model is not finite.
+    surface = surface_of(problem)
+    minimum = surface.minimum(surface.clip(surface.point({})))
+    point = minimum.values[: len(problem.free)]
+    if minimum.objective < 0.05 * baseline.tss:
+        return [point]
+    # In a loose cloud of points χ² can have a second minimum, and the first start may be on the ridge between.
+    root = pseudo_inverse_root(minimum.factor[:, :-1])[0]
+    tilts = math.sqrt(minimum.objective) * root.T[-_MOST_TILTS:]
+    return [point, *np.clip(point + np.concatenate([tilts, -tilts]), *limits_of(problem))]
 
 
 def _by_odrpack(odrpack: Any, distances: Distances, start: Position) -> Position:

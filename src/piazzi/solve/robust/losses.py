@@ -61,8 +61,8 @@ def _objective(loss: Loss, left: Node, curve: Node, weight: Node, factor: float)
     return Objective(curve, residual, math.sqrt(factor) * unit * root, factor * term)
 
 
-def loss_surface(problem: Problem, loss: Loss, scale: float, left: Node | None = None, factor: float = 1.0) -> Surface:
-    objective = _objective(loss, left or problem.model.left, problem.model.curve, problem.root_weight, factor)
+def loss_surface(problem: Problem, loss: Loss, scale: float, factor: float = 1.0) -> Surface:
+    objective = _objective(loss, problem.model.left, problem.model.curve, problem.root_weight, factor)
     return surface_of(problem, objective, {SCALE: scale})
 
 

@@ -14,7 +14,7 @@ from piazzi.solve.frame import weighted_residuals
 from piazzi.solve.problem import Problem
 from piazzi.solve.robust.losses import BISQUARE, influence, loss_of, quantile_of
 from piazzi.solve.robust.quantile import curved_vertex
-from piazzi.solve.robust.reweighting import surface_near
+from piazzi.solve.robust.reweighting import pulled_in, surface_near
 from piazzi.solve.solution import Solution
 from piazzi.solve.surface import Objective, Surface, surface_of
 
@@ -27,21 +27,23 @@ def robust_surface(problem: Problem, solution: Solution) -> Surface | None:
     """
     if not solution.scale > 0:
         return None
-    quantile = quantile_of(problem.settings)
+    quantile, values = quantile_of(problem.settings), solution.user.values
+    residuals = weighted_residuals(problem, values)
     if quantile is not None:
-        return _vertex_surface(problem, quantile, 2 / (math.sqrt(quantile * (1 - quantile)) * solution.scale))
+        return vertex_surface(pulled_in(problem, values, residuals, solution.scale), quantile, solution.scale)
     loss, scale, factor = loss_of(problem.settings), solution.figures["scale"], 1.0
-    residuals = weighted_residuals(problem, solution.user.values)
     if loss.name != "student":
         kept = residuals[np.abs(residuals) < loss.tuning * scale] if loss == BISQUARE else residuals
         curvature = float(influence(loss, kept / scale)[1].mean())
         if not curvature > 0:
             return None
         factor = (scale / solution.scale) ** 2 / curvature
-    return surface_near(problem, loss, scale, solution.user.values, residuals, factor)
+    return surface_near(problem, loss, scale, values, residuals, factor)
 
 
-def _vertex_surface(problem: Problem, quantile: float, factor: float) -> Surface:
+def vertex_surface(problem: Problem, quantile: float, scale: float) -> Surface:
+    """The check loss, for standard errors that are `scale` times those of least squares with unit variance."""
+
     class VertexSurface(Surface):
         """Its kinks would stop a smooth descent, so it descends by linear programmes."""
 
@@ -50,19 +52,19 @@ def _vertex_surface(problem: Problem, quantile: float, factor: float) -> Surface
             factors: Floats | None = None, history: Floats | None = None,
         ) -> Floats:  # fmt: skip
             boxes, outcomes, p = self.box if boxes is None else boxes, [], len(self.layout.free)
+            here = problem._replace(rows=self.rows)
             for s, point in enumerate(points):
                 converged = True
                 if limit and p:
                     with np.errstate(all="ignore"):
-                        vertex = curved_vertex(problem, quantile, self.named(point), boxes[min(s, len(boxes) - 1)])
+                        vertex = curved_vertex(here, quantile, self.named(point), boxes[min(s, len(boxes) - 1)], limit)
                     point[:p], converged = list(vertex.values.values()), vertex.converged
                 out: Any = np.empty((p + 1, p + 1)) if factors is None else factors[min(s, len(factors) - 1)]
                 outcomes.append([self.sweep(point, out), CONVERGED if converged else OUT_OF_ITERATIONS, 0, 0.0])
             return np.array(outcomes)
 
-    model, skew = problem.model, quantile * (1 - quantile)
-    # On average the loss curves as a sum of squares with these weights does.
-    weight = factor * math.sqrt(skew) / 2 * problem.root_weight
+    model, factor = problem.model, 2 / (math.sqrt(quantile * (1 - quantile)) * scale)
+    weight = problem.root_weight / scale  # On average the loss curves as a sum of squares with these weights does.
     residual = problem.root_weight * (model.left - model.curve)
     pull = factor * (quantile - apply("lt", residual, 0))
     objective = Objective(model.curve, pull * problem.root_weight / (2 * weight * weight), weight, pull * residual)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.kernels.compile import Floats
-from piazzi.solve.frame import Values, evaluate_at, limits_of, slopes_of, weighted_residuals
+from piazzi.solve.frame import Values, by_name, evaluate_at, limits_of, slopes_of, weighted_residuals
 from piazzi.solve.problem import Problem
 from piazzi.solve.robust.simplex import best_vertex
 
@@ -28,11 +28,7 @@ def check_loss(residuals: Floats, quantile: float) -> float:
 
 def origin_of(problem: Problem) -> Values:
     """The point nearest to zero that the bounds allow."""
-    return _named(problem, np.clip(0.0, *limits_of(problem)))
-
-
-def _named(problem: Problem, point: Floats) -> Values:
-    return dict(zip(problem.free, point.tolist(), strict=True))
+    return by_name(problem, np.clip(0.0, *limits_of(problem)))
 
 
 def _jacobian(problem: Problem, values: Values) -> Floats:
@@ -64,7 +60,7 @@ def linear_vertex(problem: Problem, quantile: float, emphasis: Floats | None = N
         if emphasis is not None:
             design, residuals = design * emphasis, residuals * emphasis
         point = _moved(point, design, residuals, quantile, box, np.empty((0, len(point))))
-        values = _named(problem, point)
+        values = by_name(problem, point)
         residuals = weighted_residuals(problem, values)
         history.append(check_loss(residuals, quantile))
         # Residuals far smaller than those that the pivots began with were blurred by their rounding.
@@ -77,7 +73,9 @@ def _typical(residuals: Floats) -> float:
     return float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4])
 
 
-def curved_vertex(problem: Problem, quantile: float, start: Values, box: Floats | None = None) -> Vertex:
+def curved_vertex(
+    problem: Problem, quantile: float, start: Values, box: Floats | None = None, limit: int = _MOST_PROGRAMMES
+) -> Vertex:
     """Linear programmes in a trust region, which converge quadratically to a vertex.
 
     Madsen (1975), J. Inst. Math. Appl. 16, 321-328. Where the minimum lies along a curved edge instead,
@@ -88,25 +86,25 @@ def curved_vertex(problem: Problem, quantile: float, start: Values, box: Floats 
     point = np.clip([start[name] for name in problem.free], *box)
 
     def curve_at(point: Floats) -> Floats:
-        return evaluate_at(problem, [weight * model.curve], _named(problem, point))[0]
+        return evaluate_at(problem, [weight * model.curve], by_name(problem, point))[0]
 
     left, curve = evaluate_at(problem, [weight * model.left], start)[0], curve_at(point)
     history = [check_loss(left - curve, quantile)]
     radius = _typical(left - curve) * math.sqrt(len(left)) or history[0]
-    for _ in range(_MOST_PROGRAMMES):
-        design, residuals = _jacobian(problem, _named(problem, point)), left - curve
+    for _ in range(min(limit, _MOST_PROGRAMMES)):
+        design, residuals = _jacobian(problem, by_name(problem, point)), left - curve
         if not (np.isfinite(design).all() and history[-1] < math.inf):
             break
         fence, noise = _fence(design), 2.0**-52 * float(np.abs(curve).sum() + _typical(residuals) * len(left))
         while True:
             if not radius > 1e-3 * noise / len(left):
-                return Vertex(_named(problem, point), history, True)
+                return Vertex(by_name(problem, point), history, True)
             trial = _moved(point, design.copy(), residuals, quantile, box, fence / radius)
             change, reach = (trial - point) @ design, float(np.abs(fence @ (trial - point)).max(initial=0.0))
             promised, trial_curve = _gain(residuals, change, quantile), curve_at(trial)
             gain = _gain(residuals, trial_curve - curve, quantile)
             if promised <= 2 * noise:
-                return Vertex(_named(problem, trial if gain > -noise else point), history, True)
+                return Vertex(by_name(problem, trial if gain > -noise else point), history, True)
             if -math.inf < gain < 0.75 * promised:
                 second = _moved(point, design.copy(), left - trial_curve + change, quantile, box, fence / radius)
                 second_curve = curve_at(second)
@@ -117,7 +115,21 @@ def curved_vertex(problem: Problem, quantile: float, start: Values, box: Floats 
                 break
         point, curve = trial, trial_curve
         history.append(check_loss(left - curve, quantile))
-    return Vertex(_named(problem, point), history, False)
+    return Vertex(by_name(problem, point), history, False)
+
+
+def lowest_vertex(problem: Problem, quantile: float, ends: list[Vertex]) -> Vertex:
+    """The first of those with the least loss."""
+    best, weight, model = ends[0], problem.root_weight, problem.model
+    for end in ends[1:]:
+        residuals, curve = evaluate_at(
+            problem, [weight * (model.left - model.curve), weight * model.curve], best.values
+        )
+        change = evaluate_at(problem, [weight * model.curve], end.values)[0] - curve
+        margin = 1e-8 * _typical(residuals) * len(curve) + 1e-14 * np.abs(curve).sum()
+        if _gain(residuals, change, quantile) > (margin if best.converged >= end.converged else -margin):
+            best = end
+    return best
 
 
 def _fence(design: Floats) -> Floats:

@@ -11,13 +11,13 @@ import numpy as np
 from piazzi.formula.graph import column
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, weighted_residuals
+from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, weighted_residuals, with_sides
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.robust.losses import HUBER, Loss, loss_surface, next_scale
+from piazzi.solve.robust.losses import BISQUARE, HUBER, Loss, loss_surface, next_scale
 from piazzi.solve.surface import Surface, surface_of
 
 _TARGET = HIDDEN + "target"
-_FAR = 1e6  # Scales.
+_FAR = 1e4  # Scales.
 _MOST_SCALES = 400
 _ROUNDING = 2.0**-49
 
@@ -48,6 +48,13 @@ def on_curve(problem: Problem, residuals: Floats, floor: float) -> np.ndarray:
     return np.abs(residuals) <= 64 * (floor + _ROUNDING * np.abs(left))
 
 
+def inliers(problem: Problem, fit: Settled, floor: float) -> np.ndarray:
+    """The rows to which the bisquare loss gives some weight."""
+    if fit.scale == 0:
+        return on_curve(problem, fit.residuals, floor)
+    return np.abs(fit.residuals) < BISQUARE.tuning * fit.scale
+
+
 def fixed_point(update: Callable[[float], float], scale: float, floor: float, tolerance: float) -> float:
     """The s with update(s) = s, by secants in a bracket: 0 if it is below `floor`, NaN if there is none."""
     low, high, last, last_gap = 0.0, math.inf, math.nan, math.nan
@@ -70,16 +77,21 @@ def fixed_point(update: Callable[[float], float], scale: float, floor: float, to
     return math.nan
 
 
+def pulled_in(problem: Problem, values: Values, residuals: Floats, scale: float) -> Problem:
+    """The problem with rows that would swamp a sum of absolute values brought nearer. Their pull is the same."""
+    if not max(residuals.max(), -residuals.min()) > _FAR * scale:
+        return problem
+    model = problem.model
+    left, curve, weight = evaluate_at(problem, [model.left, model.curve, problem.root_weight], values)
+    target = np.where(np.abs(residuals) > _FAR * scale, curve + np.sign(residuals) * (_FAR * scale) / weight, left)
+    rows = rows_in_memory(problem).with_columns({_TARGET: target})
+    return problem._replace(model=with_sides(model, column(_TARGET), model.right), rows=rows)
+
+
 def surface_near(
     problem: Problem, loss: Loss, scale: float, values: Values, residuals: Floats, factor: float = 1.0
 ) -> Surface:
-    """The loss at this scale, with rows that would swamp Huber's sum pulled in. Their pull on the fit is the same."""
-    if loss != HUBER or not max(residuals.max(), -residuals.min()) > _FAR * scale:
-        return loss_surface(problem, loss, scale, factor=factor)
-    left, curve, weight = evaluate_at(problem, [problem.model.left, problem.model.curve, problem.root_weight], values)
-    target = np.where(np.abs(residuals) > _FAR * scale, curve + np.sign(residuals) * (_FAR * scale) / weight, left)
-    pulled = problem._replace(rows=rows_in_memory(problem).with_columns({_TARGET: target}))
-    return loss_surface(pulled, loss, scale, column(_TARGET), factor)
+    return loss_surface(pulled_in(problem, values, residuals, scale) if loss == HUBER else problem, loss, scale, factor)
 
 
 def descend(problem: Problem, loss: Loss, start: Settled, scale: float, tolerance: float, limit: int) -> Settled:

@@ -19,7 +19,7 @@ from piazzi.solve.nonlinear import starting_points
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.robust.losses import BISQUARE, RESISTANT, median_scale
 from piazzi.solve.robust.quantile import linear_vertex
-from piazzi.solve.robust.reweighting import Settled, descend, on_curve, settle, unsettled
+from piazzi.solve.robust.reweighting import Settled, descend, inliers, on_curve, settle, unsettled
 from piazzi.solve.surface import surface_of
 
 _REFINED = 6  # Candidates from handfuls.
@@ -65,13 +65,6 @@ def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]
         if (inliers(sample, best, floor) == kept).all():
             break
     return unsettled(problem, best.values, best.scale), plain
-
-
-def inliers(problem: Problem, fit: Settled, floor: float) -> np.ndarray:
-    """The rows to which the bisquare loss gives some weight."""
-    if fit.scale == 0:
-        return on_curve(problem, fit.residuals, floor)
-    return np.abs(fit.residuals) < BISQUARE.tuning * fit.scale
 
 
 def _sample(problem: Problem, size: int) -> Problem:

@@ -26,8 +26,10 @@ def with_smooth_errors(frame: Frame, solution: Solution, loss: Loss, residuals: 
     elif known:
         factor, errors = 1 / math.sqrt(_EFFICIENCY), f"{source}, for an M-estimate under normal errors"
     else:
-        errors = "Huber's, for an M-estimate" + (", from the rows that have weight" if loss.name == "bisquare" else "")
+        errors = "Huber's, for an M-estimate"
         factor = _huber_factor(loss, residuals / scale, rank) if scale > 0 else 0.0
+    if count < solution.nobs:
+        errors += f"; from the {count:,} rows that are not {'outliers' if loss.name == 'student' else 'rejected'}"
     return rescaled(frame.original, solution, scale * factor if known or count > rank else math.nan, known, errors)
 
 
@@ -79,7 +81,7 @@ def _bandwidth(residuals: Floats, quantile: float, rank: int) -> float:
     """The span of residuals around the quantile that Hall and Sheather (1988) advise."""
     z = _NORMAL.inv_cdf(quantile)
     reach = (_NORMAL.inv_cdf(0.975) ** 2 * 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1) / len(residuals)) ** (1 / 3)
-    reach = min(reach, 0.9 * quantile, 0.9 * (1 - quantile))
+    reach = min(reach, 0.25, 0.9 * quantile, 0.9 * (1 - quantile))
     # The rows that the fit passes through say nothing about the spread.
     rest = np.sort(np.delete(residuals, np.argpartition(np.abs(residuals), rank)[:rank]))
     last = len(rest) - 1
