@@ -13,7 +13,14 @@ from piazzi.formula.graph import column
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, mean_of, new_rows, response_graph, to_response
-from piazzi.inference.readings import Reading, family_limits, reach_of_reading, root_weights, rows_for_readings
+from piazzi.inference.readings import (
+    Reading,
+    deviations,
+    family_limits,
+    reach_of_reading,
+    root_weights,
+    rows_for_readings,
+)
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -61,7 +68,7 @@ def band(
                 if scale != "response" and solution.link != "identity":
                     cause = f"A new reading has no value on the {solution.link} scale of the right side."
                     raise FormulaError(cause, 'Use scale="response", or kind="confidence".')
-                ends = _family_readings(family, solution, right, error, roots * roots, level)
+                ends = _family_readings(problem, solution, right, error, roots, reading, level)
                 return _in_units(problem, solution._replace(link="identity"), rows, ends[0], ends, scale)
             reach = np.hypot(reach, reach_of_reading(problem, solution, roots, reading, level))
         ends = right - reach, right + reach
@@ -82,17 +89,21 @@ def _within_range(family: str, ends: Ends) -> Ends:
 
 
 def _family_readings(
-    family: str, solution: Solution, right: Floats, error: Floats, weight: Floats, level: float
+    problem: Problem, solution: Solution, right: Floats, error: Floats, roots: Floats, reading: Reading, level: float
 ) -> Ends:
+    family, critical, weight = problem.settings.family, critical_value(solution, level), roots * roots
     mean, slope = mean_and_slope(solution, right)
-    low, high = family_limits(family, solution, mean, error * slope, weight, level)
-    # Where the mean is hardly known, two moments say too little: a reading may be anything that the mean may be.
-    reach = critical_value(solution, level) * error
     least, most = _within_range(
-        family, (mean_and_slope(solution, right - reach)[0], mean_and_slope(solution, right + reach)[0])
+        family,
+        (mean_and_slope(solution, right - critical * error)[0], mean_and_slope(solution, right + critical * error)[0]),
     )
+    if family != "gamma" and not reading.whole:  # The limits of the score test, as in Wilson's interval.
+        scatter = critical * deviations(problem, solution, mean, roots, reading)
+        return mean - np.hypot(scatter, mean - least), mean + np.hypot(scatter, most - mean)
+    low, high = family_limits(family, solution, mean, error * slope, weight, level)
     if family != "gamma":
         least, most = np.ceil(least * weight) / weight, np.floor(most * weight) / weight
+    # Where the mean is hardly known, two moments say too little: a reading may be anything that the mean may be.
     return np.minimum(low, least), np.maximum(high, most)
 
 

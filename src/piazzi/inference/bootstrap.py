@@ -51,6 +51,9 @@ def bootstrap_intervals(problem: Problem, solution: Solution, level: float, resa
         remedy = f"Give a whole number up to {MOST_RESAMPLES:,}; the level {level:g} needs at least {fewest:,}."
         raise FormulaError(f"resamples is {resamples!r}.", remedy)
     random = np.random.default_rng(checked(Settings(seed=0 if seed is None else seed), ()).seed)
+    if problem.settings.firth:
+        cause = "Firth's estimates stay finite however well a resample separates, so their spread is too narrow."
+        raise FormulaError(cause, 'Use method="profile".')
     problem = gathered(problem)
     if not isinstance(problem.rows, Rows):
         raise DataError(
@@ -64,6 +67,7 @@ def bootstrap_intervals(problem: Problem, solution: Solution, level: float, resa
         population = population_of(problem, solution, weight)
         refits, found = _refits(problem, solution, population, level)
         share, parts = max(_CELLS // max(problem.rows.count, len(problem.free) ** 2), 1), []
+        share = min(share, 100) if problem.x_spreads or problem.model.blackbox else share  # So that progress shows.
         with Progress("Bootstrap", resamples) as progress:
             for first in range(0, resamples, share):
                 parts.append(refits(random, population.stretches(random, min(share, resamples - first))))

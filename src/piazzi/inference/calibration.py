@@ -7,7 +7,7 @@ straight line that is Fieller's interval, and exact.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from piazzi.inference.derived import Estimate
 from piazzi.inference.extrapolation import column_range, flag_extrapolation
 from piazzi.inference.prediction import curve_and_error, mean_of, new_rows, right_side, to_response
 from piazzi.inference.readings import Reading, deviations, root_weights, rows_for_readings
-from piazzi.inference.roots import edge, onward, roots_between, roots_beyond
+from piazzi.inference.roots import Function, edge, onward, point_by_point, roots_between, roots_beyond, walk_until
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -46,6 +46,9 @@ class Line(NamedTuple):
     def rows(self, x: Floats) -> Rows:
         columns = {name: np.broadcast_to(values, len(x)) for name, values in self.held.columns().items()}
         return Rows(columns | {self.name: x}, len(x))
+
+    def guarded(self, function: Function) -> Function:
+        return function if self.problem.model.blackbox is None else point_by_point(function)
 
     def predict(self, x: Floats) -> Floats:
         rows = self.rows(x)
@@ -75,7 +78,7 @@ def invert(
     given[name] = column_range(problem, name)[0]
     if is_prediction(kind):
         held, reading = rows_for_readings(problem, given, sigma, weights)
-        reading = reading._replace(replicates=int(replicates))
+        reading = reading._replace(replicates=int(replicates), whole=False)
     else:
         held, reading = new_rows(problem, given, problem.model.predictors), None
     if held.count != 1 or not held.all_finite():
@@ -111,6 +114,7 @@ def _unknown_predictor(problem: Problem, given: Mapping[str, Any]) -> str:
 def _only_root(line: Line, y: float, within: Any) -> float:
     """The root inside the fitted range, or else the one that the curve reaches by running on from an end."""
 
+    @line.guarded
     def gap(x: Floats) -> Floats:
         return line.predict(x) - y
 
@@ -119,6 +123,8 @@ def _only_root(line: Line, y: float, within: Any) -> float:
     if not roots and within is None:
         roots = roots_beyond(gap, low, high)
     if len(roots) == 1:
+        if line.problem.model.blackbox is not None:
+            _require_pointwise(line, roots[0], low, high)
         return roots[0]
     if roots:
         shown = ", ".join(f"{root:.6g}" for root in roots[:_MOST_SHOWN]) + " and more" * (len(roots) > _MOST_SHOWN)
@@ -132,6 +138,13 @@ def _only_root(line: Line, y: float, within: Any) -> float:
         f"between {np.fmin.reduce(curve):.6g} and {np.fmax.reduce(curve):.6g}.",
         "Check the reading and its units, or look elsewhere with within=(low, high).",
     )
+
+
+def _require_pointwise(line: Line, root: float, low: float, high: float) -> None:
+    among = line.predict(np.array([min(low, root), root, max(high, root)]))
+    if abs(line.predict(np.array([root]))[0] - among[1]) > 1e-6 * np.fmax.reduce(np.abs(among)):
+        cause = "The model function's value in one row depends on the other rows, so it cannot be inverted."
+        raise FitError(cause, "Write it so that each row stands alone.")
 
 
 def _limits(line: Line, within: Any) -> tuple[float, float]:
@@ -179,8 +192,9 @@ def _slope(line: Line, rows: Rows, root: float, y: float) -> float:
 def _interval(
     line: Line, root: float, y: float, kind: str, level: float, reading: Reading | None
 ) -> tuple[float, float]:
-    def limits(x: Floats) -> tuple[Floats, Floats]:
-        return band(line.problem, line.solution, line.rows(x), kind, level, line.scale, reading)
+    @line.guarded
+    def limits(x: Floats) -> Floats:
+        return np.array(band(line.problem, line.solution, line.rows(x), kind, level, line.scale, reading))
 
     fitted = column_range(line.problem, line.name)
     low, high = (_end(limits, y, onward(root, side, *fitted)) for side in (-1, 1))
@@ -189,18 +203,16 @@ def _interval(
     return low, high
 
 
-def _end(limits: Callable[[Floats], tuple[Floats, Floats]], y: float, path: Floats) -> float:
+def _end(limits: Function, y: float, path: Floats) -> float:
     """Where along the path, which starts at the root, the band lets go of the reading."""
 
-    def holds(x: Floats) -> np.ndarray:
-        low, high = limits(x)
-        return (low <= y) & (y <= high)
+    def lost(ends: Floats) -> np.ndarray:
+        return np.append(False, ~((ends[0] <= y) & (y <= ends[1]))[1:])
 
-    low, high = limits(path)
-    lost = np.flatnonzero(~((low <= y) & (y <= high))[1:])
-    if not len(lost) or (np.isnan(low[lost[0] + 1]) and high[lost[0]] - low[lost[0]] > 1e100):  # It only overflowed.
+    (low, high), stop = walk_until(limits, path, lost)
+    if stop == len(path) or (np.isnan(low[stop]) and high[stop - 1] - low[stop - 1] > 1e100):  # It only overflowed.
         return math.copysign(math.inf, path[-1] - path[0])
-    return edge(holds, path[lost[0]], path[lost[0] + 1])[0]
+    return edge(lambda x: ~lost(limits(x)), path[stop - 1], path[stop])[0]
 
 
 def _is_straight(line: Line) -> bool:

@@ -24,12 +24,15 @@ from piazzi.solve.problem import Problem
 from piazzi.solve.settings import Settings
 from piazzi.solve.solution import Solution
 
+_EFFICIENCY = 0.95  # Of the Huber and bisquare losses, under normal errors.
+
 
 class Reading(NamedTuple):
     """What is known of new observations, besides where they are taken."""
 
     spread: Spread | None
     replicates: int = 1  # The reading is the mean of this many.
+    whole: bool = True  # Whether the limits of a count are whole numbers, which makes them hold more than the level.
 
 
 def noise_of(settings: Settings) -> str:
@@ -96,6 +99,13 @@ def root_weights(problem: Problem, solution: Solution, rows: Rows, right: Floats
     return np.where(given >= 0, roots * math.sqrt(reading.replicates), math.nan)
 
 
+def _reading_scale(problem: Problem, solution: Solution) -> float:
+    """An M-estimate's own scale is a median, too noisy for an interval. That of its errors is σ/√efficiency."""
+    if noise_of(problem.settings) == "robust":
+        return solution.scale * math.sqrt(_EFFICIENCY)
+    return noise_scale(solution)
+
+
 def _is_absolute(problem: Problem, reading: Reading) -> bool:
     """Whether the reading has a known sigma, though the fit estimated its own scale."""
     return reading.spread is not None and reading.spread.option == "sigma" and not problem.known_scale
@@ -110,7 +120,7 @@ def deviations(problem: Problem, solution: Solution, mean: Floats, roots: Floats
         variance = evaluate([variance_of(noise, column("mean"))], Rows({"mean": mean}, len(mean)))[0]
     else:
         variance = 2.0 if noise == "laplace" else 1.0 if noise != "student" else df / (df - 2) if df > 2 else math.inf
-    return noise_scale(solution) * np.sqrt(variance) / roots
+    return _reading_scale(problem, solution) * np.sqrt(variance) / roots
 
 
 def reach_of_reading(problem: Problem, solution: Solution, roots: Floats, reading: Reading, level: float) -> Floats:
@@ -128,7 +138,7 @@ def reach_of_reading(problem: Problem, solution: Solution, roots: Floats, readin
         critical = -np.log(2 * tail)
     elif noise == "student":
         critical = -special.stdtrit(problem.settings.df or 4.0, tail)
-    return critical * noise_scale(solution) / roots
+    return critical * _reading_scale(problem, solution) / roots
 
 
 def family_limits(

@@ -12,8 +12,11 @@ Function = Callable[[Floats], np.ndarray]
 
 _GRID = 4097
 _SECTIONS = np.linspace(0.0, 1.0, 257)
-_DISTANCES = np.geomspace(1e-13, 1e15, 1000)  # In widths of the range.
+_DISTANCES = np.append(
+    np.geomspace(1e-13, 1e-3, 30, endpoint=False), np.geomspace(1e-3, 1e15, 700)
+)  # In widths of the range.
 _TOWARDS_ZERO = np.append(np.geomspace(1e-12, 1.0, 200), np.geomspace(1e-200, 1e-12, 50))
+_STRIDE = 128
 _MOST_CROSSINGS = 200  # Poles and jumps that are examined before giving up.
 
 
@@ -44,13 +47,39 @@ def roots_beyond(function: Function, low: float, high: float) -> list[float]:
     roots = []
     for start, side in ((low, -1), (high, 1)):
         path = onward(start, side, low, high)
-        values = function(path)
+        values, stop = walk_until(function, path, _receding)
         remaining = values * np.sign(values[0])
-        receding = ~(remaining <= np.fmin.accumulate(remaining) + 1e-9 * remaining[0])
-        stop = int(receding.argmax()) if receding.any() else len(path)
         if (remaining[:stop] < 0).any():  # A mere zero is an asymptote, rounded.
             roots += _roots_along(function, path[:stop], values[:stop], 1)
     return roots
+
+
+def _receding(values: Floats) -> np.ndarray:
+    remaining = values * np.sign(values[0])
+    return ~(remaining <= np.fmin.accumulate(remaining) + 1e-9 * remaining[0])
+
+
+def walk_until(function: Function, path: Floats, stops: Function) -> tuple[Floats, int]:
+    """The function along the path, no further than it need be, and the first place that its values mark as a stop."""
+    parts = []
+    for first in range(0, len(path), _STRIDE):
+        parts.append(function(path[first : first + _STRIDE]))
+        values = np.concatenate(parts, axis=-1)
+        if (marked := stops(values)).any():
+            return values, int(marked.argmax())
+    return values, len(path)
+
+
+def point_by_point(function: Function) -> Function:
+    """For a Python function, which fails for a whole array if it fails for one value."""
+
+    def halving(x: Floats) -> np.ndarray:
+        values = function(x)
+        if len(x) == 1 or not np.isnan(values).all():
+            return values
+        return np.concatenate([halving(half) for half in np.array_split(x, 2)], axis=-1)
+
+    return halving
 
 
 def onward(start: float, side: int, low: float, high: float) -> Floats:
