@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from piazzi.data.tables import as_table
+from piazzi.data.tables import SOURCES, as_table
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.prepare import Request, load, outline
@@ -51,6 +51,8 @@ def fit(
     parameters, x, y, origin
         Names that are parameters even though a column has them; the columns for a catalogue model
         or a function; the date that counts as day 0.
+    stream
+        Whether to read a file, LazyFrame or Dask table in batches for each pass. Left out, its size decides.
     sheet, encoding, separator, decimal, header_row, day_first
         As for `pz.read`.
     """
@@ -60,9 +62,15 @@ def fit(
     if plan.groups:
         from piazzi.many.joint import fit_joint
 
+        if request.stream:
+            raise FormulaError("A joint fit needs all the rows in memory.", "Leave out `stream`.")
         return Fit(*fit_joint(load(table, plan), plan.groups, shared))
     if shared is not None:
         raise FormulaError("`shared` is given without `by`.", 'Name the column that holds the groups: by="state".')
+    if isinstance(table, SOURCES):
+        from piazzi.streaming import fit_source
+
+        return Fit(*fit_source(table, plan, request.stream))
     problem = load(table, plan)
     return Fit(problem, solve(problem))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Spread, bind_spread, usable_rows
-from piazzi.data.coding import Coding, Roles, learn, without_empty_levels
+from piazzi.data.coding import Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.tables import Table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind
@@ -16,7 +16,7 @@ from piazzi.formula.model import HIDDEN, Model
 from piazzi.formula.names import Naming, find_column, listed, suggest
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import Rows, Source
+from piazzi.kernels.rows import Source
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.settings import Settings, checked, named_values
 
@@ -33,6 +33,7 @@ class Request(NamedTuple):
     y: str | None = None
     by: str | Sequence[str] | None = None
     origin: Any = None
+    stream: bool | None = None
     reading: Mapping[str, Any] = {}
 
 
@@ -117,25 +118,32 @@ def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
 
 def load(table: Table, plan: Outline) -> Problem:
     """The problem with all of its rows in memory."""
-    raw = table.fetch(plan.needed, plan.roles.labels)
+    return loaded(table.fetch(plan.needed, plan.roles.labels), plan, table.notes)
+
+
+def loaded(raw: dict[str, Any], plan: Outline, notes: tuple[str, ...]) -> Problem:
     columns, coding = learn(raw | plan.arrays if plan.arrays else raw, plan.roles)
     rows = usable_rows(columns, plan.spreads)
     dropped = len(columns[plan.needed[0]]) - rows.count
     if rows.count == 0:
         raise no_rows(columns)
     if dropped and coding.levels:
-        kept = rows.columns()
-        coding = without_empty_levels(kept, coding)
-        rows = Rows(kept, rows.count, rows.numbers)
+        rows, coding = rows_without_empty_levels(rows, coding)
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.survey, rows.sample(SAMPLE)
-    return plan.problem(rows, coding, dropped, table.notes)
+    return plan.problem(rows, coding, dropped, notes)
 
 
 def no_rows(columns: Mapping[str, Floats]) -> DataError:
-    if not any(map(len, columns.values())):
+    empty = [name for name, values in columns.items() if (values != values).all()]
+    return none_usable(max(map(len, columns.values()), default=0), empty)
+
+
+def none_usable(length: int, empty: Sequence[str]) -> DataError:
+    """`empty` names the columns that have no value at all."""
+    if not length:
         return DataError("The data has no rows.", "Check the file or the filter that produced it.")
-    empty = [name.lstrip(HIDDEN) for name, values in columns.items() if (values != values).all()]
+    empty = [name.lstrip(HIDDEN) for name in empty]
     cause = f"every value of {listed(empty)} is missing" if empty else "each has a missing value or no weight"
     return DataError(f"There are no rows to fit: {cause}.", "Check that the model names the right columns.")

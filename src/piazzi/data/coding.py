@@ -14,6 +14,7 @@ from piazzi.formula.design import Levels, level_label
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import Rows
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,15 +41,20 @@ class Roles(NamedTuple):
     reading: Mapping[str, Any] = {}
 
 
-def learn(raw: Mapping[str, Any], roles: Roles) -> tuple[dict[str, Floats], Coding]:
-    """Float64 columns with NaN where a value is missing, and the coding that gave them."""
-    columns, coding = {}, PLAIN
+def learn(
+    raw: Mapping[str, Any], roles: Roles, coding: Coding = PLAIN, first_row: int = 0
+) -> tuple[dict[str, Floats], Coding]:
+    """Float64 columns with NaN where a value is missing, and the coding that gave them.
+
+    For a batch, `coding` has the origins that earlier batches set, and `first_row` is its place in the table.
+    """
+    columns = {}
     for name, values in raw.items():
         if not (type(values) is np.ndarray and values.dtype is FLOAT64 and values.ndim == 1):
             values = typed_values(name.lstrip(HIDDEN), values, roles.reading, name in roles.labels)
         if not isinstance(values, np.ndarray):
             coding = _extended(coding, name, values, roles)
-            values = _numbers(name, values, coding, 0)
+            values = _numbers(name, values, coding, first_row)
         elif name in roles.labels:
             found = tuple(np.unique(values[np.isfinite(values)]).tolist())
             coding = coding._replace(levels={**coding.levels, name: found})
@@ -61,7 +67,7 @@ def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], f
     columns = {}
     for name, stored in raw.items():
         levels = coding.levels.get(name, ())
-        worded = bool(levels) and isinstance(levels[0], str)
+        worded = is_worded(levels)
         values = typed_values(name.lstrip(HIDDEN), stored, reading, worded)
         if not isinstance(values, np.ndarray):
             values = _numbers(name, values, coding, first_row)
@@ -76,15 +82,37 @@ def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], f
     return columns
 
 
+def is_worded(levels: Levels) -> bool:
+    return bool(levels) and isinstance(levels[0], str)
+
+
+def merge_levels(first: Mapping[str, Levels], second: Mapping[str, Levels]) -> dict[str, Any]:
+    return {name: tuple(sorted({*found, *second[name]})) for name, found in first.items()}
+
+
+def recoded(columns: Mapping[str, Floats], old: Mapping[str, Levels], new: Mapping[str, Levels]) -> dict[str, Floats]:
+    """The columns of text whose codes change from the `old` levels to the `new`, which hold all that occur."""
+    changed = {}
+    for name, levels in old.items():
+        if is_worded(levels) and levels != new[name]:
+            code = {level: float(index) for index, level in enumerate(new[name])}
+            changed[name] = np.array([code.get(level, np.nan) for level in levels])[columns[name].astype(np.intp)]
+    return changed
+
+
+def rows_without_empty_levels(rows: Rows, coding: Coding) -> tuple[Rows, Coding]:
+    columns = rows.columns()
+    coding = without_empty_levels(columns, coding)
+    return Rows(columns, rows.count, rows.numbers), coding
+
+
 def without_empty_levels(columns: dict[str, Floats], coding: Coding) -> Coding:
     """Forget the levels that dropping rows has emptied. Renumbers `columns` in place."""
     kept: dict[str, Any] = {}
     for name, levels in coding.levels.items():
-        present, index = np.unique(columns[name], return_inverse=True)
-        if isinstance(levels[0], str):
-            columns[name], kept[name] = index.astype(np.float64), tuple(levels[int(i)] for i in present)
-        else:
-            kept[name] = tuple(present.tolist())
+        present = np.unique(columns[name]).tolist()
+        kept[name] = tuple(levels[int(code)] for code in present) if is_worded(levels) else tuple(present)
+    columns |= recoded(columns, coding.levels, kept)
     return coding._replace(levels=kept)
 
 
@@ -94,9 +122,11 @@ def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles) -> Cod
     if name in roles.labels or (series.dtype == pl.String and name in roles.categories):
         levels = tuple(series.cast(pl.String).drop_nulls().unique().sort())
         return coding._replace(levels={**coding.levels, name: levels})
+    if name in coding.origins or name in coding.seconds or not series.count():
+        return coding
     if series.dtype in (pl.Date, pl.Datetime):
         first: Any = series.dt.epoch("us").min()
-        origin = _EPOCH + dt.timedelta(microseconds=first or 0) if roles.origin is None else _moment(roles.origin)
+        origin = _EPOCH + dt.timedelta(microseconds=first) if roles.origin is None else _moment(roles.origin)
         return coding._replace(origins={**coding.origins, name: origin})
     return coding._replace(seconds=(*coding.seconds, name)) if series.dtype != pl.String else coding
 

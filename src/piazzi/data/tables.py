@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import glob
 import os
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from piazzi.errors import DataError
+from piazzi.errors import DataError, PiazziError
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from piazzi.data.files import ReadOptions, TableFile
+
+_BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 22
+_BARE_SCAN = re.compile(r"(simple π.*\n\s*)?Parquet SCAN.*(\n\s*(PROJECT|ESTIMATED ROWS).*)*\s*")
 
 
 class Table(Protocol):
@@ -54,27 +62,107 @@ class IndexedTable:
         return {name: self.data[self.key(name)] for name in names}
 
 
+@contextmanager
+def computing(library: str) -> Iterator[None]:
+    """A lazy table's own faults show only when it is run, and may be of any type."""
+    try:
+        yield
+    except (PiazziError, MemoryError):
+        raise
+    except Exception as error:
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
+        raise DataError(f"{library} could not compute the table: {reason}.", "Check it, and what it reads.") from error
+
+
 class LazyTable(IndexedTable):
     """A Polars LazyFrame."""
 
+    def __init__(self, data: Any) -> None:
+        with computing("Polars"):
+            self._schema = data.collect_schema().names()
+        super().__init__(data, self._schema)
+
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
+        with computing("Polars"):
+            return dict(zip(names, self._selected(names).collect(), strict=True))
+
+    def batches(self, names: Sequence[str], labels: Collection[str] = ()) -> Generator[pl.DataFrame, None, None]:
+        """At least one, even if there are no rows."""
+        query, empty = self._selected(names), True
+        with computing("Polars"):
+            for frame in query.collect_batches(chunk_size=min(_BATCH_CELLS // len(names) + 1, _BATCH_ROWS)):
+                empty = False
+                yield frame
+            if empty:
+                yield query.clear().collect()
+
+    def stated_length(self, names: Sequence[str]) -> int | None:
+        """The number of rows, if the query only scans Parquet files, which state it."""
         import polars as pl
 
-        frame = self.data.select(pl.nth(list(self.data.collect_schema()).index(self.key(n))) for n in names).collect()
-        return dict(zip(names, frame.get_columns(), strict=True))
+        query = self._selected(names)
+        with suppress(OSError, pl.exceptions.PolarsError):  # Reading will say what is wrong.
+            if _BARE_SCAN.fullmatch(query.explain()):
+                return query.select(pl.len()).collect().item()
+        return None
+
+    def reopened(self) -> LazyTable:
+        return self
+
+    def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
+        import polars as pl
+
+        return self.data.select(pl.nth(self._schema.index(self.key(name))) for name in names)
+
+
+class DaskTable(IndexedTable):
+    def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
+        with computing("Dask"):
+            frame = self.data[[self.key(name) for name in names]].compute()
+        return {name: frame[self.key(name)] for name in names}
 
 
 class FileTable:
-    def __init__(self, file: TableFile) -> None:
-        self.file = file
-        self.names = file.names
+    """`origin` is the path or pattern that `file` was opened from, if it can be opened again."""
+
+    def __init__(self, file: TableFile, origin: str = "", reading: Mapping[str, Any] | None = None) -> None:
+        self.file, self.names = file, file.names
+        self._origin, self._reading, self._folder = origin, reading, os.getcwd() if origin else ""
 
     @property
     def notes(self) -> tuple[str, ...]:
         return self.file.notes
 
+    @property
+    def is_bulky(self) -> bool:
+        """Whether its columns can take little more room in memory than on disk."""
+        return self._origin.lower().endswith((".csv", ".tsv", ".txt", ".dat", ".json", ".xls", ".xlsx"))
+
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         return dict(zip(names, self.file.load(list(names), text=tuple(labels)).get_columns(), strict=True))
+
+    def batches(self, names: Sequence[str], labels: Collection[str] = ()) -> Generator[pl.DataFrame, None, None]:
+        yield from self.file.batches(list(names), text=tuple(labels))
+
+    def stated_length(self, names: Sequence[str]) -> int | None:
+        """The number of rows, if the files are Parquet. It serves only to plan the reading."""
+        import polars as pl
+
+        if self._origin.lower().endswith((".parquet", ".pq")):
+            with suppress(OSError, pl.exceptions.PolarsError):
+                scan = pl.scan_parquet(self._origin, glob=not os.path.exists(self._origin), hive_partitioning=False)
+                return scan.select(pl.len()).collect().item()
+        return None
+
+    def reopened(self) -> Any:
+        """The table as it is now: an opened one remembers where its rows lay."""
+        if not self._origin:
+            return self
+        folder = self._folder if os.path.exists(os.path.join(self._folder, self._origin)) else glob.escape(self._folder)
+        return as_table(os.path.join(folder, os.path.expanduser(self._origin)), self._reading)
+
+
+SOURCES = (FileTable, LazyTable, DaskTable)  # Their rows need not fit in memory.
 
 
 def read_options(reading: Mapping[str, Any]) -> ReadOptions:
@@ -92,10 +180,14 @@ def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
     if isinstance(data, (str, os.PathLike)) or hasattr(type(data), "read"):
         from piazzi.data.files import open_table
 
-        return FileTable(open_table(data, read_options(reading or {})))
+        origin = "" if hasattr(type(data), "read") else os.fsdecode(data)
+        reusable = origin != "-" and (os.path.isfile(origin) or not os.path.exists(origin))  # Not a pipe.
+        return FileTable(open_table(data, read_options(reading or {})), origin if reusable else "", reading)
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "collect"):
-        return LazyTable(data, data.collect_schema().names())
+        return LazyTable(data)
+    if library in ("dask", "dask_expr") and hasattr(data, "columns"):
+        return DaskTable(data, data.columns)
     if library == "pyarrow" and hasattr(data, "column_names"):
         return IndexedTable(data, data.column_names)
     if hasattr(data, "columns"):

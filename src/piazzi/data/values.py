@@ -22,7 +22,7 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
     library = type(raw).__module__.partition(".")[0]
     if library == "polars":
         series = raw.to_series() if getattr(raw, "width", 0) == 1 else raw
-    elif library == "pyarrow":
+    elif library == "pyarrow" or (library == "pandas" and _is_arrow_text(raw)):
         import polars as pl
 
         series = pl.Series(raw)
@@ -34,6 +34,12 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
             return np.asarray(array, dtype=np.float64)
         series = _to_series(name, array)
     return _from_series(name, series, reading, labels)
+
+
+def _is_arrow_text(raw: Any) -> bool:
+    """Polars takes such a column as it stands, with no Python object for each cell."""
+    dtype = getattr(raw, "dtype", None)
+    return hasattr(raw, "array") and getattr(dtype, "storage", "") == "pyarrow" and str(dtype) in ("str", "string")
 
 
 def _from_pandas(raw: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from piazzi.errors import DataError
 from piazzi.formula.graph import ONE, Node, apply
 from piazzi.kernels.passes import Summary, summarise
+from piazzi.kernels.rows import Rows
 from piazzi.kernels.survey import HIGH, LOW, MEAN, SQUARES
 from piazzi.kernels.tape import Tape, make_tape
 from piazzi.solve.domain import refuse_not_finite
@@ -36,8 +37,12 @@ def baseline_of(problem: Problem) -> Baseline:
         field = rows.survey[rows.names.index(left.name)].tolist()
         _check_size(max(-field[LOW], field[HIGH]))
         return Baseline(field[SQUARES], field[SQUARES] + rows.count * field[MEAN] ** 2, 0.0)
-    job = partial(summarise, baseline_tape(left, weight, rows.names), 2, np.empty(0))
-    return baseline_from(problem, rows.fold(job, Summary.merge))
+    known = getattr(rows, "baselines", {}).get((left, weight))  # A stream takes it in its first pass.
+    return baseline_from(problem, known or rows.fold(partial(baseline_summary, left, weight), Summary.merge))
+
+
+def baseline_summary(left: Node, weight: Node, rows: Rows) -> Summary:
+    return summarise(baseline_tape(left, weight, rows.names), 2, np.empty(0), rows)
 
 
 def baseline_from(problem: Problem, summary: Summary) -> Baseline:

@@ -37,12 +37,12 @@ def fit_least_squares(problem: Problem) -> Solution:
     if not is_linear(problem.model, problem.free):
         return fit_nonlinear(problem, baseline)
     solution = fit_linear(problem, baseline)
-    if solution is not None and _within_bounds(problem, solution):
+    if solution is not None and within_bounds(problem, solution):
         return solution
     return _fit_by_descent(problem, baseline)
 
 
-def _within_bounds(problem: Problem, solution: Solution) -> bool:
+def within_bounds(problem: Problem, solution: Solution) -> bool:
     return all(low <= solution.user.values[name] <= high for name, (low, high) in problem.settings.bounds.items())
 
 
@@ -52,7 +52,7 @@ def _fit_by_descent(problem: Problem, baseline: Baseline) -> Solution:
     minimum = surface.minimum(surface.clip(surface.point({})))
     found, pinned, findings = curvature_at(surface, minimum)
     rest = fit_linear(problem.holding({name: found.values[name] for name in pinned}), baseline) if pinned else None
-    if rest is not None and _within_bounds(problem, rest):
+    if rest is not None and within_bounds(problem, rest):
         return least_squares_solution(
             problem, rest.user, rest.working, rest.rss, baseline, rest.history, pinned, findings
         )

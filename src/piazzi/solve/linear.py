@@ -15,7 +15,7 @@ import numpy as np
 
 from piazzi.formula.calculus import compensated
 from piazzi.formula.graph import ONE, Node
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.gram import eliminate
 from piazzi.kernels.lanes import WIDTH
 from piazzi.kernels.passes import gram_matrix, merge_grams
@@ -32,7 +32,7 @@ Names = tuple[str, ...]
 
 _CHEAP = 4e6  # Rows × columns² below which double-double takes about a millisecond.
 _TOLERABLE_INFLATION = 1e3  # Float64 standard errors then keep 12 digits or more.
-_SQUARABLE = (1e-250, 1e280)  # Sums of squares whose low parts are still normal numbers.
+SQUARABLE = (1e-250, 1e280)  # Sums of squares whose low parts are still normal numbers.
 
 
 class Elimination(NamedTuple):
@@ -69,9 +69,26 @@ class LinearPlan:
         highs, lows = zip(*compensated(primitive(self.outputs)), strict=True)
         return make_tape(highs + lows, self.slots, self.columns)
 
+    @cached_property
+    def shifts(self) -> Integers:
+        """The steps of `kernels.shift.shift_columns` that take a Gram matrix from some first values to others."""
+        lift = [(self.intercept[0], len(self.free), self.intercept[0])] if self.intercept else []
+        return np.array([*self.steps[::-1], *lift], dtype=np.int64).reshape(-1, 3)
+
+    def response_size(self, gram: Floats, values: Floats) -> float:
+        """About the weighted sum of squares of the response, from the Gram matrix at the first values."""
+        size = float(gram[0, -1, -1])
+        if self.intercept:
+            j = self.intercept[0]
+            size += float(gram[0, j, j]) * float(values[j]) * float(values[j])
+        return size
+
     def first_values(self, survey: Floats, fixed: Sequence[float]) -> Floats:
         """Centres at the means, and a first curve that is the response's mean."""
-        means = survey[:, MEAN].tolist()
+        return self.values_about(survey[:, MEAN], fixed)
+
+    def values_about(self, column_means: Floats, fixed: Sequence[float]) -> Floats:
+        means = column_means.tolist()
         values = [0.0] * len(self.free) + [means[k] for k in self.centred_at] + list(fixed)
         if self.intercept:
             values[self.intercept[0]] = means[self.intercept[1]]
@@ -119,12 +136,12 @@ class LinearPlan:
         return pair[0], pair[1]
 
 
-_plan = lru_cache(maxsize=256)(LinearPlan)
+cached_plan = lru_cache(maxsize=256)(LinearPlan)
 
 
 def linear_plan(problem: Problem) -> LinearPlan:
     model, fixed = problem.model, tuple(problem.settings.fixed)
-    return _plan(model.curve, model.left, problem.root_weight, problem.free, fixed, problem.rows.names)
+    return cached_plan(model.curve, model.left, problem.root_weight, problem.free, fixed, problem.rows.names)
 
 
 def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
@@ -133,9 +150,9 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     values = plan.first_values(rows.survey, list(problem.settings.fixed.values()))
     exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < 4 * p
     if not exact:
-        sample = rows.sample(max(SAMPLE // 4, 4 * p))
+        sample = pilot_sample(rows, p)
         pilot = plan.solve(plan.gram(sample, values, exact=False), values)
-        exact = not _float_suffices(pilot, p, baseline.size * sample.count / rows.count)
+        exact = not float_suffices(pilot, p, baseline.size * sample.count / rows.count)
         if pilot.inflation < 1e10 and np.isfinite(pilot.coefficients).all():
             values[:p] = pilot.coefficients
 
@@ -143,7 +160,7 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     while True:
         gram = plan.gram(rows, values, exact)
         *squares, misfit = gram[0].diagonal().tolist()
-        if not (sum(squares) + misfit < _SQUARABLE[1] and min(squares, default=1.0) > _SQUARABLE[0]):
+        if not (sum(squares) + misfit < SQUARABLE[1] and min(squares, default=1.0) > SQUARABLE[0]):
             named = dict(zip(plan.slots, values.tolist(), strict=True))
             refuse_not_finite(problem, plan.outputs, named, "The model")
             return None
@@ -153,12 +170,16 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
             if settled or refinements == 0:
                 break
             refinements -= 1
-        elif _float_suffices(result, p, baseline.size) and result.rss > 0.01 * misfit:
+        elif float_suffices(result, p, baseline.size) and result.rss > 0.01 * misfit:
             break
         exact, values[:p] = True, result.coefficients
     return least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))
 
 
-def _float_suffices(result: Elimination, p: int, size: float) -> bool:
+def pilot_sample(rows: Source, p: int) -> Rows:
+    return rows.sample(max(SAMPLE // 4, 4 * p))
+
+
+def float_suffices(result: Elimination, p: int, size: float) -> bool:
     """Residuals a ten-thousandth of the response carry 12 digits each, and their errors average out."""
     return result.rank == p and result.inflation < _TOLERABLE_INFLATION and result.rss > 1e-8 * size

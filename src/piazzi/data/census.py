@@ -1,0 +1,132 @@
+"""What the first pass over a stream learns of its rows, in a form that merges."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piazzi.data.coding import Coding, is_worded, merge_levels, recoded
+from piazzi.data.decoding import Batch
+from piazzi.errors import DataError
+from piazzi.formula.design import Levels
+from piazzi.formula.model import MOST_PARAMETERS
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.fingerprint import hash_rows
+from piazzi.kernels.lanes import WIDTH
+from piazzi.kernels.survey import DIGEST, merge_surveys
+
+KEPT = 4096  # Rows in the sample of a stream.
+
+
+class Sample(NamedTuple):
+    """Each row of the table has a lot between 0 and 1, and those with the lowest are kept, in their order."""
+
+    lots: Floats
+    numbers: Integers  # Counted from the first row of the census.
+    values: Floats  # (columns, rows)
+
+    def at(self, index: Any) -> Sample:
+        return Sample(self.lots[index], self.numbers[index], self.values[:, index])
+
+    def lowest(self, size: int) -> Sample:
+        return self if len(self.lots) <= size else self.at(np.sort(np.argpartition(self.lots, size)[:size]))
+
+
+class Census(NamedTuple):
+    """Of consecutive batches. Text is coded by the levels that they hold between them."""
+
+    names: tuple[str, ...]
+    length: int
+    used: int  # The rows that can be fitted.
+    fingerprint: int
+    coding: Coding
+    survey: Floats
+    sample: Sample
+    tallies: Mapping[str, Counter[str]]  # How many rows have each level of text.
+
+    def merge(self, other: Census) -> Census:
+        length = self.length + other.length
+        later = other.sample._replace(numbers=other.sample.numbers + self.length)
+        if not (self.used and other.used):
+            return self._replace(length=length) if self.used else other._replace(length=length, sample=later)
+        levels = merge_levels(self.coding.levels, other.coding.levels)
+        _check_levels(levels)
+        if len(self.sample.lots) == KEPT:
+            later = later.at(np.flatnonzero(later.lots < self.sample.lots.max()))
+        pair = zip(self._recoded(self.sample, levels), other._recoded(later, levels), strict=True)
+        return Census(
+            self.names,
+            length,
+            self.used + other.used,
+            (self.fingerprint + other.fingerprint) % 2**64,
+            self.coding._replace(levels=levels),
+            merge_surveys([self.survey, other.survey], [self.used, other.used]),
+            Sample(*(np.concatenate(parts, axis=-1) for parts in pair)).lowest(KEPT),
+            {name: tally + other.tallies[name] for name, tally in self.tallies.items()},
+        )
+
+    def final_survey(self) -> Floats:
+        """The survey, with text as its final codes: each batch was surveyed with codes of its own."""
+        survey = self.survey.copy()
+        for name, tally in self.tallies.items():
+            counts, codes = np.array([tally[level] for level in sorted(tally)]), np.arange(len(tally))
+            mean = counts @ codes / self.used
+            survey[self.names.index(name), :DIGEST] = 0, codes[-1], mean, counts @ (codes - mean) ** 2
+        return survey
+
+    def _recoded(self, sample: Sample, levels: Mapping[str, Levels]) -> Sample:
+        columns = dict(zip(self.names, sample.values, strict=True))
+        changed = recoded(columns, self.coding.levels, levels)
+        return sample._replace(values=np.array(list((columns | changed).values()))) if changed else sample
+
+
+def census_of(batch: Batch) -> Census:
+    rows, levels = batch.rows, batch.coding.levels if batch.rows.count else {}
+    _check_levels(levels)
+    tallies = {
+        name: Counter(dict(zip(map(str, found), np.bincount(rows[name].astype(np.intp)).tolist(), strict=True)))
+        for name, found in levels.items()
+        if is_worded(found)
+    }
+    mark = fingerprint(batch)
+    return Census(rows.names, batch.length, rows.count, mark, batch.coding, rows.survey, _draw(batch, mark), tallies)
+
+
+def fingerprint(batch: Batch) -> int:
+    """These add modulo 2⁶⁴, in any order: a query with a join need not give its rows in the same one twice."""
+    rows = batch.rows
+    if not rows.count:
+        return 0
+    words = {
+        name: np.array([float(zlib.crc32(str(level).encode())) for level in found])[rows[name].astype(np.intp)]
+        for name, found in batch.coding.levels.items()
+        if is_worded(found)
+    }
+    rows = rows.with_columns(words) if words else rows
+    hashes = np.empty(rows.count + WIDTH)
+    hash_rows(rows.table, rows.count, hashes)
+    return int(hashes[: rows.count].view(np.uint64).sum())
+
+
+def _draw(batch: Batch, seed: int) -> Sample:
+    """Only lots below KEPT/n can be kept from n rows, so only those are drawn: one in each equal stretch."""
+    rows = batch.rows
+    size = min(rows.count, KEPT)
+    random = np.random.default_rng(seed)
+    edges = np.arange(size + 1) * rows.count // max(size, 1)
+    index = edges[:-1] + (random.random(size) * np.diff(edges)).astype(np.int64)
+    lots = random.random(size) * (size / max(rows.count, 1))
+    return Sample(lots, rows.number(index) - 1 - batch.first_row, np.array([a[index] for a in rows.arrays]))
+
+
+def _check_levels(levels: Mapping[str, Levels]) -> None:
+    for name, found in levels.items():
+        if len(found) > MOST_PARAMETERS:
+            raise DataError(
+                f"The category {name!r} has more than {MOST_PARAMETERS:,} levels, which is the limit on parameters.",
+                "Leave it out of the formula, or fit the groups apart with `by`.",
+            )

@@ -1,0 +1,92 @@
+"""Passes over a Dask DataFrame. Jobs go to the partitions, and their results are merged there too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import dask
+
+from piazzi.data.decoding import Batch, Decoder
+from piazzi.data.tables import DaskTable, computing
+from piazzi.errors import PiazziError
+
+T = TypeVar("T")
+
+_FAN_IN = 8
+
+
+class _Outcome(NamedTuple):
+    """Of consecutive partitions. After an error, `lengths` has only those that came before it."""
+
+    lengths: list[int]
+    value: Any
+    error: PiazziError | None = None
+
+
+class DaskFeed:
+    """Runs on the current Dask client or scheduler. Tasks have no side effects, so lost ones can be run again."""
+
+    notes = ()
+
+    def __init__(self, table: DaskTable, names: Sequence[str], decoder: Decoder) -> None:
+        self.keys = {name: table.key(name) for name in names}
+        self.frame = table.data[list(self.keys.values())]
+        self.decoder = decoder
+        self.first_rows: list[int] = []  # Known after the first pass.
+
+    def fold(self, job: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        parts = self.frame.to_delayed()
+        if not self.first_rows and any(getattr(dtype, "kind", "O") not in "fiub" for dtype in self.frame.dtypes):
+            self._settle(parts)
+        run = dask.delayed(partial(_run, job, self.keys, self.decoder), name="piazzi-summarise", pure=False)
+        tasks = [run(part, first) for part, first in zip(parts, self.first_rows or [0] * len(parts), strict=True)]
+        join = dask.delayed(partial(_join, merge), pure=False)
+        while len(tasks) > 1:
+            tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
+        outcome = _computed(tasks[0])
+        if outcome.error and not self.first_rows:
+            # Only now is it known where the faulty partition starts, and so which row to name.
+            raise _computed(run(parts[len(outcome.lengths)], sum(outcome.lengths))).error or outcome.error
+        if outcome.error:
+            raise outcome.error
+        self.first_rows = [0, *accumulate(outcome.lengths[:-1])]
+        return outcome.value
+
+    def _settle(self, parts: Sequence[Any]) -> None:
+        """All partitions must agree on origins and spellings, so the first ones with values decide."""
+        first_row = 0
+        for part in parts:
+            outcome = _computed(dask.delayed(partial(_run, None, self.keys, self.decoder))(part, first_row))
+            if outcome.error:
+                raise outcome.error
+            self.decoder, first_row = outcome.value, first_row + outcome.lengths[0]
+            if len(self.decoder.kinds) == len(self.keys):
+                return
+
+
+def _computed(task: Any) -> _Outcome:
+    with computing("Dask"):
+        return task.compute()
+
+
+def _run(
+    job: Callable[[Batch], Any] | None, keys: dict[str, Any], decoder: Decoder, partition: Any, first_row: int
+) -> _Outcome:
+    """Without a job, the value is the decoder that this partition leaves."""
+    try:
+        batch, decoder = decoder.decode({name: partition[key] for name, key in keys.items()}, first_row)
+        return _Outcome([batch.length], decoder if job is None else job(batch))
+    except PiazziError as error:
+        return _Outcome([], None, error)
+
+
+def _join(merge: Callable[[Any, Any], Any], *outcomes: _Outcome) -> _Outcome:
+    lengths: list[int] = []
+    for outcome in outcomes:
+        lengths += outcome.lengths
+        if outcome.error:
+            return _Outcome(lengths, None, outcome.error)
+    return _Outcome(lengths, reduce(merge, [outcome.value for outcome in outcomes]))

@@ -1,0 +1,88 @@
+"""Turn one batch of a longer table into rows, holding it to what earlier batches settled."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from piazzi.data.cleaning import Spread, common_length, usable_rows
+from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
+from piazzi.data.tables import read_options
+from piazzi.data.values import typed_values
+from piazzi.errors import DataError
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.rows import Rows
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Batch(NamedTuple):
+    rows: Rows  # Those that can be fitted. There may be none.
+    coding: Coding  # Its levels are those of these rows alone.
+    first_row: int
+    length: int  # Before any row was dropped.
+    filled: frozenset[str]  # The columns that have had a value by now.
+
+
+class Decoder(NamedTuple):
+    """Decoding gives a new decoder, so that a batch that fails leaves no trace."""
+
+    roles: Roles
+    spreads: list[Spread]
+    coding: Coding = PLAIN  # Without levels.
+    kinds: Mapping[str, str] = {}  # What each column holds, from its first value on.
+    readers: Mapping[str, Any] = {}  # What is known about how each column of text spells its values.
+
+    def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Batch, Decoder]:
+        typed, kinds, readers = {}, dict(self.kinds), dict(self.readers)
+        for name, stored in raw.items():
+            values = typed_values(name.lstrip(HIDDEN), stored, self.roles.reading, labels=True)
+            if _kind(values) == "text" and name not in self.roles.labels:
+                values, readers[name] = self._interpreted(name, values, first_row)  # type: ignore[arg-type]
+            if kinds.get(name) != _kind(values):
+                if not _has_value(values):
+                    values = np.full(len(values), np.nan)
+                elif (known := kinds.setdefault(name, _kind(values))) != _kind(values):
+                    raise DataError(
+                        f"{name.lstrip(HIDDEN)!r} holds {known} at first, but {_kind(values)} "
+                        f"from about row {first_row + 1} on.",
+                        "Give it one kind of value throughout.",
+                    )
+            typed[name] = values
+        worded = [name for name in self.roles.categories if kinds.get(name) == "text"]
+        roles = self.roles._replace(labels=(*self.roles.labels, *worded))
+        columns, coding = learn(typed, roles, self.coding, first_row)
+        rows, length = usable_rows(columns, self.spreads, first_row), common_length(columns)
+        if 0 < rows.count < length and coding.levels:
+            rows, coding = rows_without_empty_levels(rows, coding)
+        decoder = Decoder(self.roles, self.spreads, coding._replace(levels={}), kinds, readers)
+        return Batch(rows, coding, first_row, length, frozenset(kinds)), decoder
+
+    def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:
+        from piazzi.data.files.cells import Customs, Piece, Place
+        from piazzi.data.files.columns import ColumnReader
+
+        reader, shown = copy.copy(self.readers.get(name)), name.lstrip(HIDDEN)
+        options = read_options(self.roles.reading)
+        reader = reader or ColumnReader(shown, options)
+        values = reader.read(cells, Piece(cells.to_frame(), Customs()), Place(first_row))
+        if name not in self.kinds and _kind(values) == "text":
+            reader = ColumnReader(shown, options, labels=True)  # A later batch may hold only levels such as "2".
+        return typed_values(shown, values, self.roles.reading, labels=True), reader
+
+
+def _kind(values: Any) -> str:
+    if isinstance(values, np.ndarray):
+        return "numbers"
+    name = values.dtype.base_type().__name__
+    return {"String": "text", "Date": "dates", "Datetime": "dates", "Duration": "times", "Time": "times"}.get(
+        name, "numbers"
+    )
+
+
+def _has_value(values: Any) -> bool:
+    return bool((values == values).any() if isinstance(values, np.ndarray) else values.count())
