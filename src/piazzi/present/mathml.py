@@ -1,0 +1,106 @@
+"""A formula typeset as MathML, which browsers draw with no script, font or image of ours."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import NamedTuple
+
+from piazzi.errors import FormulaError
+from piazzi.formula.parser import PRECEDENCE, SIGN_PRECEDENCE, parse_equation
+from piazzi.formula.tokens import Token
+from piazzi.present.html import text
+
+_LONGEST = 1000  # Characters. Beyond this, the formula as it was typed is easier to read.
+_ATOM = max(PRECEDENCE.values()) + 1
+_SYMBOLS = {"-": "−", "<=": "≤", ">=": "≥", "==": "=", "!=": "≠", "&": "∧", "|": "∨"}
+_GREEK = {
+    unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda"): letter
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+
+
+class _Piece(NamedTuple):
+    terms: tuple[str, ...]  # A line may break between them.
+    binding: int = _ATOM  # The precedence of its outermost operator.
+    signed: bool = False  # It starts with a minus.
+
+    @property
+    def markup(self) -> str:
+        return f"<mrow>{''.join(self.terms)}</mrow>"
+
+    def within(self, binding: int) -> _Piece:
+        """In brackets, unless it holds together this strongly."""
+        return self if self.binding >= binding else _Piece((_fenced(self.markup),))
+
+
+def typeset(formula: str, columns: Collection[str]) -> str | None:
+    """An equation as a run of <math> elements, one per term so that it wraps; None for any other text."""
+    if len(formula) > _LONGEST:
+        return None
+    try:
+        sides = parse_equation(formula)
+    except FormulaError:
+        return None
+    data = {name.casefold() for name in columns}
+    left, right = (side.fold(lambda token: _leaf(token, data), _combine) for side in sides)
+    terms = (*left.terms[:-1], left.terms[-1] + _operator("="), *right.terms)
+    return "<wbr>".join(f'<math displaystyle="true">{term}</math>' for term in terms)
+
+
+def _leaf(token: Token, data: Collection[str]) -> _Piece:
+    if token.kind == "number":
+        digits, _, power = token.text.lower().partition("e")
+        if not power:
+            return _Piece((f"<mn>{digits}</mn>",))
+        ten = f"<msup><mn>10</mn><mn>{str(int(power)).replace('-', '−')}</mn></msup>"
+        return _Piece((f"<mn>{digits}</mn><mo>×</mo>{ten}",), PRECEDENCE["*"])
+    if token.kind == "quoted" or token.text.casefold() in data:
+        return _Piece((f"<mi>{text(token.text)}</mi>",))
+    # A parameter: tau1 and k_on are set as a letter with a subscript.
+    match = re.fullmatch(r"([^\W\d_]+)(?:_(\w+)|([0-9]+))", token.text)
+    stem, index = (match[1], match[2] or match[3]) if match else (token.text, "")
+    letter = f"<mi>{text(_GREEK.get(stem, stem))}</mi>"
+    return _Piece((f"<msub>{letter}<mtext>{text(index)}</mtext></msub>" if index else letter,))
+
+
+def _combine(token: Token, args: list[_Piece]) -> _Piece:
+    if token.kind == "name":
+        return _call(token.text, args)
+    word, first, last = token.text, args[0], args[-1]
+    if len(args) == 1:
+        inner = last.within(_ATOM if last.signed else PRECEDENCE["*"])
+        return _Piece((f'<mo form="prefix">−</mo>{inner.markup}',), SIGN_PRECEDENCE, signed=True)
+    binding = PRECEDENCE[word]
+    if word == "/":
+        return _Piece((f"<mfrac>{first.markup}{last.markup}</mfrac>",), SIGN_PRECEDENCE)
+    if word == "^":
+        return _Piece((f"<msup>{first.within(_ATOM).markup}{last.markup}</msup>",), binding)
+    first, last = first.within(binding), last.within(_ATOM if last.signed else binding + 1)
+    if word == "*":
+        return _Piece((f'{first.markup}<mo lspace=".15em" rspace=".15em">·</mo>{last.markup}',), binding, first.signed)
+    return _Piece((*first.terms, _operator(word) + last.markup), binding, first.signed)
+
+
+def _call(name: str, args: list[_Piece]) -> _Piece:
+    inner = "<mo>,</mo>".join(arg.markup for arg in args)
+    if name == "sqrt":
+        return _Piece((f"<msqrt>{inner}</msqrt>",))
+    if name == "abs":
+        return _Piece((_fenced(inner, "||"),))
+    if name == "where":
+        condition, then, otherwise = (arg.markup for arg in args)
+        cases = (then, f"<mtext>if&nbsp;</mtext>{condition}"), (otherwise, "<mtext>otherwise</mtext>")
+        rows = "".join(f"<mtr><mtd>{value}</mtd><mtd>{when}</mtd></mtr>" for value, when in cases)
+        return _Piece((f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>",), PRECEDENCE["+"])
+    label = f"<msub><mi>log</mi><mn>{name[3:]}</mn></msub>" if name in ("log2", "log10") else f"<mi>{name}</mi>"
+    return _Piece((label + _fenced(inner),))
+
+
+def _operator(word: str) -> str:
+    return f'<mo form="infix">{text(_SYMBOLS.get(word, word))}</mo>'
+
+
+def _fenced(markup: str, brackets: str = "()") -> str:
+    return f"<mrow><mo>{brackets[0]}</mo>{markup}<mo>{brackets[1]}</mo></mrow>"

@@ -1,0 +1,227 @@
+"""The objective as a landscape over one or two parameters, and the solver's way down it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
+from scipy import special
+
+from piazzi.errors import FitError, FormulaError
+from piazzi.inference.readings import is_robust, noise_of
+from piazzi.inference.refits import gathered, is_quadratic, own_surface
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.present.plots.canvas import AMBER, BLUE, INK, Picture, annotate, name_axes
+from piazzi.present.plots.scales import set_scale
+from piazzi.present.plots.sight import chosen_parameters
+from piazzi.solve import methods
+from piazzi.solve.likelihood.families import LINKS
+from piazzi.solve.problem import Problem
+from piazzi.solve.settings import checked, named_values
+from piazzi.solve.solution import Solution
+from piazzi.solve.surface import Surface
+
+_BUDGET = 2e8  # Places × rows × parameters.
+_MOST_STEPS = 60
+_SETTLED = 1e-3  # Of a standard error: a path is drawn until its steps are this short.
+
+
+class _Landscape(NamedTuple):
+    problem: Problem
+    solution: Solution
+    surface: Surface
+    names: list[str]
+    slots: list[int]
+    origin: Floats
+    floor: float
+    unit: float  # A rise of this much is one standard error.
+    cov: Floats  # Of every free parameter with each of those shown, (free, shown).
+
+    @property
+    def errors(self) -> Floats:
+        return np.sqrt(self.cov[self.slots].diagonal())
+
+    def rises(self, places: Floats, exact: bool) -> Floats:
+        """The objective above its floor, in units, at these values of the shown parameters. Others are refitted."""
+        offsets, errors = places - self.origin[self.slots], self.errors
+        pulls = offsets / errors @ np.linalg.pinv(self.cov[self.slots] / np.outer(errors, errors), 1e-15) / errors
+        if not exact:
+            return (pulls * offsets).sum(axis=1)
+        surface, free = self.surface, len(self.cov)
+        boxes = surface.box.repeat(len(places), axis=0)
+        outside = ((places < boxes[:, 0, self.slots]) | (places > boxes[:, 1, self.slots])).any(axis=1)
+        boxes[:, :, self.slots] = places[:, None]
+        lowest = np.full(len(places), np.inf)
+        for lean in (1.0, 0.0) if free > len(self.slots) else (0.0,):  # Along the valley, and from the optimum.
+            points = np.tile(self.origin, (len(places), 1))
+            points[:, :free] += lean * pulls @ self.cov.T
+            surface.clip(points)[:, self.slots] = places
+            lowest = np.fmin(lowest, surface.descend(points, 30 * (free > len(self.slots)), 1e-3, boxes)[:, OBJECTIVE])
+        return np.where(outside, np.nan, np.clip((lowest - self.floor) / self.unit, 0, 1e12))
+
+    def affordable(self) -> int:
+        """How many places the objective itself can be evaluated at, in about a second."""
+        surface, problem = self.surface, self.problem
+        if is_quadratic(problem):
+            return 0
+        compiled = type(surface) is Surface and surface.blackbox is None and surface.penalty is None
+        refits = 1 if len(self.cov) == len(self.slots) else 10 if type(surface) is Surface else 40
+        return int(_BUDGET / refits / ((problem.rows.count + (100 if compiled else 5000)) * len(self.cov)))
+
+
+def contours(
+    picture: Picture, problem: Problem, solution: Solution, parameters: Sequence[str] | None = None,
+    start: Mapping[str, float] | None = None,
+) -> None:  # fmt: skip
+    """The path is a descent from `start`, or the fit's own start, or else a point a few standard errors away."""
+    names = chosen_parameters(picture, problem, solution, parameters, 2)
+    land = _landscape(gathered(problem), solution, names)
+    if len(problem.free) > len(names):
+        picture.remarks.append("The other parameters are refitted at each point.")
+    given = problem.settings.start if start is None else named_values("start", start)
+    given = checked(problem.settings._replace(start=given), problem.model.parameters).start
+    reach = min(max(1.3 * math.sqrt(max(solution.dof, 0)), 1.1 * _joint_reach(solution), 5), 9) * land.errors
+    path = _path(land, given, reach)[:, land.slots]
+    corners = np.vstack([path, land.origin[land.slots] - reach, land.origin[land.slots] + reach])
+    margin = 0.08 * np.ptp(corners, axis=0)
+    low, high = corners.min(axis=0) - margin, corners.max(axis=0) + margin
+    axes, budget = picture.panels((6.0, 5.0 if len(names) > 1 else 4.0))[0], land.affordable()
+    exact = budget >= (400 if len(names) > 1 else 20)
+    if not exact and not is_quadratic(problem):
+        picture.remarks.append("The fit is too large to map, so this is the quadratic with the same curvature.")
+    if len(names) > 1:
+        _map(picture, axes, land, low, high, min(math.isqrt(budget), 70) if exact else 90, exact)
+    else:
+        x = np.linspace(low, high, min(budget, 300) if exact else 300)
+        axes.plot(x, land.floor + land.unit * land.rises(x, exact), color=BLUE, linewidth=1.8)
+        path = np.column_stack([path, land.floor + land.unit * land.rises(path, exact)])
+        name_axes(axes, names[0], objective_name(problem))
+    if len(path) > 1:
+        method = "the solver" if problem.settings.method == "auto" else f'method="{problem.settings.method}"'
+        line = axes.plot(*path.T, "o-", color=AMBER, linewidth=1.4, markersize=4, zorder=4)[0]
+        picture.key(f"path of {method}", line)
+        annotate(axes, "start", path[0], (0, 9) if len(names) > 1 else (-6, 3), AMBER)
+    best = land.origin[land.slots] if len(names) > 1 else (land.origin[land.slots[0]], land.floor)
+    picture.key("optimum", axes.plot(*best, "*", color=INK, markersize=11, markeredgewidth=0, zorder=5)[0])
+
+
+def history(picture: Picture, problem: Problem, solution: Solution) -> None:
+    """The objective at each iteration."""
+    values, axes = np.array(solution.history or [solution.rss], dtype=np.float64), picture.panels((5.6, 3.6))[0]
+    if len(values) == 1:
+        picture.remarks.append("The fit was reached in one step.")
+    set_scale(axes, "y", values, bool(0 < 20 * values.min() < values.max()))
+    axes.plot(values, "o-" if len(values) < 100 else "-", color=BLUE, linewidth=1.6, markersize=4)
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    name_axes(axes, "iteration", objective_name(problem))
+
+
+def objective_name(problem: Problem) -> str:
+    settings = problem.settings
+    if settings.family in LINKS:
+        name = "deviance"
+    else:
+        name = "loss" if noise_of(settings) != "normal" else "χ²" if problem.known_scale else "sum of squares"
+    return name + " with penalty" * bool(settings.prior or settings.ridge)
+
+
+def _landscape(problem: Problem, solution: Solution, names: list[str]) -> _Landscape:
+    surface = None if problem.x_spreads else own_surface(problem, solution)
+    if surface is None:
+        reason = "has errors in x" if problem.x_spreads else "is exact in most rows, and so has no scale"
+        raise FitError(f"The objective cannot be mapped for a fit that {reason}.", 'Use kind="likelihood" or "fit".')
+    free, at, origin = surface.layout.free, solution.user, surface.point(solution.user.values)
+    floor = surface.sweep(origin, np.empty((len(free) + 1, len(free) + 1)))
+    # An exact fit has no scatter to set the view by, so a hundredth of the response's spread stands in.
+    scale = solution.scale if _has_scatter(solution) else 0.01 * math.sqrt(solution.tss) or 1.0
+    root = np.zeros((len(free), at.root.shape[1]))
+    root[[free.index(name) for name in at.free]] = scale * at.root
+    slots = [free.index(name) for name in names]
+    cov = root @ root[slots].T
+    for k, slot in enumerate(slots):
+        if not cov[slot, k] > 0:  # At a bound or a step.
+            cov[slot, k] = (0.1 * abs(origin[slot]) or 0.1) ** 2
+    unit = 1.0 if is_robust(problem.settings) else scale**2
+    return _Landscape(problem, solution, surface, names, slots, origin, floor, unit, cov)
+
+
+def _has_scatter(solution: Solution) -> bool:
+    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)
+
+
+def _joint_reach(solution: Solution) -> float:
+    """How many standard errors the 95% region of two parameters reaches."""
+    known = solution.known_scale
+    return math.sqrt(special.chdtri(2, 0.05) if known else 2 * special.fdtri(2, max(solution.dof, 1), 0.95))
+
+
+def _map(picture: Picture, axes: Axes, land: _Landscape, low: Floats, high: Floats, count: int, exact: bool) -> None:
+    """The grid is sheared along the valley and crowded near its floor, which may be far narrower than the view."""
+    (a, b), errors = land.origin[land.slots], land.errors
+    correlation = land.cov[land.slots[0], 1] / errors.prod()
+    x = _crowded(low[0], high[0], a, 3 * errors[0], count)
+    floors = np.clip(b + correlation * errors[1] * (x - a) / errors[0], low[1], high[1])
+    width = 3 * errors[1] * math.sqrt(max(1 - correlation**2, 1e-12))
+    y = np.array([_crowded(low[1], high[1], floor, width, count) for floor in floors])
+    x = np.broadcast_to(x[:, None], y.shape)
+    # The root of the rise is a cone, which a contour's straight pieces follow better.
+    heights = np.sqrt(np.maximum(land.rises(np.column_stack([x.ravel(), y.ravel()]), exact), 0)).reshape(y.shape)
+    solution = land.solution
+    top = max(float(np.nanquantile(np.where(heights < 1e5, heights, np.nan), 0.97)), 4.0)
+    levels = np.concatenate([[0], np.geomspace(1, top, 9), [1e7]])
+    shades = [to_rgba(BLUE, share) for share in np.linspace(0.42, 0.0, len(levels) - 1)]
+    axes.contourf(x, y, heights, levels, colors=shades)
+    axes.contour(x, y, heights, levels[1:-1], colors="white", linewidths=0.6)
+    if _has_scatter(solution) and np.nanmax(heights) > _joint_reach(solution):
+        axes.contour(x, y, heights, [_joint_reach(solution)], colors=BLUE, linewidths=1.5)
+        picture.key("95% joint region", Line2D([], [], color=BLUE, linewidth=1.5))
+    picture.remarks.insert(0, f"Darker is a lower {objective_name(land.problem)}.")
+    axes.grid(False)
+    name_axes(axes, *land.names)
+
+
+def _crowded(low: float, high: float, centre: float, width: float, count: int) -> Floats:
+    return centre + width * np.sinh(np.linspace(*np.arcsinh((np.array([low, high]) - centre) / width), count))
+
+
+def _path(land: _Landscape, given: Mapping[str, float], reach: Floats) -> Floats:
+    """The solver keeps no trail, so it is stopped after 1, 2, 3... iterations."""
+    surface, origin = land.surface, land.origin
+    for share in (0.85, 0.4, 0.15, 0.0):  # A made-up start must lie where the model is defined.
+        start = origin.copy()
+        start[land.slots] += share * reach * [1, -0.2 if land.cov[land.slots[0], -1] > 0 else 0.2][: len(reach)]
+        start = surface.clip(surface.point(surface.named(start) | dict(given)))
+        if surface.sweep(start, np.empty((len(land.cov) + 1, len(land.cov) + 1))) < math.inf:
+            break
+    else:
+        raise FormulaError("The objective is not finite at the start.", "Give other values in `start`.")
+    if land.problem.settings.method != "auto":
+        return np.array([surface.point(values) for values in _textbook_path(land.problem, surface.named(start))])
+    path = [start]
+    for limit in range(1, _MOST_STEPS if land.problem.rows.count < 50_000 else 6):
+        point = start[None].copy()
+        surface.descend(point, limit, 1e-8)
+        if limit > 1 and (np.abs(point[0] - path[-1])[land.slots] < _SETTLED * land.errors).all():
+            break
+        path.append(point[0])
+    return np.array(path)
+
+
+def _textbook_path(problem: Problem, start: Mapping[str, float]) -> list[dict[str, float]]:
+    at, step_of = methods.Tangent(problem, np.array([start[name] for name in problem.free])), methods._STEPS
+    path = [at.values]
+    while len(path) < 5 * _MOST_STEPS:
+        step = step_of[problem.settings.method][0](at) * at.units
+        trials = (methods.Tangent(problem, at.point + 0.5**halvings * step) for halvings in range(30))
+        ahead = next((trial for trial in trials if trial.rss < at.rss * (1 - 1e-7)), None)
+        if ahead is None:
+            break
+        at = ahead
+        path.append(at.values)
+    return path

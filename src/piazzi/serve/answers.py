@@ -1,0 +1,139 @@
+"""The replies to the page's questions, as JSON values."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import piazzi as pz
+from piazzi.serve.question import Question, rows_used
+from piazzi.serve.scene import axis_of, curves, packed, scene_of, thinned
+from piazzi.serve.tables import as_text, kind_of
+
+_SUGGESTIONS = 4
+_ROW_NUMBER = {"label": "row", "kind": "number"}
+
+
+def points(question: Question) -> dict[str, Any]:
+    """The chosen columns, for as long as there is no fit to show."""
+    frame = question.table.frame
+    rows = thinned(np.arange(frame.height))
+    (x, x_axis), (y, y_axis) = (
+        axis_of(frame[name].gather(rows)) if name else (rows + 1, _ROW_NUMBER) for name in (question.x, question.y)
+    )
+    return {"rows": packed(rows), "x": packed(x), "y": packed(y), "xAxis": x_axis, "yAxis": y_axis}
+
+
+def fit(question: Question) -> dict[str, Any]:
+    result = question.fit()
+    scene, summary = scene_of(question, result), result.summary()
+    two_valued = question.options.get("family") == "binomial"
+    picture: dict[str, Any] = curves(scene, result, ("confidence",) if two_valued else ("confidence", "prediction"))
+    if scene.along:
+        x, x_axis = axis_of(scene.inputs[scene.along])
+        picture |= {"x": packed(x), "xAxis": x_axis}
+    elif result.predictors:
+        picture |= {"x": picture["fitted"], "xAxis": {"label": f"fitted {scene.y_axis['label']}", "kind": "number"}}
+    else:
+        picture |= {"x": packed(scene.rows + 1), "xAxis": _ROW_NUMBER}
+    if scene.grid and scene.along:
+        picture["grid"] = packed(axis_of(scene.grid[scene.along])[0])
+    elif not scene.along:
+        picture["joined"] = True  # The fitted values lie on one line: the diagonal, or a constant.
+    if len(scene.groups) > 1:
+        picture |= {"group": packed(scene.group), "groups": scene.groups}
+    if question.options.get("sigma") in question.table.frame.columns and scene.natural:
+        picture["sigma"] = packed(axis_of(question.table.frame[question.options["sigma"]].gather(scene.rows))[0])
+    picture |= {"rows": packed(scene.rows), "y": packed(scene.y), "yAxis": scene.y_axis}
+    picture["squares"] = scene.natural and not {"family", "loss", "weights"} & question.options.keys()
+
+    explained = result.nobs + len(question.excluded) == question.table.frame.height  # The page counts those rows.
+    return {
+        "model": result.model,
+        "responses": result.responses,
+        "predictors": [_predictor(scene.inputs[name]) for name in result.predictors],
+        "along": scene.along,
+        "nobs": result.nobs,
+        "findings": [f.message for f in result.findings if not (f.code == "rows_dropped" and explained)],
+        "notes": [*summary.notes, summary.errors],
+        "figures": summary.figures,
+        "parameters": [
+            {"name": name, "cells": cells[1:], **_slider(value, result.stderr[name], result.dof)}
+            for (name, value), cells in zip(result.params.items(), summary.estimates, strict=True)
+        ],
+        "objective": _objective(question, result),
+        "picture": picture,
+    }
+
+
+def trial(question: Question) -> dict[str, Any]:
+    """The model at the sliders' values."""
+    held = pz.fit(question.model, question.data(), **question.options | {"fixed": question.values})
+    return {"picture": curves(scene_of(question, question.fit()), held, ()), "objective": _objective(question, held)}
+
+
+def predict(question: Question) -> dict[str, Any]:
+    result, frame = question.fit(), question.table.frame
+    at = {name: [question.at.get(name, "")] for name in result.predictors} or {"": [0]}
+    answer: dict[str, Any] = {"value": _finite(result.predict(at)[0])}
+    for kind in ("confidence", "prediction"):
+        with contextlib.suppress(pz.PiazziError):
+            answer[kind] = [_finite(end[0]) for end in result.interval(at, kind)]
+    used = rows_used(question, result)
+    answer["outside"] = [name for name in result.predictors if _is_outside(at[name][0], frame[name].gather(used))]
+    return answer
+
+
+def suggest(question: Question) -> list[dict[str, str]]:
+    """The catalogue's best models for the chosen columns."""
+    options = {name: value for name, value in question.options.items() if name in ("sigma", "weights", "family")}
+    data = question.data()
+    ranked = pz.discover(data[thinned(np.arange(data.height))], x=question.x, y=question.y, **options)
+    return [{"name": found.name, "model": found.model} for found in list(ranked)[:_SUGGESTIONS]]
+
+
+def _predictor(column: pl.Series) -> dict[str, Any]:
+    """Its name, and a value at which to predict until the user gives one."""
+    middle = as_text(column.sort()[len(column) // 2 :][:1])[0]
+    levels = axis_of(column)[1].get("levels", []) if kind_of(column) == "text" else []
+    return {"name": column.name, "middle": middle, "levels": levels}
+
+
+def _is_outside(text: str, column: pl.Series) -> bool:
+    with contextlib.suppress(ValueError):
+        if kind_of(column) != "text":
+            values = axis_of(column)[0]
+            value = float(text) if kind_of(column) == "number" else np.datetime64(text, "ms").astype(float)
+            return bool(value < values.min() or value > values.max())
+    return False
+
+
+def _slider(value: float, error: float, dof: float) -> dict[str, float | None]:
+    """Moving a parameter by √dof standard errors at least doubles the sum of squares, which the eye can see."""
+    reach = 2 * math.sqrt(max(dof, 4)) * error
+    return {"value": _finite(value), "reach": _finite(reach if reach > 1e-9 * abs(value) else abs(value) / 2 or 1.0)}
+
+
+def _objective(question: Question, result: pz.Fit) -> dict[str, Any]:
+    """The figure that the fit makes least, by name."""
+    options = question.options
+    if options.get("family") in ("binomial", "poisson", "gamma"):
+        name, value = "Deviance", result.deviance
+    elif options.get("loss") == "absolute" and not {"sigma", "weights"} & options.keys():
+        name, value = "Sum of absolute residuals", float(abs(result.residuals).sum())
+    elif options.get("loss") == "absolute" or options.get("family") in ("student", "laplace"):
+        name, value = "Minus the log-likelihood", -result.loglik
+    elif "loss" in options:  # Its scale moves with the parameters, so no single sum is least at the optimum.
+        return {"name": "Median absolute residual", "value": _finite(np.median(abs(result.residuals))), "least": False}
+    else:
+        name = "χ²" if "sigma" in options else "Weighted sum of squares" if "weights" in options else "Sum of squares"
+        value = result.rss
+    return {"name": name, "value": _finite(value), "least": True}
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,92 @@
+"""The files that the page offers for download. In each, the user's names and cells stay text."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from piazzi.serve.question import Question, rows_used
+from piazzi.serve.tables import Table
+
+_LARGEST_EMBEDDED = 100_000  # Bytes of a file that the script holds; a larger one is read by its name.
+_FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # A spreadsheet would run such a cell.
+_drawing = threading.Lock()  # Matplotlib's caches are not safe between threads.
+
+
+def report(question: Question) -> bytes:
+    fit = question.fit()
+    with _drawing:
+        return fit.report().encode()
+
+
+def saved_fit(question: Question) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="piazzi-") as folder:
+        path = Path(folder, "fit.json")
+        question.fit().save(path)
+        return path.read_bytes()
+
+
+def python(question: Question) -> bytes:
+    """A script that makes the same fit. Whatever came from the user goes through `repr`."""
+    question.fit()
+    source = _embedded(question.table)
+    imports = ["import io", ""] * bool(source) + ["import piazzi as pz"]
+    opened = "io.BytesIO(table.encode())" if source else repr(question.table.name or "data")
+    steps = [*source, f"data = pz.read({opened}{_keywords(question.table.reading)})"]
+    if question.excluded:
+        imports.append("import polars as pl")
+        steps += [
+            f"left_out = {[row + 1 for row in question.excluded]}  # Rows, counted from 1. They become missing.",
+            "data = data.select(pl.when(~(pl.row_index() + 1).is_in(left_out)).then(pl.all()))",
+        ]
+    steps += ["", f"fit = pz.fit({question.model!r}, data{_keywords(question.options)})", "print(fit)"]
+    return "\n".join([*imports, "", *steps, ""]).encode()
+
+
+def _embedded(table: Table) -> list[str]:
+    """Lines that set `table` to the text of pasted cells or a small file; none if the file must be read."""
+    if table.name and (len(table.content) > _LARGEST_EMBEDDED or b"\0" in table.content):
+        return []
+    try:
+        text = table.content.decode()
+    except UnicodeDecodeError:
+        return []
+    return ["table = (", *(f"    {line!r}" for line in text.splitlines(keepends=True)), ")"]
+
+
+def _keywords(options: Any) -> str:
+    return "".join(f", {name}={value!r}" for name, value in options.items())
+
+
+def csv(question: Question) -> bytes:
+    """The table, with the fitted value and the residual of each row that was used."""
+    frame, fit = question.table.frame, question.fit()
+    added = np.full((2, frame.height), np.nan)
+    added[:, rows_used(question, fit)] = fit.fitted, fit.residuals
+    columns = [
+        *frame,
+        pl.Series("fitted", added[0], nan_to_null=True),
+        pl.Series("residual", added[1], nan_to_null=True),
+    ]
+    safe: dict[str, pl.Series] = {}
+    for name, column in zip(_inert(pl.Series([column.name for column in columns])), columns, strict=True):
+        while name in safe:
+            name += "_"
+        if column.dtype == pl.Duration:
+            column = column.dt.total_microseconds() / 1e6
+        elif not (column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == pl.Boolean):
+            column = _inert(
+                pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)
+            )
+        safe[name] = column
+    # Text is quoted, since a spreadsheet may split cells at semicolons; the mark tells it that this is UTF-8.
+    return pl.DataFrame(safe).write_csv(include_bom=True, quote_style="non_numeric").encode()
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    return cells.str.replace(_FORMULA_START, "'${1}")

@@ -1,0 +1,102 @@
+"""What the page asks, checked, and the fit that it stands for."""
+
+from __future__ import annotations
+
+import json
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+import piazzi as pz
+from piazzi.serve.tables import Shelf, Table
+
+# The options of `pz.fit` that the page may set, each with the shape of its value. None of them names a file.
+_OPTIONS: dict[str, Any] = {
+    "sigma": str, "weights": str, "family": str, "loss": str, "by": str, "shared": [str], "fixed": {str: float},
+}  # fmt: skip
+_FIELDS: dict[str, Any] = {
+    "table": str, "model": str, "x": str, "y": str, "excluded": [int], "values": {str: float}, "at": {str: str},
+}  # fmt: skip
+
+
+class Question(NamedTuple):
+    table: Table
+    model: str
+    x: str
+    y: str
+    options: dict[str, Any]  # Of `pz.fit`.
+    excluded: tuple[int, ...]  # Rows, from 0.
+    values: dict[str, float]  # Of the parameters, for a trial.
+    at: dict[str, str]  # Of the predictors, for a prediction.
+
+    def data(self) -> pl.DataFrame:
+        return _without(self.table, self.excluded)
+
+    def fit(self) -> pz.Fit:
+        return _fit(self.table, self.excluded, self.model, json.dumps(self.options))
+
+
+def parse_question(body: bytes, shelf: Shelf) -> Question:
+    try:
+        given = json.loads(body)
+        json.dumps(given, ensure_ascii=False).encode()  # Half of a surrogate pair is not text.
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise _malformed("it is not a JSON object")
+    for name, value in given.items():
+        if not _has_shape(value, (_FIELDS | _OPTIONS).get(name)):
+            raise _malformed(f"{name[:40]!r} is unknown, or has the wrong kind of value")
+    table = shelf.get(given.get("table", ""))
+    excluded = tuple(sorted(set(given.get("excluded", ()))))
+    if excluded and not 0 <= excluded[0] <= excluded[-1] < table.frame.height:
+        raise _malformed("it leaves out a row that the table does not have")
+    model, x, y = (given.get(name, "") for name in ("model", "x", "y"))
+    if not {x, y} <= {"", *table.frame.columns}:
+        raise _malformed("it names a column that the table does not have")
+    options = {name: given[name] for name in _OPTIONS if given.get(name, []) not in ([], {})}
+    if model and not set(model) & set("=~＝～"):  # A name from the catalogue.
+        options = {"x": x or None, "y": y or None} | options
+    return Question(table, model, x, y, options, excluded, given.get("values", {}), given.get("at", {}))
+
+
+def _has_shape(value: Any, shape: Any) -> bool:
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_has_shape(item, shape[0]) for item in value)
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(_has_shape(item, shape[str]) for item in value.values())
+    return type(value) is shape or (shape is float and type(value) is int)
+
+
+def _malformed(reason: str) -> pz.PiazziError:
+    return pz.PiazziError(f"The request cannot be understood: {reason}.", "Reload the page.")
+
+
+@lru_cache(maxsize=2)
+def _without(table: Table, excluded: tuple[int, ...]) -> pl.DataFrame:
+    """Rows that are left out become missing, so that the others keep their numbers in findings and reports."""
+    if not excluded:
+        return table.frame
+    return table.frame.select(pl.when(~pl.row_index().is_in(list(excluded))).then(pl.all()))
+
+
+@lru_cache(maxsize=4)
+def _fit(table: Table, excluded: tuple[int, ...], model: str, options: str) -> pz.Fit:
+    return pz.fit(model, _without(table, excluded), **json.loads(options))
+
+
+def rows_used(question: Question, fit: pz.Fit) -> np.ndarray:
+    """The place in the table of each row that was fitted."""
+    data = question.data()
+    if fit.nobs == data.height:
+        return np.arange(fit.nobs)
+    complete = np.logical_and.reduce([is_present(data[name]) for name in (*fit.responses, *fit.predictors)])
+    if complete.sum() == fit.nobs:
+        return np.flatnonzero(complete)
+    return fit.diagnostics()["row"].to_numpy() - 1  # Some were dropped for their weights.
+
+
+def is_present(column: pl.Series) -> np.ndarray:
+    return np.isfinite(column.to_numpy()) if column.dtype.is_float() else column.is_not_null().to_numpy()

@@ -1,0 +1,110 @@
+"""The tables that the page has sent, kept in memory under names that cannot be guessed."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+import secrets
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+import piazzi as pz
+
+_MOST_TABLES = 8
+_PREVIEW = 200  # Rows.
+_MOST_LEVELS = 30  # Of a column that is offered for groups.
+_READING: dict[str, Any] = {
+    "sheet": str, "encoding": str, "separator": str, "decimal": str, "header_row": int,
+    "day_first": {"true": True, "false": False}.__getitem__,
+}  # fmt: skip
+_BLAMED_COLUMN = re.compile(r"""Column ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") """)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    key: str
+    name: str  # Of the file, as a label and for the generated Python. Empty for pasted cells.
+    content: bytes
+    reading: Mapping[str, Any]  # The options of `pz.read`.
+    frame: pl.DataFrame
+    faults: tuple[str, ...]  # Why some columns were left as text.
+
+
+class UnknownTable(pz.DataError):
+    """The page answers this by sending its data again."""
+
+
+class Shelf:
+    """The tables used most recently."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, Table] = {}
+        self._lock = threading.Lock()
+
+    def add(self, table: Table) -> Table:
+        with self._lock:
+            self._tables[table.key] = self._tables.pop(table.key, table)
+            if len(self._tables) > _MOST_TABLES:
+                del self._tables[next(iter(self._tables))]
+        return table
+
+    def get(self, key: str) -> Table:
+        table = self._tables.get(key)
+        if table is None:
+            raise UnknownTable("The workbench no longer holds this table.", "Open the data again.")
+        return self.add(table)
+
+
+def read_table(content: bytes, query: Mapping[str, str]) -> Table:
+    """A column that cannot be read stays text, so that it stands in the way only of a model that uses it."""
+    reading = {name: _reading_option(name, query[name]) for name in _READING if query.get(name)}
+    faults: list[str] = []
+    while True:
+        try:
+            frame = pz.read(io.BytesIO(content), **reading)
+            break
+        except pz.DataError as error:
+            blamed = _BLAMED_COLUMN.match(error.cause)
+            if not blamed or str(error) in faults:
+                raise
+            faults.append(str(error))
+            reading["text"] = [*reading.get("text", []), ast.literal_eval(blamed[1])]
+    if frame.is_empty():
+        raise pz.DataError("The table has no rows.", "Copy the cells below the header too.")
+    name = re.split(r"[/\\]", query.get("file", ""))[-1]
+    return Table(secrets.token_urlsafe(12), name, content, reading, frame, tuple(faults))
+
+
+def _reading_option(name: str, text: str) -> Any:
+    try:
+        return _READING[name](text)
+    except (ValueError, KeyError):
+        raise pz.DataError(f"{name} cannot be {text!r}.", "Correct it, or leave it empty.") from None
+
+
+def kind_of(column: pl.Series) -> str:
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration, pl.Time):
+        return "number"
+    return "date" if column.dtype in (pl.Date, pl.Datetime) else "text"
+
+
+def as_text(column: pl.Series) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in column.to_list()]
+
+
+def describe(table: Table) -> dict[str, Any]:
+    columns = [
+        {
+            "name": column.name,
+            "kind": kind_of(column),
+            "groups": not column.dtype.is_nested() and 1 < column.n_unique() <= min(_MOST_LEVELS, len(column) // 2),
+            "cells": as_text(column.head(_PREVIEW)),
+        }
+        for column in table.frame
+    ]
+    return {"table": table.key, "rows": table.frame.height, "columns": columns, "faults": table.faults}
