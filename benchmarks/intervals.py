@@ -18,7 +18,8 @@ import piazzi as pz
 # For each: the formula, the same as a function, the true values, x, and the noise.
 CURVES = {
     "enzyme, 12 points": (
-        "y = a*x/(b + x)", lambda x, a, b: a * x / (b + x), [212, 0.064], np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.1], 2), 10,
+        "y = a*x/(b + x)", lambda x, a, b: a * x / (b + x),
+        [212, 0.064], np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.1], 2), 10,
     ),
     "decay, 50 points": (
         "y = a*exp(-b*x) + c", lambda x, a, b, c: a * np.exp(-b * x) + c, [5, 0.7, 1], np.linspace(0, 6, 50), 0.1,
@@ -129,11 +130,15 @@ def _linear_cases():
     random = np.random.default_rng(0)
     x = random.normal(size=(5, 200_000))
     data = {f"x{k}": values for k, values in enumerate(x)} | {"y": x.sum(axis=0) + random.normal(size=x.shape[1])}
-    design = sm.add_constant(x.T)
-    fit, peer = pz.fit("y ~ .", data), sm.OLS(data["y"], design).fit()
+
+    def design_of(table):
+        return np.column_stack([np.ones(x.shape[1]), *(table[f"x{k}"] for k in range(len(x)))])
+
+    fit, peer = pz.fit("y ~ .", data), sm.OLS(data["y"], design_of(data)).fit()
     yield (
         "Prediction intervals: 200k × 5", "statsmodels", 2, lambda: fit.interval(data, "prediction"),
-        lambda: peer.get_prediction(design).conf_int(obs=True).T, lambda a, b: assert_allclose(a, b, atol=1e-9),
+        lambda: peer.get_prediction(design_of(data)).conf_int(obs=True).T,
+        lambda a, b: assert_allclose(a, b, atol=1e-9),
     )  # fmt: skip
     yield (
         "Diagnostics: 200k × 5", "statsmodels", 2, lambda: fit.diagnostics()["cooks_distance"],

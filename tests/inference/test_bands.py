@@ -136,6 +136,16 @@ def test_dates_are_predicted_from_the_fits_origin():
     assert_allclose(dated.interval(dt.date(2024, 3, 11), "prediction"), plain.interval(10, "prediction"))
 
 
+def test_a_joint_fit_of_very_many_groups_has_bands_but_no_profile():
+    x, g = np.tile([1.0, 2, 3], 2100), np.repeat(np.arange(2100), 3)
+    data = {"x": x, "g": g, "y": g + x + np.random.default_rng(4).normal(size=len(x))}
+    fit = pz.fit("y = a + b*x", data, by="g", shared=["b"], bounds={"b": (0, None)})
+    low, high = fit.interval({"x": 3, "g": 7})
+    assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, fit.dof) * fit.sigma * np.sqrt(1 / 3 + 1 / 4200))
+    with pytest.raises(pz.FormulaError, match="limit"):
+        fit.confint(method="profile")
+
+
 def test_a_loaded_fit_answers_what_needs_no_rows(tmp_path):
     fit = pz.fit("y = a*x^b", LINE, weights="1/y")
     fit.save(tmp_path / "fit.json")

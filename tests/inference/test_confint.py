@@ -148,6 +148,30 @@ def test_the_three_methods_agree_on_a_well_determined_fit_of_any_kind(model, dat
     assert np.abs((ends(fit, "bootstrap", resamples=199) - wald) / width).max() < 0.25
 
 
+@pytest.mark.parametrize("method", ["profile", "bootstrap"])
+@pytest.mark.parametrize("options", [{"family": "poisson"}, {"loss": "huber"}])
+def test_a_polynomial_in_epoch_seconds_is_refitted_without_cancellation(method, options):
+    near, far = (pz.fit("y ~ poly(x, 2)", COUNTS | {"x": np.arange(40.0) + shift}, **options) for shift in (0, 1.8e9))
+    expected, found = ends(near, method)[2], ends(far, method)
+    assert_allclose(found[[2, 0]], [expected, expected * 1.8e9**2], rtol=1e-4)
+    with pytest.raises(pz.FitError, match="cancel"):
+        pz.fit("y ~ poly(x, 2)", COUNTS | {"x": X + 1.8e9}, bounds={"x^2": (-9, 9)}).confint(method=method)
+
+
+def test_a_rate_that_the_curve_stops_feeling_has_no_limit():
+    fit = pz.fit("y = a*exp(-k*x)", {"x": [1, 3, 4], "y": [3, 1.1, 0.5]})
+    assert f_cutoff(fit) > 1.1**2 + 0.5**2
+    assert fit.confint(method="profile")["k"][1] == math.inf
+
+
+def test_a_streamed_fit_gives_the_same_answers(tmp_path):
+    np.savetxt(tmp_path / "decay.csv", np.transpose([X, DECAY["y"]]), delimiter=",", header="x,y", comments="")
+    streamed, held = (pz.fit("y = a*exp(-k*x)", tmp_path / "decay.csv", stream=stream) for stream in (True, False))
+    for method in ("profile", "bootstrap"):
+        assert_allclose(ends(streamed, method), ends(held, method), rtol=1e-7)
+    assert_allclose(streamed.diagnostics().to_numpy(), held.diagnostics().to_numpy(), rtol=1e-6)
+
+
 def test_the_linear_bootstrap_is_the_same_as_refitting():
     direct, refitted = pz.fit("y = a + b*x", LINE), pz.fit("y = a + b*x", LINE, bounds={"b": (-100, 100)})
     assert_allclose(ends(direct, "bootstrap"), ends(refitted, "bootstrap"), rtol=1e-10)

@@ -87,6 +87,14 @@ def test_only_what_the_data_determines_is_answered():
             owner.derive(text)
 
 
+def test_terms_that_cancel_beyond_their_digits_are_refused():
+    fit = pz.fit("y ~ poly(x, 2)", DECAY | {"x": X + 1.8e9})
+    with pytest.raises(pz.FitError, match="cancel"):
+        fit.derive("Intercept + x*1.8e9 + `x^2`*1.8e9^2")
+    vertex = pz.fit("y ~ poly(x, 2)", DECAY).derive("-x/(2*`x^2`)")
+    assert fit.derive("-x/(2*`x^2`) - 1.8e9").stderr == pytest.approx(vertex.stderr, rel=1e-4)
+
+
 def test_fixed_and_bounded_parameters():
     fit = pz.fit("y = a*exp(-k*x)", DECAY, fixed={"a": 5}, bounds={"k": (0.7, None)})
     assert (fit.derive("2*a").stderr, fit.derive("2*a").high) == (0, 10)

@@ -69,6 +69,8 @@ def test_several_roots_are_listed_and_one_can_be_chosen():
     with pytest.raises(pz.FitError, match="several values of 'x': 1, 3"):
         fit.invert(1)
     assert fit.invert(1, within=(2, None)).value == pytest.approx(3)
+    with pytest.warns(ExtrapolationWarning):
+        assert [fit.invert(16, within=side).value for side in ((None, 0), (0, math.inf))] == pytest.approx([-2, 6])
     assert fit.invert(6.25).value == pytest.approx(4.5)  # The other root is outside the data.
     with pytest.raises(pz.FitError, match="several values of 'x': -2, 6"):
         fit.invert(16)

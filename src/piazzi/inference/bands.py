@@ -12,7 +12,15 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
-from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, mean_of, new_rows, response_graph, to_response
+from piazzi.inference.prediction import (
+    RIGHT_SIDE,
+    curve_and_error,
+    mean_of,
+    new_rows,
+    norms,
+    response_graph,
+    to_response,
+)
 from piazzi.inference.readings import (
     Reading,
     deviations,
@@ -70,7 +78,7 @@ def band(
                     raise FormulaError(cause, 'Use scale="response", or kind="confidence".')
                 ends = _family_readings(problem, solution, right, error, roots, reading, level)
                 return _in_units(problem, solution._replace(link="identity"), rows, ends[0], ends, scale)
-            reach = np.hypot(reach, reach_of_reading(problem, solution, roots, reading, level))
+            reach = norms(np.array([reach, reach_of_reading(problem, solution, roots, reading, level)]))
         ends = right - reach, right + reach
         if family in LINKS and solution.link == "identity":
             ends = _within_range(family, ends)

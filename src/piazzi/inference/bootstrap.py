@@ -21,13 +21,16 @@ from piazzi.inference.profile import rough_intervals, valley_of
 from piazzi.inference.readings import is_robust
 from piazzi.inference.refits import (
     MOST_GATHERED,
+    MOST_REFITTED,
     gathered,
     is_quadratic,
     own_surface,
+    require_few_parameters,
     solved_from,
     undetermined_intervals,
 )
 from piazzi.inference.resampling import Population, population_of
+from piazzi.inference.whitening import needs_whitening, whitened
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.progress import Progress
@@ -39,6 +42,7 @@ from piazzi.solve.solution import Solution
 MOST_RESAMPLES = 1_000_000
 
 _SPREAD = HIDDEN + "fitted spread"
+_LARGEST_PROJECTOR = 1 << 25  # Values.
 _CELLS = 1 << 20  # Responses drawn at a time.
 
 # Takes the generator and a stretch for each resample, and gives (resamples, free parameters).
@@ -66,7 +70,7 @@ def bootstrap_intervals(problem: Problem, solution: Solution, level: float, resa
         weight = on_fitted_rows(problem, solution, [problem.root_weight])[0]
         population = population_of(problem, solution, weight)
         refits, found = _refits(problem, solution, population, level)
-        share, parts = max(_CELLS // max(problem.rows.count, len(problem.free) ** 2), 1), []
+        share, parts = max(_CELLS // max(problem.rows.count, min(len(problem.free), MOST_REFITTED) ** 2), 1), []
         share = min(share, 100) if problem.x_spreads or problem.model.blackbox else share  # So that progress shows.
         with Progress("Bootstrap", resamples) as progress:
             for first in range(0, resamples, share):
@@ -93,10 +97,13 @@ def _percentiles(values: Floats, level: float, bounds: tuple[float, float]) -> t
 
 def _refits(problem: Problem, solution: Solution, population: Population, level: float) -> tuple[Refits, Intervals]:
     """The quickest way to refit, and the intervals that resampling cannot give: those of steps, from the profile."""
-    if is_quadratic(problem):
+    if is_quadratic(problem) and len(problem.free) * problem.rows.count <= _LARGEST_PROJECTOR:
         at = solution.working
         slopes = on_fitted_rows(problem, solution, with_slopes(at.curve, at.free)[1:])
         return partial(_projected, problem, solution, population, at.root.T @ slopes * population.root_weight**2), {}
+    require_few_parameters(problem)
+    if needs_whitening(problem, solution):
+        return partial(_unwhitened, problem, solution, _refits(*whitened(problem, solution), population, level)[0]), {}
     surrogate = _with_drawn_response(problem, solution, population.mean)
     surface = None if problem.x_spreads else own_surface(surrogate, solution)
     steps: Intervals = {}
@@ -142,8 +149,21 @@ def _projected(
     if problem.settings.prior or problem.settings.ridge:
         penalty = penalty_rows(problem, at.free, solution.scale)
         moves += _prior_errors(solution, penalty, random, stretches) @ (penalty[:, :-1] @ at.root)
+    return _moved(problem, solution, moves)
+
+
+def _unwhitened(
+    problem: Problem, solution: Solution, refits: Refits, random: np.random.Generator, stretches: Floats
+) -> Floats:
+    moves = refits(random, stretches)
+    return _moved(problem, solution, np.where(np.isfinite(moves), moves, math.nan))
+
+
+def _moved(problem: Problem, solution: Solution, moves: Floats) -> Floats:
+    """The user's parameters after these moves along the columns of the root."""
+    at, place = solution.user, {name: j for j, name in enumerate(solution.user.free)}
     estimates = [at.values[name] for name in at.free] + moves @ at.root.T
-    return estimates[:, [at.free.index(name) for name in problem.free]]
+    return estimates[:, [place[name] for name in problem.free]]
 
 
 def _descended(

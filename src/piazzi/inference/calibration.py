@@ -118,10 +118,11 @@ def _only_root(line: Line, y: float, within: Any) -> float:
     def gap(x: Floats) -> Floats:
         return line.predict(x) - y
 
-    low, high = column_range(line.problem, line.name) if within is None else _limits(line, within)
+    least, most = UNBOUNDED if within is None else _limits(line, within)
+    low, high = column_range(line.problem, line.name)
+    low, high = least if least > -math.inf else min(low, most), most if most < math.inf else max(high, least)
     roots = roots_between(gap, low, high, _MOST_SHOWN + 1)
-    if not roots and within is None:
-        roots = roots_beyond(gap, low, high)
+    roots = roots or [root for root in roots_beyond(gap, low, high) if least <= root <= most]
     if len(roots) == 1:
         if line.problem.model.blackbox is not None:
             _require_pointwise(line, roots[0], low, high)
@@ -148,18 +149,18 @@ def _require_pointwise(line: Line, root: float, low: float, high: float) -> None
 
 
 def _limits(line: Line, within: Any) -> tuple[float, float]:
-    """`within` in the fit's numbers. An open end reaches as far as the data does."""
+    """`within` in the fit's numbers."""
     try:
         low, high = (
-            fitted
-            if end is None or end in UNBOUNDED
+            open_end
+            if end is None or end == open_end
             else float(new_rows(line.problem, {line.name: end}, [line.name])[line.name][0])
-            for end, fitted in zip(within, column_range(line.problem, line.name), strict=True)
+            for end, open_end in zip(within, UNBOUNDED, strict=True)
         )
     except (TypeError, ValueError):
         low = high = math.nan
     if not low < high:
-        raise FormulaError(f"within is {within!r}.", "Give (low, high), with None for the end of the fitted range.")
+        raise FormulaError(f"within is {within!r}.", "Give (low, high), with None for an open end.")
     return low, high
 
 

@@ -133,8 +133,10 @@ def _refit(
 def _is_level(ray: Ray, first: Trial, before: Trial, after: Trial) -> bool:
     """Whether, far out, the profile has all but stopped rising. Going further would only meet rounding."""
     near, far = before.place - first.place, after.place - first.place
-    if near < 1e3 * ray.reach or far < 2 * near:
+    if far < 2 * near:
         return False
+    if near < 1e3 * ray.reach:  # So close in, only a curve that no longer feels the parameter at all.
+        return not ray.jagged and abs(after.height - before.height) < 1e-9 * after.height
     per_decade = abs(after.height - before.height) / math.log10(far / near)
     return per_decade < 0.01 * min(1 - after.height, after.height) or (after.height < 1e-4 and near > 1e9 * ray.reach)
 

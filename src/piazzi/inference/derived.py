@@ -33,6 +33,7 @@ from piazzi.solve.settings import UNBOUNDED
 from piazzi.solve.solution import Solution
 
 _TOLERABLE_BEND = 0.5  # Of the symmetric reach. For a ratio, this is Finney's rule that g be below about 0.1.
+_MOST_CANCELLATION = 1e12
 _HUGE = 1e250
 
 
@@ -86,6 +87,11 @@ def derive(problem: Problem, solution: Solution, expression: str, level: float) 
     if not names:
         return Estimate(value, 0.0, value, value, level, expression)
     error = math.hypot(*(slopes @ at.root)) * solution.scale
+    if math.hypot(*(np.abs(slopes) @ abs(at.root))) * solution.scale > _MOST_CANCELLATION * error:
+        raise FitError(
+            f"The terms of {expression!r} cancel to more digits than the estimates have.",
+            "For a point on the curve use `predict` and `interval`, or subtract a round number from the predictor.",
+        )
     reach = critical * error
     low, high = value - reach, value + reach
     if reach > 0 and not open_ended:

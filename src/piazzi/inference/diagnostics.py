@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,10 +49,12 @@ def influence(problem: Problem, solution: Solution) -> Influence:
     at = solution.working
     graphs = _graphs(problem, solution)
     if is_robust(problem.settings):  # Its covariance is not that of the design, which alone gives leverage.
-        gram = problem.rows.fold(partial(_gram, problem.model, graphs, at), np.add)
+        gram = problem.rows.fold(partial(_gram, problem.model, graphs, at), operator.add)
         at = at._replace(root=at.root @ np.linalg.inv(np.linalg.cholesky(gram)).T)
     job = partial(_measure, problem.model, graphs, at)
-    row, fitted, residual, pearson, leverage = np.concatenate(problem.rows.fold(job, list.__add__), axis=1)
+    row, fitted, residual, pearson, leverage = map(
+        np.concatenate, zip(*problem.rows.fold(job, list.__add__), strict=True)
+    )
     rank = at.root.shape[1]
     with np.errstate(all="ignore"):
         leverage = np.where(leverage > _WHOLE, 1.0, leverage)
@@ -61,7 +64,7 @@ def influence(problem: Problem, solution: Solution) -> Influence:
             others = np.maximum(solution.dof - standardised**2, 0.0) / (solution.dof - 1 if solution.dof > 1 else 0)
             studentised = np.where(solution.dof > 1, standardised / np.sqrt(others), math.nan)
         cook = standardised**2 * leverage / (spare * rank)
-    return Influence(row.astype(np.int64), fitted, residual, leverage, studentised, cook, standardised)
+    return Influence(row, fitted, residual, leverage, studentised, cook, standardised)
 
 
 def _graphs(problem: Problem, solution: Solution) -> list[Node]:
@@ -84,10 +87,10 @@ def _gram(model: Model, graphs: list[Node], at: Coordinates, rows: Rows) -> Floa
     return design @ design.T
 
 
-def _measure(model: Model, graphs: list[Node], at: Coordinates, rows: Rows) -> list[Floats]:
+def _measure(model: Model, graphs: list[Node], at: Coordinates, rows: Rows) -> list[list[Floats]]:
     parts = []
     for _, piece in pieces(rows, len(graphs)):
         out = evaluate_model(model, graphs, piece, at.values, at.free)
         leverage = (out[3] * lengths(at.root, out[4:])) ** 2
-        parts.append(np.array([piece.number(np.arange(piece.count)), *out[:3], leverage]))
+        parts.append([piece.number(np.arange(piece.count)), *out[:3].copy(), leverage])
     return parts

@@ -27,7 +27,7 @@ from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
 RIGHT_SIDE = HIDDEN + "right side"
-_PIECE = 1 << 21  # Values of a Jacobian held at a time.
+_PIECE = 1 << 18  # Values of a Jacobian held at a time, which the cache has room for.
 
 
 def mean_of(right: Node, link: str) -> Node:
@@ -101,7 +101,8 @@ def right_side(problem: Problem, solution: Solution, rows: Rows, slopes: bool = 
     free = at.free if slopes or at.null is not None else ()
     out = evaluate_model(problem.model, with_slopes(at.curve, free), rows, at.values, free)
     for name in problem.model.predictors:
-        out[:, np.isnan(rows[name])] = np.nan
+        if (missing := np.isnan(rows[name])).any():
+            out[:, missing] = np.nan
     if at.null is not None:
         open_ended = ~at.estimable(out[1:].T) & np.isfinite(out).all(axis=0)
         if open_ended.any():
@@ -133,7 +134,7 @@ def predict(problem: Problem, solution: Solution, data: Any, scale: str) -> Floa
 def curve_and_error(problem: Problem, solution: Solution, rows: Rows) -> tuple[Floats, Floats]:
     """The right side, and its standard error by the delta method."""
     curve, error, root = np.empty(rows.count), np.empty(rows.count), solution.working.root
-    for place, piece in pieces(rows, len(root) + 1):
+    for place, piece in pieces(rows, root.shape[0] + 1):
         out = right_side(problem, solution, piece, slopes=True)
         curve[place], error[place] = out[0], lengths(root, out[1:])
     return curve, error * solution.scale
@@ -142,16 +143,21 @@ def curve_and_error(problem: Problem, solution: Solution, rows: Rows) -> tuple[F
 def lengths(root: Floats, slopes: Floats) -> Floats:
     """|rootᵀ·g| for each column g of `slopes`."""
     with np.errstate(all="ignore"):
-        projected = root.T @ slopes
-        plain = np.sqrt(np.einsum("ij,ij->j", projected, projected))
+        return norms(root.T @ slopes)
+
+
+def norms(vectors: Floats) -> Floats:
+    """The length of each column. Squares are quicker than hypot, wherever they neither overflow nor vanish."""
+    plain = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+    if len(plain) and not (plain.min() > 1e-150 and plain.max() < 1e150):
         unsquarable = (plain < 1e-150) | (plain > 1e150)
-        plain[unsquarable] = np.hypot.reduce(projected[:, unsquarable], axis=0, initial=0.0)
+        plain[unsquarable] = np.hypot.reduce(vectors[:, unsquarable], axis=0, initial=0.0)
     return plain
 
 
 def pieces(rows: Rows, width: int) -> Iterator[tuple[slice, Rows]]:
     """The rows in stretches short enough for `width` values each to be held."""
-    length = max(_PIECE // width, 256)
+    length = max(_PIECE // width, 512)
     if rows.count <= length:
         yield slice(None), rows
         return

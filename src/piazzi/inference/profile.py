@@ -15,7 +15,15 @@ from piazzi.inference.coefficients import Intervals, critical_value, wald_interv
 from piazzi.inference.crossing import Ray, crossing
 from piazzi.inference.extrapolation import column_range
 from piazzi.inference.readings import is_robust
-from piazzi.inference.refits import gathered, is_quadratic, own_surface, solved_from, undetermined_intervals
+from piazzi.inference.refits import (
+    gathered,
+    is_quadratic,
+    own_surface,
+    require_few_parameters,
+    solved_from,
+    undetermined_intervals,
+)
+from piazzi.inference.whitening import needs_whitening, rotation_towards, whitened
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.minimise import OBJECTIVE
 from piazzi.solve.problem import Problem
@@ -78,6 +86,9 @@ class Valley(NamedTuple):
 def profile_intervals(problem: Problem, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
     found = undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
+        if not is_quadratic(problem) and needs_whitening(problem, solution):
+            problem = gathered(problem)
+            return found | {name: _along_axis(problem, solution, level, name) for name in names if name not in found}
         valley = None if is_quadratic(problem) else valley_of(gathered(problem), solution, level)
         if valley is None:
             return wald_intervals(problem, solution, level) | found
@@ -85,8 +96,18 @@ def profile_intervals(problem: Problem, solution: Solution, level: float, names:
         return rough | found | _intervals(valley, [name for name in names if name not in rough | found], anchors)
 
 
+def _along_axis(problem: Problem, solution: Solution, level: float, name: str) -> tuple[float, float]:
+    """The interval from whitened parameters, turned so that this one depends on the first alone."""
+    require_few_parameters(problem)
+    at, j = solution.user, solution.user.free.index(name)
+    problem, solution = whitened(problem, solution, rotation_towards(at.root[j]))
+    low, high = profile_intervals(problem, solution, level, problem.free[:1])[problem.free[0]]
+    return at.values[name] + at.spreads[j] * low, at.values[name] + at.spreads[j] * high
+
+
 def valley_of(problem: Problem, solution: Solution, level: float) -> Valley | None:
     """None if the fit has no scale to measure a rise by."""
+    require_few_parameters(problem)
     surface = surface_of(problem) if problem.x_spreads else own_surface(problem, solution)
     critical = critical_value(solution, level)
     if surface is None or math.isnan(critical * solution.scale):

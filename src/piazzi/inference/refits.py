@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from piazzi.errors import PiazziError
+from piazzi.errors import FormulaError, PiazziError
 from piazzi.inference.coefficients import Intervals
 from piazzi.inference.readings import is_robust, noise_of
 from piazzi.kernels.rows import Rows
@@ -19,6 +19,7 @@ from piazzi.solve.solution import Solution
 from piazzi.solve.surface import Surface
 
 MOST_GATHERED = 1 << 25  # Values of a stream that are brought into memory, to be passed over many times.
+MOST_REFITTED = 250  # Parameters. The work of a profile grows as their cube.
 
 
 def gathered(problem: Problem) -> Problem:
@@ -35,6 +36,14 @@ def gathered(problem: Problem) -> Problem:
 
 def _copied(rows: Rows) -> list[Rows]:
     return [rows.take(np.arange(rows.count))]
+
+
+def require_few_parameters(problem: Problem) -> None:
+    if len(problem.free) > MOST_REFITTED:
+        raise FormulaError(
+            f"The fit has {len(problem.free):,} free parameters; the limit for refitting it is {MOST_REFITTED}.",
+            'Use method="wald".',
+        )
 
 
 def is_quadratic(problem: Problem) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.inference.diagnostics import influence
-from piazzi.inference.readings import noise_of, noise_scale
+from piazzi.inference.readings import is_robust, noise_of, noise_scale
 from piazzi.kernels.compile import Floats
 from piazzi.solve.likelihood.families import LINKS
 from piazzi.solve.problem import Problem
@@ -90,7 +90,9 @@ def population_of(problem: Problem, solution: Solution, root_weight: Floats) -> 
     elif noise not in LINKS:
         # An outlier pulls no harder for being further out, but would swamp the objective's digits.
         residual = np.minimum(
-            np.abs(residual) / np.sqrt(1 - np.minimum(leverage, 0.99)), 1e3 * noise_scale(solution) / root_weight
+            np.abs(residual) / (1 - np.minimum(leverage, 0.9)), 1e3 * noise_scale(solution) / root_weight
         )
     dof = math.inf if solution.known_scale else solution.dof
+    if is_robust(problem.settings):
+        dof /= 2  # Residuals that stay in their rows estimate the spread about half as well as pooled ones.
     return Population(noise, measures.fitted, root_weight, residual, solution.scale, dof, quantile)

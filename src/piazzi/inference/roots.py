@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -85,13 +86,19 @@ def point_by_point(function: Function) -> Function:
 def onward(start: float, side: int, low: float, high: float) -> Floats:
     """Points from `start` far out to one side: close near it, near zero and within the range."""
     width = high - low or abs(start) or 1.0
-    parts = [start + side * width * _DISTANCES, start * _TOWARDS_ZERO, np.linspace(low, high, 257), [0.0, start]]
+    parts: list[Any] = [
+        start + side * width * _DISTANCES,
+        start * _TOWARDS_ZERO,
+        np.linspace(low, high, 257),
+        [0.0, start],
+    ]
     points = side * np.concatenate(parts)
     return side * np.unique(points[points >= side * start])
 
 
 def _roots_along(function: Function, path: Floats, values: Floats, most: int) -> list[float]:
-    signs, roots = np.sign(values), []
+    signs = np.sign(values)
+    roots: list[float] = []
     for k in np.flatnonzero((signs == 0) | np.append(signs[:-1] * signs[1:] < 0, False))[:_MOST_CROSSINGS]:
         root = float(path[k]) if signs[k] == 0 else _crossing(function, path[k : k + 2], values[k : k + 2])
         if root is not None and not (roots and abs(root - roots[-1]) <= 1e-12 * abs(root)):
