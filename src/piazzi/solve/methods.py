@@ -6,12 +6,13 @@ Its answer is then checked against the exact one, and refused if it is not good 
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from piazzi.errors import FitError, FormulaError
+from piazzi.errors import FitError
 from piazzi.formula.graph import ONE
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
@@ -55,7 +56,7 @@ class Tangent:
             rows = [evaluate_at(problem, slopes_of(slope, free, ONE), self.values) @ self.residuals for slope in slopes]
         else:
             rows = []
-            for nudge in np.diag(1e-4 * np.minimum(np.abs(self.point) + self.units * self.noise**0.5, 1e300)):
+            for nudge in np.diag(1e-3 * self.units * (math.sqrt(self.rss) + 1e8 * self.noise)):
                 above, below = (
                     evaluate_at(problem, slopes, by_name(problem, self.point + way * nudge), True) for way in (1, -1)
                 )
@@ -103,21 +104,17 @@ def fit_by_method(problem: Problem) -> Solution:
     method = problem.settings.method
     rows_in_memory(problem, f'method="{method}"')
     require_room(problem, f'method="{method}"')
-    if problem.settings.bounds:
-        raise FormulaError(f'method="{method}" cannot keep to `bounds`.', "Leave out one or the other.")
     exact = fit_least_squares(problem)
     if not problem.free:
         return exact
-    failures = []
     with np.errstate(all="ignore"):
-        for start in _starts(problem, exact):
+        starts = _starts(problem, exact)
+        for start in starts:
             point, history = _iterate(problem, start)
-            reference = _nearest_optimum(problem, exact, point)
-            error = _error(problem, reference, point)
-            if error <= _ACCURACY:
+            reference = _nearest_optimum(problem, exact, point) if start is starts[-1] else exact
+            if (error := _error(problem, reference, point)) <= _ACCURACY:
                 return _with_estimates(problem, reference, by_name(problem, point), history)
-            failures.append(_failure(problem, exact, error, history))
-    raise failures[-1]
+        raise _failure(problem, exact, error, history)
 
 
 def _starts(problem: Problem, exact: Solution) -> list[Floats]:
@@ -135,8 +132,26 @@ def _starts(problem: Problem, exact: Solution) -> list[Floats]:
     ]
 
 
+def _steps(at: Tangent) -> Iterator[Floats]:
+    """The method's step, and then ever more cautious ones: damped for Gauss-Newton (Levenberg 1944), else halved."""
+    method, p = at.problem.settings.method, len(at.point)
+    solve = _STEPS[method][0]
+    try:
+        yield (step := solve(at))
+        for tried in range(1, 60):
+            if method in ("newton", "gradient"):
+                yield step * 0.5**tried
+            elif not is_linear(at.problem.model, at.problem.free):
+                damped = copy.copy(at)
+                damped.jacobian = np.concatenate([at.jacobian, 1e-7 * 2**tried * np.eye(p)])
+                damped.residuals = np.concatenate([at.residuals, np.zeros(p)])
+                yield solve(damped)
+    except np.linalg.LinAlgError:
+        return
+
+
 def _iterate(problem: Problem, point: Floats) -> tuple[Floats, list[float]]:
-    """Take the method's steps, halving any that goes uphill. A direct method solves a linear model in one."""
+    """Take the first step that gains enough (Armijo's rule), until steps stop shrinking."""
     method, at = problem.settings.method, Tangent(problem, point)
     history, limit, patience = [at.rss], _MOST_ITERATIONS, 3
     if method == "gradient":
@@ -144,26 +159,19 @@ def _iterate(problem: Problem, point: Floats) -> tuple[Floats, list[float]]:
     elif method != "newton" and is_linear(problem.model, problem.free):
         limit = 1
     least, idle = math.inf, 0
-    for _ in range(limit if at.rss < math.inf else 0):
-        try:
-            step = _STEPS[method][0](at)
-        except np.linalg.LinAlgError:
-            break
-        size = float(np.linalg.norm(at.jacobian @ step))
-        if not size > at.noise / 2:
-            break
+    while len(history) <= limit and idle < patience and at.rss < math.inf:
         slack = 8 * at.noise * math.sqrt(at.rss)  # Within this, the RSS cannot tell points apart.
-        for halvings in range(60):
-            ahead = Tangent(problem, at.point + 0.5**halvings * step * at.units)
-            if ahead.rss <= at.rss + slack:
+        for step in _steps(at):
+            if (size := float(np.linalg.norm(at.jacobian @ step))) <= at.noise / 2:
+                return at.point, history
+            ahead = Tangent(problem, at.point + step * at.units)
+            if ahead.rss <= at.rss + slack - 0.25 * float(step @ at.downhill):
                 break
         else:
             break
         idle = idle + 1 if size >= least and ahead.rss >= at.rss - slack else 0
         at, least = ahead, min(least, size)
         history.append(min(at.rss, history[-1]))
-        if idle == patience:
-            break
     return at.point, history
 
 
@@ -180,18 +188,18 @@ def _nearest_optimum(problem: Problem, exact: Solution, point: Floats) -> Soluti
 
 
 def _error(problem: Problem, exact: Solution, point: Floats) -> float:
-    """The largest relative error of an estimate. One that is near zero is measured against its uncertainty."""
+    """The largest relative error of an estimate. One that is zero but for rounding need only be that small."""
     at, values = exact.user, by_name(problem, point)
     left = evaluate_at(problem, [problem.root_weight * problem.model.left], values)[0]
-    scatter = max(math.sqrt(exact.rss / exact.nobs), 1e-7 * float(np.linalg.norm(left)), 1e-300)
+    tiny = max(1e-9 * float(np.linalg.norm(left)), 1e-300)
     errors = [
-        abs(values[name] - at.values[name]) / max(abs(at.values[name]), 1e-2 * scatter * spread)
+        abs(values[name] - best) / (abs(best) if abs(best) > 0.01 * tiny * spread else 100 * tiny * spread)
         for name, spread in zip(at.free, at.spreads, strict=True)
-        if not math.isnan(exact.params[name])
+        if not math.isnan(best := exact.params[name])
     ]
     # The curve itself must be right too, which is all that can be asked of undetermined parameters.
     apart = np.linalg.norm(weighted_residuals(problem, values)) - math.sqrt(exact.rss)
-    errors.append(float(apart) / max(math.sqrt(exact.rss), 10 * scatter))
+    errors.append(float(apart) / max(math.sqrt(exact.rss), 1e3 * tiny))
     return max(errors) if all(map(math.isfinite, errors)) else math.inf
 
 

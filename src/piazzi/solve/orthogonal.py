@@ -143,8 +143,6 @@ def fit_orthogonal(problem: Problem) -> Solution:
 def _checked(problem: Problem) -> Any:
     rows_in_memory(problem, "A fit with x_sigma")
     require_enough_rows(problem, len(problem.free))
-    if not problem.known_scale:
-        raise FormulaError("x_sigma needs `sigma` too, to weigh errors in x against those in y.", "Give both.")
     for name in problem.x_spreads:
         if name in problem.coding.levels:
             raise FormulaError(f"x_sigma names {name!r}, which is a category.", "Give it for numbers only.")

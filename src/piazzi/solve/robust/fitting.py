@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from piazzi.errors import FitError
@@ -11,6 +13,7 @@ from piazzi.solve.frame import (
     Frame,
     Values,
     frame_of,
+    on_rows,
     require_room,
     rows_in_memory,
     weighted_residuals,
@@ -19,8 +22,9 @@ from piazzi.solve.least_squares import require_enough_rows
 from piazzi.solve.nonlinear import best_minimum
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.robust.losses import BISQUARE, HUBER, Loss, loss_of, median_scale, quantile_of, student_loglik
+from piazzi.solve.robust.outliers import drawn_to_outliers
 from piazzi.solve.robust.profile import vertex_surface
-from piazzi.solve.robust.quantile import curved_vertex, linear_vertex, lowest_vertex
+from piazzi.solve.robust.quantile import curved_vertices, gain_between, linear_vertex, lowest_vertex
 from piazzi.solve.robust.results import quantile_solution, smooth_solution
 from piazzi.solve.robust.reweighting import (
     Settled,
@@ -33,7 +37,7 @@ from piazzi.solve.robust.reweighting import (
     unsettled,
 )
 from piazzi.solve.robust.starts import curved_starts, linear_start
-from piazzi.solve.solution import Solution
+from piazzi.solve.solution import Finding, Solution
 from piazzi.solve.surface import Surface, surface_of
 
 
@@ -52,53 +56,71 @@ def fit_robust(problem: Problem) -> Solution:
         return _fit_smooth(frame, baseline, loss_of(problem.settings), floor)
 
 
-def _examined(problem: Problem, surface: Surface, values: Values) -> tuple[Values, list[str]]:
-    """A curved model's minimum with its steps placed, and the parameters that have no effect there.
+class Examined(NamedTuple):
+    values: Values
+    idle: tuple[str, ...] = ()  # Parameters that have no effect there.
+    rivals: tuple[Finding, ...] = ()
 
-    Raises FitError for one that has run away.
-    """
-    minimum, curvature = best_minimum(problem, surface, [values])
-    at = curvature.coordinates
-    return surface.named(minimum.values), [name for name, spread in zip(at.free, at.spreads, strict=True) if not spread]
+
+def _examined(problem: Problem, surface: Surface, best: Values, others: list[Values], scale: float) -> Examined:
+    """A curved model's best true minimum, with its steps placed. Raises FitError if it has run away."""
+    residuals = weighted_residuals(problem, best)
+    others = [v for v in others if np.median(np.abs(weighted_residuals(problem, v) - residuals)) > 1e-3 * scale]
+    minimum, (at, _, findings) = best_minimum(problem, surface, [best, *others])
+    idle = tuple(name for name, spread in zip(at.free, at.spreads, strict=True) if not spread)
+    return Examined(surface.named(minimum.values), idle, tuple(f for f in findings if f.code == "rival_optimum"))
 
 
 def _fit_quantile(frame: Frame, baseline: Baseline, quantile: float, floor: float) -> Solution:
-    problem, idle = frame.problem, list[str]()
+    problem = frame.problem
     if frame.linear:
-        values, history, _ = linear_vertex(problem, quantile)
+        vertex = linear_vertex(problem, quantile)
     else:
         resistant, plain = curved_starts(problem, floor)
-        ends = [curved_vertex(problem, quantile, values) for values in (resistant.values, *plain)]
-        values, history, converged = lowest_vertex(problem, quantile, ends)
-        residuals = weighted_residuals(problem, values)
+        ends = curved_vertices(problem, quantile, [resistant.values, *plain])
+        vertex = lowest_vertex(problem, quantile, ends, floor)
+    found = Examined(vertex.values)
+    if not frame.linear:
+        residuals = weighted_residuals(problem, vertex.values)
         if (spread := median_scale(residuals, len(problem.free))) > floor:
-            surface = vertex_surface(pulled_in(problem, values, residuals, spread), quantile, spread)
-            values, idle = _examined(problem, surface, values)
-        elif not converged:
+            surface = vertex_surface(pulled_in(problem, vertex.values, residuals, spread), quantile, spread)
+            found = _examined(problem, surface, vertex.values, [end.values for end in ends if end.converged], spread)
+        elif not vertex.converged:
             raise _no_convergence()
-    return quantile_solution(frame, frame.solution(values, baseline, idle=idle), baseline, history, quantile, floor)
+        if quantile == 0.5:
+            found = found._replace(rivals=found.rivals + drawn_to_outliers(problem, residuals, resistant))
+    solution = frame.solution(found.values, baseline, idle=found.idle)
+    solution = quantile_solution(frame, solution, baseline, vertex.history, quantile, floor)
+    return solution._replace(findings=found.rivals + solution.findings)
 
 
 def _fit_smooth(frame: Frame, baseline: Baseline, loss: Loss, floor: float) -> Solution:
-    problem, idle = frame.problem, list[str]()
-    ends = [_minimised(problem, loss, start, floor) for start in _starts(frame, loss, floor)]
+    problem = frame.problem
+    starts = _starts(frame, loss, floor)
+    ends = [_minimised(problem, loss, start, floor) for start in starts]
     fit = ends[0] if len(ends) == 1 else _best(problem, loss, ends)
+    found = Examined(fit.values)
     if not frame.linear and fit.scale > 0:
         surface = surface_near(problem, loss, fit.scale, fit.values, fit.residuals)
-        values, idle = _examined(problem, surface, fit.values)
-        moved = unsettled(problem, values, fit.scale)._replace(history=fit.history, converged=True)
+        found = _examined(problem, surface, fit.values, [end.values for end in ends if end.converged], fit.scale)
+        moved = unsettled(problem, found.values, fit.scale)._replace(history=fit.history, converged=True)
         same = np.abs(moved.residuals - fit.residuals).max() <= 1e-6 * fit.scale
         fit = moved if same and fit.converged else _minimised(problem, loss, moved, floor)
     if not fit.converged:
         raise _no_convergence()
-    solution = smooth_solution(frame, baseline, loss, fit, floor, idle)
-    if loss == BISQUARE and frame.linear and solution.working.null is not None:
+    solution = smooth_solution(frame, baseline, loss, fit, floor, found.idle)
+    if loss == BISQUARE and not frame.linear and solution.working.null is not None:
+        # Far from the fit this loss is flat, so only the good rows' squares can tell a runaway from a redundancy.
+        good = on_rows(problem, inliers(problem, fit, floor))
+        best_minimum(good, surface_of(good), [fit.values])
+    elif loss == BISQUARE and solution.working.null is not None:
         # A small group may have lost all its rows to a start that never saw them. It gets their median.
         emphasis = np.where(inliers(problem, fit, floor), 1.0, 1e-9)
         start = unsettled(problem, linear_vertex(problem, 0.5, emphasis).values, fit.scale)
         if (fit := _minimised(problem, loss, start, floor)).converged:
-            return smooth_solution(frame, baseline, loss, fit, floor, idle)
-    return solution
+            return smooth_solution(frame, baseline, loss, fit, floor, ())
+    drawn = () if frame.linear else drawn_to_outliers(problem, fit.residuals, starts[0])
+    return solution._replace(findings=found.rivals + drawn + solution.findings)
 
 
 def _starts(frame: Frame, loss: Loss, floor: float) -> list[Settled]:
@@ -139,7 +161,13 @@ def _best(problem: Problem, loss: Loss, ends: list[Settled]) -> Settled:
     if scale == 0:
         return next(end for end in ends if end.scale == 0)
     if loss == HUBER:
-        misfits = [descend(problem, loss, end, scale, 1e-6, 100).history[-1] for end in ends]
+        # 2ρ(u) is 2c·|u| + max(c - |u|, 0)² less a constant, and a wild row cannot swamp differences in Σ|u|.
+        c, common = loss.tuning, [descend(problem, loss, end, scale, 1e-6, 100) for end in ends]
+        misfits = [
+            float((np.maximum(c - np.abs(end.residuals) / scale, 0.0) ** 2).sum())
+            - 4 * c * gain_between(problem, 0.5, common[0].values, end.values) / scale
+            for end in common
+        ]
     else:
         misfits = [-2 * student_loglik(loss.tuning, end.residuals, end.scale) for end in ends]
     tied = [end for end, misfit in zip(ends, misfits, strict=True) if not misfit > min(misfits) + 1e-4]

@@ -11,6 +11,7 @@ import numpy as np
 from piazzi.formula.graph import ONE, Node, apply, parameter
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
+from piazzi.solve.least_squares import is_linear
 from piazzi.solve.problem import Problem
 from piazzi.solve.settings import Settings
 from piazzi.solve.surface import Objective, Surface, surface_of
@@ -43,7 +44,7 @@ def loss_of(settings: Settings) -> Loss:
 
 
 @lru_cache(maxsize=256)
-def _objective(loss: Loss, left: Node, curve: Node, weight: Node, factor: float) -> Objective:
+def _objective(loss: Loss, left: Node, curve: Node, weight: Node, factor: float, linear: bool) -> Objective:
     """factor·Σ 2ρ(u). Steps are reweighted by ψ(u)/u, which never leaves the basin that it starts in."""
     residual, unit, c = left - curve, weight * (ONE / parameter(SCALE)), loss.tuning
     u = unit * residual
@@ -53,16 +54,18 @@ def _objective(loss: Loss, left: Node, curve: Node, weight: Node, factor: float)
         t = apply("min", u * u * (1 / c**2), 1)
         root, term = 1 - t, c**2 / 3 * t * (3 + t * (t - 3))
     else:
-        # A convex loss has one basin, so it takes Newton's steps: far rows keep a hundredth of their weight.
+        # With a linear model it has one basin, and takes Newton's steps: far rows keep a hundredth of their weight.
+        share = 0.01 if linear else 1.0
         size = apply("abs", u)
         inside, clipped = apply("le", size, c), apply("min", size, c)
-        root = apply("where", inside, 1, apply("sqrt", 0.01 * c / size))
-        residual, term = residual * apply("where", inside, 1, 100), clipped * (2 * size - clipped)
+        root = apply("where", inside, 1, apply("sqrt", share * c / size))
+        residual, term = residual * apply("where", inside, 1, 1 / share), clipped * (2 * size - clipped)
     return Objective(curve, residual, math.sqrt(factor) * unit * root, factor * term)
 
 
 def loss_surface(problem: Problem, loss: Loss, scale: float, factor: float = 1.0) -> Surface:
-    objective = _objective(loss, problem.model.left, problem.model.curve, problem.root_weight, factor)
+    model = problem.model
+    objective = _objective(loss, model.left, model.curve, problem.root_weight, factor, is_linear(model, problem.free))
     return surface_of(problem, objective, {SCALE: scale})
 
 

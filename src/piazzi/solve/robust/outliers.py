@@ -11,6 +11,8 @@ from piazzi.kernels.compile import Floats
 from piazzi.solve.frame import evaluate_at, on_rows, rows_in_memory
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.residuals import pattern_score
+from piazzi.solve.robust.losses import median_scale
+from piazzi.solve.robust.reweighting import Settled, rounding_floor
 from piazzi.solve.solution import Finding, Solution
 
 _RARE_SCORE = 3.1  # Chance exceeds it once in a thousand fits.
@@ -39,6 +41,21 @@ def row_findings(
         _sigma_mismatch(spread, len(deviations)) if problem.known_scale else None,
     )
     return tuple(finding for finding in found if finding)
+
+
+def drawn_to_outliers(problem: Problem, residuals: Floats, resistant: Settled) -> tuple[Finding, ...]:
+    """A flexible curve can lower the loss by giving up many good rows to reach a few wild ones."""
+    p = len(problem.free)
+    spread = max(median_scale(residuals, p), median_scale(resistant.residuals, p), rounding_floor(problem) * 1e3)
+    here, there = (int(far_rows(r, spread).sum()) for r in (residuals, resistant.residuals))
+    if here <= 2 * there + p:
+        return ()
+    place = ", ".join(f"{name} = {resistant.values[name]:.5g}" for name in problem.free[:_MOST_SHOWN])
+    message = (
+        f"This is the least loss, but outliers may have drawn the curve: it leaves {here:,} rows far away, "
+        f'and one with {place} leaves {there:,}. Try loss="bisquare".'
+    )
+    return (Finding("rival_optimum", message, problem.free),)
 
 
 def _outliers(problem: Problem, deviations: Floats, mask: np.ndarray, spread: float, certain: bool) -> Finding | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.solve.frame import Values, by_name, evaluate_at, limits_of, slopes_of, weighted_residuals
 from piazzi.solve.problem import Problem
 from piazzi.solve.robust.simplex import best_vertex
@@ -79,7 +79,7 @@ def curved_vertex(
     """Linear programmes in a trust region, which converge quadratically to a vertex.
 
     Madsen (1975), J. Inst. Math. Appl. 16, 321-328. Where the minimum lies along a curved edge instead,
-    a second programme corrects each step for the bend: Fletcher (1982), Lect. Notes Math. 912, 85-114.
+    a second programme corrects each step for the bend (Fletcher 1982), and Newton's method finishes.
     """
     weight, model = problem.root_weight, problem.model
     box = limits_of(problem) if box is None else box
@@ -91,6 +91,7 @@ def curved_vertex(
     left, curve = evaluate_at(problem, [weight * model.left], start)[0], curve_at(point)
     history = [check_loss(left - curve, quantile)]
     radius = _typical(left - curve) * math.sqrt(len(left)) or history[0]
+    last_held = np.empty(0, dtype=np.int64)
     for _ in range(min(limit, _MOST_PROGRAMMES)):
         design, residuals = _jacobian(problem, by_name(problem, point)), left - curve
         if not (np.isfinite(design).all() and history[-1] < math.inf):
@@ -113,21 +114,78 @@ def curved_vertex(
             radius = 0.25 * reach if gain < 0.25 * promised else max(radius, 3 * reach * (gain > 0.75 * promised))
             if gain > 0:
                 break
+        held = np.flatnonzero(np.abs(residuals - change) <= 1e-9 * np.abs(change).max() + noise / len(left))
         point, curve = trial, trial_curve
+        if len(held) < len(point) and np.array_equal(held, last_held):
+            trial = _along_edge(problem, quantile, point, held, box)
+            if _gain(left - curve, (trial_curve := curve_at(trial)) - curve, quantile) > -noise:
+                point, curve = trial, trial_curve
+        last_held = held
         history.append(check_loss(left - curve, quantile))
     return Vertex(by_name(problem, point), history, False)
 
 
-def lowest_vertex(problem: Problem, quantile: float, ends: list[Vertex]) -> Vertex:
+def _along_edge(problem: Problem, quantile: float, point: Floats, held: Integers, box: Floats) -> Floats:
+    """Newton's method for the least loss where the `held` rows keep no residual, and the others their signs.
+
+    Hald and Madsen (1985), SIAM J. Numer. Anal. 22(1), 68-80. Second derivatives are differences of exact slopes.
+    """
+    moving = np.flatnonzero((box[0] < point) & (point < box[1]))
+    p, k = len(moving), len(held)
+    costs = np.where(weighted_residuals(problem, by_name(problem, point)) < 0, quantile - 1, quantile)
+    costs[held] = 0.0
+    best, least = point, math.inf
+    for _ in range(8 if k < p else 0):
+        residuals = weighted_residuals(problem, by_name(problem, point))
+        design = _jacobian(problem, by_name(problem, point))[moving]
+        try:
+            # Along these directions the curve moves by one unit each, and independently.
+            axes = np.zeros((p, len(point)))
+            axes[:, moving] = whiten = np.linalg.inv(_fence(design)).T
+            design = whiten @ design
+            if not np.isfinite(design).all():
+                break
+            costs[held] -= np.linalg.lstsq(design[:, held], design @ costs)[0]  # Lagrange's multipliers.
+            nudge = 1e-3 * _typical(residuals)
+            ends = [
+                [_jacobian(problem, by_name(problem, point + way * a)) @ costs for a in axes] for way in (nudge, -nudge)
+            ]
+            bend = axes @ np.subtract(*ends).T / (2 * nudge)
+            system = np.block([[(bend + bend.T) / 2, design[:, held]], [design[:, held].T, np.zeros((k, k))]])
+            step = np.linalg.solve(system, np.concatenate([-design @ costs, residuals[held]]))[:p]
+        except np.linalg.LinAlgError:
+            break
+        if not (size := float(np.linalg.norm(step))) < least:
+            break
+        best = point = np.clip(point + step @ axes, *box)
+        least = size / 2
+    return best
+
+
+def curved_vertices(problem: Problem, quantile: float, starts: list[Values]) -> list[Vertex]:
+    """Where each start leads. One that is both slow and well behind is given up."""
+    ends = [curved_vertex(problem, quantile, start, limit=25) for start in starts]
+    least = min(end.history[-1] for end in ends)
+    for i, end in enumerate(ends):
+        if not end.converged and end.history[-1] <= 1.1 * least:
+            further = curved_vertex(problem, quantile, end.values)
+            ends[i] = further._replace(history=end.history + further.history[1:])
+    return ends
+
+
+def gain_between(problem: Problem, quantile: float, old: Values, new: Values) -> float:
+    curve = problem.root_weight * problem.model.curve
+    change = evaluate_at(problem, [curve], new)[0] - evaluate_at(problem, [curve], old)[0]
+    return _gain(weighted_residuals(problem, old), change, quantile)
+
+
+def lowest_vertex(problem: Problem, quantile: float, ends: list[Vertex], floor: float) -> Vertex:
     """The first of those with the least loss."""
-    best, weight, model = ends[0], problem.root_weight, problem.model
+    best = ends[0]
     for end in ends[1:]:
-        residuals, curve = evaluate_at(
-            problem, [weight * (model.left - model.curve), weight * model.curve], best.values
-        )
-        change = evaluate_at(problem, [weight * model.curve], end.values)[0] - curve
-        margin = 1e-8 * _typical(residuals) * len(curve) + 1e-14 * np.abs(curve).sum()
-        if _gain(residuals, change, quantile) > (margin if best.converged >= end.converged else -margin):
+        margin = (1e-8 * _typical(weighted_residuals(problem, best.values)) + 8 * floor) * problem.rows.count
+        gain = gain_between(problem, quantile, best.values, end.values)
+        if gain > (margin if best.converged >= end.converged else -margin):
             best = end
     return best
 

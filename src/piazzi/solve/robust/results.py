@@ -49,7 +49,7 @@ def quantile_solution(
 
 
 def smooth_solution(
-    frame: Frame, baseline: Baseline, loss: Loss, fit: Settled, floor: float, idle: list[str]
+    frame: Frame, baseline: Baseline, loss: Loss, fit: Settled, floor: float, idle: tuple[str, ...]
 ) -> Solution:
     problem, solution = frame.problem, frame.solution(fit.values, baseline, idle=idle)
     count, rank = solution.nobs, solution.nobs - int(solution.dof)
