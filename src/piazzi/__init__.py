@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from piazzi.dropin.linear import lstsq, polyfit, polyval
     from piazzi.formula.catalogue import models
     from piazzi.inference.derived import Estimate
+    from piazzi.inference.extrapolation import ExtrapolationWarning
     from piazzi.many import fit_many
     from piazzi.online import Online
     from piazzi.projection import project
@@ -25,13 +26,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "DataError", "Estimate", "Finding", "Fit", "FitError", "FormulaError", "Online", "PiazziError", "compare",
-    "curve_fit", "discover", "fit", "fit_many", "load", "lstsq", "models", "polyfit", "polyval", "project", "read",
+    "DataError", "Estimate", "ExtrapolationWarning", "Finding", "Fit", "FitError", "FormulaError", "Online",
+    "PiazziError", "compare", "curve_fit", "discover", "fit", "fit_many", "load", "lstsq", "models", "polyfit",
+    "polyval", "project", "read",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that `import piazzi` loads no heavy library.
 _HOMES = {
     "Estimate": "inference.derived",
+    "ExtrapolationWarning": "inference.extrapolation",
     "Finding": "solve.solution",
     "Fit": "result",
     "Online": "online",

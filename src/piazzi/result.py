@@ -61,6 +61,11 @@ class Fit:
         return self._problem.model.predictors
 
     @property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        """The levels of each category, starting with the reference."""
+        return dict(self._problem.coding.levels)
+
+    @property
     def params(self) -> dict[str, float]:
         """The estimates: NaN for a parameter that the data does not determine."""
         return dict(self._solution.params)

@@ -41,7 +41,7 @@ def _by_name(convert: Callable[[str], Any], form: str) -> dict[str, Any]:
 
 
 def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
@@ -94,6 +94,7 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
     add("--quantile", type=float, metavar="Q", help="fit this quantile, between 0 and 1")
     add("--x-sigma", **_by_name(str, "COLUMN=EXPR"), help="known errors in a predictor; needs --sigma")
     add("--method", help="auto, qr, svd, normal, newton or gradient")
+    add("--stream", action=argparse.BooleanOptionalAction, help="read the file in batches; by default, if it is large")
     add("--seed", type=int, help="the seed of the search")
     add = parser.add_argument_group("files to write").add_argument
     add("--plot", metavar="OUT.png", help="a picture: PNG, SVG or PDF")

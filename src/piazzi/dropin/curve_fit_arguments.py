@@ -165,7 +165,8 @@ def to_columns(xdata: Any, ydata: Any, sigma: Any, omit: bool, unknowns: int) ->
             rows, covariance = rows.take(kept), None if covariance is None else covariance[np.ix_(kept, kept)]
         for name, values in rows.columns().items():
             if not np.isfinite(values).all():
-                cause = f"{name} must not contain infs or NaNs, but does at index {rows.number(np.isfinite(values).argmin()) - 1}."
+                index = rows.number(np.isfinite(values).argmin()) - 1
+                cause = f"{name} must not contain infs or NaNs, but does at index {index}."
                 raise DataError(cause, 'Correct it; nan_policy="omit" leaves out points with NaN.')
     if sigma is not None and not rows["sigma"].all():
         raise DataError(

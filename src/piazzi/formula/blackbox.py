@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ Bounds = Mapping[str, tuple[float, float]]
 VALUE = HIDDEN + "value"
 _OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
 _STEP = 6e-6  # The cube root of the rounding unit balances the two errors of a central difference.
+_GOOD_ENOUGH = 1e-4  # Of the second difference to the first; the slope is then good to about its square.
+_MOST_RESIZES = 5
 
 
 def slope_column(name: str) -> str:
@@ -53,7 +56,7 @@ class BlackBox:
                 f"The model function returned {result.dtype} values of shape {result.shape} for {count} rows.",
                 "Return one number per row.",
             )
-        return np.broadcast_to(result.ravel(), count).astype(np.float64)
+        return np.full(count, result.ravel(), dtype=np.float64)
 
     def linearise(
         self, data: Mapping[str, Floats], count: int, values: Mapping[str, float], free: Sequence[str],
@@ -72,32 +75,35 @@ class BlackBox:
         return {VALUE: centre} | {slope_column(name): slope for name, slope in slopes.items()}
 
     def _slope(
-        self,
-        data: Mapping[str, Floats],
-        values: Mapping[str, float],
-        name: str,
-        centre: Floats,
-        bounds: Bounds,
+        self, data: Mapping[str, Floats], values: Mapping[str, float], name: str, centre: Floats, bounds: Bounds
     ) -> Floats:
-        """A central difference whose step suits the curve: a parameter's size says little about its scale."""
-        at, (low, high) = values[name], bounds.get(name, (-np.inf, np.inf))
-        size = np.nanmax(np.abs(centre))
-        step, slope = _STEP * (abs(at) or 1.0), np.zeros(len(centre))
-        for _ in range(5):
+        """A central difference whose step suits the curve: a parameter's size says little about its scale.
+
+        The second difference measures the error. It falls with the step while curvature causes it,
+        and rises once noise does, as from an ODE solver or float32.
+        """
+        at, (low, high) = values[name], bounds.get(name, (-math.inf, math.inf))
+
+        def attempt(step: float) -> tuple[float, Floats]:
             up, down = min(at + step, high), max(at - step, low)
-            if up == down:
-                break
             above, below = (self.value(data, len(centre), {**values, name: v}) for v in (up, down))
-            with np.errstate(all="ignore"):
-                slope = (above - below) / (up - down)
-                change = np.nanmax(np.abs(above - below), initial=0.0)
-                bend = np.nanmax(np.abs(above - centre - slope * (up - at)), initial=0.0)
-            if bend > 1e-4 * change and bend > 1e-13 * size:
-                if bend > 0.3 * change and change > 0.01 * size and step < 1e-9 * abs(at):
-                    return np.zeros(len(centre))  # A jump, which no smaller step resolves.
-                step *= max(_STEP * change / bend, 1e-3)
-            elif change < 1e-8 * size and bend <= 1e-13 * size:
-                step *= min(_STEP * size / change, 1e5) if change else 1e3
-            else:
-                break
-        return slope
+            slope = (above - below) / (up - down)
+            bend, change = above - centre - slope * (up - at), (up - down) ** 2 * (slope @ slope)
+            error = math.sqrt((bend @ bend + 1e-24 * size) / change) if change > 0 else math.inf
+            return error if error == error else math.inf, slope
+
+        with np.errstate(all="ignore"):
+            size, first = centre @ centre, _STEP * (abs(at) or 1.0)
+            error, slope = attempt(first)
+            for factor in (1 / 64, 64.0):
+                step = first
+                for _ in range(_MOST_RESIZES):
+                    if error < _GOOD_ENOUGH:
+                        break
+                    step *= factor
+                    trial = attempt(step)
+                    flat = error == trial[0] == math.inf and factor > 1 and not trial[1].any()
+                    if not (trial[0] < error or flat or (factor < 1 and 0.2 < trial[0] < 0.6)):
+                        break
+                    error, slope = trial if trial[0] < error else (error, slope)
+        return slope if not 0.2 < error < math.inf else np.zeros(len(centre))  # No step resolves a jump.

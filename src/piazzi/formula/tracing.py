@@ -156,7 +156,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "ndtr": lambda f, u: 0.5 * f("erfc", u * -math.sqrt(0.5)),
     "heaviside": lambda f, u, v: f("where", f("eq", u, 0), v, f("lt", 0, u)),
     "sinc": lambda f, u: f("sin", math.pi * u) / (math.pi * u),
-    "clip": lambda f, u, low, high: f("min", u if low is None else f("max", u, low), math.inf if high is None else high),
+    "clip": lambda f, u, low, top: f("min", u if low is None else f("max", u, low), math.inf if top is None else top),
     "polyval": lambda f, coefficients, u: reduce(lambda total, c: total * u + c, coefficients),
     "zeros_like": lambda f, u: f("mul", 0, u),
     "ones_like": lambda f, u: f("pow", u, 0),

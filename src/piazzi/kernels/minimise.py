@@ -74,7 +74,7 @@ def _damp(
     too_little, too_much, stride, leftover = 0.0, math.inf, 4.0, 0.0
     for _ in range(16):
         leftover = best_step(factor, box.shape[1], damping, scales, point, box, step, scratch)
-        ratio = length(scales, step) / radius
+        ratio = length(scales, step) / max(radius, 1e-300)
         if 0.5 <= ratio <= 1.1:
             break
         too_little, too_much = (too_little, damping) if ratio < 1.0 else (damping, too_much)
@@ -150,7 +150,7 @@ def minimise(
             ceiling = objective + slack if gain < slack else objective
             trial, trial_held = _settle(source, values, box, linear, ceiling, 4, trial_factor, step, scratch)
             if not (secant or (gain < slack and trial < ceiling)):
-                agreement = (objective - trial) / promised
+                agreement = (objective - trial) / max(promised, 1e-300)
                 if not agreement > 0.25:
                     radius = min(radius, distance) * (0.35 if trial < 100.0 * objective else 0.1)
                 elif agreement > 0.75:

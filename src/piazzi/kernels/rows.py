@@ -80,7 +80,7 @@ class Rows:
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in another process. The survey travels, so a change still shows.
         kept = {key: value for key, value in vars(self).items() if key in ("survey", "_samples")}
-        return Rows, (self.columns(), self.count, self.numbers), kept
+        return type(self), (self.columns(), self.count, self.numbers), kept
 
     def __getitem__(self, name: str) -> Floats:
         return self.arrays[self.names.index(name)]

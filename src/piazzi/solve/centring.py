@@ -25,6 +25,7 @@ Monomial = frozenset[tuple[Node, int]]
 
 class Centred(NamedTuple):
     curve: Node
+    free: tuple[str, ...]
     basis: tuple[Node, ...]  # The curve's derivative along each free parameter.
     columns: tuple[str, ...]  # Those that are centred.
     centres: tuple[str, ...]  # The hidden parameter that holds each one's centre.
@@ -39,8 +40,9 @@ class Centred(NamedTuple):
         return matrix if self.factors is None else matrix / self.factors[:, None]
 
     def for_user(self, curve: Node, working: Coordinates) -> Coordinates:
-        """Coordinates in the user's parameters, from those in the centred ones."""
-        matrix = self.transform(np.array([working.values[name] for name in self.centres]))
+        """Coordinates in the user's parameters, from those in the centred ones, among any others."""
+        matrix, linear = np.eye(len(working.free)), [working.free.index(name) for name in self.free]
+        matrix[np.ix_(linear, linear)] = self.transform(np.array([working.values[name] for name in self.centres]))
         estimates = matrix @ [working.values[name] for name in working.free]
         values = {name: value for name, value in working.values.items() if name not in self.centres}
         values.update(zip(working.free, estimates.tolist(), strict=True))
@@ -111,6 +113,7 @@ def centre(curve: Node, free: tuple[str, ...], allowed: bool = True) -> Centred:
     offset = substitute(curve, dict.fromkeys(variables, ZERO))
     return Centred(
         curve=sum((v * b for v, b in zip(variables, basis, strict=True)), offset) if steps else curve,
+        free=free,
         basis=tuple(basis),
         columns=tuple(atom.name for atom in closed),
         centres=centres,

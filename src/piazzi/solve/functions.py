@@ -26,7 +26,9 @@ def fit_function(problem: Problem, box: BlackBox, solve: Callable[[Problem], Sol
             if all(_trace_holds(problem, box, values) for values in _probes(problem)):
                 raise
         else:
-            if _trace_holds(problem, box, solution.user.values):
+            # A term that a wrong trace has made useless is fitted as zero, where both calls agree.
+            elsewhere = [] if solution.user.null is None else _probes(problem)
+            if all(_trace_holds(problem, box, values) for values in [solution.user.values, *elsewhere]):
                 return problem, solution
         problem = problem._replace(model=function_model(model.text, model.left, box, None))
     problem = _guard_samples(problem, box)
@@ -60,7 +62,7 @@ def _trace_holds(problem: Problem, box: BlackBox, values: Mapping[str, float]) -
 
 
 def _row_by_row(problem: Problem, box: BlackBox, values: Mapping[str, float]) -> bool:
-    """Whether each row's value is the same among other rows, in another order. For a convolution or an ODE it is not."""
+    """Whether each row's value is the same among other rows, in any order. For a convolution it is not."""
     if isinstance(problem.rows, WholeRows):
         return True
     rows = problem.rows if isinstance(problem.rows, Rows) else problem.rows.sample(SAMPLE)

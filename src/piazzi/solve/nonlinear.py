@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
 from piazzi.errors import FitError
+from piazzi.formula.graph import Node
+from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.survey import HIGH, LOW, MEAN
 from piazzi.solve.baseline import Baseline, baseline_of
+from piazzi.solve.centring import Centred, centre
 from piazzi.solve.curvature import Curvature, curvature_at
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.residuals import is_rounding, keyed_residuals, pattern_score
@@ -25,8 +31,40 @@ _RIVAL = 3.84  # χ² with one degree of freedom, at 95%.
 
 
 def fit_nonlinear(problem: Problem, baseline: Baseline) -> Solution:
-    surface, start = surface_of(problem), problem.settings.start
-    layout, local = surface.layout, None
+    surface = surface_of(problem)
+    linear, model = surface.layout.free[: surface.layout.linear], problem.model
+    centred = centre(model.curve, linear)
+    centres = _distant_centres(problem, centred, linear) if centred.columns else None
+    if centres is None:
+        minimum, (found, pinned, findings) = _optimum(problem, surface, baseline)
+        user = found
+    else:
+        start = {name: value for name, value in problem.settings.start.items() if name not in linear}
+        moved = problem._replace(
+            model=_with_curve(model, centred.curve), settings=problem.settings._replace(start=start)
+        )
+        moved = moved.holding(centres)
+        minimum, (found, pinned, findings) = _optimum(moved, surface_of(moved), baseline)
+        user = centred.for_user(model.curve, found)
+    return least_squares_solution(problem, user, found, minimum.objective, baseline, minimum.history, pinned, findings)
+
+
+def _distant_centres(problem: Problem, centred: Centred, linear: tuple[str, ...]) -> dict[str, float] | None:
+    """The centres for a polynomial part of the model, such as a baseline, if its x is far enough from zero to need them."""
+    fields = problem.rows.survey[[problem.rows.names.index(name) for name in centred.columns]].tolist()
+    distant = any(abs(field[MEAN]) > 100 * (field[HIGH] - field[LOW]) for field in fields)
+    if not distant or not problem.settings.bounds.keys().isdisjoint(linear):
+        return None
+    return {name: field[MEAN] for name, field in zip(centred.centres, fields, strict=True)}
+
+
+@lru_cache(maxsize=64)
+def _with_curve(model: Model, curve: Node) -> Model:
+    return dataclasses.replace(model, right=curve)
+
+
+def _optimum(problem: Problem, surface: Surface, baseline: Baseline) -> tuple[Minimum, Curvature]:
+    layout, start, local = surface.layout, problem.settings.start, None
     if len(start) >= len(layout.free) - layout.linear and all(name in start for name in layout.free[layout.linear :]):
         local = _local_minimum(problem, surface, baseline)
         if local.converged:
@@ -35,15 +73,15 @@ def fit_nonlinear(problem: Problem, baseline: Baseline) -> Solution:
                 if not keeps_labelling(surface, curvature.coordinates.values, start):
                     local = _relabelled(problem, surface, local)
                     curvature = curvature_at(surface, local)
-                return _solution(problem, baseline, local, curvature)
+                return local, curvature
         if not searchable(surface):
-            return _solution(problem, baseline, *best_minimum(problem, surface, [surface.named(local.values)]))
+            return best_minimum(problem, surface, [surface.named(local.values)])
     campaign = Campaign(problem)
     minima = _search(problem, campaign, baseline, None if local is None else surface.named(local.values))
     minimum, curvature = _choose(problem, campaign.surface, minima, baseline.size, campaign.typical)
     if local is not None and minimum.objective >= local.objective - resolution(minimum):
         minimum = minimum._replace(history=[*local.history, *minimum.history[1:]])
-    return _solution(problem, baseline, minimum, curvature)
+    return minimum, curvature
 
 
 def starting_points(problem: Problem) -> list[dict[str, float]]:
@@ -91,11 +129,6 @@ def _effect(minimum: Minimum) -> float:
     with np.errstate(all="ignore"):
         terms = np.abs(minimum.factor[:, :-1] * minimum.values[: len(minimum.factor) - 1]).max(axis=0, initial=0.0)
     return float(np.median(terms) ** 2 + minimum.factor[-1, -1] ** 2) if len(terms) else 0.0
-
-
-def _solution(problem: Problem, baseline: Baseline, minimum: Minimum, curvature: Curvature) -> Solution:
-    found, pinned, findings = curvature
-    return least_squares_solution(problem, found, found, minimum.objective, baseline, minimum.history, pinned, findings)
 
 
 def _tolerance(surface: Surface) -> float:
@@ -233,8 +266,8 @@ def _rival(surface: Surface, best: Minimum, curvature: Curvature, others: list[M
         if apart and there.coordinates.null is None and not faint(surface, other, there, size):
             place = ", ".join(f"{name} = {values[name]:.5g}" for name in apart)
             message = (
-                f"Another optimum fits nearly as well ({other.objective:.5g} against {best.objective:.5g}), with {place}. "
-                "The data cannot choose between them, and the standard errors describe only this one."
+                f"Another optimum, with {place}, fits nearly as well: {other.objective:.5g} against "
+                f"{best.objective:.5g}. The data cannot choose, and the standard errors describe only this one."
             )
             return Finding("rival_optimum", message, tuple(apart))
     return None

@@ -153,7 +153,8 @@ class Surface(NamedTuple):
         A descent that can go no further has arrived if it stands on a kink, or if what it was still
         promised is far below anything that the data could show.
         """
-        near = bool(self.layout.rough) | (outcome[GAIN] <= 1e-8 * abs(outcome[OBJECTIVE]))
+        share = 1e-8 if self.blackbox is None else 1e-2 / self.rows.count  # A black box may have noise of its own.
+        near = bool(self.layout.rough) | (outcome[GAIN] <= share * abs(outcome[OBJECTIVE]))
         return (outcome[STOP] == CONVERGED) | ((outcome[STOP] == STALLED) & near)
 
     def scores(self, points: Floats) -> Floats:

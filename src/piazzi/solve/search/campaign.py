@@ -94,7 +94,7 @@ class Campaign:
         return Exploration(self.proposer, self.problem.settings.start, 1e-26 * float(response @ response))
 
     def refuse(self, points: Floats) -> None:
-        """Raise the error for a model that is finite at none of these points, from the one that fails in fewest rows."""
+        """Raise the error for a model that is finite at none of these points, from the one that fails least."""
         model = self.problem.model
         named = [
             self.surface.named(point) | dict.fromkeys(self.surface.layout.free[: self.surface.layout.linear], 1.0)

@@ -58,11 +58,16 @@ def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -
             return minimum, curvature
 
         probe = _Probe(surface, minimum, typical, 1e-26 * size)
-        for name in suspects:
-            if (indifferent := probe.indifferent(name)) is not None:
+        for name in list(suspects):
+            if (indifferent := probe.indifferent(name)) is None:
+                continue
+            j = layout.free.index(name)
+            # If the others only make up for it, as a frequency does for a distant phase, its column must stay.
+            if np.abs(indifferent.factor[:, j] * indifferent.values[j]).max() <= 1e-9 * math.sqrt(size):
                 minimum = indifferent
-                open_columns.append(layout.free.index(name))
+                open_columns.append(j)
                 break
+            suspects.remove(name)
         else:
             escapes = [escape for name in suspects if (escape := probe.escape(name))]
             if escapes:

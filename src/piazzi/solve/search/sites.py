@@ -173,6 +173,15 @@ class _Drawing:
         if value is not None:
             yield _Site(value, 0 if complete else 1 if with_data else 2)
 
+    def last_resort(self, path: Path) -> list[_Site]:
+        """With no site, as in (s/x)^12 - (s/x)^6, the first product with data is taken to be of order one."""
+        for level, (node, position) in enumerate(path):
+            if node.op not in _SUMS and not self.known(node.args[position - 1]) and len(node.args) > 1:
+                break
+            if node.has_data and (value := self.solve(path[: level + 1], self.size * self.sign)):
+                return [_Site(value, 2)]
+        return []
+
     def mixture(self, paths: list[list[_Site]]) -> Node:
         """Mostly the site nearest to the parameter on some path; sometimes a later one, or no site at all."""
         blind = self.broad * self.sign
@@ -212,7 +221,7 @@ def recipes(curve: Node, left: Node, linear: tuple[str, ...], nonlinear: tuple[s
         best: tuple[int, _Drawing, list[list[_Site]]] | None = None
         for name, ways in paths.items():
             drawing = _Drawing(name, unknown, left)
-            found = [sites for path in ways if (sites := list(drawing.sites(path)))]
+            found = [sites for path in ways if (sites := list(drawing.sites(path)) or drawing.last_resort(path))]
             rank = min((sites[0].rank for sites in found), default=3)
             if best is None or rank < best[0]:
                 best = rank, drawing, found

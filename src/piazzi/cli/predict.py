@@ -1,0 +1,56 @@
+"""`piazzi predict`."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+import polars as pl
+
+import piazzi as pz
+from piazzi.data.tables import Table, as_table
+from piazzi.errors import FormulaError
+from piazzi.formula.names import find_column
+from piazzi.present.spreadsheet import inert_frame
+from piazzi.present.summary import strict
+
+
+def predictions(
+    saved: str, inputs: list[str], as_json: bool = False, interval: str | None = None, **options: Any
+) -> str:
+    """CSV of the predictors and the predictions, or JSON of the predictions."""
+    band = {name: options.pop(name) for name in ("level", "sigma", "weights") if name in options}
+    if band and interval is None:
+        raise FormulaError(f"--{next(iter(band))} belongs to an interval.", "Add --interval confidence or prediction.")
+    fit, table = pz.load(saved), _table(inputs, options)
+    columns = {"prediction": fit.predict(table)}
+    if interval:
+        columns["low"], columns["high"] = fit.interval(table, interval, **band)
+    if as_json:
+        return json.dumps(strict({name: values.tolist() for name, values in columns.items()})) + "\n"
+    names = [find_column(name, table.names) for name in fit.predictors]
+    labels = [own for own, name in zip(names, fit.predictors, strict=True) if name in fit.levels]
+    given = [
+        pl.Series(name, cells if isinstance(cells, (list, pl.Series)) else [cells])
+        for name, cells in table.fetch(names, labels).items()
+    ]
+    return inert_frame(
+        [*given, *(pl.Series(name, values, nan_to_null=True) for name, values in columns.items())]
+    ).write_csv()
+
+
+def _table(inputs: list[str], reading: dict[str, Any]) -> Table:
+    if len(inputs) == 1 and ("=" not in inputs[0] or os.path.exists(inputs[0])):
+        return as_table(inputs[0], reading)
+    given: dict[str, Any] = {}
+    for entry in inputs:
+        name, _, cells = entry.partition("=")
+        if not (name.strip() and cells.strip()) or name in given:
+            raise FormulaError(f"{entry!r} is not NAME=VALUE for a new name.", "Write x=5, or x=1,2,3 for several.")
+        given[name] = [cell.strip() for cell in cells.split(",")] if "," in cells else cells.strip()
+    if reading:
+        raise FormulaError(
+            "Options for reading apply to a file.", "Write values with a decimal point, and dates as 2024-03-01."
+        )
+    return as_table(given)

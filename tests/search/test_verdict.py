@@ -1,0 +1,160 @@
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+from support import alternating, codes, finding
+
+import piazzi as pz
+
+X = np.linspace(0, 10, 41)
+
+
+def noise(size, count=41, seed=0):
+    return np.random.default_rng(seed).normal(0, size, count)
+
+
+def test_a_sound_fit_has_no_findings():
+    assert pz.fit("y = a*exp(-x/t) + c", {"x": X, "y": 3 * np.exp(-X / 2) + 1 + noise(0.02)}).findings == ()
+
+
+def test_false_alarms_are_rare():
+    fits = (pz.fit("y = a*exp(-x/t)", {"x": X, "y": 3 * np.exp(-X / 2) + noise(0.05, seed=s)}) for s in range(200))
+    assert sum(bool(fit.findings) for fit in fits) <= 3
+
+
+@pytest.mark.parametrize(
+    ("model", "unknown"),
+    [
+        ("y = a*exp(b*x + c)", "ac"),
+        ("y = a*c*exp(b*x)", "ac"),
+        ("y = (a + c)*exp(b*x)", "ac"),
+        ("y = a*exp(b*(x - c))", "ac"),
+        ("y = a*exp(b*x) + 0*c", "c"),
+        ("y = a/(c*exp(-b*x))", "ac"),
+    ],
+)
+def test_redundant_parameters_are_named_and_the_rest_is_right(model, unknown):
+    data = {"x": np.arange(8), "y": 3 * np.exp(0.2 * np.arange(8)) + 0.01 * alternating(8)}
+    plain, fit = pz.fit("y = a*exp(b*x)", data), pz.fit(model, data)
+    assert sorted(finding(fit, "unidentifiable").names) == list(unknown)
+    assert all(math.isnan(fit.params[name]) and math.isnan(fit.stderr[name]) for name in unknown)
+    assert (fit.params["b"], fit.stderr["b"], fit.dof) == approx((plain.params["b"], plain.stderr["b"], 6), rel=1e-8)
+    assert fit.predict({"x": [2.5, 7]}) == approx(plain.predict({"x": [2.5, 7]}), rel=1e-9)
+
+
+def test_the_rate_of_a_term_with_no_amplitude_is_undetermined():
+    fit = pz.fit("y = a*exp(-k*x) + c", {"x": X, "y": np.full(41, 4.0)})
+    assert math.isnan(fit.params["k"])
+    assert (fit.params["a"], fit.params["c"]) == approx((0, 4), abs=1e-9)
+
+
+def test_a_spare_component_is_undetermined():
+    fit = pz.fit("y = a*exp(-k*x) + b*exp(-l*x)", {"x": X, "y": 3 * np.exp(-0.5 * X)})
+    assert "unidentifiable" in codes(fit)
+    assert fit.predict([1.1]) == approx(3 * math.exp(-0.55))
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e-9, 1e9, 1e30])
+def test_a_bad_scale_is_not_unidentifiability(unit):
+    fit = pz.fit("y = a*exp(-x/t) + c", {"x": X * unit, "y": (3 * np.exp(-X / 2) + 1 + noise(0.01)) / unit})
+    assert fit.findings == ()
+    assert fit.params["t"] == approx(2 * unit, rel=0.02)
+
+
+def test_a_phase_far_from_the_origin_is_still_determined():
+    fit = pz.fit("y = a*sin(w*x + p)", {"x": 1e7 + X, "y": 2 * np.sin(1.3 * X) + noise(0.01)})
+    assert "unidentifiable" not in codes(fit)
+    assert (fit.params["a"], fit.params["w"]) == approx((2, 1.3), rel=0.01)
+    near = pz.fit("y = a*sin(w*x + p)", {"x": X, "y": 2 * np.sin(1.3 * X) + noise(0.01)})
+    assert fit.stderr["w"] == approx(near.stderr["w"], rel=1e-4)
+
+
+def test_a_polynomial_baseline_in_epoch_seconds_is_determined():
+    model, y = "y = a + b*x + c*x^2 + h*exp(-((x - m)/s)^2)", 1 + 0.02 * X**2 + np.exp(-((X - 4) ** 2)) + noise(0.01)
+    near, far = pz.fit(model, {"x": X, "y": y}), pz.fit(model, {"x": X + 1.8e9, "y": y})
+    assert far.findings == ()
+    for name in "chs":
+        assert (far.params[name], far.stderr[name]) == approx((near.params[name], near.stderr[name]), rel=1e-5)
+    assert far.predict([1.8e9 + 2.5]) == approx(near.predict([2.5]), rel=1e-6)
+
+
+def test_an_estimate_of_zero_is_not_running_away():
+    x = np.linspace(-3, 3, 31)
+    for wobble in (0, 0.01):
+        fit = pz.fit("y = a*exp(-(x - m)^2/s)", {"x": x, "y": 2 * np.exp(-(x**2)) + wobble * alternating(31)})
+        assert fit.params["m"] == approx(0, abs=1e-9)
+        assert math.isfinite(fit.stderr["m"])
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "runner"),
+    [
+        ("y = v*x/(k + x)", 2 * X, "'k'"),
+        ("y = a*(1 - exp(-k*x))", 2 * X, "'k'"),
+        ("y = a*exp(-x/t) + c", 5 - 0.3 * X, "'t'"),
+        ("y = a/(1 + exp(-k*(x - m)))", 1.0 * (X > 4.1), "'k'"),
+        ("y = a*exp(-k*x)", 1.0 * (X == 0), "'k'"),
+        ("y = exp(a) + b*x", -1 + 2 * X + noise(0.01), "'a'"),
+        ("y = 1/a + b*x", 2 * X, "'a'"),
+        ("y = a*exp(-k*x) + b*exp(-l*x)", X * np.exp(-X), "'a'"),
+    ],
+)
+def test_no_finite_optimum_is_an_error_that_says_what_ran_away(model, y, runner):
+    with pytest.raises(pz.FitError, match="no finite optimum") as caught:
+        pz.fit(model, {"x": X, "y": y})
+    assert runner in caught.value.cause
+
+
+def test_a_start_does_not_hide_a_runaway():
+    with pytest.raises(pz.FitError, match="'k' runs to"):
+        pz.fit("y = v*x/(k + x)", {"x": X, "y": 2 * X}, start={"v": 10, "k": 5})
+
+
+def test_a_bound_stops_a_runaway():
+    fit = pz.fit("y = v*x/(k + x)", {"x": X, "y": 2 * X}, bounds={"k": (0, 1000)})
+    assert fit.params["k"] == 1000
+    assert finding(fit, "at_bound").names == ("k",)
+    assert math.isnan(fit.stderr["k"])
+
+
+@pytest.mark.parametrize("count", [10, 41, 50_000])
+def test_a_missing_term_leaves_a_pattern_in_any_row_order(count):
+    x = np.random.default_rng(1).permutation(np.linspace(0, 10, count))
+    assert finding(pz.fit("y = a + b*x", {"x": x, "y": x**2 + noise(0.5, count)}), "residual_pattern").names == ("x",)
+
+
+def test_replicates_in_order_of_size_are_no_pattern():
+    x = np.repeat(np.arange(8.0), 12)
+    y = 2 * x + np.sort(noise(1, 96).reshape(8, 12)).ravel()
+    assert pz.fit("y = a + b*x", {"x": x, "y": y}).findings == ()
+
+
+@pytest.mark.parametrize("model", ["y = a + b*x", "y = c + a*sin(w*x + p)", "y = c + a*exp(-((x - m)/s)^2)"])
+def test_a_fit_to_noise_is_no_better_than_the_mean(model):
+    assert "poor_fit" in codes(pz.fit(model, {"x": X, "y": noise(1, seed=3)}))
+
+
+def test_a_rival_optimum_is_reported():
+    y = np.exp(-(((X - 2.5) / 0.5) ** 2)) + 0.99 * np.exp(-(((X - 7.5) / 0.5) ** 2))
+    fit = pz.fit("y = a*exp(-((x - m)/s)^2)", {"x": X, "y": y})
+    assert fit.params["m"] == approx(2.5, abs=0.01)
+    assert "m = 7.5" in finding(fit, "rival_optimum").message
+
+
+def test_error_bars_that_are_too_small_are_reported():
+    data = {"x": X, "y": 2 * X + noise(1)}
+    assert codes(pz.fit("y = a + b*x", data, sigma=0.1)) == ["sigma_mismatch"]
+    assert codes(pz.fit("y = a + b*x", data, sigma=1)) == []
+
+
+def test_as_many_parameters_as_rows_gives_no_errors():
+    fit = pz.fit("y = a*exp(b*x)", {"x": [0, 1], "y": [2, 6]})
+    assert fit.params == approx({"a": 2, "b": math.log(3)})
+    assert math.isnan(fit.stderr["a"])
+    assert codes(fit) == ["no_dof"]
+
+
+def test_findings_stand_above_the_estimates():
+    report = str(pz.fit("y = a + b*x", {"x": X, "y": X**2}))
+    assert report.index("data: y, x") < report.index("! The residuals") < report.index("estimate")

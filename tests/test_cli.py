@@ -1,0 +1,126 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from pytest import approx
+
+from piazzi.cli import main
+
+SHIPS = "width = a*length + b"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, examples):
+    shutil.copytree(examples, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        try:
+            status = main(arguments)
+        except SystemExit as stopped:
+            status = stopped.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_the_readme_command_in_a_fresh_process(examples):
+    done = subprocess.run(
+        [sys.executable, "-m", "piazzi", "fit", examples / "warships.csv", SHIPS], capture_output=True, encoding="utf-8"
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "a      0.161        0.017" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "code", ["", "from piazzi.cli import main; main(['models'])", "from piazzi.cli import main; main(['fit', '-h'])"]
+)
+def test_importing_and_help_load_no_heavy_library(code):
+    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    loaded = subprocess.run([sys.executable, "-c", f"{report}; import piazzi; {code}"], capture_output=True, text=True)
+    assert "piazzi" in loaded.stderr.split()
+    assert {"numpy", "numba", "polars", "scipy", "matplotlib"}.isdisjoint(loaded.stderr.split())
+
+
+def test_json_is_strict(run):
+    status, out, _ = run("fit", "four_points.csv", "y = a + c + b*x", "--json")
+    result = json.loads(out, parse_constant=pytest.fail)
+    assert (status, result["params"], result["nobs"]) == (0, {"a": None, "c": None, "b": approx(1.4)}, 4)
+    assert result["findings"][0]["code"] == "unidentifiable"
+    assert (result["rss"], result["stderr"]["b"]) == approx((4.2, 0.42**0.5))
+
+
+def test_options_mirror_the_library(run):
+    options = ["--fixed", "c=-1", "--bounds", "b=:1", "--start", "a=1,b=0", "--sigma", "0.5", "--json"]
+    result = json.loads(run("fit", "four_points.csv", "y = a + b*x + c", *options)[1])
+    assert result["params"] == approx({"a": 5.5, "b": 1, "c": -1})
+    assert result["stderr"] == {"a": approx(0.25), "b": None, "c": 0}
+
+
+def test_standard_input(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x;y\n1;2,5\n2;4,5\n3;6,5\n")))
+    assert json.loads(run("fit", "-", "y = a + b*x", "--json")[1])["params"] == approx({"a": 0.5, "b": 2})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["fit", "absent.csv", SHIPS], "absent.csv"),
+        (["fit", SHIPS, "warships.csv"], "comes before"),
+        (["fit", "warships.csv", "width = a*length +"], "^"),
+        (["fit", "warships.csv", SHIPS, "--start", "a"], "NAME=VALUE"),
+        (["fit", "warships.csv", SHIPS, "--sigma", "-1"], "positive"),
+        (["fit", "warships.csv", SHIPS, "--family", "poison"], "poisson"),
+        (["fit", "warships.csv", SHIPS, "--prior", "a=1:"], "prior"),
+        (["fit", "warships.csv", SHIPS, "--save", "./warships.csv"], "overwrite the data"),
+        (["fit", "warships.csv", SHIPS, "--plot", "nowhere/fit.png"], "folder"),
+        (["fit", "warships.csv", SHIPS, "--plot", "fit.doc"], ".png"),
+        (["predict", "warships.csv", "length=1"], "warships.csv"),
+    ],
+)
+def test_bad_input_exits_with_2_and_a_message(run, arguments, words):
+    status, out, err = run(*arguments)
+    assert (status, out) == (2, "")
+    assert words in err
+
+
+def test_no_fit_exits_with_1(run, tmp_path):
+    (tmp_path / "line.csv").write_text("x,y\n1,2\n2,4\n3,6\n4,8\n")
+    status, out, err = run("fit", "line.csv", "y = v*x/(k + x)")
+    assert (status, out) == (1, "")
+    assert "no finite optimum" in err
+
+
+def test_save_and_predict(run, tmp_path):
+    outputs = ["--save", "fit.json", "--plot", "fit.png", "--report", "fit.html"]
+    assert run("fit", "four_points.csv", "y = a + b*x", *outputs)[0] == 0
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert "<html" in (tmp_path / "fit.html").read_text(encoding="utf-8")
+
+    status, out, err = run("predict", "fit.json", "x=5")
+    assert (status, out) == (0, "x,prediction\n5,10.5\n")
+    assert "outside the fitted range" in err
+    result = json.loads(run("predict", "fit.json", "four_points.csv", "--interval", "prediction", "--json")[1])
+    assert result["prediction"] == approx([4.9, 6.3, 7.7, 9.1])
+    assert result["high"][0] - 4.9 == approx(4.302653 * (2.1 * 1.7) ** 0.5)
+
+
+def test_groups_and_labels_that_look_like_formulas(run, tmp_path):
+    (tmp_path / "wells.csv").write_text("g,x,y\n=A1,1,2\n=A1,2,4.1\n=A1,3,6\nB,1,3\nB,2,6.1\nB,3,9\n")
+    apart = json.loads(run("fit", "wells.csv", "y = a + b*x", "--by", "g", "--json")[1])
+    assert (apart["keys"], apart["params"]["b"]) == (["=A1", "B"], approx([2, 3]))
+    joint = json.loads(
+        run("fit", "wells.csv", "y = a + b*x", "--by", "g", "--shared", "a", "--json", "--save", "j.json")[1]
+    )
+    assert set(joint["params"]) == {"a", "b[=A1]", "b[B]"}
+    assert "'=A1" in run("predict", "j.json", "x=1,2", "g==A1")[1]
+
+
+def test_with_no_model_one_is_discovered(run, tmp_path):
+    (tmp_path / "curve.csv").write_text("".join(f"{x},{5 * x / (3 + x) + 0.01 * (-1) ** x}\n" for x in range(1, 30)))
+    assert json.loads(run("fit", "curve.csv", "--json")[1])["name"] == "michaelis_menten"
+    assert "michaelis_menten" in run("discover", "curve.csv")[1].splitlines()[1]
+    assert len(json.loads(run("models", "--json")[1])["models"]) >= 40
