@@ -6,6 +6,8 @@ import os
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from piazzi.data.census import Census, census_of
 from piazzi.data.coding import is_worded
 from piazzi.data.decoding import Batch, Decoder
@@ -188,8 +190,9 @@ def _from_moments(problem: Problem, moments: Moments) -> Solution | None:
     result = plan.solve(gram, values)
     if moments.loose and not redundant_suffices(result, len(plan.free), gram, baseline.size):
         return None
-    # Double-double leaves the RSS an error of about 1e-31·inflation·misfit.
-    exact_rss = result.rss > 1e-19 * result.inflation * misfit or is_rounding(result.rss, baseline.size)
+    # The RSS is what is left when terms of this size cancel, each with an error of about 1e-31.
+    terms = float(np.abs(result.coefficients - values[: len(squares)]) @ np.sqrt(squares))
+    exact_rss = result.rss > 1e-19 * (terms * terms + misfit) or is_rounding(result.rss, baseline.size)
     if not (exact_rss and result.inflation < 1e14):
         return None
     solution = least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))

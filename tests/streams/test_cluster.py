@@ -9,6 +9,7 @@ import pytest
 
 import piazzi as pz
 
+dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
@@ -41,6 +42,11 @@ def test_a_cluster_gives_the_answer_in_memory(client, logged, assert_same, model
     found, expected = pz.fit(model, frame, **options), pz.fit(model, logged, **options)
     assert_same(found, expected, tolerance)
     np.testing.assert_allclose(found.fitted, expected.fitted, rtol=1e-8)
+
+
+def test_without_a_cluster_dask_uses_threads(logged, assert_same):
+    with dask.config.set(scheduler="threads"):
+        assert_same(pz.fit("y ~ x + site", spread_out(logged)), pz.fit("y ~ x + site", logged))
 
 
 def test_empty_partitions(client, logged, assert_same):

@@ -67,7 +67,7 @@ def test_agreement_with_statsmodels(logged):
 
 @pytest.mark.parametrize("noise", [1.0, 1e-3, 1e-7])
 @pytest.mark.parametrize("model", ["y ~ poly(t, 3) + x", "y ~ x*g + t", "y ~ x + near", "y ~ x + step"])
-def test_batches_large_enough_for_float64(batch_rows, assert_same, model, noise):
+def test_batches_large_enough_for_float64(batch_rows, passes, model, noise):
     batch_rows(20_000)
     random, n = np.random.default_rng(2), 70_000
     x, t, code = random.normal(size=n), np.arange(n) / n, random.integers(0, 3, n) + (np.arange(n) < 45_000)
@@ -75,6 +75,7 @@ def test_batches_large_enough_for_float64(batch_rows, assert_same, model, noise)
     data["y"] = 5 + 2 * x + ("g" in model) * code + ("poly" in model) * t**3 + noise * random.normal(size=n)
     frame = pl.DataFrame(data | {"g": np.array(list("abcd"))[code]})
     streamed, expected = pz.fit(model, frame.lazy(), stream=True), pz.fit(model, frame)
+    assert len(passes) == 1
     # A coefficient that is truly 0 has digits only down to the rounding of the response.
     for name, value in expected.params.items():
         assert streamed.params[name] == pytest.approx(value, rel=1e-10, abs=1e-10 * expected.stderr[name])

@@ -12,6 +12,7 @@ import dask
 from piazzi.data.decoding import Batch, Decoder
 from piazzi.data.tables import DaskTable, computing
 from piazzi.errors import PiazziError
+from piazzi.progress import Progress
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class DaskFeed:
     def __init__(self, table: DaskTable, names: Sequence[str], decoder: Decoder) -> None:
         self.keys = {name: table.key(name) for name in names}
         self.frame = table.data[list(self.keys.values())]
-        self.decoder = decoder
+        self.decoder, self.passes = decoder, 0
         self.first_rows: list[int] = []  # Known after the first pass.
 
     def fold(self, job: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
@@ -43,10 +44,12 @@ class DaskFeed:
             self._settle(parts)
         run = dask.delayed(partial(_run, job, self.keys, self.decoder), name="piazzi-summarise", pure=False)
         tasks = [run(part, first) for part, first in zip(parts, self.first_rows or [0] * len(parts), strict=True)]
-        join = dask.delayed(partial(_join, merge), pure=False)
+        join, leaves = dask.delayed(partial(_join, merge), pure=False), tasks
         while len(tasks) > 1:
             tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
-        outcome = _computed(tasks[0])
+        self.passes += 1
+        with Progress(f"Pass {self.passes}, partitions", len(leaves)) as progress:
+            outcome = _computed(tasks[0], leaves, progress)
         if outcome.error and not self.first_rows:
             # Only now is it known where the faulty partition starts, and so which row to name.
             raise _computed(run(parts[len(outcome.lengths)], sum(outcome.lengths))).error or outcome.error
@@ -67,9 +70,25 @@ class DaskFeed:
                 return
 
 
-def _computed(task: Any) -> _Outcome:
+def _computed(task: Any, steps: Sequence[Any] = (), progress: Progress | None = None) -> _Outcome:
+    """On a cluster, `progress` counts those of the task's `steps` that are done."""
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
     with computing("Dask"):
-        return task.compute()
+        if progress is None or not hasattr(client, "cancel"):
+            return task.compute()
+        from distributed import as_completed
+
+        futures = client.compute([task, *steps], optimize_graph=False)
+        try:
+            for future in as_completed(futures[1:], loop=client.loop):
+                if future.status == "error":
+                    break
+                progress.advance()
+            return futures[0].result()
+        finally:
+            # After Ctrl-C a traceback may keep the futures alive, and the cluster would work on.
+            for future in futures:
+                future.release()
 
 
 def _run(

@@ -52,8 +52,9 @@ class LocalFeed:
         import polars as pl
 
         self.length = self.table.stated_length(self.names)
-        if 8 * len(self.names) * (self.length or 0) > limit:
-            return None
+        if self.length is not None:
+            small = 8 * len(self.names) * self.length <= limit
+            return self.table.fetch(self.names, self.decoder.roles.labels) if small else None
         self._rest, size = self.table.batches(self.names, self.decoder.roles.labels), 0.0
         with Progress("Reading rows", self.length) as progress:
             for frame in self._rest:

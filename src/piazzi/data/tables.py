@@ -67,9 +67,9 @@ def computing(library: str) -> Iterator[None]:
     """A lazy table's own faults show only when it is run, and may be of any type."""
     try:
         yield
-    except (PiazziError, MemoryError):
+    except (PiazziError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # A Rust panic is no Exception.
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
         raise DataError(f"{library} could not compute the table: {reason}.", "Check it, and what it reads.") from error
 
@@ -79,8 +79,11 @@ class LazyTable(IndexedTable):
 
     def __init__(self, data: Any) -> None:
         with computing("Polars"):
-            self._schema = data.collect_schema().names()
+            self._schema = dict(data.collect_schema())
         super().__init__(data, self._schema)
+
+    def holds_numbers(self, names: Sequence[str]) -> bool:
+        return all(self._schema[self.key(name)].is_numeric() for name in names)
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         with computing("Polars"):
@@ -100,8 +103,8 @@ class LazyTable(IndexedTable):
         """The number of rows, if the query only scans Parquet files, which state it."""
         import polars as pl
 
-        query = self._selected(names)
-        with suppress(OSError, pl.exceptions.PolarsError):  # Reading will say what is wrong.
+        with suppress(DataError), computing("Polars"):  # Reading will say what is wrong.
+            query = self._selected(names)
             if _BARE_SCAN.fullmatch(query.explain()):
                 return query.select(pl.len()).collect().item()
         return None
@@ -112,7 +115,7 @@ class LazyTable(IndexedTable):
     def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
         import polars as pl
 
-        return self.data.select(pl.nth(self._schema.index(self.key(name))) for name in names)
+        return self.data.select(pl.nth(list(self._schema).index(self.key(name))) for name in names)
 
 
 class DaskTable(IndexedTable):
@@ -127,7 +130,7 @@ class FileTable:
 
     def __init__(self, file: TableFile, origin: str = "", reading: Mapping[str, Any] | None = None) -> None:
         self.file, self.names = file, file.names
-        self._origin, self._reading, self._folder = origin, reading, os.getcwd() if origin else ""
+        self._origin, self._reading = origin, reading
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -142,24 +145,41 @@ class FileTable:
         return dict(zip(names, self.file.load(list(names), text=tuple(labels)).get_columns(), strict=True))
 
     def batches(self, names: Sequence[str], labels: Collection[str] = ()) -> Generator[pl.DataFrame, None, None]:
-        yield from self.file.batches(list(names), text=tuple(labels))
+        # Numbers in one Parquet file need none of the reader's checks, which would add a fifth to the scan.
+        scan = self._parquet_scan() if os.path.isfile(self._origin) and not labels else None
+        if scan is not None and scan.names == self.names and scan.holds_numbers(names):
+            yield from scan.batches(names)
+        else:
+            yield from self.file.batches(list(names), text=tuple(labels))
 
     def stated_length(self, names: Sequence[str]) -> int | None:
         """The number of rows, if the files are Parquet. It serves only to plan the reading."""
+        scan = self._parquet_scan()
+        return None if scan is None else scan.stated_length(scan.names[:1])
+
+    def _parquet_scan(self) -> LazyTable | None:
         import polars as pl
 
         if self._origin.lower().endswith((".parquet", ".pq")):
-            with suppress(OSError, pl.exceptions.PolarsError):
-                scan = pl.scan_parquet(self._origin, glob=not os.path.exists(self._origin), hive_partitioning=False)
-                return scan.select(pl.len()).collect().item()
+            with suppress(DataError):
+                is_pattern = not os.path.exists(self._origin)
+                return LazyTable(pl.scan_parquet(self._origin, glob=is_pattern, hive_partitioning=False))
         return None
 
     def reopened(self) -> Any:
         """The table as it is now: an opened one remembers where its rows lay."""
-        if not self._origin:
-            return self
-        folder = self._folder if os.path.exists(os.path.join(self._folder, self._origin)) else glob.escape(self._folder)
-        return as_table(os.path.join(folder, os.path.expanduser(self._origin)), self._reading)
+        return as_table(self._origin, self._reading) if self._origin else self
+
+
+def _lasting_path(source: Any) -> str:
+    """A path or pattern that holds from any working folder; empty for an open file or a pipe."""
+    path = "-" if hasattr(type(source), "read") else os.fsdecode(source)
+    if path == "-":
+        return ""
+    path = path if os.path.exists(path) else os.path.expanduser(path)
+    if os.path.exists(path):
+        return os.path.abspath(path) if os.path.isfile(path) and not path.startswith("/dev/") else ""
+    return os.path.join(glob.escape(os.getcwd()), path)
 
 
 SOURCES = (FileTable, LazyTable, DaskTable)  # Their rows need not fit in memory.
@@ -180,9 +200,7 @@ def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
     if isinstance(data, (str, os.PathLike)) or hasattr(type(data), "read"):
         from piazzi.data.files import open_table
 
-        origin = "" if hasattr(type(data), "read") else os.fsdecode(data)
-        reusable = origin != "-" and (os.path.isfile(origin) or not os.path.exists(origin))  # Not a pipe.
-        return FileTable(open_table(data, read_options(reading or {})), origin if reusable else "", reading)
+        return FileTable(open_table(data, read_options(reading or {})), _lasting_path(data), reading)
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "collect"):
         return LazyTable(data)

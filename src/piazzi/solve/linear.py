@@ -150,7 +150,7 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     values = plan.first_values(rows.survey, list(problem.settings.fixed.values()))
     exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < 4 * p
     if not exact:
-        sample = pilot_sample(rows, p)
+        sample = rows.sample(max(SAMPLE // 4, 4 * p))
         pilot = plan.solve(plan.gram(sample, values, exact=False), values)
         exact = not float_suffices(pilot, p, baseline.size * sample.count / rows.count)
         if pilot.inflation < 1e10 and np.isfinite(pilot.coefficients).all():
@@ -174,10 +174,6 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
             break
         exact, values[:p] = True, result.coefficients
     return least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))
-
-
-def pilot_sample(rows: Source, p: int) -> Rows:
-    return rows.sample(max(SAMPLE // 4, 4 * p))
 
 
 def float_suffices(result: Elimination, p: int, size: float) -> bool:

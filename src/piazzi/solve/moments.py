@@ -23,9 +23,10 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import merge_grams
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.shift import scale_gram, shift_columns
-from piazzi.solve.linear import Elimination, LinearPlan, cached_plan, float_suffices, pilot_sample
+from piazzi.solve.linear import Elimination, LinearPlan, cached_plan, float_suffices
 
 _FEW_ROWS = 1 << 14  # For fewer, a pilot fit costs more than float64 saves.
+_PILOT = 1024  # Rows.
 
 
 class Design(NamedTuple):
@@ -107,7 +108,9 @@ def moments_of(design: Design, levels: Mapping[str, Levels], rows: Rows, means: 
 
 def _float_gram(plan: LinearPlan, rows: Rows, values: Floats, redundant: bool) -> Floats | None:
     """A matrix that is well conditioned stays accurate in every direction, whatever is later added to it."""
-    sample, p = pilot_sample(rows, len(plan.free)), len(plan.free)
+    p = len(plan.free)
+    step = rows.count // max(_PILOT, 4 * p) | 1  # A pilot that a period misleads is caught by the later check.
+    sample = Rows({name: values[::step] for name, values in rows.columns().items()}, len(range(0, rows.count, step)))
     gram = plan.gram(sample, values, exact=redundant)
     pilot = plan.solve(gram, values)
     size = plan.response_size(gram, values)
