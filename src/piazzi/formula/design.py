@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from piazzi.errors import DataError, FormulaError
@@ -43,7 +43,7 @@ def _is_category(factor: Factor, levels: Mapping[str, Levels]) -> bool:
     return factor.forced or (bool(found) and isinstance(found[0], str))
 
 
-def _codings(term: Term, levels: Mapping[str, Levels], spanned: set[frozenset[Factor]]) -> Iterator[dict[Factor, bool]]:
+def _codings(term: Term, levels: Mapping[str, Levels], spanned: set[frozenset[Factor]]) -> list[dict[Factor, bool]]:
     """The parts of a term that earlier terms do not span. Each says which categories keep every level.
 
     A category spans a constant plus its contrasts, so a term spans one part for each subset of its
@@ -58,15 +58,20 @@ def _codings(term: Term, levels: Mapping[str, Levels], spanned: set[frozenset[Fa
             if numbers.union(subset) not in spanned:
                 spanned.add(numbers.union(subset))
                 parts.append(dict.fromkeys(subset, False))
-    while parts:
-        part = parts.pop(0)
-        for other in parts:
-            extra = [factor for factor in other if factor not in part]
-            if len(extra) == 1 and not other[extra[0]] and part.items() <= other.items():
-                other[extra[0]] = True
+    return _joined(parts)
+
+
+def _joined(parts: list[dict[Factor, bool]]) -> list[dict[Factor, bool]]:
+    kept: list[dict[Factor, bool]] = []
+    for part in sorted(parts, key=len):
+        for smaller in kept:
+            extra = [factor for factor in part if factor not in smaller]
+            if len(extra) == 1 and not part[extra[0]] and smaller.items() <= part.items():
+                kept = _joined([*(other for other in kept if other is not smaller), part | {extra[0]: True}])
                 break
         else:
-            yield part
+            kept.append(part)
+    return kept
 
 
 def _columns(factor: Factor, levels: Mapping[str, Levels], full: bool | None) -> list[tuple[str, Node]]:

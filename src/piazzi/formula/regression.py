@@ -44,7 +44,7 @@ class _TermParser(Parser):
     def __init__(self, text: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> None:
         super().__init__(text)
         self.columns = columns
-        self.offset = ZERO
+        self.offsets: list[tuple[Token, Node]] = []
         self.left = data_graph(self.expression(), columns, text)
         if not columns_in(self.left):
             raise self.error(self.tokens[0], "The left side holds no column.", "Put the response there.")
@@ -58,11 +58,14 @@ class _TermParser(Parser):
         adding = not self.accept("-")
         while True:
             part: list[Term]
+            offsets = len(self.offsets)
             if self.next[:2] == ("number", "0"):
                 self.take()
                 adding, part = not adding, [()]
             else:
                 part = self.product(depth)
+            if not adding:
+                self.refuse_offsets(offsets)
             for term in part:
                 if adding:
                     kept.setdefault(frozenset(term), term)
@@ -74,17 +77,24 @@ class _TermParser(Parser):
             adding = (self.take().text == "+") != self.accept("-")
 
     def product(self, depth: int) -> list[Term]:
-        terms = self.interaction(depth)
+        offsets, terms = len(self.offsets), self.interaction(depth)
         while self.accept("*"):
             others = self.interaction(depth)
+            self.refuse_offsets(offsets)
             terms = terms + others + self.cross(terms, others)
         return terms
 
     def interaction(self, depth: int) -> list[Term]:
-        terms = self.atom(depth)
+        offsets, terms = len(self.offsets), self.atom(depth)
         while self.accept(":"):
             terms = self.cross(terms, self.atom(depth))
+            self.refuse_offsets(offsets)
         return terms
+
+    def refuse_offsets(self, allowed: int) -> None:
+        if len(self.offsets) > allowed:
+            remedy = "Put any sign or factor inside it, as in + offset(-2*z)."
+            raise self.error(self.offsets[allowed][0], "An offset can only be added.", remedy)
 
     def cross(self, terms: list[Term], others: list[Term]) -> list[Term]:
         if len(terms) * len(others) > MOST_PARAMETERS:
@@ -112,6 +122,9 @@ class _TermParser(Parser):
         if self.next[:2] == ("symbol", "^"):
             remedy = "Write I(x^2) or poly(x, 2) for a power, and a*b for an interaction."
             raise self.error(self.next, "After ~, a ^ must stand inside a function.", remedy)
+        if self.next[:2] == ("symbol", "|"):
+            remedy = "Add the group as a category, as in y ~ x + g, or fit the groups with `by`."
+            raise self.error(self.next, "Random effects cannot be fitted.", remedy)
         if self.next[:2] == ("symbol", "/"):
             remedy = "Write I(a/b) for a ratio, and a + a:b for b nested in a."
             raise self.error(self.next, "After ~, a / must stand inside a function.", remedy)
@@ -127,6 +140,9 @@ class _TermParser(Parser):
 
     def call(self) -> list[Term]:
         name = self.next
+        if name.text in ("factor", "as.factor"):
+            inner = self.tokens[min(self.position + 2, len(self.tokens) - 1)].text
+            raise self.error(name, f"There is no function {name.text!r}.", f"Write C({inner}) for a category.")
         if name.text not in ("C", "I", "poly", "offset"):
             node = data_graph(self.expression(_ATOM), self.columns, self.text)
             return [(Factor(self.source(name), node),)]
@@ -137,7 +153,7 @@ class _TermParser(Parser):
             return self.powers(node, node.name if node.op == "column" else self.source(first), opening)
         self.close(opening)
         if name.text == "offset":
-            self.offset = self.offset + node
+            self.offsets.append((name, node))
             return []
         return [(Factor(f"C({node.name})" if name.text == "C" else self.source(name), node, name.text == "C"),)]
 
@@ -160,15 +176,18 @@ def parse_regression(text: str, columns: tuple[str, ...], reserved: tuple[str, .
     parser = _TermParser(text, columns, reserved)
     terms = sorted(parser.sum(0, [()]), key=len)
     parser.finish()
+    offset = sum((node for _, node in parser.offsets), ZERO)
     factors = [factor for term in terms for factor in term]
+    if any(len(term) == 1 and term[0].node is parser.left for term in terms):
+        raise FormulaError("The response stands on both sides of the ~.", "Remove it from the right.")
     alone = {f.node.name for f in factors if f.node.op == "column" and (f.forced or f.label == f.node.name)}
     computed = [f.node for f in factors if not (f.forced or f.label == f.node.name)]
     return Regression(
         text=text.strip(),
         left=parser.left,
         terms=tuple(terms),
-        offset=parser.offset,
-        columns=columns_in(parser.left, *(factor.node for factor in factors), parser.offset),
-        plain=frozenset(alone.difference(columns_in(parser.left, parser.offset, *computed))),
+        offset=offset,
+        columns=columns_in(parser.left, *(factor.node for factor in factors), offset),
+        plain=frozenset(alone.difference(columns_in(parser.left, offset, *computed))),
         forced=frozenset(factor.node.name for factor in factors if factor.forced),
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+
 from piazzi.solve.least_squares import fit_least_squares
 from piazzi.solve.problem import Problem
 from piazzi.solve.settings import Settings
@@ -9,28 +11,30 @@ from piazzi.solve.solution import Solution
 
 _FIRST_CHOICE = Settings._fields.index("family")
 _PLAIN = Settings()[_FIRST_CHOICE:]
+_SOLVERS = {
+    "least squares": ("least_squares", "fit_least_squares"),
+    "likelihood": ("likelihood.fitting", "fit_family"),
+    "method": ("methods", "fit_by_method"),
+    "orthogonal": ("orthogonal", "fit_orthogonal"),
+    "penalised": ("priors", "fit_penalised"),
+    "robust": ("robust", "fit_robust"),
+}
+
+
+def is_plain(problem: Problem) -> bool:
+    """Whether no option asks for anything but least squares."""
+    settings = problem.settings
+    try:
+        return settings[_FIRST_CHOICE:] == _PLAIN and not (settings.prior or problem.x_spreads)
+    except (TypeError, ValueError):  # An array was given where one value belongs.
+        return False
 
 
 def solve(problem: Problem) -> Solution:
-    settings = problem.settings
-    if settings[_FIRST_CHOICE:] == _PLAIN and not (settings.prior or problem.x_spreads):
+    if is_plain(problem):
         return fit_least_squares(problem)
-    if problem.x_spreads:
-        from piazzi.solve.orthogonal import fit_orthogonal
+    from piazzi.solve.combinations import check_combination
 
-        return fit_orthogonal(problem)
-    if settings.method != "auto":
-        from piazzi.solve.methods import fit_by_method
-
-        return fit_by_method(problem)
-    if settings.loss != "squared" or settings.quantile is not None or settings.family in ("laplace", "student"):
-        from piazzi.solve.robust import fit_robust
-
-        return fit_robust(problem)
-    if settings.family != "normal":
-        from piazzi.solve.likelihood.fitting import fit_family
-
-        return fit_family(problem)
-    from piazzi.solve.priors import fit_penalised
-
-    return fit_penalised(problem)
+    module, function = _SOLVERS[check_combination(problem).solver]
+    solution: Solution = getattr(import_module(f"piazzi.solve.{module}"), function)(problem)
+    return solution

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from piazzi.formula.graph import ONE, Node, apply
+from piazzi.formula.graph import ONE, Node, apply, constant
 from piazzi.solve.surface import Objective
 
 LINKS = {"binomial": "logit", "poisson": "log", "gamma": "log"}  # Those of ~ formulas.
@@ -21,6 +21,7 @@ LONGEST_LOGIT = 600.0  # Beyond it a probability underflows, and the deviance is
 # stays within 1e5 and cannot swamp the tests of convergence. The optimum does not depend on it.
 _SURPRISE = 1e-10
 _NEGLIGIBLE = 1e-8  # An expected count below which 1/μ would freeze a row at the edge of its range.
+_SHIFT = 10
 
 
 def variance_of(family: str, mean: Node) -> Node:
@@ -47,6 +48,11 @@ def linear_predictor(mean: Node, link: str) -> Node | None:
         if odds.op == "exp" and top in (ONE, odds):
             return -odds.args[0] if top is ONE else odds.args[0]
     return None
+
+
+def through_link(right: Node, link: str) -> Node:
+    """The mean, given the right side."""
+    return right if link == "identity" else apply("logistic" if link == "logit" else "exp", right)
 
 
 def unit_deviance(family: str, y: Node, mean: Node) -> Node:
@@ -83,7 +89,7 @@ def deviance_objective(family: str, link: str, y: Node, right: Node, root_weight
             score, root = y / mean - 1, ONE
         else:
             score, root = y - mean, apply("sqrt", apply("max", mean, _SURPRISE * y + 1e-300))
-    return Objective(right, score / root / root, root_weight * root, weight * loss)
+    return Objective(right, score / (root * root), root_weight * root, weight * loss)
 
 
 def _on_the_logit(y: Node, logit: Node) -> tuple[Node, Node, Node]:
@@ -105,3 +111,19 @@ def _on_the_mean(family: str, y: Node, mean: Node, weight: Node) -> tuple[Node, 
     root = 1 / apply("sqrt", apply("max", variance_of(family, mean), _NEGLIGIBLE / weight))
     surprise = math.sqrt(_SURPRISE) * apply("abs", score) / apply("sqrt", apply("max", y, 1))
     return score, apply("max", root, surprise), loss
+
+
+def stirling_excess(z: Node) -> Node:
+    """log z! - (z·log z - z), which is what a perfectly fitted count z costs in log-likelihood.
+
+    Stirling's series, after a shift for small z, is quicker than lgamma and does not cancel for large z.
+    """
+    small = apply("lt", z, _SHIFT)
+    far = z + _SHIFT * small
+    inverse, series = 1 / far, constant(0)
+    for coefficient in (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
+        series = series * (inverse * inverse) + coefficient
+    log_far = apply("log", far)
+    rising = math.prod((z + k for k in range(2, _SHIFT + 1)), start=z + 1)
+    shifted = far * log_far - _SHIFT - apply("log", rising) - apply("mulz", z, apply("log", z))
+    return 0.5 * (math.log(2 * math.pi) + log_far) + series * inverse + apply("where", small, shifted, 0)

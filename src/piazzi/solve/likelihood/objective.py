@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from piazzi.solve.likelihood.families import LINKS, deviance_objective, unit_deviance, variance_of
+from piazzi.formula.graph import Node
+from piazzi.solve.least_squares import is_linear
+from piazzi.solve.likelihood.families import LINKS, deviance_objective, linear_predictor, unit_deviance, variance_of
+from piazzi.solve.optimum import restated
 from piazzi.solve.penalty import penalty_rows
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 from piazzi.solve.surface import Objective, Surface, squares, surface_of
 
-__all__ = ["link_of", "objective_for", "surface_for", "unit_deviance", "variance_of"]
+__all__ = ["convex_predictor", "link_of", "objective_for", "surface_for", "unit_deviance", "variance_of"]
 
 
 def link_of(problem: Problem) -> str:
     """An equation gives the mean itself; a ~ formula gives it through the family's link."""
     return LINKS.get(problem.settings.family, "identity") if problem.model.kind == "regression" else "identity"
+
+
+def convex_predictor(problem: Problem) -> Node | None:
+    """The link of the mean, if that is linear: in a ~ formula, or in an equation that spells the link out."""
+    model = problem.model
+    if model.kind == "regression":
+        return model.curve
+    inner = linear_predictor(model.curve, LINKS[problem.settings.family])
+    return inner if inner is not None and is_linear(restated(model, model.left, inner), problem.free) else None
 
 
 def objective_for(problem: Problem) -> Objective:
@@ -30,6 +42,10 @@ def surface_for(problem: Problem, solution: Solution | None = None) -> Surface:
     Divided by `solution.scale`², it is -2·log posterior up to a constant. Priors are weighed against
     the data by that scale, which is taken as 1 without a solution.
     """
+    if problem.settings.firth:
+        from piazzi.solve.likelihood.firth import firth_surface
+
+        return firth_surface(problem, convex_predictor(problem) or problem.model.curve)
     surface = surface_of(problem, objective_for(problem))
     if problem.settings.prior or problem.settings.ridge:
         scale = 1.0 if solution is None else solution.scale

@@ -1,0 +1,143 @@
+"""Families whose link makes the model linear. The deviance is then convex, and needs no search."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.formula.graph import Node, apply
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import Rows
+from piazzi.kernels.threads import CELLS_PER_CHUNK
+from piazzi.solve.baseline import Baseline
+from piazzi.solve.curvature import curvature_at
+from piazzi.solve.frame import Frame
+from piazzi.solve.likelihood.families import deviance_objective, through_link
+from piazzi.solve.likelihood.firth import firth_surface
+from piazzi.solve.likelihood.gram_surface import GramSurface
+from piazzi.solve.likelihood.separation import find_separation, rests_on_doubtful_rows, separation_error
+from piazzi.solve.linear import fit_linear
+from piazzi.solve.optimum import (
+    LARGE,
+    Optimum,
+    best_centred,
+    for_user,
+    on_sample,
+    optimum_of,
+    penalty_in,
+    restated,
+    unbounded_design,
+)
+from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.solution import Coordinates, Solution
+from piazzi.solve.surface import TOLERANCE, Minimum, Surface, surface_of
+
+_PATIENCE = 50  # Iterations before separation is looked for. Newton's method needs about six.
+
+
+def convex_optimum(problem: Problem, predictor: Node, link: str, scale: float) -> Optimum:
+    """Both curves of the result are the linear predictor. `scale` weighs any priors against the deviance."""
+    linear = problem._replace(model=restated(problem.model, problem.model.left, predictor))
+    return best_centred(linear, partial(_attempt, linear, _linked_fit(linear, link), link, scale))
+
+
+def _linked_fit(problem: Problem, link: str) -> Solution | None:
+    """Least squares on the link of the response: a start, and an exact test of the design's rank."""
+    left, rows, unknowns = problem.model.left, problem.rows, len(problem.free)
+    if rows.count < unknowns or not unknowns:
+        return None
+    trials = problem.root_weight * problem.root_weight
+    if link == "logit":
+        linked = apply("log", (trials * left + 0.5) / (trials * (1 - left) + 0.5))
+    else:
+        linked = apply("log", left if problem.settings.family == "gamma" else left + 0.5 / apply("max", trials, 1))
+    whole = problem._replace(model=restated(problem.model, linked, problem.model.curve))
+    unused = Baseline(1.0, 1.0, 0.0)
+    if rows.count > LARGE:
+        guess = fit_linear(whole._replace(rows=rows.sample(SAMPLE)), unused)
+        if guess is not None and guess.working.null is None:
+            return guess
+    return fit_linear(whole, unused)
+
+
+def _attempt(original: Problem, guess: Solution | None, link: str, scale: float, frame: Frame) -> Optimum:
+    start = {} if guess is None else (guess.working if frame.centred else guess.user).values
+    if start and frame.centred:
+        frame = frame._replace(problem=frame.problem.holding({name: start[name] for name in frame.centred.centres}))
+    problem, settings = frame.problem, original.settings
+    aliased = None if settings.bounds or settings.prior or settings.ridge or not guess else guess.working
+    if aliased is not None and aliased.null is not None:
+        # The last entry of each null vector is a column that the earlier ones explain.
+        problem = problem.holding({aliased.free[np.flatnonzero(vector)[-1]]: 0.0 for vector in aliased.null.T})
+
+    predictor = problem.model.curve
+    mean = through_link(predictor, link)
+    objective = deviance_objective(settings.family, link, problem.model.left, predictor, problem.root_weight)
+    surface = surface_of(problem, objective)
+    if (penalty := penalty_in(frame, original, scale)) is not None:
+        surface = surface._replace(penalty=penalty)
+    if not isinstance(problem.rows, Rows) or problem.rows.count * len(problem.free) > CELLS_PER_CHUNK:
+        surface = GramSurface(*surface)
+        surface.plain = problem.root_weight * (problem.model.left - mean)
+
+    if settings.firth:
+        minimum = _converged(firth_surface(problem, predictor), _descend(problem, surface, start, 1))
+    else:
+        minimum = _descend(problem, surface, start, _PATIENCE)
+        sound = settings.family == "gamma" or (
+            minimum.converged and rests_on_doubtful_rows(problem, surface, minimum.values, mean)
+        )
+        if not sound and (separation := find_separation(problem, surface)):
+            raise separation_error(original, original.model.curve, separation, linear=True)
+        if not minimum.converged:
+            minimum = _converged(surface, minimum)
+    if settings.firth or problem.rows.count <= LARGE:
+        surface.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
+
+    optimum = optimum_of(surface, curvature_at(surface, minimum), minimum.history)
+    if isinstance(surface, GramSurface):
+        optimum = optimum._replace(sums=surface.misfit)
+    if aliased is not None and aliased.null is not None:
+        optimum = optimum._replace(working=_with_aliases(optimum.working, aliased))
+    return for_user(frame, optimum)
+
+
+def _with_aliases(found: Coordinates, aliased: Coordinates) -> Coordinates:
+    """Put back the columns that were held at zero, with the directions that they leave undetermined."""
+    root = np.eye(len(aliased.free))[:, [aliased.free.index(name) for name in found.free]] @ found.root
+    spreads = np.hypot.reduce(root, axis=1, initial=0.0).tolist()
+    return aliased._replace(curve=found.curve, values=found.values, root=root, spreads=spreads)
+
+
+def _descend(problem: Problem, surface: Surface, start: dict[str, float], limit: int) -> Minimum:
+    """From the first of the starts at which the deviance is finite."""
+    # With many rows the estimates are far more precise than the residual is large, so a pass is spared.
+    tolerance = TOLERANCE if surface.rows.count <= LARGE else 100 * TOLERANCE
+    guessed = surface.clip(surface.point(start))
+    for point in (_piloted(surface, guessed), guessed, surface.clip(surface.point({}))):
+        if point is not None and (minimum := surface.minimum(point, limit, tolerance)).objective < math.inf:
+            return minimum
+    raise unbounded_design(problem, surface.named(guessed))
+
+
+def _piloted(surface: Surface, point: Floats) -> Floats | None:
+    """The optimum of a sample, which spares most of the passes over large data."""
+    found = None
+    for size, limit in ((SAMPLE, 10), (8 * SAMPLE, 3)):
+        if (pilot := on_sample(surface, size)) is not surface and 20 * len(point) <= size:
+            found = point = pilot.minimum(point, limit, 1e-3).values
+    return found
+
+
+def _converged(surface: Surface, earlier: Minimum) -> Minimum:
+    minimum = surface.minimum(earlier.values)
+    if not minimum.converged:
+        raise FitError(
+            "The likelihood's maximum could not be found: some predictors all but separate the response, or all but "
+            "repeat each other.",
+            "Use fewer terms, or give `prior` or `ridge`.",
+        )
+    return minimum

@@ -1,0 +1,221 @@
+"""Fit a family, choose its dispersion, and put the solution together. Likelihoods are defined as in R."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from piazzi.formula.graph import ONE, ZERO, Node, apply, parameter, substitute
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.passes import evaluate
+from piazzi.solve.baseline import Baseline, baseline_of
+from piazzi.solve.likelihood import checks
+from piazzi.solve.likelihood.convex import convex_optimum
+from piazzi.solve.likelihood.families import (
+    LINKS,
+    deviance_objective,
+    stirling_excess,
+    through_link,
+    unit_deviance,
+    variance_of,
+)
+from piazzi.solve.likelihood.general import general_optimum
+from piazzi.solve.likelihood.gram_surface import Misfit
+from piazzi.solve.likelihood.objective import convex_predictor, link_of
+from piazzi.solve.likelihood.ranges import check_range, is_fraction, refuse_bare_proportions
+from piazzi.solve.optimum import Optimum
+from piazzi.solve.penalty import constant_terms, settle_scale
+from piazzi.solve.priors import require_rows_or_penalty
+from piazzi.solve.problem import Problem
+from piazzi.solve.solution import Finding, Solution, least_squares_solution, rescaled
+from piazzi.solve.surface import Objective
+from piazzi.solve.tally import totals
+
+_AVERAGE = HIDDEN + "average response"
+
+
+class _Response(NamedTuple):
+    """Sums over the response alone."""
+
+    weight: float
+    total: float
+    saturated: float  # The log-likelihood of a perfect fit; for the gamma family, its part that has no shape in it.
+    between: float  # Rows whose response is not a whole number.
+    uncounted: float  # Rows that hold no whole number of events, even once multiplied by their weight.
+
+
+class _Fitted(NamedTuple):
+    optimum: Optimum
+    objective: Objective  # In the working coordinates.
+    mean: Node
+    misfit: Misfit
+    dof: float
+
+    @property
+    def dispersion(self) -> float:
+        return self.misfit.pearson / self.dof if self.dof > 1e-6 else math.nan
+
+
+def fit_family(problem: Problem) -> Solution:
+    require_rows_or_penalty(problem)
+    settings, baseline = problem.settings, baseline_of(problem)
+    check_range(problem)
+    response = _response_of(problem)
+    if settings.family == "binomial" and response.between and problem.spread is None and not settings.dispersion:
+        refuse_bare_proportions(problem)
+
+    fitted = _fit_at(problem, math.sqrt(settings.dispersion or 1.0), None)
+    estimated, findings = _needs_estimate(problem, response, fitted)
+    if estimated and settings.prior:
+
+        def implied(scale: float) -> float:
+            nonlocal fitted
+            fitted = _fit_at(problem, scale, fitted.optimum)
+            return math.sqrt(fitted.dispersion) if fitted.dispersion > 1e-18 else 0.0
+
+        settle_scale(implied, math.sqrt(fitted.dispersion) if fitted.dispersion > 0 else 1.0)
+    return _solution(problem, baseline, response, fitted, estimated, findings)
+
+
+@lru_cache(maxsize=256)
+def _response_graphs(family: str, y: Node, weight: Node, binary: bool) -> list[Node]:
+    if family == "gamma":
+        return [weight, weight * y, -weight * apply("log", y), ZERO, ZERO]
+    events = weight * y
+    if family == "poisson":
+        return [weight, events, -weight * stirling_excess(y), is_fraction(y), is_fraction(y) * is_fraction(events)]
+    ways = ZERO if binary else stirling_excess(weight) - stirling_excess(events) - stirling_excess(weight * (1 - y))
+    # A proportion that was rounded, as 0.33 of 3 trials, still counts events. One of a single trial does not.
+    return [weight, events, ways, apply("ne", y * (1 - y), 0), is_fraction(y) * apply("le", weight, 1)]
+
+
+def _response_of(problem: Problem) -> _Response:
+    model, family, weight = problem.model, problem.settings.family, _weight(problem)
+    found = _Response(*totals(model, problem.rows, _response_graphs(family, model.left, weight, True), {}))
+    if family == "binomial" and found.between:
+        return _Response(*totals(model, problem.rows, _response_graphs(family, model.left, weight, False), {}))
+    return found
+
+
+def _weight(problem: Problem) -> Node:
+    return ONE if problem.spread is None else problem.spread.node
+
+
+@lru_cache(maxsize=256)
+def _misfit_graphs(family: str, y: Node, mean: Node, objective: Objective, weight: Node) -> list[Node]:
+    assert objective.loss is not None
+    residual = y - mean
+    if family == "gamma":
+        pearson = (residual / mean) * (residual / mean)
+    else:
+        pearson = apply("divz", residual * residual, variance_of(family, mean))
+    return [objective.loss, weight * pearson, weight * residual * residual]
+
+
+def _fit_at(problem: Problem, scale: float, earlier: Optimum | None) -> _Fitted:
+    model, family = problem.model, problem.settings.family
+    if (predictor := convex_predictor(problem)) is None:
+        link, optimum = "identity", general_optimum(problem, scale, earlier)
+    else:
+        link, optimum = LINKS[family], convex_optimum(problem, predictor, LINKS[family], scale)
+    user, working = optimum.user, optimum.working
+    objective = deviance_objective(family, link, model.left, working.curve, problem.root_weight)
+    mean = through_link(working.curve, link)
+    if link != link_of(problem):
+        optimum = optimum._replace(user=user._replace(curve=model.curve), working=working._replace(curve=mean))
+    nodes = _misfit_graphs(family, model.left, mean, objective, _weight(problem))
+    sums = optimum.sums or totals(model, problem.rows, nodes, working.values)
+    return _Fitted(optimum, objective, mean, Misfit(*sums), problem.rows.count - optimum.effective)
+
+
+def _needs_estimate(problem: Problem, response: _Response, fitted: _Fitted) -> tuple[bool, tuple[Finding, ...]]:
+    """Whether the dispersion is taken from the residuals, and what there is to say about it."""
+    family, given, seen = problem.settings.family, problem.settings.dispersion, fitted.dispersion
+    if family == "gamma":
+        return given is None, ()
+    if family == "binomial" and not response.between:  # Zeros and ones can scatter in only one way.
+        return False, ()
+    if response.uncounted and given is None:
+        message = (
+            "The response does not hold whole counts, so the family gives only the shape of its variance. The size "
+            f"is estimated from the residuals (dispersion {seen:.3g}); dispersion=1 takes the values as counts."
+        )
+        return True, (Finding("not_counts", message),)
+    values = fitted.optimum.working.values
+    if (given or 1.0) > 1 or not checks.is_overdispersed(problem, fitted.mean, values, seen, fitted.dof):
+        return False, ()
+    cause = f"The counts vary {seen:.3g} times as much as the {family.replace('p', 'P')} family allows"
+    effect = (
+        "for the given dispersion are too small" if given else f"are scaled by √{seen:.3g}. dispersion=1 turns that off"
+    )
+    message = f"{cause}, so the standard errors {effect}."
+    return given is None, (Finding("overdispersion", message),)
+
+
+def _solution(
+    problem: Problem, baseline: Baseline, response: _Response, fitted: _Fitted, estimated: bool,
+    findings: tuple[Finding, ...],
+) -> Solution:  # fmt: skip
+    settings, optimum, misfit = problem.settings, fitted.optimum, fitted.misfit
+    penalised = bool(settings.prior or settings.ridge)
+    dispersion = fitted.dispersion if estimated else settings.dispersion or 1.0
+    deviance, null_deviance = max(misfit.deviance, 0.0), _null_deviance(problem, response)
+    figures = {"deviance": deviance}
+    if _nests_a_constant(problem):
+        figures["null_deviance"] = null_deviance
+    figures["dispersion"] = dispersion
+    if penalised:
+        figures["effective_parameters"] = optimum.effective
+    if problem.model.predictors and fitted.dof > 0 and dispersion > 0 and null_deviance > 0:
+        # One count where next to none was expected inflates Pearson's dispersion, but not the deviance.
+        yardstick = min(dispersion, max(deviance / fitted.dof, 1.0))
+        found = (
+            checks.poor_fit((null_deviance - deviance) / yardstick, optimum.effective - 1),
+            None if penalised else checks.residual_pattern(problem, fitted.objective, optimum.working, dispersion),
+        )
+        findings += tuple(finding for finding in found if finding)
+
+    gamma = settings.family == "gamma"
+    shortfall = _gamma_loglik(response, deviance, settings.dispersion) if gamma else -deviance / 2
+    solution = least_squares_solution(
+        problem, optimum.user, optimum.working, misfit.rss, baseline, optimum.history, optimum.pinned,
+        optimum.findings + findings,
+    )._replace(
+        dof=fitted.dof,
+        loglik=response.saturated + shortfall,
+        counted=optimum.effective + (gamma and estimated),
+        link=link_of(problem),
+        figures=figures,
+    )  # fmt: skip
+    errors = "posterior" if penalised else "from the expected information" + " at Firth's estimates" * settings.firth
+    if estimated or settings.dispersion:
+        errors += f", scaled by the {'Pearson' if estimated else 'given'} dispersion"
+    return rescaled(problem, solution, math.sqrt(dispersion), not estimated, errors)
+
+
+def _null_deviance(problem: Problem, response: _Response) -> float:
+    node = _weight(problem) * unit_deviance(problem.settings.family, problem.model.left, parameter(_AVERAGE))
+    return max(totals(problem.model, problem.rows, [node], {_AVERAGE: response.total / response.weight})[0], 0.0)
+
+
+def _nests_a_constant(problem: Problem) -> bool:
+    """Whether a constant mean is the null model, as it is not with an offset or without an intercept."""
+    model = problem.model
+    if model.kind != "regression":
+        return True
+    return bool(constant_terms(problem)) and _has_no_offset(model.curve, model.parameters)
+
+
+@lru_cache(maxsize=256)
+def _has_no_offset(curve: Node, parameters: tuple[str, ...]) -> bool:
+    return substitute(curve, {parameter(name): ZERO for name in parameters}) is ZERO
+
+
+def _gamma_loglik(response: _Response, deviance: float, dispersion: float | None) -> float:
+    """The part that depends on the shape, which R takes to be the total weight over the deviance."""
+    if not (dispersion or deviance):
+        return math.inf
+    shape = 1 / dispersion if dispersion else response.weight / deviance
+    excess = float(evaluate([stirling_excess(parameter("shape"))], values={"shape": shape})[0, 0])
+    return response.weight * (math.log(shape) - excess) - shape * deviance / 2
