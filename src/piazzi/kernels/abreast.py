@@ -187,7 +187,7 @@ def _iterate(
     fraction = select(reach > 1.21 * radius, square_root(radius / reach), 1.0)
 
     wanted = tolerance * tolerance * residual
-    closing = select(size <= 1e8 * wanted, size * size / last_size, size)  # What the next step would be.
+    closing = select(size <= 1e5 * wanted, size * size / last_size, size)  # What the next step would be.
     verdict = select(_smaller(size, closing) <= wanted, _ARRIVED, select(size <= 1e6 * noise, _NEAR, _MOVING))
     store(lanes, _VERDICT * 8, select(taken, verdict, _MOVING))
     store(lanes, _BEST * 8, select(taken, objective, best))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from piazzi.formula.graph import Node, column
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.lanes import WIDTH
 from piazzi.kernels.minimise import CONVERGED, OBJECTIVE, OUT_OF_ITERATIONS, STOP
-from piazzi.kernels.review import SUMS, review_curves
+from piazzi.kernels.review import RSS, SIZE, SUMS, review_curves
 from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import in_parallel
 from piazzi.many.curves import Batch, Curves
 from piazzi.many.lanes import advance
 from piazzi.progress import Progress
 from piazzi.solve.problem import Problem
+from piazzi.solve.residuals import is_rounding
 from piazzi.solve.surface import TOLERANCE, Surface
 
 T = TypeVar("T")
@@ -39,9 +40,15 @@ class Landing(NamedTuple):
     facts: Floats  # With the fields of `kernels.review`.
 
     def take(self, which: np.ndarray) -> Landing:
-        return Landing(*(field[which] for field in self))
+        index = np.flatnonzero(which) if which.dtype == bool else which
+        return Landing(*(np.take(field, index, axis=0) for field in self))
 
-    def put(self, which: np.ndarray, other: Landing) -> None:
+    @property
+    def exact(self) -> np.ndarray:
+        """Whether only rounding is left of each residual."""
+        return np.asarray(is_rounding(*cast(Any, (self.facts[:, RSS], self.facts[:, SIZE]))))
+
+    def put(self, which: np.ndarray | slice, other: Landing) -> None:
         for field, values in zip(self, other, strict=True):
             field[which] = values
 

@@ -1,4 +1,4 @@
-"""Binomial, Poisson and gamma fits of many curves. Least squares tries the starts, and the deviance is then minimised."""
+"""Binomial, Poisson and gamma fits of many curves. Least squares tries the starts, and the deviance ends them."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _summed(problem: Problem, mean: Node) -> tuple[Node, ...]:
     if family == "gamma":
         return apply("le", y, 0), pearson, *[ZERO] * 5
     # A row that is predicted with next to no doubt may be a sign of separation, or of a mean at the edge of its range.
-    unusual = apply("lt", y, 0) + is_certain(problem, mean, 1e-6)
+    unusual = apply("lt", y, 0) + is_certain(problem, mean)
     if family == "binomial":
         between, uncounted = apply("ne", y * (1 - y), 0), is_fraction(y) * apply("le", weight, 1)
         unusual += apply("lt", 1, y) + (ZERO if problem.spread or problem.settings.dispersion else between)

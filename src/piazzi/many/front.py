@@ -46,18 +46,18 @@ def fit_many(
     request = make_request(start=start, fixed=fixed, by=by, **options)
     table = as_table(data, request.reading)
     plan = outline(model, table.names, request)
-    batch, keys, faults = (load_groups if plan.groups else load_grid)(table, plan)
+    batch, keys, faults, fingerprints = (load_groups if plan.groups else load_grid)(table, plan)
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
         _check_each(batch.problem, option, own, len(batch.curves))
     ledger = fit_batch(batch._replace(starts=own_starts, fixed=own_fixed), faults)
-    return Fits(ledger, keys, (*table.notes, *_coding_notes(batch.problem)))
+    return Fits(ledger, keys, (*table.notes, *_coding_notes(batch.problem)), fingerprints)
 
 
 def _split(option: str, given: Any) -> tuple[dict[str, Any], dict[str, Floats]]:
     """One number for each name, and the arrays that some of those numbers stand in for."""
     common, own = dict(named_values(option, given)), {}
     for name, value in common.items():
-        if hasattr(value, "__len__") and getattr(value, "ndim", 1) and not isinstance(value, str):
+        if hasattr(value, "__len__") and getattr(value, "shape", None) != () and not isinstance(value, str):
             try:
                 own[name] = np.array(value, dtype=np.float64)
                 common[name] = own[name].item(0)

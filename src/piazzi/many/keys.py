@@ -44,7 +44,7 @@ def group_rows(columns: Mapping[str, pl.Series]) -> Grouping:
         heads = frame.select(changes.arg_true()).to_series()
         keys = frame[heads]
         if keys.n_unique() == len(keys):
-            return Grouping(keys, np.diff(heads.to_numpy().astype(np.int64), append=len(frame)), None)
+            return Grouping(keys, np.diff(np.append(heads.to_numpy(), len(frame))).astype(np.int64), None)
     place = "".join(columns) + " row"  # Longer than any of their names.
     groups = frame.with_row_index(place).drop_nulls().group_by(pl.exclude(place), maintain_order=True).agg(place)
     if groups.is_empty():

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -134,14 +134,15 @@ class Labelling:
         with np.errstate(all="ignore"):
             for trait in self._traits(which):
                 code = code * 1_000_003 + trait.astype(np.int64)  # A hash: it is meant to overflow.
-        order = np.argsort(code)
-        return [np.sort(part) for part in np.split(which[order], np.flatnonzero(np.diff(code[order])) + 1)]
+        order = np.argsort(code, kind="stable")
+        return np.split(which[order], np.flatnonzero(np.diff(code[order])) + 1)
 
     def _traits(self, which: Integers) -> Iterator[np.ndarray]:
         """Whole numbers that are equal for curves which need the same move."""
-        points, slots = self.found.points[which], self.layout.slots
+        points, slots = np.take(self.found.points, which, axis=0), self.layout.slots
         values = dict(zip(slots, points.T, strict=True))
-        starts = {**self.batch.problem.settings.start, **{name: v[which] for name, v in self.batch.starts.items()}}
+        own = {name: values[which] for name, values in self.batch.starts.items()}
+        starts: dict[str, Any] = {**self.batch.problem.settings.start, **own}
         yield self.local[which]
         for name in self.layout.free:
             yield values[name] < 0

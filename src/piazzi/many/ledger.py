@@ -10,12 +10,11 @@ import numpy as np
 from piazzi.errors import DataError, FitError, PiazziError
 from piazzi.inference.verdict import findings_of
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.review import PATTERN, RSS, SIZE, TSS
+from piazzi.kernels.review import PATTERN, RSS, TSS
 from piazzi.many.curves import Batch
 from piazzi.many.descent import Landing
 from piazzi.progress import Progress
 from piazzi.solve.dispatch import solve
-from piazzi.solve.residuals import is_rounding
 from piazzi.solve.surface import Layout
 
 
@@ -40,7 +39,7 @@ class Ledger:
             with np.errstate(all="ignore"):
                 estimated = np.where(dof > 0, found.objective / dof, math.nan)
             dispersion = np.ones(len(which)) if self.batch.problem.known_scale else estimated
-            self.pattern[at] = np.where(is_rounding(facts[:, RSS], facts[:, SIZE]), 0.0, facts[:, PATTERN])
+            self.pattern[at] = np.where(found.exact, 0.0, facts[:, PATTERN])
         scale = np.sqrt(dispersion)
         for row, name in enumerate(self.names):
             j = layout.slots.index(name)

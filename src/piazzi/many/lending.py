@@ -19,7 +19,6 @@ from piazzi.many.descent import Descent, Landing, best_starts
 from piazzi.many.labelling import Labelling
 from piazzi.progress import Progress
 from piazzi.solve.baseline import LARGEST_RESPONSE
-from piazzi.solve.residuals import is_rounding
 from piazzi.solve.search.campaign import Campaign
 
 # Solves these curves one at a time. Gives each one's values and objective, or None if it has no fit.
@@ -29,7 +28,7 @@ _LEAST_INDEPENDENCE = 1e-6  # Below it a single fit decides the rank, and keeps 
 
 _MODEST = 1000  # Curves. So few can all afford the wide stage.
 _SLAB = 256  # Curves that the wide stage takes at a time.
-_DRAWS, _DRAWN_FROM = 512, 8  # Proposals of the single search that join the wide stage, and from how many curves.
+_DRAWS, _DRAWN_FROM = 512, 4  # Proposals of the single search that join the wide stage, and from how many curves.
 _AUDITS = 4  # The searches that must agree with the batch before the rest of it is believed.
 _STRONG = 50.0  # An explained χ² that no fit to noise reaches.
 _CHANCE = 5.0  # The pattern score that a million sound fits stay below.
@@ -67,8 +66,9 @@ class Lending:
         plain = self.descent.scout is self.descent.surface  # A family searches even when it is given a start.
         started = plain and self.labelling.given.issuperset(self.layout.free[self.layout.linear :])
         if started:
-            self.found.put(which, self.descent.approach(which, self.batch.points(self.descent.surface, which)))
-            self.local[which] = self._grades(which).sound
+            there = self.descent.settle(which, self.batch.points(self.descent.surface, which))
+            self.found.put(which if len(which) < len(self.local) else slice(None), there)
+            self.local[which] = self._grades(which, there).sound
             pending = which[~self.local[which]]
         if len(pending):
             self._lend(which, pending)
@@ -77,9 +77,9 @@ class Lending:
         self.labelling.apply(kept)
         return kept, self.found.take(kept)
 
-    def _grades(self, which: Integers) -> Grades:
+    def _grades(self, which: Integers, found: Landing | None = None) -> Grades:
         """`solve.nonlinear.is_sound` for many curves, with its lesser degrees."""
-        found, layout, count = self.found.take(which), self.layout, self.batch.curves.lengths[which]
+        found, layout, count = found or self.found.take(which), self.layout, self.batch.curves.lengths[which]
         rss, tss, size = found.facts[:, RSS], found.facts[:, TSS], found.facts[:, SIZE]
         nonlinear = slice(layout.linear, len(layout.free))
         with np.errstate(all="ignore"):
@@ -90,18 +90,19 @@ class Lending:
             blur = visible[:, None] * found.spreads[:, nonlinear]
             faint = abs(found.points[:, nonlinear]) < blur
             if self.usual_blur is None and len(clear := np.flatnonzero(regular & ~faint.any(axis=1))) >= 16:
-                self.usual_blur = np.median(np.nan_to_num(blur[_spaced(clear, _SLAB)]), axis=0)
+                self.usual_blur = np.median(np.nan_to_num(blur[spaced(clear, _SLAB)]), axis=0)
             regular &= ~(faint & (blur > (0 if self.usual_blur is None else 5 * self.usual_blur))).any(axis=1)
-            exact = is_rounding(rss, size)
+            exact = found.exact
             strong = exact | ((tss - rss) * (count - len(layout.free)) > _STRONG * rss)
             sound = exact | ((rss < (0.02 if layout.periodic else 0.5) * tss) & (found.facts[:, PATTERN] <= 2.5))
         return Grades(regular, regular & strong, regular & sound)
 
     def _by_suspicion(self, which: Integers) -> Integers:
         """In turn, the curves with the most left unexplained and those with the clearest pattern in it."""
-        facts = self.found.facts[which]
+        found = self.found.take(which)
+        facts = found.facts
         with np.errstate(all="ignore"):
-            pattern = np.where(is_rounding(facts[:, RSS], facts[:, SIZE]), -np.inf, facts[:, PATTERN])
+            pattern = np.where(found.exact, -np.inf, facts[:, PATTERN])
             orders = np.argsort([-facts[:, RSS] / facts[:, TSS], -pattern], axis=1)
         ranks = np.empty_like(orders)
         np.put_along_axis(ranks, orders, np.arange(len(which)), axis=1)
@@ -110,7 +111,7 @@ class Lending:
     def _lend(self, everyone: Integers, pending: Integers) -> None:
         draws = self._draws(pending)
         if not len(self._donors(everyone, 1)):
-            self._improve(_spaced(pending, _SLAB), draws, 12)
+            self._improve(spaced(pending, _SLAB), draws, 12)
         if len(pending) > _MODEST:
             self._improve(pending, _diverse(self._donors(everyone, 2 * _SLAB), 24, self.layout.linear), 2)
             doubtful = pending[~self._grades(pending).strong]
@@ -128,7 +129,7 @@ class Lending:
 
     def _draws(self, which: Integers) -> Floats:
         """Starts that the single search would try, for a few of these curves."""
-        sources, free = _spaced(which, _DRAWN_FROM), len(self.layout.free)
+        sources, free = spaced(which, _DRAWN_FROM), len(self.layout.free)
         drawn = [self.batch.points(self.descent.scout, sources)[:, :free]] if self.labelling.given else []
         for index in sources.tolist():
             with contextlib.suppress(DataError, FitError):
@@ -143,8 +144,8 @@ class Lending:
 
     def _donors(self, which: Integers, count: int) -> Floats:
         """The free values of up to `count` believable fits from all over the batch."""
-        landed = _spaced(which[self.found.converged[which]], 4 * _SLAB)
-        return self.found.points[_spaced(landed[self._grades(landed).plausible], count), : len(self.layout.free)]
+        landed = spaced(which[self.found.converged[which]], 4 * _SLAB)
+        return self.found.points[spaced(landed[self._grades(landed).plausible], count), : len(self.layout.free)]
 
     def _improve(self, which: Integers, starts: Floats, descents: int) -> bool:
         """Try these starts on these curves, and say whether any gained."""
@@ -173,7 +174,7 @@ class Lending:
             # In a modest batch, all that would search further in a single fit may do so.
             needy = ~grades.plausible | (~grades.sound & (not trust_chance and (~grades.sound).sum() <= 8 * _AUDITS))
             if needy.any():
-                chosen, size = _spaced(pending[needy], size), 2 * size
+                chosen, size = spaced(pending[needy], size), 2 * size
             else:
                 facts = self.found.facts[pending]
                 usual = (facts[:, PATTERN] < _CHANCE) & (facts[:, RSS] < 0.5 * facts[:, TSS]) & trust_chance
@@ -181,7 +182,7 @@ class Lending:
             lessons, overturned = self._search(chosen)
             if not (needy.any() or overturned):
                 return
-            self._improve(pending[~self.searched[pending]], _spaced(lessons, _SLAB), 2)
+            self._improve(pending[~self.searched[pending]], spaced(lessons, _SLAB), 2)
 
     def _search(self, which: Integers) -> tuple[Floats, bool]:
         """Fit these curves alone: the minima that lending had missed, and whether it was wrong about any."""
@@ -195,16 +196,16 @@ class Lending:
         return np.reshape(lessons, (-1, len(self.layout.free))), bool(lessons) or None in results
 
 
-def _spaced(items: np.ndarray, count: int) -> np.ndarray:
+def spaced(items: np.ndarray, count: int) -> np.ndarray:
     return items if len(items) <= count else items[np.linspace(0, len(items) - 1, count).astype(np.int64)]
 
 
 def _diverse(points: Floats, count: int, linear: int) -> Floats:
-    """Points that cover the others: each is the farthest, in the ranks of its nonlinear values, from those before it."""
+    """Points that cover the others: each is farthest from those before it, in the ranks of its nonlinear values."""
     if len(points) <= count:
         return points
     ranks = np.argsort(np.argsort(points[:, linear:], axis=0), axis=0).astype(np.float64)
-    distances, chosen = np.square(ranks - len(points) / 2).sum(axis=1), []
+    distances, chosen = np.square(ranks - len(points) / 2).sum(axis=1), list[int]()
     for _ in range(count):
         chosen.append(int(distances.argmax() if chosen else distances.argmin()))
         distances = np.minimum(distances, np.square(ranks - ranks[chosen[-1]]).sum(axis=1))

@@ -19,8 +19,10 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.many import keys
 from piazzi.many.curves import Batch, Curves, no_rows, spans_of
+from piazzi.many.fingerprints import Fingerprints, is_borrowed
 from piazzi.prepare import Outline
 from piazzi.prepare import no_rows as nothing_to_fit
+from piazzi.solve.settings import checked
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,6 +32,7 @@ class Loaded(NamedTuple):
     batch: Batch
     keys: pl.DataFrame | None  # A row per group; None for the rows of a 2-D response.
     faults: dict[int, PiazziError]
+    fingerprints: Fingerprints | None  # None if all the rows were copied.
 
 
 def load_groups(table: Table, plan: Outline) -> Loaded:
@@ -45,12 +48,12 @@ def load_groups(table: Table, plan: Outline) -> Loaded:
     if count == 0:
         raise nothing_to_fit(columns)
     found, lengths, order = keys.group_rows(named)
-    # Copies either way, so that a later change to the caller's arrays cannot reach the result.
-    columns = {name: np.array(values) if order is None else values[order] for name, values in columns.items()}
+    for name, values in columns.items():
+        columns[name] = values[order] if order is not None else values if is_borrowed(values) else values.copy()
     loaded = _cleaned(table, plan, coding, Curves(columns, spans_of(lengths), order))
     found = keys.as_written(found) if isinstance(table, FileTable) else found
     problem = loaded.batch.problem._replace(dropped=count - int(lengths.sum()))  # The rows with no key.
-    return Loaded(loaded.batch._replace(problem=problem), found, loaded.faults)
+    return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 
 
 def load_grid(table: Table, plan: Outline) -> Loaded:
@@ -71,8 +74,10 @@ def load_grid(table: Table, plan: Outline) -> Loaded:
     flat, coding = learn({name: v.ravel() if np.ndim(v) == 2 else v for name, v in raw.items()}, plan.roles)
     columns = {}
     for name, values in flat.items():
-        owned = np.array(values).reshape(np.shape(raw[name]))
-        columns[name] = np.broadcast_to(owned, (count, length)) if owned.ndim == 2 else owned
+        kept = (values if is_borrowed(values) and len(values) == count * length else values.copy()).reshape(
+            raw[name].shape
+        )
+        columns[name] = np.broadcast_to(kept, (count, length)) if kept.ndim == 2 else kept
     return _cleaned(table, plan, coding, Curves(columns, np.tile([0, length], (count, 1))))
 
 
@@ -106,7 +111,8 @@ def _cleaned(table: Table, plan: Outline, coding: Coding, curves: Curves) -> Loa
     """Drop the rows that `usable_rows` would, and note the curves for which it would raise."""
     faults: dict[int, PiazziError] = {}
     dropped = None
-    if not _all_usable(curves.columns, plan):
+    prints = Fingerprints(curves)
+    if not (prints.all_finite and _all_weighted(curves.columns, plan)):
         columns, numbers = _one_long_table(curves)
         owner = np.repeat(np.arange(len(curves)), curves.lengths)
         kept, wrong = _judge_rows(columns, plan)
@@ -122,12 +128,11 @@ def _cleaned(table: Table, plan: Outline, coding: Coding, curves: Curves) -> Loa
         coding = without_empty_levels(columns, coding) if kept.any() else coding
         curves = Curves(columns, spans_of(lengths), numbers[kept])
     problem = plan.problem(no_rows(tuple(curves.columns)), coding, 0, table.notes)
-    return Loaded(Batch(problem, curves, dropped), None, faults)
+    problem = problem._replace(settings=checked(problem.settings, problem.model.parameters))
+    return Loaded(Batch(problem, curves, dropped), None, faults, prints if prints.curves is curves else None)
 
 
-def _all_usable(columns: Mapping[str, Floats], plan: Outline) -> bool:
-    if not all(np.isfinite(values).all() for values in columns.values()):
-        return False
+def _all_weighted(columns: Mapping[str, Floats], plan: Outline) -> bool:
     return all(((values > 0) & (values < np.inf)).all() for values, _ in _spreads(columns, plan))
 
 

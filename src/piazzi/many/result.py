@@ -11,6 +11,7 @@ import numpy as np
 
 from piazzi.errors import PiazziError
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.many.fingerprints import Fingerprints
 from piazzi.many.ledger import Ledger
 from piazzi.result import Fit
 from piazzi.solve.dispatch import solve
@@ -26,9 +27,12 @@ class Fits:
     _ledger: Ledger
     _keys: pl.DataFrame | None
     _notes: tuple[str, ...]
+    _fingerprints: Fingerprints | None
 
-    def __init__(self, ledger: Ledger, keys: pl.DataFrame | None, notes: tuple[str, ...]) -> None:
-        vars(self).update(_ledger=ledger, _keys=keys, _notes=notes)
+    def __init__(
+        self, ledger: Ledger, keys: pl.DataFrame | None, notes: tuple[str, ...], fingerprints: Fingerprints | None
+    ) -> None:
+        vars(self).update(_ledger=ledger, _keys=keys, _notes=notes, _fingerprints=fingerprints)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Fits cannot be changed.")
@@ -120,6 +124,8 @@ class Fits:
         ledger = self._ledger
         if fault := ledger.faults.get(index):
             raise type(fault)(fault.cause, fault.remedy)
+        if self._fingerprints:
+            self._fingerprints.check_unchanged(index)
         problem = ledger.batch.single(index)
         if not ledger.together[index]:
             return Fit(problem, solve(problem))
