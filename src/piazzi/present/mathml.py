@@ -91,7 +91,7 @@ def _call(name: str, args: list[_Piece]) -> _Piece:
         return _Piece((_fenced(inner, "||"),))
     if name == "where":
         condition, then, otherwise = (arg.markup for arg in args)
-        cases = (then, f"<mtext>if&nbsp;</mtext>{condition}"), (otherwise, "<mtext>otherwise</mtext>")
+        cases = (then, f"<mtext>if&#160;</mtext>{condition}"), (otherwise, "<mtext>otherwise</mtext>")
         rows = "".join(f"<mtr><mtd>{value}</mtd><mtd>{when}</mtd></mtr>" for value, when in cases)
         return _Piece((f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>",), PRECEDENCE["+"])
     label = f"<msub><mi>log</mi><mn>{name[3:]}</mn></msub>" if name in ("log2", "log10") else f"<mi>{name}</mi>"

@@ -13,13 +13,14 @@ import numpy as np
 
 from piazzi import __version__
 from piazzi.atomic import write_atomically
-from piazzi.errors import FitError, FormulaError
+from piazzi.errors import FitError
 from piazzi.inference.coefficients import covariance
 from piazzi.kernels.rows import AbsentRows
 from piazzi.present import html
 from piazzi.present.html import text
 from piazzi.present.mathml import typeset
 from piazzi.present.plots import plot
+from piazzi.present.plots.sight import has_scatter
 from piazzi.present.summary import summarise_fit
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Finding, Solution
@@ -37,18 +38,22 @@ body { max-width: 780px; margin: 0 auto; padding: 28px 18px; background: #fff; c
 h1, h2 { color: #626c7c; font-size: 12px; letter-spacing: .07em; text-transform: uppercase; break-after: avoid; }
 h2 { margin: 2.4em 0 .9em; padding-top: 1.2em; border-top: 1px solid #d9dde4; }
 .formula { padding: .4em 0; overflow: auto hidden; font-size: 22px; line-height: 1.9; }
-math { padding: .15em 0; font-family: "STIX Two Math", "Cambria Math", "Latin Modern Math", "DejaVu Math TeX Gyre", math; }
+math { padding: .15em 0;
+  font-family: "STIX Two Math", "Cambria Math", "Latin Modern Math", "DejaVu Math TeX Gyre", math; }
 mtd { text-align: left; }
 .piazzi code { font-size: .92em; }
 .piazzi table { min-width: 100%; }
 img { display: block; width: 100%; height: auto; }
 figure { margin: 0; break-inside: avoid; }
 figcaption { margin-bottom: .3em; font-size: 13.5px; }
-.checks { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(300px, 100%), 1fr)); gap: 20px; align-items: end; }
+.checks { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(300px, 100%), 1fr));
+  gap: 20px; align-items: end; }
 .narrow { display: none; }
 footer { margin-top: 3em; font-size: 13px; }
 @media screen and (max-width: 520px) {
-  .formula { font-size: 17px; } .piazzi table { font-size: 13px; } .piazzi table td, .piazzi table th { padding-left: .9em; }
+  .formula { font-size: 17px; }
+  .piazzi table { font-size: 13px; }
+  .piazzi table td, .piazzi table th { padding-left: .9em; }
   .wide { display: none; } .narrow { display: block; }
 }
 """
@@ -67,7 +72,7 @@ def report(
         else f'<div class="formula">{typed}</div>',
         html.roles_html(summary),
         "<h2>Verdict</h2>",
-        html.findings_html(summary) or '<p class="sound">The checks found nothing wrong with this fit.</p>',
+        html.findings_html(summary) or '<p class="sound">No warnings.</p>',
         "<h2>Estimates</h2>",
         html.estimates_html(summary),
         html.figures_html(summary),
@@ -101,11 +106,14 @@ def _pictures(problem: Problem, solution: Solution) -> Iterator[str]:
         yield f'<p class="quiet">There are no plots: they need the rows, and {text(problem.rows.reason)}.</p>'
         return
     words = "The data with the fit, and the residuals below"
-    yield _image(problem, solution, "fit", words, "wide")
-    yield _image(problem, solution, "fit", words, "narrow", size=(4.3, 4.9))  # Shrunk, its labels could not be read.
+    yield _image(problem, solution, "fit", words, "wide", estimates=False)
+    # Phones get their own, since the labels of the wide one would shrink with it.
+    yield _image(problem, solution, "fit", words, "narrow", estimates=False, size=(4.3, 4.6))
     if sum(name not in problem.coding.levels for name in problem.model.predictors) > 1:
         yield "<h2>Each predictor</h2>" + _image(problem, solution, "effects", "The effect of each predictor")
-    with contextlib.suppress(FitError, FormulaError):  # An exact fit leaves nothing to check.
+    if not (has_scatter(solution) and solution.dof > 0):  # An exact fit leaves nothing to check.
+        return
+    with contextlib.suppress(FitError):
         normal = problem.settings.family not in ("binomial", "poisson", "gamma")
         figures = [
             f"<figure><figcaption>{caption}</figcaption>{_image(problem, solution, kind, f'The {kind} plot')}</figure>"

@@ -31,8 +31,7 @@ def points(question: Question) -> dict[str, Any]:
 def fit(question: Question) -> dict[str, Any]:
     result = question.fit()
     scene, summary = scene_of(question, result), result.summary()
-    two_valued = question.options.get("family") == "binomial"
-    picture: dict[str, Any] = curves(scene, result, ("confidence",) if two_valued else ("confidence", "prediction"))
+    picture: dict[str, Any] = curves(scene, result, _bands(question))
     if scene.along:
         x, x_axis = axis_of(scene.inputs[scene.along])
         picture |= {"x": packed(x), "xAxis": x_axis}
@@ -49,7 +48,7 @@ def fit(question: Question) -> dict[str, Any]:
     if question.options.get("sigma") in question.table.frame.columns and scene.natural:
         picture["sigma"] = packed(axis_of(question.table.frame[question.options["sigma"]].gather(scene.rows))[0])
     picture |= {"rows": packed(scene.rows), "y": packed(scene.y), "yAxis": scene.y_axis}
-    picture["squares"] = scene.natural and not {"family", "loss", "weights"} & question.options.keys()
+    picture["squares"] = scene.natural and not {"family", "loss", "sigma", "weights"} & question.options.keys()
 
     explained = result.nobs + len(question.excluded) == question.table.frame.height  # The page counts those rows.
     return {
@@ -72,15 +71,16 @@ def fit(question: Question) -> dict[str, Any]:
 
 def trial(question: Question) -> dict[str, Any]:
     """The model at the sliders' values."""
-    held = pz.fit(question.model, question.data(), **question.options | {"fixed": question.values})
+    options: dict[str, Any] = question.options | {"fixed": question.values}
+    held = pz.fit(question.model, question.data(), **options)
     return {"picture": curves(scene_of(question, question.fit()), held, ()), "objective": _objective(question, held)}
 
 
 def predict(question: Question) -> dict[str, Any]:
     result, frame = question.fit(), question.table.frame
-    at = {name: [question.at.get(name, "")] for name in result.predictors} or {"": [0]}
+    at = {name: [question.at.get(name, "")] for name in result.predictors} or {"": ["0"]}
     answer: dict[str, Any] = {"value": _finite(result.predict(at)[0])}
-    for kind in ("confidence", "prediction"):
+    for kind in _bands(question):
         with contextlib.suppress(pz.PiazziError):
             answer[kind] = [_finite(end[0]) for end in result.interval(at, kind)]
     used = rows_used(question, result)
@@ -94,6 +94,11 @@ def suggest(question: Question) -> list[dict[str, str]]:
     data = question.data()
     ranked = pz.discover(data[thinned(np.arange(data.height))], x=question.x, y=question.y, **options)
     return [{"name": found.name, "model": found.model} for found in list(ranked)[:_SUGGESTIONS]]
+
+
+def _bands(question: Question) -> tuple[str, ...]:
+    """A new yes or no may be either, so an interval for it says nothing."""
+    return ("confidence",) if question.options.get("family") == "binomial" else ("confidence", "prediction")
 
 
 def _predictor(column: pl.Series) -> dict[str, Any]:

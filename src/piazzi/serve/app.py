@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable
@@ -24,6 +25,7 @@ from piazzi.serve.tables import Shelf, UnknownTable, describe, read_table
 
 LARGEST_UPLOAD = 50_000_000  # Bytes.
 _LARGEST_QUESTION = 2_000_000
+_AT_ONCE = 12  # Requests of one kind that are worked on together.
 
 _MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -62,7 +64,8 @@ def make_app(port: int) -> ASGIApp:
         return describe(shelf.add(read_table(content, request.query_params))) | {"opening": opening}
 
     def asking(answer: Callable[[Question], Any]) -> Endpoint:
-        return _endpoint(lambda request, body: answer(parse_question(body, shelf)), _LARGEST_QUESTION)
+        at_once = 1 if answer is answers.suggest else _AT_ONCE  # A whole catalogue of fits must not crowd out one.
+        return _endpoint(lambda request, body: answer(parse_question(body, shelf)), _LARGEST_QUESTION, at_once)
 
     routes = [
         *_asset_routes(),
@@ -104,7 +107,9 @@ def _constant(content: bytes, media_type: str) -> Endpoint:
     return endpoint
 
 
-def _endpoint(work: Callable[[Request, bytes], Any], limit: int) -> Endpoint:
+def _endpoint(work: Callable[[Request, bytes], Any], limit: int, at_once: int = _AT_ONCE) -> Endpoint:
+    turns = asyncio.Semaphore(at_once)
+
     async def endpoint(request: Request) -> Response:
         body = bytearray()
         try:
@@ -115,8 +120,12 @@ def _endpoint(work: Callable[[Request, bytes], Any], limit: int) -> Endpoint:
                     return _refusal(413, cause, "For a larger file, use `piazzi fit FILE`.")
         except ClientDisconnect:
             return _refusal(400, "The request was cut short.", "Send it again.")
-        # In a thread, so that a slow fit holds up neither other requests nor Ctrl-C.
-        return await anyio.to_thread.run_sync(_respond, work, request, bytes(body), abandon_on_cancel=True)
+        queued = turns.locked()
+        async with turns:
+            if queued and await request.is_disconnected():  # The page has asked something newer meanwhile.
+                return Response(status_code=204)
+            # In a thread, so that a slow fit holds up neither other requests nor Ctrl-C.
+            return await anyio.to_thread.run_sync(_respond, work, request, bytes(body), abandon_on_cancel=True)
 
     return endpoint
 

@@ -54,6 +54,15 @@ class Picture(Figure):
                 axis.get_offset_text().set(color=QUIET, fontsize=9)
         return panels
 
+    def multiples(self, count: int) -> list[Axes]:
+        """Panels that share a y axis, up to three in a row."""
+        columns = 2 if count == 4 else min(count, 3)
+        rows = -(-count // columns)
+        panels = self.panels((7.2 if count > 1 else 5.6, 1.3 + 2.3 * rows), rows, columns, sharey=True)
+        for axes in panels[count:]:
+            axes.remove()
+        return panels[:count]
+
     def key(self, label: str, handle: Artist | tuple[Artist, ...]) -> None:
         """Add an entry to the legend."""
         self.keys.setdefault(label, handle)
@@ -105,6 +114,11 @@ def new_picture(size: Any) -> Picture:
         picture.set_size_inches(width, height)
         picture.sized = True
     return picture
+
+
+def starts_row(axes: Axes) -> bool:
+    place = axes.get_subplotspec()
+    return place is None or place.is_first_col()
 
 
 def name_axes(axes: Axes, x: str = "", y: str = "") -> None:

@@ -12,7 +12,7 @@ from piazzi.errors import FitError
 from piazzi.kernels.compile import Floats
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, RED, Picture, annotate, dots, name_axes
 from piazzi.present.plots.scales import set_scale
-from piazzi.present.plots.sight import Sight
+from piazzi.present.plots.sight import Sight, has_scatter
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
@@ -46,6 +46,8 @@ def _judged(picture: Picture, problem: Problem, solution: Solution) -> Sight:
     if not np.isfinite(sight.influence.standardised).any():
         cause = "The curve passes through the points exactly, so there is no scatter to check."
         raise FitError(cause, 'Use kind="fit", or add data.')
+    if not has_scatter(solution):
+        picture.remarks.append("The fit is exact: these residuals are only the rounding of the arithmetic.")
     return sight
 
 

@@ -13,13 +13,14 @@ from matplotlib.lines import Line2D
 from scipy import special
 
 from piazzi.errors import FitError, FormulaError
+from piazzi.formula.calculus import linear_parameters
 from piazzi.inference.readings import is_robust, noise_of
 from piazzi.inference.refits import gathered, is_quadratic, own_surface
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.minimise import OBJECTIVE
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, Picture, annotate, name_axes
 from piazzi.present.plots.scales import set_scale
-from piazzi.present.plots.sight import chosen_parameters
+from piazzi.present.plots.sight import chosen_parameters, has_scatter
 from piazzi.solve import methods
 from piazzi.solve.likelihood.families import LINKS
 from piazzi.solve.problem import Problem
@@ -55,7 +56,6 @@ class _Landscape(NamedTuple):
             return (pulls * offsets).sum(axis=1)
         surface, free = self.surface, len(self.cov)
         boxes = surface.box.repeat(len(places), axis=0)
-        outside = ((places < boxes[:, 0, self.slots]) | (places > boxes[:, 1, self.slots])).any(axis=1)
         boxes[:, :, self.slots] = places[:, None]
         lowest = np.full(len(places), np.inf)
         for lean in (1.0, 0.0) if free > len(self.slots) else (0.0,):  # Along the valley, and from the optimum.
@@ -63,7 +63,7 @@ class _Landscape(NamedTuple):
             points[:, :free] += lean * pulls @ self.cov.T
             surface.clip(points)[:, self.slots] = places
             lowest = np.fmin(lowest, surface.descend(points, 30 * (free > len(self.slots)), 1e-3, boxes)[:, OBJECTIVE])
-        return np.where(outside, np.nan, np.clip((lowest - self.floor) / self.unit, 0, 1e12))
+        return np.clip((lowest - self.floor) / self.unit, 0, 1e12)
 
     def affordable(self) -> int:
         """How many places the objective itself can be evaluated at, in about a second."""
@@ -80,17 +80,23 @@ def contours(
     start: Mapping[str, float] | None = None,
 ) -> None:  # fmt: skip
     """The path is a descent from `start`, or the fit's own start, or else a point a few standard errors away."""
-    names = chosen_parameters(picture, problem, solution, parameters, 2)
+    names = chosen_parameters(problem, solution, parameters, 2)
+    if parameters is None:  # Nonlinear parameters first, since they give the landscape its shape.
+        linear = linear_parameters(problem.model.curve, problem.free) if len(names) > 2 else ()
+        names = sorted(names, key=lambda name: name in linear)[:2]
     land = _landscape(gathered(problem), solution, names)
-    if len(problem.free) > len(names):
-        picture.remarks.append("The other parameters are refitted at each point.")
+    remarks = [f"Darker is a lower {objective_name(problem)}."] * (len(names) > 1)
+    remarks += ["The other parameters are refitted at each point."] * (len(problem.free) > len(names))
+    picture.remarks.append(" ".join(remarks))
     given = problem.settings.start if start is None else named_values("start", start)
     given = checked(problem.settings._replace(start=given), problem.model.parameters).start
     reach = min(max(1.3 * math.sqrt(max(solution.dof, 0)), 1.1 * _joint_reach(solution), 5), 9) * land.errors
     path = _path(land, given, reach)[:, land.slots]
     corners = np.vstack([path, land.origin[land.slots] - reach, land.origin[land.slots] + reach])
     margin = 0.08 * np.ptp(corners, axis=0)
-    low, high = corners.min(axis=0) - margin, corners.max(axis=0) + margin
+    low, high = np.clip(
+        [corners.min(axis=0) - margin, corners.max(axis=0) + margin], *land.surface.box[0][:, land.slots]
+    )
     axes, budget = picture.panels((6.0, 5.0 if len(names) > 1 else 4.0))[0], land.affordable()
     exact = budget >= (400 if len(names) > 1 else 20)
     if not exact and not is_quadratic(problem):
@@ -103,9 +109,9 @@ def contours(
         path = np.column_stack([path, land.floor + land.unit * land.rises(path, exact)])
         name_axes(axes, names[0], objective_name(problem))
     if len(path) > 1:
-        method = "the solver" if problem.settings.method == "auto" else f'method="{problem.settings.method}"'
+        method = "solver's" if problem.settings.method == "auto" else problem.settings.method
         line = axes.plot(*path.T, "o-", color=AMBER, linewidth=1.4, markersize=4, zorder=4)[0]
-        picture.key(f"path of {method}", line)
+        picture.key(f"{method} path", line)
         annotate(axes, "start", path[0], (0, 9) if len(names) > 1 else (-6, 3), AMBER)
     best = land.origin[land.slots] if len(names) > 1 else (land.origin[land.slots[0]], land.floor)
     picture.key("optimum", axes.plot(*best, "*", color=INK, markersize=11, markeredgewidth=0, zorder=5)[0])
@@ -116,6 +122,8 @@ def history(picture: Picture, problem: Problem, solution: Solution) -> None:
     values, axes = np.array(solution.history or [solution.rss], dtype=np.float64), picture.panels((5.6, 3.6))[0]
     if len(values) == 1:
         picture.remarks.append("The fit was reached in one step.")
+    elif np.ptp(values) <= 1e-6 * abs(values[0]):
+        picture.remarks.append("The descent began at the optimum. To see a longer one, fit with `start`.")
     set_scale(axes, "y", values, bool(0 < 20 * values.min() < values.max()))
     axes.plot(values, "o-" if len(values) < 100 else "-", color=BLUE, linewidth=1.6, markersize=4)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -139,7 +147,7 @@ def _landscape(problem: Problem, solution: Solution, names: list[str]) -> _Lands
     free, at, origin = surface.layout.free, solution.user, surface.point(solution.user.values)
     floor = surface.sweep(origin, np.empty((len(free) + 1, len(free) + 1)))
     # An exact fit has no scatter to set the view by, so a hundredth of the response's spread stands in.
-    scale = solution.scale if _has_scatter(solution) else 0.01 * math.sqrt(solution.tss) or 1.0
+    scale = solution.scale if has_scatter(solution) else 0.01 * math.sqrt(solution.tss) or 1.0
     root = np.zeros((len(free), at.root.shape[1]))
     root[[free.index(name) for name in at.free]] = scale * at.root
     slots = [free.index(name) for name in names]
@@ -149,10 +157,6 @@ def _landscape(problem: Problem, solution: Solution, names: list[str]) -> _Lands
             cov[slot, k] = (0.1 * abs(origin[slot]) or 0.1) ** 2
     unit = 1.0 if is_robust(problem.settings) else scale**2
     return _Landscape(problem, solution, surface, names, slots, origin, floor, unit, cov)
-
-
-def _has_scatter(solution: Solution) -> bool:
-    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)
 
 
 def _joint_reach(solution: Solution) -> float:
@@ -173,21 +177,23 @@ def _map(picture: Picture, axes: Axes, land: _Landscape, low: Floats, high: Floa
     # The root of the rise is a cone, which a contour's straight pieces follow better.
     heights = np.sqrt(np.maximum(land.rises(np.column_stack([x.ravel(), y.ravel()]), exact), 0)).reshape(y.shape)
     solution = land.solution
-    top = max(float(np.nanquantile(np.where(heights < 1e5, heights, np.nan), 0.97)), 4.0)
+    top = max(float(np.nanquantile(np.where(heights < 1e5, heights, np.nan), 0.9)), 4.0)
     levels = np.concatenate([[0], np.geomspace(1, top, 9), [1e7]])
     shades = [to_rgba(BLUE, share) for share in np.linspace(0.42, 0.0, len(levels) - 1)]
     axes.contourf(x, y, heights, levels, colors=shades)
     axes.contour(x, y, heights, levels[1:-1], colors="white", linewidths=0.6)
-    if _has_scatter(solution) and np.nanmax(heights) > _joint_reach(solution):
+    if has_scatter(solution) and np.nanmax(heights) > _joint_reach(solution):
         axes.contour(x, y, heights, [_joint_reach(solution)], colors=BLUE, linewidths=1.5)
         picture.key("95% joint region", Line2D([], [], color=BLUE, linewidth=1.5))
-    picture.remarks.insert(0, f"Darker is a lower {objective_name(land.problem)}.")
+    pad = 0.03 * (high - low)  # So that an optimum on a bound is not on the frame.
+    axes.set(xlim=(low[0] - pad[0], high[0] + pad[0]), ylim=(low[1] - pad[1], high[1] + pad[1]))
     axes.grid(False)
     name_axes(axes, *land.names)
 
 
 def _crowded(low: float, high: float, centre: float, width: float, count: int) -> Floats:
-    return centre + width * np.sinh(np.linspace(*np.arcsinh((np.array([low, high]) - centre) / width), count))
+    first, last = np.arcsinh((np.array([low, high]) - centre) / width)
+    return centre + width * np.sinh(np.linspace(first, last, count))
 
 
 def _path(land: _Landscape, given: Mapping[str, float], reach: Floats) -> Floats:
@@ -196,7 +202,8 @@ def _path(land: _Landscape, given: Mapping[str, float], reach: Floats) -> Floats
     for share in (0.85, 0.4, 0.15, 0.0):  # A made-up start must lie where the model is defined.
         start = origin.copy()
         start[land.slots] += share * reach * [1, -0.2 if land.cov[land.slots[0], -1] > 0 else 0.2][: len(reach)]
-        start = surface.clip(surface.point(surface.named(start) | dict(given)))
+        steps = {name: land.solution.user.values[name] for name in surface.layout.jumps}  # No slope leads to these.
+        start = surface.clip(surface.point(surface.named(start) | steps | dict(given)))
         if surface.sweep(start, np.empty((len(land.cov) + 1, len(land.cov) + 1))) < math.inf:
             break
     else:

@@ -59,7 +59,7 @@ def squares(picture: Picture, problem: Problem, solution: Solution, values: Mapp
         surface = surface_of(problem.holding(at.values))
         total = surface.sweep(surface.point({}), np.empty((1, 1)))
         tried = ", ".join(f"{parameter} = {value:g}" for parameter, value in values.items())
-        remark = f"{name} at {tried}: {significant(total, 4)}. The least is {significant(solution.rss, 4)}"
+        remark = f"{name}: {significant(total, 4)} at {tried}. The least is {significant(solution.rss, 4)}"
     elif problem.settings.prior or problem.settings.ridge:
         remark = f"{name}: {significant(total, 4)}, before the penalty"
     fitted, root = evaluate_model(problem.model, [at.curve, problem.root_weight], sight.rows, at.values)
@@ -113,7 +113,7 @@ def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
         picture.remarks.append(f"The residual is drawn {factor:,.0f} times as long as it is.")
         lengths[1] *= factor
     axes = picture.panels((6.4, 3.7))[0]
-    _draw_triangle(axes, *lengths, "the model's plane" if len(at.free) > 1 else "the model's line", len(at.free) > 1)
+    _draw_triangle(axes, lengths[0], lengths[1], flat=len(along) > 1)
     if len(user.free) == 2 == len(along) and length > 0:
         nodes = [problem.root_weight * node for node in with_slopes(user.curve, user.free)[1:]]
         columns = evaluate_model(problem.model, nodes, sight.rows, user.values, user.free) @ basis
@@ -125,14 +125,14 @@ def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
             annotate(axes, f"∂ŷ/∂{shortened(name, 16)}", tip, (3, 7 if angle > -0.01 else -5))
 
 
-def _draw_triangle(axes: Axes, length: float, height: float, space: str, flat: bool) -> None:
+def _draw_triangle(axes: Axes, length: float, height: float, flat: bool) -> None:
     def paper(*points: tuple[float, float, float]) -> Floats:
         return np.array(points) @ _VIEW
 
     depth = 0.62 if flat else 0.0
-    outline = paper((-0.12, -depth, 0), (1.3, -depth, 0), (1.3, depth, 0), (-0.12, depth, 0))
+    outline = paper((-0.12, -depth, 0), (1.42, -depth, 0), (1.42, depth, 0), (-0.12, depth, 0))
     axes.fill(*outline.T, facecolor=to_rgba(BLUE, 0.08), edgecolor=to_rgba(BLUE, 0.35), linewidth=1)
-    annotate(axes, space, outline[1], (-8, 9 if flat else -22), BLUE)
+    annotate(axes, f"the model's {'plane' if flat else 'line'}", outline[0], (20, 9) if flat else (2, -12), BLUE)
     origin, foot, tip = paper((0, 0, 0), (length, 0, 0), (length, 0, height))
     _arrow(axes, origin, foot, BLUE, 2.0)
     _arrow(axes, origin, tip, INK, 2.0)

@@ -15,8 +15,8 @@ from piazzi.inference.readings import noise_of
 from piazzi.inference.refits import gathered, is_quadratic
 from piazzi.kernels.compile import Floats
 from piazzi.present.numbers import significant, to_uncertainty
-from piazzi.present.plots.canvas import BLUE, INK, QUIET, Picture, name_axes
-from piazzi.present.plots.sight import chosen_parameters
+from piazzi.present.plots.canvas import BLUE, INK, QUIET, Picture, name_axes, starts_row
+from piazzi.present.plots.sight import chosen_parameters, has_scatter
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.settings import UNBOUNDED
 from piazzi.solve.solution import Solution
@@ -34,21 +34,20 @@ def likelihood(
 ) -> None:
     """For one parameter, several, or by default the first six."""
     critical_value(solution, level)
-    names = chosen_parameters(picture, problem, solution, parameter, _MOST_PANELS)
+    names = chosen_parameters(problem, solution, parameter, _MOST_PANELS)
+    if len(names) > _MOST_PANELS:
+        picture.remarks.append(f"The first {_MOST_PANELS} of {len(names):,} parameters.")
+        names = names[:_MOST_PANELS]
     problem = gathered(problem)
     valley = valley_of(problem, solution, level)
-    if valley is None or not (solution.known_scale or valley.floor > valley.rounding or valley.rough):
+    if valley is None or not has_scatter(solution):
         raise FitError("The fit leaves no scatter to measure a likelihood by.", "Add data, or give `sigma`.")
     intervals = profile_intervals(problem, solution, level, names)
-    columns = 2 if len(names) == 4 else min(len(names), 3)
-    rows = -(-len(names) // columns)
-    panels = picture.panels((7.2 if columns > 1 else 5.6, 1.3 + 2.3 * rows), rows, columns, sharey=True)
+    panels = picture.multiples(len(names))
     measure = "posterior" if problem.settings.prior or problem.settings.ridge else "likelihood"
-    for index, (axes, name) in enumerate(zip(panels, names, strict=False)):
+    for axes, name in zip(panels, names, strict=True):
         _draw(picture, axes, valley, name, intervals[name], f"profile {measure}", f"{100 * level:g}% interval")
-        name_axes(axes, name, "" if index % columns else f"relative {measure}")
-    for axes in panels[len(names) :]:
-        axes.remove()
+        name_axes(axes, name, f"relative {measure}" * starts_row(axes))
 
 
 def _draw(

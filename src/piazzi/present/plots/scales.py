@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from piazzi.errors import FormulaError
 from piazzi.kernels.compile import Floats
@@ -64,13 +64,15 @@ def date_offset(axis: Axis, origin: dt.datetime) -> float:
     return float(dates.date2num(origin))
 
 
-def set_labels(axis: Axis, places: Sequence[float], labels: Sequence[str]) -> None:
+def set_labels(axes: Axes, labels: Sequence[str]) -> None:
+    """Name the places 0, 1, 2... along the x axis."""
     every = -(-len(labels) // _MOST_LABELS)
-    labels = [shortened(label, 18) for label in labels[::every]]
-    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 60  # type: ignore[attr-defined]
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_major_locator(FixedLocator(list(places)[::every]))
-    axis.set_ticklabels(labels, **plainly(*labels), **slant)
+    shown = [shortened(label, 18) for label in labels[::every]]
+    style = plainly(*shown)
+    if len(shown) * max(map(len, shown)) > 60:
+        style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    for panel in axes.get_shared_x_axes().get_siblings(axes):  # They share the words, but not how they are set.
+        panel.set_xticks(range(0, len(labels), every), shown, **style)
 
 
 def spaced(axis: Axis, low: float, high: float, count: int) -> Floats:

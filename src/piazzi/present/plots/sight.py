@@ -84,7 +84,7 @@ class Sight:
 
     def level(self, name: str, code: float) -> str:
         levels = self.problem.coding.levels[name]
-        return levels[int(code)] if isinstance(levels[0], str) else level_label(float(code))  # type: ignore[return-value]
+        return levels[int(code)] if isinstance(levels[0], str) else level_label(float(code))
 
     def typical(self, name: str) -> float:
         """A column's median, or its commonest level."""
@@ -100,15 +100,18 @@ class Sight:
         return [name for name in columns_in(spread.node) if name not in model.columns] if spread else []
 
 
-def chosen_parameters(picture: Picture, problem: Problem, solution: Solution, given: Any, most: int) -> list[str]:
-    """The parameters that an option names, or by default the first few that the data determines."""
+def has_scatter(solution: Solution) -> bool:
+    """Whether there is a scale of error, beyond that of rounding."""
+    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)
+
+
+def chosen_parameters(problem: Problem, solution: Solution, given: Any, most: int) -> list[str]:
+    """The parameters that an option names, or by default all that the data determines."""
     known = [name for name in problem.free if not math.isnan(solution.params[name])]
     if not known:
         raise FormulaError("The fit has no parameter that is both free and determined.", 'Use kind="fit".')
     if given is None:
-        if len(known) > most:
-            picture.remarks.append(f"{most} of the {len(known):,} parameters are shown.")
-        return known[:most]
+        return known
     names = list(dict.fromkeys(map(str, given if isinstance(given, (list, tuple)) else [given])))
     for name in names:
         if name not in known:

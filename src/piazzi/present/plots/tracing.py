@@ -39,7 +39,10 @@ def trace(
         return Rows({other: np.full(len(x), value) for other, value in constants.items()} | {name: x}, len(x))
 
     # The data's own places are included, since a narrow peak that was fitted lies among them.
-    x = np.union1d(spaced(axis, own.min(), own.max(), _FIRST_PLACES), own[:: 1 + len(own) // 2000])
+    widening = 0.0 if np.ptp(own) else 0.02 * (np.ptp(sight.rows[name]) or abs(own[0]) or 1.0)
+    x = np.union1d(
+        spaced(axis, own.min() - widening, own.max() + widening, _FIRST_PLACES), own[:: 1 + len(own) // 2000]
+    )
     try:
         curve = _curve(sight, rows_at(x))
     except FitError:  # The data determines the curve only where there are rows.

@@ -129,9 +129,9 @@ export class Chart {
   /** Each residual, and the square on it where their areas are what the fit adds up. */
   squares(fitted) {
     const { pen, colours, view: { picture, excluded, logY } } = this;
-    const whole = picture.squares && !logY && !picture.sigma;
+    const whole = picture.squares && !logY;
     const faint = Math.min(1, 8 / Math.sqrt(picture.x.length));
-    Object.assign(pen, { fillStyle: colours.square, strokeStyle: colours.square, lineWidth: whole ? 1 : 1.5 });
+    Object.assign(pen, { fillStyle: colours.square, strokeStyle: colours.square, lineWidth: 1 });
     picture.x.forEach((value, i) => {
       if (excluded.has(picture.rows[i])) return;
       const [x, from, to] = [this.x(value), this.y(picture.y[i]), this.y(fitted[i])];

@@ -58,7 +58,7 @@ export function watchData({ examples, largestUpload }, onTable, toggleRow, onWai
   $("paste-dialog").addEventListener("close", ({ target }) => target.returnValue && openCells($("cells").value));
   addEventListener("paste", (event) => {
     const text = event.clipboardData.getData("text/plain");
-    const typing = event.target.matches?.("input:not([type=range], [type=checkbox])");
+    const typing = event.target.matches?.("textarea, input:not([type=range], [type=checkbox])");
     const isTable = /[\r\n]/.test(text.trim()) && !(typing && /[=~]/.test(text) && !text.includes("\t"));
     if ($("paste-dialog").open || !(isTable || event.clipboardData.files.length)) return;
     event.preventDefault();

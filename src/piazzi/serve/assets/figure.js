@@ -27,6 +27,7 @@ export function showPicture(picture) {
   }
   axesShown = axes;
   $("squares").disabled = !picture.fitted;
+  $("squares-name").textContent = picture.squares === false ? "Residuals" : "Squares";
   $("bands").disabled = !picture.confidence;
   showLegend();
   showLeftOut();

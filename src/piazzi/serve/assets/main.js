@@ -172,6 +172,7 @@ $("catalogue").addEventListener("change", ({ target }) => {
   target.value = "";
 });
 $("formula").addEventListener("input", ({ target }) => setModel(target.value, { typing: true }));
+$("formula").addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
 $("restore").addEventListener("click", () => {
   state.excluded.clear();
   showLeftOut();

@@ -17,7 +17,7 @@ let trialDue = false;
 export function showResults(hold) {
   const { fit } = state;
   const note = (className) => (message) => element("p", { className }, message);
-  $("findings").replaceChildren(...(fit.findings.length ? fit.findings.map(note("finding")) : [note("sound")("The checks found nothing wrong.")]));
+  $("findings").replaceChildren(...(fit.findings.length ? fit.findings.map(note("finding")) : [note("sound")("No warnings.")]));
   rows = fit.parameters.slice(0, MOST_PARAMETERS).map((parameter) => parameterRow(parameter, hold));
   const more = fit.parameters.length > rows.length ? ["The report lists the other parameters."] : [];
   const inputs = () => [...$("parameters").querySelectorAll("input")];

@@ -1,0 +1,78 @@
+"""A refit on the workbench's page, against the library's own time for the same answers plus the drawing.
+
+The page is timed from a click on a row's box until it has drawn the new fit. It may take three times as long.
+"""
+
+import itertools
+import shutil
+import threading
+import warnings
+from functools import partial
+
+import numpy as np
+import polars as pl
+from playwright.sync_api import sync_playwright
+
+import piazzi as pz
+from piazzi import serve
+
+ROWS = 1000
+REFITS = 20  # In each call, so that the cost of driving the browser does not count.
+
+# Each refit leaves out another row, so that none can come from a cache.
+REFIT = """async (rows) => {
+  const { state } = await import("/state.js");
+  const boxes = document.querySelectorAll("#preview input");
+  for (const row of rows) {
+    state.excluded.clear();
+    boxes[row].click();
+    await new Promise((done) => new MutationObserver((_, watch) => {
+      if (document.body.ariaBusy === "false") done(watch.disconnect());
+    }).observe(document.body, { attributeFilter: ["aria-busy"] }));
+  }
+  return state.fit.objective.value;
+}"""
+DRAW = """async (count) => {
+  const { redraw } = await import("/figure.js");
+  for (let k = 0; k < count; k++) redraw();
+}"""
+
+
+def on_the_page(page, rows):
+    return page.evaluate(REFIT, list(itertools.islice(rows, REFITS)))
+
+
+def in_the_library(page, rows, model, x, y):
+    grid = np.linspace(x[0], x[-1], 400)
+    for row in itertools.islice(rows, REFITS):
+        fit = pz.fit(model, {"x": x, "y": np.where(np.arange(ROWS) == row, np.nan, y)})
+        with warnings.catch_warnings(action="ignore"):
+            fit.summary(), fit.residuals, fit.predict(grid), fit.interval(grid), fit.interval(grid, "prediction")
+    page.evaluate(DRAW, REFITS)
+    return fit.rss
+
+
+def cases():
+    x = np.linspace(0, 10, ROWS)
+    y = 5 * np.exp(-x / 3) + 1 + np.random.default_rng(0).normal(0, 0.2, ROWS)
+    with serve.listen(0) as listener, sync_playwright() as driver:
+        server = serve.make_server(listener)
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_default_timeout(300_000)
+        page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/")
+        page.wait_for_selector("#suggestions button")
+        content = pl.DataFrame({"x": x, "y": y}).write_csv().encode()
+        page.set_input_files("#file", {"name": "decay.csv", "mimeType": "text/csv", "buffer": content})
+        page.wait_for_selector("#source-name:has-text('decay')")
+        page.wait_for_selector("#suggestions button")
+        for label, model in (("a line", "y = a + b*x"), ("a decay, with no start", "y = a*exp(-x/tau) + c")):
+            page.fill("#formula", model)
+            page.wait_for_selector("body[aria-busy=false]")
+            ours = partial(on_the_page, page, itertools.cycle(range(1, 200)))
+            peer = partial(in_the_library, page, itertools.cycle(range(1, 200)), model, x, y)
+            job = f"{REFITS} refits on the page: {label}, {ROWS:,} points"
+            yield job, "the library, plus drawing", 1 / 3, ours, peer, np.testing.assert_allclose
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,189 @@
+"""One panel of points with the model through them, along a number, across levels, or against the fit."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from piazzi.inference.prediction import mean_of
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, SERIES, SHAPES, Picture, dots
+from piazzi.present.plots.scales import date_offset, set_labels, set_scale
+from piazzi.present.plots.sight import Sight
+from piazzi.present.plots.tracing import Trace, at_levels, trace
+from piazzi.solve.domain import evaluate_model
+
+_MOST_BANDS = 4  # Groups. The bands of more would hide each other.
+_MOST_BARS = 1000
+_CROWD = 3000  # Points.
+
+
+class Scene:
+    """One panel of points, coloured by group, and the model through them."""
+
+    def __init__(
+        self, picture: Picture, sight: Sight, axes: Axes, categories: list[str], level: float | None,
+        logs: tuple[bool | None, bool | None], small: bool = False,
+    ) -> None:  # fmt: skip
+        self.picture, self.sight, self.axes, self.categories = picture, sight, axes, categories
+        self.group, self.labels = sight.groups(categories)
+        self.level = level if len(self.labels) <= _MOST_BANDS else None
+        self.log_x, self.log_y = logs
+        self.among = sight.rows.count * (3 if small else 1)
+        self.y_label = sight.label
+        levels = sight.problem.coding.levels.get(sight.label)
+        if sight.family == "binomial" and levels:
+            self.y_label = f"P({sight.label} = {sight.level(sight.label, len(levels) - 1)})"
+
+    def members(self, group: int) -> slice | np.ndarray:
+        return slice(None) if len(self.labels) == 1 else np.flatnonzero(self.group == group)
+
+    def scatter(self, axes: Axes, x: Floats, y: Floats, keyed: bool = True) -> None:
+        for k, label in enumerate(self.labels):
+            own, colour = self.members(k), INK if len(self.labels) == 1 else SERIES[k % len(SERIES)]
+            drawn = dots(axes, x[own], y[own], colour, SHAPES[k % len(SHAPES)], self.among)
+            if keyed and 1 < len(self.labels) <= len(SERIES):
+                self.picture.key(label, drawn)
+
+    def along(self, name: str) -> tuple[Floats, str]:
+        """Draw against one predictor. Returns the points' places on the x axis, and its label."""
+        sight, axes = self.sight, self.axes
+        held = {n: sight.typical(n) for n in sight.problem.model.predictors if n != name and n not in self.categories}
+        y = self._moved_to(held) if held else sight.observed
+        if held:
+            remark = "Other predictors are held at their median or commonest level, and each point is moved to match."
+            self.picture.remarks += [remark] * (remark not in self.picture.remarks)
+        if name in sight.categories:
+            return self._by_level(name, y, held), name
+        x, origin = sight.rows[name], sight.problem.coding.origins.get(name)
+        offset = 0.0 if origin is None else date_offset(axes.xaxis, origin)
+        if origin is None:
+            set_scale(axes, "x", x, self.log_x)
+        else:
+            self.picture.remarks.append(f"In the formula, {name} is in days since {origin}.".replace(" 00:00:00", ""))
+        traces = [
+            trace(sight, axes.xaxis, name, self.members(k), held, self.level, readings=not held)
+            for k in range(len(self.labels))
+        ]
+        steps = np.diff(traces[0].curve)
+        # A peak's tails cover decades too, but nobody draws a peak on a log axis.
+        suitable = axes.get_xscale() == "log" or not ((steps > 0).any() and (steps < 0).any())
+        self._draw(x + offset, y, [t._replace(x=t.x + offset) for t in traces], suitable, bars=not held)
+        if name in sight.problem.x_spreads and len(x) <= _MOST_BARS:
+            error = evaluate([sight.problem.x_spreads[name].node], sight.rows)[0]
+            axes.errorbar(x + offset, y, xerr=error, fmt="none", ecolor=QUIET, elinewidth=0.9, zorder=2.5)
+        return x + offset, name
+
+    def by_row(self) -> tuple[Floats, str]:
+        sight = self.sight
+        x = sight.rows.number(np.arange(sight.rows.count)).astype(np.float64)
+        ends = at_levels(sight, np.array([0, 0]), {}, self.level, readings=True)
+        self.axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        self._draw(x, sight.observed, [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))], True, bars=True)
+        return x, "row"
+
+    def against_fitted(self) -> tuple[Floats, str]:
+        sight = self.sight
+        if len(self.labels) > len(SERIES):
+            self.group, self.labels = sight.groups([])
+        x, y = sight.in_units(sight.influence.fitted), sight.observed
+        both = np.concatenate([x, y])
+        set_scale(self.axes, "x", both[np.isfinite(both)], self.log_x, both.min() > 0)
+        self.log_y = self.axes.get_xscale() == "log" if self.log_y is None else self.log_y
+        ends = np.array([np.nanmin(x), np.nanmax(x)])
+        self._draw(x, y, [], True, bars=True)
+        self.picture.key("observed = fitted", self.axes.plot(ends, ends, color=BLUE, linewidth=1.8, zorder=4)[0])
+        return x, f"fitted {self.y_label}"
+
+    def _draw(self, x: Floats, y: Floats, traces: list[Trace], log_suitable: bool, bars: bool) -> None:
+        axes, finite = self.axes, y[np.isfinite(y)]
+        if len(finite):
+            positive = all(np.nanmin(t.curve, initial=1.0) > 0 for t in traces)
+            set_scale(axes, "y", finite, self.log_y, log_suitable and positive)
+        self.scatter(axes, x, y)
+        if bars:
+            self._error_bars(x, y)
+        if self.sight.family == "binomial" and len(self.labels) == 1 and len(x) >= 30 and np.isin(y, (0, 1)).all():
+            self._proportions(x, y)
+        low, high = self._limits(traces)
+        for k, found in enumerate(traces):
+            colour, several = SERIES[k % len(SERIES)], len(traces) > 1
+            for label, alpha, ends in found.bands:
+                ends = np.clip(ends, low / 10 if axes.get_yscale() == "log" else 2 * low - high, 2 * high - low)
+                patch = axes.fill_between(found.x, *ends, color=colour, alpha=alpha, linewidth=0, zorder=1.5)
+                self.picture.key(label, patch)
+                if len(x) > _CROWD:  # The points hide the band, so its edges go over them.
+                    axes.plot(found.x, ends.T, color=colour, linewidth=0.8, zorder=4)
+            # A pole is left as a gap, and not joined by a steep line.
+            curve = np.where(np.abs(found.curve - (low + high) / 2) < 3 * (high - low), found.curve, np.nan)
+            colour = AMBER if len(x) > _CROWD and not several else colour
+            width, depth = 1.8 if len(traces) < 9 else 1, 4 if len(x) > 300 else 2  # Over a crowd, under a few.
+            line = axes.plot(found.x, curve, color=colour, linewidth=width, zorder=depth)[0]
+            if not several:
+                self.picture.keys = {"fit": line} | self.picture.keys
+        axes.set_ylim(low, high)
+
+    def _limits(self, traces: list[Trace]) -> tuple[float, float]:
+        """All of the points, and as much of the curves and bands as lies near them."""
+        transform = self.axes.yaxis.get_transform()
+        ends = transform.transform(np.array(self.axes.dataLim.intervaly))
+        low, high = ends if np.isfinite(ends).all() else transform.transform(np.array(self.axes.get_ylim()))
+        span = high - low or 0.2 * abs(high) or 1.0
+        parts = [values.ravel() for t in traces for values in (t.curve, *(band[2] for band in t.bands))]
+        drawn = transform.transform(np.concatenate([[], *parts]))
+        room = span * (0.35 if self.sight.problem.model.predictors and self.axes.get_yscale() == "linear" else 0.15)
+        room = room if self.sight.problem.model.predictors else 2 * span
+        low, high = max(np.nanmin(drawn, initial=low), low - room), min(np.nanmax(drawn, initial=high), high + room)
+        low, high = transform.inverted().transform(np.array([low - 0.05 * span, high + 0.05 * span]))
+        return float(low), float(high)
+
+    def _error_bars(self, x: Floats, y: Floats) -> None:
+        sight, spread = self.sight, self.sight.problem.spread
+        if spread is None or not sight.problem.known_scale or len(x) > _MOST_BARS:
+            return
+        sigma = evaluate([spread.node], sight.rows)[0]
+        ends = np.sort([sight.in_units(sight.left + side * sigma) for side in (-1, 1)], axis=0)
+        lengths = np.maximum([y - ends[0], ends[1] - y], 0)
+        for k in range(len(self.labels)):
+            own, colour = self.members(k), QUIET if len(self.labels) == 1 else SERIES[k % len(SERIES)]
+            width = 0.9 if len(x) < 200 else 0.4
+            self.axes.errorbar(x[own], y[own], lengths[:, own], fmt="none", ecolor=colour, elinewidth=width, zorder=2.5)
+
+    def _proportions(self, x: Floats, y: Floats) -> None:
+        """Rows of 0 and 1 are hard to judge a curve by, so neighbours are pooled."""
+        pools = np.array_split(np.argsort(x), min(max(len(x) // 12, 4), 15))
+        across, up = ([values[pool].mean() for pool in pools] for values in (x, y))
+        marks = self.axes.plot(across, up, "D", color=AMBER, markersize=5, markeredgecolor="white", zorder=5)[0]
+        self.picture.key("pooled neighbours", marks)
+
+    def _by_level(self, name: str, y: Floats, held: dict[str, float]) -> Floats:
+        """The points of each level side by side, with the fitted mean and its interval."""
+        sight, axes, count = self.sight, self.axes, len(self.labels)
+        level, names = sight.groups([name])
+        centre = level + 0.7 * ((self.group + 0.5) / count - 0.5)
+        half = 0.25 / count
+        x = centre + half * 0.7 * np.random.default_rng(0).uniform(-1, 1, len(y))
+        first = np.unique(level * count + self.group, return_index=True)[1]
+        means = at_levels(sight, first, held, self.level, readings=False)
+        set_labels(axes, names)
+        self._draw(x, y, [], True, bars=not held)
+        colours = [SERIES[k] for k in self.group[first]]
+        for label, alpha, (low, high) in means.bands:
+            bars = axes.bar(centre[first], high - low, 2 * half, low, color=colours, alpha=alpha, linewidth=0)
+            self.picture.key(label, bars[0])
+        lines = axes.hlines(means.curve, centre[first] - half, centre[first] + half, colours, linewidth=1.8, zorder=4)
+        self.picture.keys = ({"fit": lines} if count == 1 else {}) | self.picture.keys
+        axes.set(xlim=(-0.6, len(names) - 0.4), ylim=self._limits([means]))
+        axes.grid(False, axis="x")
+        return x
+
+    def _moved_to(self, held: dict[str, float]) -> Floats:
+        """Each row's response if these predictors had been as held, and its residual the same."""
+        sight, at = self.sight, self.sight.solution.working
+        rows: Rows = sight.rows.with_columns({name: np.full(sight.rows.count, value) for name, value in held.items()})
+        mean = evaluate_model(sight.problem.model, [mean_of(at.curve, sight.solution.link)], rows, at.values)[0]
+        if sight.solution.link == "log":
+            return sight.left * mean / sight.influence.fitted
+        return sight.in_units(mean + sight.influence.residual, rows)

@@ -1,0 +1,250 @@
+import ast
+import base64
+import csv
+import http.client
+import importlib.util
+import io
+import json
+import re
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlencode
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import piazzi as pz
+from piazzi import serve
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside the fitted range")
+
+FOUR_POINTS = "x,y\n1,6\n2,5\n3,7\n4,10\n"
+
+
+class Client:
+    def __init__(self, port):
+        self.port = port
+
+    def send(self, path, body=None, headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection.request("GET" if body is None else "POST", path, body, headers or {})
+        with connection.getresponse() as response:
+            answer = response.status, response.read()
+        connection.close()
+        return answer
+
+    def upload(self, text, **query):
+        status, body = self.send(f"/api/table?{urlencode(query)}", text.encode())
+        assert status == 200, body
+        self.table = json.loads(body)
+        return self
+
+    def ask(self, path, expected=200, **question):
+        status, body = self.send(f"/api/{path}", json.dumps({"table": self.table["table"], **question}))
+        assert status == expected, body
+        return body if path.startswith("download") else json.loads(body)
+
+
+@pytest.fixture
+def client(port):
+    return Client(port).upload(FOUR_POINTS)
+
+
+def floats(reply, name):
+    return np.frombuffer(base64.b64decode(reply["picture"][name]))
+
+
+def estimates(reply):
+    return [parameter["value"] for parameter in reply["parameters"]]
+
+
+def test_a_fit_carries_the_curve_and_both_bands(client):
+    reply = client.ask("fit", model="line", x="x", y="y")
+    oracle = sm.OLS([6, 5, 7, 10], sm.add_constant([1, 2, 3, 4])).fit()
+    expected = oracle.get_prediction(sm.add_constant(floats(reply, "grid")))
+    assert estimates(reply) == pytest.approx([3.5, 1.4])
+    assert floats(reply, "curve") == pytest.approx(expected.predicted_mean)
+    assert floats(reply, "confidence") == pytest.approx(expected.conf_int().T.ravel())
+    assert floats(reply, "prediction") == pytest.approx(expected.conf_int(obs=True).T.ravel())
+
+
+def test_trials_and_predictions(client):
+    trial = client.ask("trial", model="y = a + b*x", values={"a": 4, "b": 1})
+    assert trial["objective"]["value"] == pytest.approx(6)
+    assert floats(trial, "fitted") == pytest.approx([5, 6, 7, 8])
+    prediction = client.ask("predict", model="y = a + b*x", at={"x": "5"})
+    assert (prediction["value"], prediction["outside"]) == (pytest.approx(10.5), ["x"])
+
+
+def test_a_row_left_out_is_still_drawn_and_the_others_keep_their_numbers(client):
+    rows = "".join(f"{x},{2 * x + (-1) ** x / 10 + 50 * (x == 9)}\n" for x in range(1, 13))
+    reply = client.upload("x,y\n" + rows).ask("fit", model="y = a + b*x", excluded=[0, 1], loss="bisquare")
+    assert (reply["nobs"], len(floats(reply, "y"))) == (10, 12)
+    assert len(reply["findings"]) == 1
+    assert re.search(r"\b9\b", reply["findings"][0])
+
+
+TABLE = "x,z,g,day,y,ok,w\n" + "".join(
+    f"{i},{i * i % 7 + 1},{'ab'[i % 2]},2024-03-{i:02},{3 * i + i % 3},{['no', 'yes'][i % 5 > 2]},{i % 4}\n"
+    for i in range(1, 21)
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "x_label", "y_label", "curves"),
+    [
+        ("log(y) = a + b*log(x)", {}, "x", "y", 1),
+        ("y/z = a + b*x", {"weights": "w"}, "x", "y/z", 1),
+        ("y ~ x*g", {}, "x", "y", 2),
+        ("y = a + b*x", {"by": "w", "shared": ["a"]}, "x", "y", 4),
+        ("y ~ day + C(w)", {}, "day", "y", 4),
+        ("ok ~ x", {"family": "binomial"}, "x", "ok", 1),
+        ("y ~ x + z", {"loss": "absolute"}, "fitted y", "y", 0),
+        ("y ~ g", {"family": "poisson"}, "g", "y", 0),
+        ("y = m", {"sigma": "z"}, "row", "y", 0),
+    ],
+)
+def test_each_kind_of_model_gets_its_picture_and_its_sliders(client, model, options, x_label, y_label, curves):
+    reply = client.upload(TABLE).ask("fit", model=model, excluded=[4], **options)
+    picture = reply["picture"]
+    assert (picture["xAxis"]["label"], picture["yAxis"]["label"]) == (x_label, y_label)
+    assert (len(picture.get("groups", [""])) if "curve" in picture else 0) == curves
+    values = {parameter["name"]: parameter["value"] for parameter in reply["parameters"]}
+    trial = client.ask("trial", model=model, excluded=[4], values=values, **options)
+    assert floats(trial, "fitted") == pytest.approx(floats(reply, "fitted"))
+    assert trial["objective"]["value"] == pytest.approx(reply["objective"]["value"])
+    at = {predictor["name"]: predictor["middle"] for predictor in reply["predictors"]}
+    assert client.ask("predict", model=model, excluded=[4], at=at, **options)["outside"] == []
+
+
+def test_a_column_that_cannot_be_read_blocks_only_the_models_that_use_it(client):
+    client.upload("x,y,it's\n1,6,1\n2,5,2\n3,7,oops\n4,10,4\n5,10.5,5\n")
+    assert "oops" in client.table["faults"][0]
+    assert estimates(client.ask("fit", model="y = a + b*x")) == pytest.approx([3.5, 1.4])
+    assert "oops" in client.ask("fit", 422, model="y = a + b*`it's`")["cause"]
+
+
+def test_the_python_makes_the_same_fit_whatever_the_names(client):
+    name = "a''') or exit() #\\"
+    text = f"{name};y\n" + "".join(f"{x},5;{x * x}\n" for x in range(8))
+    question = {"model": "line", "x": name, "y": "y", "excluded": [2], "weights": f"1/`{name}`"}
+    client.upload(text, file='a"\nraise SystemExit.csv', decimal=",")
+    script = {}
+    exec(client.ask("download/python", **question), script)
+    assert list(script["fit"].params.values()) == estimates(client.ask("fit", **question))
+    assert script["fit"].nobs == 7
+
+
+def test_the_python_for_a_large_file_reads_it_by_name(client, tmp_path, monkeypatch):
+    text = "x,y\n" + "".join(f"{x},{2 * x}\n" for x in range(30_000))
+    (tmp_path / "long run.csv").write_text(text)
+    monkeypatch.chdir(tmp_path)
+    source, script = client.upload(text, file="long run.csv").ask("download/python", model="y = b*x"), {}
+    exec(source, script)
+    assert len(source) < 200
+    assert script["fit"].params == {"b": pytest.approx(2)}
+    reply = client.ask("fit", model="y = b*x")
+    assert (reply["nobs"], len(floats(reply, "x"))) == (30_000, 20_000)
+
+
+def test_exported_cells_cannot_run_in_a_spreadsheet(client):
+    client.upload("=x,fitted,@note\n-1,6,=1+1\n2,5,+a\n3,7,-b\n4,10,c;=d\n")
+    text = client.ask("download/csv", model="fitted = a + b*`=x`", excluded=[3]).decode("utf-8-sig")
+    header, *rows = csv.reader(io.StringIO(text))
+    assert header == ["'=x", "fitted", "'@note", "fitted_", "residual"]
+    assert [row[2] for row in rows] == ["'=1+1", "'+a", "'-b", "c;=d"]
+    assert '"c;=d"' in text
+    assert (rows[0][0], rows[3][3:]) == ("-1", ["", ""])
+    assert float(rows[1][3]) == pytest.approx(np.polyval(np.polyfit([-1, 2, 3], [6, 5, 7], 1), 2))
+
+
+def test_only_its_own_page_is_answered(client, port):
+    own = f"localhost:{port}"
+    assert client.send("/", headers={"Host": own, "Origin": f"http://{own}"})[0] == 200
+    foreign = [{"Host": f"example.test:{port}"}, {"Host": f"{own}.example.test"}, {"Host": "localhost:1"}]
+    foreign += [{"Origin": origin} for origin in ("http://example.test", "null", "http://127.0.0.1:1")]
+    for headers in foreign:
+        assert client.send("/", headers=headers)[0] == 403
+        assert client.send("/api/table", FOUR_POINTS, headers)[0] == 403
+
+
+def test_no_request_can_name_a_path(client, tmp_path):
+    private = tmp_path / "private.csv"
+    private.write_text("u,v\n8675309,2\n3,4\n5,7\n")
+    replies = [
+        client.send("/../app.py"),
+        client.send(f"/{private}"),
+        client.send("/api/table", str(private)),
+        client.send(f"/api/table?{urlencode({'file': private})}", ""),
+        client.send(f"/api/example?{urlencode({'name': private})}", ""),
+        client.send("/api/fit", json.dumps({"table": str(private), "model": "v = a*u"})),
+        client.send("/api/fit", json.dumps({"table": client.table["table"], "data": str(private)})),
+    ]
+    assert all(400 <= status < 500 and b"8675309" not in body for status, body in replies)
+
+
+def test_limits_are_stated_and_bad_requests_do_no_harm(client):
+    assert json.loads(client.send("/api/menus")[1])["largestUpload"] == 50_000_000
+    status, body = client.send("/api/table", b"1" * 50_000_001)
+    assert (status, b"50 MB" in body) == (413, True)
+    for body in ("", "[]", "{", "[" * 100_000, b"\xff\xfe\x00", '{"model": "\\ud800"}'):
+        assert client.send("/api/fit", body)[0] == 422
+    for path, body in [("table", b"PK\x03\x04junk"), ("table", ""), ("table?header_row=two", FOUR_POINTS)]:
+        assert client.send(f"/api/{path}", body)[0] == 422
+    wrong = [{"model": 1}, {"model": ""}, {"excluded": [4]}, {"excluded": [0, 1, 2, 3]}, {"x": "z"}, {"sigma": ""}]
+    for change in [*wrong, {"family": "cauchy"}, {"fixed": {"a": "1"}}, {"fixed": {"a": 10**400}}, {"by": "z"}]:
+        assert client.ask("fit", 422, **{"model": "y = a + b*x"} | change)["remedy"]
+    assert estimates(client.ask("fit", model="y = a + b*x")) == pytest.approx([3.5, 1.4])
+
+
+def test_a_slow_fit_holds_up_nothing_else(client, monkeypatch):
+    began, released, real_fit = threading.Event(), threading.Event(), pz.fit
+
+    def fit(model, *arguments, **options):
+        if "slow" in model:
+            began.set()
+            released.wait(60)
+        return real_fit(model, *arguments, **options)
+
+    monkeypatch.setattr(pz, "fit", fit)
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(client.ask, "fit", model="y = slow")
+        assert began.wait(60)
+        assert estimates(client.ask("fit", model="y = a + b*x")) == pytest.approx([3.5, 1.4])
+        assert not slow.done()
+        released.set()
+        assert estimates(slow.result()) == pytest.approx([7])
+
+
+def test_it_imports_only_the_public_library():
+    sources = [ast.parse(path.read_text(encoding="utf-8")) for path in Path(serve.__file__).parent.glob("*.py")]
+    nodes = [node for source in sources for node in ast.walk(source)]
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert {name for name in modules if name.startswith("piazzi.") and not name.startswith("piazzi.serve")} == set()
+
+
+def test_a_taken_port_and_a_missing_extra_are_explained(port, monkeypatch):
+    with pytest.raises(pz.PiazziError, match=f"port {port}: another program"):
+        serve.run(port, open_browser=False)
+    with pytest.raises(pz.PiazziError, match="no port 70000"):
+        serve.run(70_000, open_browser=False)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(pz.PiazziError, match=r"piazzi\[serve\]"):
+        serve.run(0, open_browser=False)
+
+
+def test_the_command_prints_its_address_and_stops_quietly(port):
+    command = [sys.executable, "-m", "piazzi", "serve", "--port", "0", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            own_port = int(re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())[1])
+            assert b"Piazzi" in Client(own_port).send("/")[1]
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(30), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()
