@@ -91,3 +91,11 @@ def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "odrpack", None)
     with pytest.raises(pz.PiazziError, match=r"piazzi\[odr\]"):
         york()
+
+
+@pytest.mark.parametrize("seed", [4, 10, 13])
+def test_a_wave_keeps_its_frequency(seed):
+    rng, true = np.random.default_rng(seed), np.linspace(0, 5, 30)
+    data = {"x": true + 0.15 * rng.normal(size=30), "y": 2 * np.sin(2 * true) + 0.05 * rng.normal(size=30)}
+    fit = pz.fit("y = a*sin(w*x)", data, sigma=0.05, x_sigma={"x": 0.15})
+    assert fit.params == pytest.approx({"a": 2, "w": 2}, abs=0.15)

@@ -133,3 +133,9 @@ def test_a_least_loss_that_chases_spikes_names_its_rival(loss):
     fit = pz.fit("y = h*exp(-(x - m)^2/(2*s^2))", {"x": x, "y": y}, loss=loss)
     assert fit.params["m"] == pytest.approx(4.5, abs=0.1)
     assert any(f.code == "rival_optimum" and "bisquare" in f.message for f in fit.findings)
+
+
+def test_a_quantile_beyond_the_data_has_no_errors():
+    fit = pz.fit("y ~ x", {"x": range(30), "y": np.random.default_rng(0).normal(size=30)}, quantile=0.999)
+    assert np.isnan(list(fit.stderr.values())).all()
+    assert "extreme_quantile" in [finding.code for finding in fit.findings]

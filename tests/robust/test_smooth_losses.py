@@ -133,3 +133,18 @@ def test_profile_intervals_are_near_walds_for_a_line(options):
 def test_a_likelihood_with_no_maximum_is_refused():
     with pytest.raises(pz.DataError, match="Too few rows"):
         pz.fit("y ~ poly(x, 4)", {"x": range(6), "y": [0, 3, 1, 7, 2, 9]}, family="student", df=0.3)
+
+
+def test_students_scale_is_not_zero_unless_nearly_all_rows_are_exact():
+    x = 0.1 * np.arange(40)
+    noise = np.random.default_rng(0).normal(size=40) * (np.arange(40) % 5 < 2)
+    fit = pz.fit("y ~ x", {"x": x, "y": 0.7 + 0.3 * x + noise}, family="student")
+    u = fit.residuals / fit.to_dict()["scale"]
+    assert np.mean(5 * u * u / (4 + u * u)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare", "absolute"])
+def test_a_fit_to_noise_is_reported(loss):
+    y = np.random.default_rng(1).normal(size=60) + 50 * (np.arange(60) == 7)
+    fit = pz.fit("y ~ x", {"x": range(60), "y": y}, loss=loss)
+    assert [finding.code for finding in fit.findings] == ["outliers", "poor_fit"]

@@ -25,10 +25,19 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.solve.baseline import Baseline, baseline_of
 from piazzi.solve.curvature import pseudo_inverse_root
-from piazzi.solve.frame import Frame, by_name, evaluate_at, frame_of, limits_of, rows_in_memory, slopes_of
+from piazzi.solve.frame import (
+    Frame,
+    by_name,
+    evaluate_at,
+    frame_of,
+    limits_of,
+    rows_in_memory,
+    slopes_of,
+    weighted_residuals,
+)
 from piazzi.solve.least_squares import fit_least_squares, require_enough_rows
 from piazzi.solve.nonlinear import starting_points
-from piazzi.solve.problem import Problem
+from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.solution import Solution
 from piazzi.solve.surface import surface_of
 
@@ -36,7 +45,7 @@ _EFFECTIVE = HIDDEN + "effective sigma"
 _MOST_CELLS = 50_000_000  # Rows × (parameters + predictors with errors). ODRPACK's workspace is several times that.
 _MOST_TILTS = 2
 _OUT_OF_DOMAIN = 1e100  # A misfit that makes ODRPACK shorten its step.
-_fortran = threading.Lock()  # ODRPACK's wrapper keeps its callbacks in static storage.
+_fortran = threading.Lock()  # ODRPACK does not promise to be thread-safe.
 
 
 class Position(NamedTuple):
@@ -163,7 +172,11 @@ def _starts(frame: Frame, baseline: Baseline) -> list[Floats]:
     """The optima when x is taken as exact."""
     problem = frame.problem._replace(x_spreads={})
     if not frame.linear:
-        return [np.array([values[name] for name in problem.free]) for values in starting_points(problem)[:3]]
+        # Only near ties: a wave of high enough frequency passes close to any points, if they may move in x.
+        found = starting_points(problem)[:3]
+        sizes = [np.linalg.norm(weighted_residuals(problem, values)) for values in found]
+        kept = [values for values, size in zip(found, sizes, strict=True) if size <= 1.05 * sizes[0]]
+        return [np.array([values[name] for name in problem.free]) for values in kept]
     fit_least_squares(frame.original._replace(x_spreads={}))  # It names a row where the model is not finite.
     surface = surface_of(problem)
     minimum = surface.minimum(surface.clip(surface.point({})))
@@ -173,6 +186,7 @@ def _starts(frame: Frame, baseline: Baseline) -> list[Floats]:
     # In a loose cloud of points χ² can have a second minimum, and the first start may be on the ridge between.
     root = pseudo_inverse_root(minimum.factor[:, :-1])[0]
     tilts = math.sqrt(minimum.objective) * root.T[-_MOST_TILTS:]
+    tilts = np.concatenate([tilts, 10 * tilts]) if problem.rows.count <= SAMPLE else tilts[-1:]
     return [point, *np.clip(point + np.concatenate([tilts, -tilts]), *limits_of(problem))]
 
 
@@ -201,7 +215,7 @@ def _by_odrpack(odrpack: Any, distances: Distances, start: Position) -> Position
             jac_x=lambda z, beta: distances.slopes_in_x(position(z, beta)),
             bounds=(low, high) if distances.problem.settings.bounds else None,
             scale_beta=np.ones(len(units)), scale_delta=np.ones_like(start.shifts), ndigit=12,
-            sstol=1e-13, partol=1e-13, maxit=1000,
+            sstol=1e-13, partol=1e-13, maxit=500,
         )  # fmt: skip
     return position(result.delta, result.beta)
 

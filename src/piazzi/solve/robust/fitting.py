@@ -143,7 +143,11 @@ def _starts(frame: Frame, loss: Loss, floor: float) -> list[Settled]:
     if loss == BISQUARE and p:
         return finite
     # From above, so that a scale of zero is reached only where there is no other.
-    return [s._replace(scale=median_scale(s.residuals, p) or float(np.abs(s.residuals).mean())) for s in finite]
+    medians = [median_scale(start.residuals, p) for start in finite]
+    return [
+        start._replace(scale=median if median > 1e3 * floor else float(np.abs(start.residuals).mean()))
+        for start, median in zip(finite, medians, strict=True)
+    ]
 
 
 def _minimised(problem: Problem, loss: Loss, start: Settled, floor: float) -> Settled:

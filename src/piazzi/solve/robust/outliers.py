@@ -9,8 +9,9 @@ import numpy as np
 from piazzi.formula.graph import column
 from piazzi.kernels.compile import Floats
 from piazzi.solve.frame import evaluate_at, on_rows, rows_in_memory
+from piazzi.solve.least_squares import is_linear
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.residuals import pattern_score
+from piazzi.solve.residuals import mean_score, pattern_score
 from piazzi.solve.robust.losses import median_scale
 from piazzi.solve.robust.reweighting import Settled, rounding_floor
 from piazzi.solve.solution import Finding, Solution
@@ -37,6 +38,7 @@ def row_findings(
     far = far_rows(deviations, yardstick)
     found = (
         _outliers(problem, deviations, far, yardstick, solution.scale == 0),
+        _poor_fit(problem, solution, residuals, far),
         _pattern(problem, solution, residuals, far),
         _sigma_mismatch(spread, len(deviations)) if problem.known_scale else None,
     )
@@ -73,6 +75,27 @@ def _outliers(problem: Problem, deviations: Floats, mask: np.ndarray, spread: fl
         reason += ", and so are the standard errors." if certain else "."
     message = f"{len(far):,} outlier{'s' * (len(far) > 1)}: {rows}{more}. {reason}"
     return Finding("outliers", message, tuple(map(str, named)))
+
+
+def _poor_fit(problem: Problem, solution: Solution, residuals: Floats, far: np.ndarray) -> Finding | None:
+    """The F test against the mean, on the rows that are not outliers."""
+    unknowns, count = solution.nobs - solution.dof, len(far) - int(far.sum())
+    if not problem.model.predictors or problem.settings.quantile not in (None, 0.5) or count <= unknowns:
+        return None
+    left, weight = evaluate_at(problem, [problem.model.left, problem.root_weight], solution.working.values)
+    left[far] = weight[far] = 0.0
+    deviations, kept = weight * (left - np.average(left, weights=weight * weight)), np.where(far, 0.0, residuals)
+    score = mean_score(float(kept @ kept), float(deviations @ deviations), count, unknowns)
+    if score > 100 and count > unknowns + 10:
+        return None
+    from scipy import special
+
+    # A search can place a peak or a frequency wherever the noise suits it, so it has to show more.
+    threshold = 0.05 / (1 if is_linear(problem.model, problem.free) else max((count - unknowns) / 2, 1))
+    if score > 0 and special.fdtrc(max(unknowns - 1, 1), count - unknowns, score) <= threshold:
+        return None
+    message = "Outliers aside, the fit is no better than chance would make it, compared with the plain mean."
+    return Finding("poor_fit", f"{message} Check the model and the columns.")
 
 
 def _pattern(problem: Problem, solution: Solution, residuals: Floats, far: np.ndarray) -> Finding | None:

@@ -150,7 +150,7 @@ def _along_edge(problem: Problem, quantile: float, point: Floats, held: Integers
             ends = [
                 [_jacobian(problem, by_name(problem, point + way * a)) @ costs for a in axes] for way in (nudge, -nudge)
             ]
-            bend = axes @ np.subtract(*ends).T / (2 * nudge)
+            bend = axes @ np.subtract(*np.array(ends)).T / (2 * nudge)
             system = np.block([[(bend + bend.T) / 2, design[:, held]], [design[:, held].T, np.zeros((k, k))]])
             step = np.linalg.solve(system, np.concatenate([-design @ costs, residuals[held]]))[:p]
         except np.linalg.LinAlgError:

@@ -10,7 +10,7 @@ import numpy as np
 from piazzi.kernels.compile import Floats
 from piazzi.solve.frame import Frame, evaluate_at, on_rows, slopes_of
 from piazzi.solve.robust.losses import Loss, influence
-from piazzi.solve.solution import Coordinates, Solution, rescaled
+from piazzi.solve.solution import Coordinates, Finding, Solution, rescaled
 
 _NORMAL = NormalDist()
 _EFFICIENCY = 0.95
@@ -49,6 +49,13 @@ def with_quantile_errors(frame: Frame, solution: Solution, quantile: float, resi
     That holds when the spread changes with x, which is what quantile regression is for. Powell (1991).
     """
     problem, at, spread = frame.original, solution.working, math.sqrt(quantile * (1 - quantile))
+    if len(residuals) * min(quantile, 1 - quantile) < 1 - 1e-9 and solution.dof > 0:
+        message = (
+            f"Among {len(residuals):,} rows, not even one is expected beyond the quantile {quantile:g}. The curve only "
+            "marks the edge of the data, and has no standard errors. Add data, or fit a less extreme quantile."
+        )
+        solution = solution._replace(findings=(*solution.findings, Finding("extreme_quantile", message)))
+        return rescaled(problem, solution, math.nan, problem.known_scale, "none, for so extreme a quantile")
     if problem.known_scale:
         errors = "absolute, from the given sigma, for a quantile of normal errors"
         return rescaled(problem, solution, spread / _NORMAL.pdf(_NORMAL.inv_cdf(quantile)), True, errors)
