@@ -65,7 +65,7 @@ def project(A: Any, b: Any) -> Projection:
     units, size = _binary_sizes(design), _binary_sizes(target)[0]
     design, target = np.asfortranarray(design / units), target[:, 0] / size
     rows = Rows({str(k): values for k, values in enumerate([*design.T, target])}, len(target))
-    triangle = np.linalg.qr(design, mode="r")
+    triangle = np.asarray(np.linalg.qr(design, mode="r"))
     root, null, blur = pseudo_inverse_root(triangle)
 
     # A·root is nearly orthonormal. Formed without cancellation, it spans A's columns however alike they are.

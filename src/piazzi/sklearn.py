@@ -14,6 +14,7 @@ from piazzi.data.tables import as_table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import tokenize
+from piazzi.inference.prediction import new_rows, right_side, to_response
 from piazzi.kernels.compile import Floats
 
 try:
@@ -92,7 +93,10 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         X = validate_data(self, X, reset=False, dtype=np.float64, skip_check_array=not _holds_only_numbers(X))
         if self.result_ is None or self.shortest_ is not None:
             return np.asarray(X, dtype=np.float64) @ self.shortest_[1:] + self.shortest_[0]  # type: ignore[index]
-        return self.result_.predict(self._features(X))
+        # Unlike Fit.predict, this does not warn of extrapolation: nearly every held-out fold reaches past the rest.
+        problem, solution = self.result_._problem, self.result_._solution
+        rows = new_rows(problem, self._features(X), problem.model.predictors)
+        return to_response(problem, solution, rows, right_side(problem, solution, rows)[0], "response")
 
     def _features(self, X: Any) -> dict[str, Any]:
         if hasattr(self, "feature_names_in_"):
@@ -132,7 +136,7 @@ def _words(formula: Any) -> list[str]:
     return list(getattr(getattr(formula, "__code__", None), "co_varnames", ()))
 
 
-def _with_target(formula: Any, features: Mapping[str, Any]) -> tuple[Any, str, dict[str, str]]:
+def _with_target(formula: Any, features: Mapping[str, Any]) -> tuple[Any, str, dict[str, Any]]:
     """The model, the name of its target, and the options that say so to `pz.fit`."""
     spare = "y"
     while spare in features:

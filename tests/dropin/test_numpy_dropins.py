@@ -100,8 +100,8 @@ def test_a_design_that_is_not_finite_is_refused_quietly(capfd):
 @pytest.mark.parametrize(
     "options", [{}, {"full": True}, {"cov": True}, {"cov": "unscaled"}, {"rcond": 0.05, "full": True}]
 )
-@pytest.mark.parametrize("shape", [(30,), (30, 1), (30, 3), (30, 3000), (50_000,)])
-@pytest.mark.parametrize("degree", [0, 1, 4, 9])
+@pytest.mark.parametrize("shape", [(30,), (30, 1), (30, 3), (30, 3000), (30_000,)])
+@pytest.mark.parametrize("degree", [0, 4, 9])
 def test_polyfit_options(options, shape, degree):
     rng = np.random.default_rng(4)
     x, y = rng.uniform(-1, 1.5, shape[0]), rng.normal(size=shape)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from piazzi.choice.criteria import charge, nonlinear_count, sign_charge
 from piazzi.choice.screening import grid_over, objection
 from piazzi.errors import FitError, PiazziError
@@ -48,14 +50,15 @@ class Contest:
         (x,), (y,) = problem.model.predictors, problem.model.responses
         self.grid, self.sample = grid_over(problem, x), problem.rows.sample(SAMPLE)
         self.least_rss = max(ROUNDING * baseline_of(problem).size, 1e-300)
-        self.least_squares = problem.settings.family == "normal" and problem.settings.loss == "squared"
+        self.least_squares = problem.settings.family == "normal"
         # What is wrong with the options or the response is an error, not a reason against one model.
         self.constant = solve(problem._replace(model=bind_catalogue("constant", (x, y), x, y)))
 
     def enter(self, model: Model, start: Mapping[str, float] | None = None) -> None:
         problem = self.problem._replace(model=model, settings=self.problem.settings._replace(start=start or {}))
         try:
-            solution = solve(problem)
+            with np.errstate(all="ignore"):  # Most models are wrong for any one set of data, some wildly.
+                solution = solve(problem)
         except PiazziError as error:
             self.left_out[model.name] = error.cause[0].lower() + error.cause[1:].rstrip(".")
             return

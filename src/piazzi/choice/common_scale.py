@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from piazzi.data.cleaning import Spread
 from piazzi.errors import DataError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column
@@ -44,14 +45,15 @@ def same_left_side(one: Problem, other: Problem) -> bool:
 
 
 def same_weights(one: Problem, other: Problem) -> bool:
-    if one.spread is None or other.spread is None:
-        return one.spread is other.spread
-    nodes = one.spread.node, other.spread.node
-    if one.spread.option != other.spread.option:
-        return False
-    if nodes[0].op == nodes[1].op == "column":
-        return _same_column(one, nodes[0].name, other, nodes[1].name)
-    return nodes[0] is nodes[1]
+    return _same_spread(one, one.spread, other, other.spread)
+
+
+def _same_spread(one: Problem, mine: Spread | None, other: Problem, theirs: Spread | None) -> bool:
+    if mine is None or theirs is None or mine.option != theirs.option:
+        return mine is theirs
+    if mine.node.op == theirs.node.op == "column":
+        return _same_column(one, mine.node.name, other, theirs.node.name)
+    return mine.node is theirs.node
 
 
 def _require_same_data(one: Fit, other: Fit) -> None:
@@ -76,7 +78,8 @@ def _require_same_data(one: Fit, other: Fit) -> None:
             )
     if isinstance(a.rows, Rows) and isinstance(b.rows, Rows) and pairs:
         mine_rows, their_rows = [a.rows[name] for name, _ in pairs], [b.rows[name] for _, name in pairs]
-        a.rows.check_unchanged(), b.rows.check_unchanged()  # type: ignore[func-returns-value]
+        a.rows.check_unchanged()
+        b.rows.check_unchanged()
         if not all(map(np.array_equal, mine_rows, their_rows)) and not np.array_equal(
             _sorted(mine_rows), _sorted(their_rows)
         ):
@@ -90,13 +93,13 @@ def _require_same_data(one: Fit, other: Fit) -> None:
         )
     if families[0] in _COUNTS and not same_weights(a, b):
         raise DataError(f"{both} were fitted to different data: their weights differ.", "Give both the same weights.")
-    if a.x_spreads.keys() != b.x_spreads.keys():
-        raise DataError(f"{both} allow for errors in different columns.", "Give both the same x_sigma.")
+    if not all(_same_spread(a, a.x_spreads.get(x), b, b.x_spreads.get(x)) for x in {*a.x_spreads, *b.x_spreads}):
+        raise DataError(f"{both} allow for different errors in the predictors.", "Give both the same x_sigma.")
 
 
-def _coding_of(problem: Problem, name: str) -> tuple[object, bool]:
-    levels = problem.coding.levels.get(name)
-    return problem.coding.origins.get(name), bool(levels and isinstance(levels[0], str)) and levels  # type: ignore[return-value]
+def _coding_of(problem: Problem, name: str) -> tuple[object, list[str]]:
+    words = [level for level in problem.coding.levels.get(name, ()) if isinstance(level, str)]
+    return problem.coding.origins.get(name), words
 
 
 def _sorted(columns: list[Floats]) -> Floats:
@@ -139,8 +142,8 @@ def _log_jacobian(fit: Fit) -> float:
     problem.rows.check_unchanged()
     response = _response(fit)
     slope = gradient(problem.model.left, [column(response)])[0]
-    total, one_to_one = problem.rows.fold(partial(_log_slopes, slope), lambda a, b: (a[0] + b[0], a[1] and b[1]))
-    if not (one_to_one and math.isfinite(total)):
+    total, rising = problem.rows.fold(partial(_log_slopes, slope), lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    if rising not in (0, fit.nobs) or not math.isfinite(total):
         raise DataError(
             f"The left side of {fit.name!r} does not rise or fall steadily with {response!r}, at a finite slope, "
             "so its likelihood cannot be brought to the scale of the others.",
@@ -149,7 +152,7 @@ def _log_jacobian(fit: Fit) -> float:
     return total
 
 
-def _log_slopes(slope: Node, rows: Rows) -> tuple[float, bool]:
+def _log_slopes(slope: Node, rows: Rows) -> tuple[float, int]:
     slopes = evaluate([slope], rows)[0]
     with np.errstate(all="ignore"):
-        return float(np.log(np.abs(slopes)).sum()), bool((slopes > 0).all() or (slopes < 0).all())
+        return float(np.log(np.abs(slopes)).sum()), int((slopes > 0).sum())

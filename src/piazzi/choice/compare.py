@@ -69,7 +69,8 @@ def _as_fits(arguments: Sequence[Any]) -> list[Fit]:
 
 def _best_test(large: Fit, fits: list[Fit]) -> _Test:
     for small in sorted(fits, key=lambda fit: fit.dof):
-        if small.dof > large.dof and _same_errors(small, large) and (kind := nesting(small, large)):
+        may_hold = small.dof > large.dof and (small.loglik <= large.loglik + 1e-6 or small.rss >= large.rss)
+        if may_hold and _same_errors(small, large) and (kind := nesting(small, large)):
             test = _test(small, large)
             return test if kind == "regular" else test._replace(test=f"{test.test}, approximate")
     return _Test()

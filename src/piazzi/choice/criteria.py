@@ -13,7 +13,14 @@ from piazzi.solve.problem import Problem
 
 _MARGIN = 2.0  # Added to BIC's price of a parameter, since dozens of models each get a chance to fit the noise.
 _SEARCHED = 1.0  # For each nonlinear parameter, which can bend a curve in more ways than a coefficient can.
+_SPECIALISED = 2.0  # Of two curves that the data cannot tell apart, the everyday one is the likelier.
 _WRONG_SIGN = 3.0
+
+_EVERYDAY = (
+    "constant", "proportional", "line", "quadratic", "cubic", "exponential", "exponential_decay", "exponential_offset",
+    "exponential_rise", "power", "logarithmic", "michaelis_menten", "logistic", "sigmoid", "hill", "dose_response",
+    "gaussian", "gaussian_offset", "lorentzian", "lorentzian_offset", "sine", "damped_sine", "double_exponential",
+)  # fmt: skip
 
 # What a model's description takes to be positive. With a negative Km, the curve is no longer enzyme kinetics.
 _POSITIVE = {
@@ -39,17 +46,18 @@ def evidence_weights(scores: Sequence[float]) -> list[float]:
 
 
 def charge(problem: Problem) -> float:
-    """What `discover` adds to a model's misfit for its parameters."""
+    """What `discover` adds to a model's misfit for its parameters and its rarity."""
     size, count = len(problem.model.parameters), problem.rows.count
     known_scale = problem.known_scale or problem.settings.family in ("binomial", "poisson")
-    return _price(size, count, known_scale) + _SEARCHED * nonlinear_count(problem.model) * count / (count - size)
+    searched = _SEARCHED * nonlinear_count(problem.model) * count / (count - size)
+    return _price(size, count, known_scale) + searched + _SPECIALISED * (problem.model.name not in _EVERYDAY)
 
 
 def sign_charge(fit: Fit) -> float:
     """And what it adds if the estimates make nonsense of the model's name."""
     params = fit.params
-    wrong = any(params[name] < 0 for name in _POSITIVE.get(fit.name, "").split()) or not 0 <= params.get("eta", 0) <= 1
-    return _WRONG_SIGN * wrong
+    wrong = any(params[name] < 0 for name in _POSITIVE.get(fit.name, "").split())
+    return _WRONG_SIGN * (wrong or not 0 <= params.get("eta", 0) <= 1 or abs(params.get("exponent", 0)) > 10)
 
 
 @lru_cache(maxsize=256)

@@ -9,10 +9,12 @@ from piazzi.api import make_request
 from piazzi.choice.candidates import MISFIT_CODES, ROUNDING, Candidate, fit_candidates
 from piazzi.choice.criteria import charge, sign_charge
 from piazzi.choice.ranking import Ranked, Ranking
+from piazzi.choice.scatter import discounted, growing_variances
 from piazzi.data.tables import as_table
 from piazzi.errors import DataError, FormulaError
-from piazzi.formula.catalogue import bind_catalogue, find_entry, models
+from piazzi.formula.catalogue import bind_from, find_entry, models
 from piazzi.formula.names import listed
+from piazzi.formula.tokens import quote
 from piazzi.inference.prediction import column_range
 from piazzi.prepare import load, outline
 from piazzi.solve.problem import Problem
@@ -21,6 +23,7 @@ _ONE_MODEL_ONLY = (
     "start", "bounds", "fixed", "prior", "ridge", "parameters", "by", "shared", "x_sigma", "method", "firth", "stream",
 )  # fmt: skip
 _FEWEST_ROWS = 3
+_FAR = 10  # Ranges of x from zero, as years and timestamps are.
 _CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
 
 
@@ -39,11 +42,18 @@ def discover(
     problem = load(table, outline("line", table.names, request))
     (x,), (y,) = problem.model.predictors, problem.model.responses
     _require_a_curve(problem, x)
-    choices = [bind_catalogue(name, (x, y), x, y) for name in _names(models)]
+    low, high = column_range(problem, x)
+    origin = low if min(abs(low), abs(high)) > _FAR * (high - low) else 0.0
+    choices = [bind_from(name, x, y, origin) for name in _names(models)]
 
     left_out: dict[str, str] = {}
-    ranked = _ranked(fit_candidates(problem, choices, models is not None, left_out), left_out)
-    return Ranking(tuple(ranked), _notes(ranked, x, y), left_out)
+    found = fit_candidates(problem, choices, models is not None, left_out)
+    leader = min(found, key=lambda candidate: candidate.score)
+    variances = growing_variances(leader)
+    if variances is not None:
+        found = [discounted(candidate, leader, variances) for candidate in found]
+    ranked = _ranked(found, left_out)
+    return Ranking(tuple(ranked), _notes(ranked, x, y, variances is not None), left_out)
 
 
 def _names(chosen: Sequence[str] | None) -> list[str]:
@@ -63,9 +73,10 @@ def _refuse_options(options: dict[str, Any]) -> None:
             value is None or (isinstance(value, (bool, str, dict, list, tuple)) and (not value or value == "auto"))
         ):
             raise FormulaError(f"`{name}` needs one model, and discovery tries many.", "Leave it out, or name a model.")
-    if options.get("loss") not in (None, "squared", "absolute") or options.get("quantile") is not None:
+    robust = options.get("loss") not in (None, "squared") or options.get("quantile") is not None
+    if robust or options.get("family") == "laplace":
         raise FormulaError(
-            "Discovery ranks models by likelihood, which robust losses and quantiles lack.",
+            "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile.",
             'For data with outliers, use family="student".',
         )
 
@@ -110,7 +121,7 @@ def _is_rival(entry: Ranked, best: Ranked) -> bool:
     return behind < _CLOSE and not (larger and 2 * behind > charge(entry.fit._problem) - charge(best.fit._problem))
 
 
-def _notes(ranked: list[Ranked], x: str, y: str) -> tuple[str, ...]:
+def _notes(ranked: list[Ranked], x: str, y: str, uneven: bool) -> tuple[str, ...]:
     best, notes = ranked[0], []
     rivals = [entry.fit.name for entry in ranked[1:] if _is_rival(entry, best)]
     if rivals:
@@ -123,5 +134,10 @@ def _notes(ranked: list[Ranked], x: str, y: str) -> tuple[str, ...]:
     if any(finding.code in MISFIT_CODES for finding in best.fit.findings):
         notes.append(
             "Even the best model leaves more than noise in its residuals, so the true curve may not be listed."
+        )
+    if uneven:
+        notes.append(
+            f"The scatter grows with {y}. The ranking allows for that, but the estimates and their errors do not: "
+            f'give weights, such as "1/{quote(y)}^2" for errors that are a fixed share.'
         )
     return tuple(notes)

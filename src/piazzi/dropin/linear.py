@@ -81,7 +81,8 @@ def polyfit(
         given = x.astype(FLOAT64, copy=False)[:, None] if w is None else np.array([x, w], dtype=FLOAT64).T
         found = factor(polynomial_design(p, w is not None), given, y.astype(FLOAT64, copy=False).reshape(count, -1))
         limit = count * (np.finfo(np.float32).eps if x.dtype.char == "f" else _EPSILON) if rcond is None else rcond
-        answer = found and _by_convention(found, count, _lapack_cut(limit), single, rcond is None)
+        if found is not None:
+            answer = _by_convention(found, count, _lapack_cut(limit), single, rcond is None)
     if answer is None or found is None:
         _refuse_not_finite("x", x)
         _refuse_not_finite("w", w)
@@ -145,8 +146,9 @@ def _by_convention(
     `may_keep_all` is None for a matrix. For a polynomial, whose columns are scaled to one length, it says
     that the cut-off is only the default.
     """
-    singular, p = found.singular, found.p
-    if singular[-1] > cut * singular[0]:
+    singular: np.ndarray = found.singular
+    p = found.p
+    if singular.item(-1) > cut * singular.item(0):
         return found.solution(single), found.rss if count > p else np.array([]), _as_rank(p), singular
     independent = found.triangle.diagonal().all()
     if not (np.isfinite(singular).all() and (independent or cut >= _SMALLEST_CUT)):

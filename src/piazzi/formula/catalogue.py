@@ -88,6 +88,10 @@ _OTHER_NAMES = {
     "langmuir": "michaelis_menten", "monod": "michaelis_menten", "boltzmann": "sigmoid", "4pl": "dose_response",
     "5pl": "dose_response_5pl", "biexponential": "double_exponential", "sinusoid": "sine",
 }  # fmt: skip
+_ANY_ORIGIN = (
+    "exponential", "exponential_decay", "exponential_offset", "double_exponential", "double_exponential_offset",
+    "sine", "damped_sine", "sine_trend", "rational", "rational_quadratic",
+)  # fmt: skip
 _VARIABLE = re.compile(r"\b[xy]\b")
 
 
@@ -139,6 +143,15 @@ def choose_xy(columns: Sequence[str], x: str | None, y: str | None) -> tuple[str
 
 def bind_catalogue(name: str, columns: Sequence[str], x: str | None, y: str | None) -> Model:
     return _bound(find_entry(name), *choose_xy(columns, x, y))
+
+
+def bind_from(name: str, x: str, y: str, origin: float) -> Model:
+    """The same curves, with amplitudes that belong to x = origin. At x = 0 they may be beyond float64."""
+    entry = find_entry(name)
+    if entry.name in _ANY_ORIGIN and origin:
+        moved = f"(x {'-' if origin > 0 else '+'} {repr(abs(origin)).removesuffix('.0')})"
+        entry = entry._replace(formula=re.sub(r"\bx\b", moved, entry.formula))
+    return _bound(entry, x, y)
 
 
 @lru_cache(maxsize=512)

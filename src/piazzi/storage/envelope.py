@@ -81,12 +81,13 @@ def _read(path: str | os.PathLike[str]) -> bytes:
             pieces = [file.read(_OPENING)]
             if b"{" not in pieces[0]:
                 raise _foreign(path)
-            size = os.fstat(file.fileno()).st_size  # 0 for a pipe, whose size shows only as it is read.
-            while max(size, file_size := sum(map(len, pieces))) <= LARGEST_FILE and pieces[-1]:
+            size = os.fstat(file.fileno()).st_size
+            while size <= LARGEST_FILE and pieces[-1]:
                 pieces.append(file.read(1 << 22))
+                size = max(size, sum(map(len, pieces)))  # A pipe's size shows only as it is read.
     except OSError as error:
         raise DataError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.", "Check the path.") from None
-    if max(size, file_size) > LARGEST_FILE:
+    if size > LARGEST_FILE:
         raise DataError(f"{os.fspath(path)!r} is over 1 GiB, which no saved fit is.", "Check the path.")
     return b"".join(pieces)
 

@@ -1,0 +1,47 @@
+"""Allow for scatter that grows with the response, where the user gave no weights.
+
+A larger model then gains RSS by chasing the few noisiest points, which is no evidence for it.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from piazzi.choice.candidates import Candidate
+from piazzi.kernels.compile import Floats
+from piazzi.solve.problem import SAMPLE
+
+_CLEAR = 3.5  # Standard errors by which the scatter must be seen to grow.
+_LOG_CHI_SQUARE = (-1.2704, math.pi**2 / 2)  # The mean and variance of log z², for a standard normal z.
+
+
+def growing_variances(best: Candidate) -> Floats | None:
+    """Each sampled row's variance as a power of the curve, if it clearly grows. Harvey (1976), Econometrica 44."""
+    problem = best.fit._problem
+    if problem.spread or problem.settings.family != "normal" or not best.fit.predictors:
+        return None
+    sample, sizes = problem.rows.sample(SAMPLE), np.abs(best.curve)
+    if not best.fit.rmse > 1e-10 * sizes.max() > 0:  # Rounding grows with the response too.
+        return None
+    # Differences between neighbours are free of the curve's own error, which can swamp the noise of small values.
+    order = np.argsort(sample[best.fit.predictors[0]])
+    noise = np.diff((sample[best.fit.responses[0]] - best.curve)[order]) / math.sqrt(2)
+    scatter = 2 * np.log(np.maximum(np.abs(noise), 1e-6 * best.fit.rmse)) - _LOG_CHI_SQUARE[0]
+    levels = np.log(np.maximum(sizes, 1e-4 * sizes.max()))
+    between = (levels[order][1:] + levels[order][:-1]) / 2
+    centred = between - between.mean()
+    if not centred @ scatter > _CLEAR * math.sqrt(_LOG_CHI_SQUARE[1] * (centred @ centred)) > 1e-6:
+        return None
+    power = min(centred @ scatter / (centred @ centred), 2.0)
+    return np.exp(scatter.mean() + power * (levels - between.mean()))
+
+
+def discounted(candidate: Candidate, best: Candidate, variances: Floats) -> Candidate:
+    """A simpler model's shortfall, measured against the noise in the rows where the two curves differ."""
+    shortfall, gap = candidate.fit.rss - best.fit.rss, candidate.curve - best.curve
+    if len(candidate.fit.params) >= len(best.fit.params) or shortfall <= 0 or not gap.any():
+        return candidate
+    noise, count = np.average(variances, weights=(gap / np.abs(gap).max()) ** 2), best.fit.nobs
+    return candidate._replace(misfit=min(candidate.misfit, best.misfit + count * math.log1p(shortfall / noise / count)))
