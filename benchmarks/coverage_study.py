@@ -2,7 +2,8 @@
 
     python benchmarks/coverage_study.py [--trials 2000] [--resamples 399] [STUDY ...]
 
-Exits with 1 if a study marked * has a figure outside 93-97% (for counts, a new reading need only reach 93%).
+The studies marked * run by default. It exits with 1 if one of them has a figure outside 93-97%; for
+counts, a new reading need only reach 93%.
 """
 
 from __future__ import annotations
@@ -126,7 +127,7 @@ def main() -> int:
         parser.error(f"no study {unknown.pop()!r}")
     print(f"| Study | Rows | {' | '.join(KINDS)} |\n|{'---|' * (len(KINDS) + 2)}")
     missed = False
-    for name in arguments.studies or STUDIES:
+    for name in arguments.studies or [name for name, study in STUDIES.items() if study.promised]:
         study = STUDIES[name]
         figures = coverage(study, arguments.trials, arguments.resamples)
         cells = [", ".join(f"{share:.1f}" for share in shares) for shares in figures.values()]

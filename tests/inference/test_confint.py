@@ -57,7 +57,7 @@ def test_a_poisson_profile_ends_at_the_deviance_cutoff():
 
 @pytest.mark.parametrize("method", ["profile", "bootstrap"])
 def test_a_curve_that_hardly_saturates_has_no_upper_limits(method):
-    fit = pz.fit("y = Vm*x/(K + x)", {"x": X, "y": 30 * X / (30 + X) + 0.3 * NOISE}, bounds={"K": (0, None)})
+    fit = pz.fit("y = Vm*x/(K + x)", {"x": X, "y": 30 * X / (30 + X) + 0.3 * NOISE})
     for name, (low, high) in fit.confint(method=method).items():
         assert 0 < low < fit.params[name] < high == math.inf
 
@@ -162,6 +162,14 @@ def test_a_rate_that_the_curve_stops_feeling_has_no_limit():
     fit = pz.fit("y = a*exp(-k*x)", {"x": [1, 3, 4], "y": [3, 1.1, 0.5]})
     assert f_cutoff(fit) > 1.1**2 + 0.5**2
     assert fit.confint(method="profile")["k"][1] == math.inf
+
+
+def test_a_rate_may_pass_through_the_zero_at_which_the_model_is_singular():
+    y = 10 * np.exp(-0.08 * X) + 0.3 * NOISE
+    fit = pz.fit("y = a*exp(-k*x) + c", {"x": X, "y": y})
+    low = fit.confint(method="profile")["k"][0]
+    assert low < 0
+    assert sm.OLS(y, sm.add_constant(np.exp(-low * X))).fit().ssr == pytest.approx(f_cutoff(fit), rel=1e-9)
 
 
 def test_a_streamed_fit_gives_the_same_answers(tmp_path):

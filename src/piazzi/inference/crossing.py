@@ -65,22 +65,21 @@ def crossing(ray: Ray) -> Search:
 
 
 def _outwards(ray: Ray, first: Trial, tangent: Floats) -> Search:
+    """Stride out until a trial is above the cutoff, and then close in. `inside` and `outside` bracket the end."""
     limit, inside, latest = ray.side * ray.bound, first, first
     outside: Trial | None = None
-    place, expected = min(first.place + 0.7 * ray.reach, limit), max(first.height, 0.7)
+    place, expected = _stride(ray, first, first, math.inf), max(first.height, 0.7)
     level_steps, widths, checked_from = 0, [math.inf, math.inf], first.place
-    if not place > first.place:
-        return first.place
     for _ in range(_MOST_TRIALS):
+        if not place > inside.place:
+            return inside.place
         trial = yield from _refit(ray, inside, tangent, place, expected)
         rise = (trial.height - latest.height) / (place - latest.place) if place != latest.place else 0.0
         aim = place + (1 - trial.height) / rise if 0 < rise < math.inf else math.inf
-        if abs(trial.height - 1) <= _TOLERANCE:
+        miss, latest, expected = abs(trial.height - 1), trial, 1.0
+        if miss <= _TOLERANCE:
             return min(aim, limit) if abs(aim - place) <= 1e-3 * (place - first.place) else place
-        latest = trial
         if trial.height < 1:
-            if place >= limit:
-                return limit
             level_steps = level_steps + 1 if _is_level(ray, first, inside, trial) else 0
             tangent, inside = (trial.point - inside.point) / (place - inside.place), trial
             outside = outside if outside is not None and outside.place > place else None
@@ -91,23 +90,28 @@ def _outwards(ray: Ray, first: Trial, tangent: Floats) -> Search:
         if outside is None:
             if level_steps == 2 or distance > 1e100 * ray.reach or abs(inside.place) > 1e290:
                 return limit
-            growth = 2.5 if distance < 30 * ray.reach else 10.0 if distance < 1e12 * ray.reach else 1e4
-            place, widths = min(aim, first.place + growth * distance, limit), [math.inf, math.inf]
+            place, widths = _stride(ray, first, inside, aim), [math.inf, math.inf]
+            continue
+        width = outside.place - inside.place
+        secant_gains = width < 0.5 * widths[-2] or miss < 1e-3 / len(widths) ** 2
+        widths.append(width)
+        if aim >= outside.place and outside.place - checked_from > 6 * width:
+            place = outside.place  # It was reached in a long stride, which may have left the valley.
+        elif width <= max(_NARROWEST * min(distance, abs(outside.place)), 1e-30 * ray.reach, 4 * math.ulp(place)):
+            return 0.0 if inside.place <= 0 <= outside.place else outside.place
         else:
-            width = outside.place - inside.place
-            if aim >= outside.place and outside.place - checked_from > 6 * width:
-                place = outside.place  # It was reached in a long stride, which may have left the valley.
-            elif width <= max(_NARROWEST * min(distance, abs(outside.place)), 1e-30 * ray.reach, 4 * math.ulp(place)):
-                return 0.0 if inside.place <= 0 <= outside.place else outside.place
-            elif inside.place < aim < outside.place and (
-                width < 0.5 * widths[-2] or abs(trial.height - 1) < 1e-3 * len(widths) ** -2
-            ):
-                place = aim
-            else:
-                place = _middle(inside.place, outside.place)
-            widths.append(width)
-        expected = 1.0
-    return inside.place if outside is not None else limit
+            place = aim if secant_gains and inside.place < aim < outside.place else _middle(inside.place, outside.place)
+    return limit if outside is None else outside.place
+
+
+def _stride(ray: Ray, first: Trial, inside: Trial, aim: float) -> float:
+    """The next place to try while no end is in sight."""
+    distance = inside.place - first.place
+    growth = 2.5 if distance < 30 * ray.reach else 10.0 if distance < 1e12 * ray.reach else 1e4
+    place = min(aim, first.place + max(growth * distance, 0.7 * ray.reach), ray.side * ray.bound)
+    # A ridge often stands at zero, with a mirror image of the valley behind it. Zero itself may be singular.
+    near_zero = 1e-3 * first.place
+    return near_zero if inside.place < near_zero < min(place, 0.0) else place
 
 
 def _refit(
@@ -142,11 +146,9 @@ def _is_level(ray: Ray, first: Trial, before: Trial, after: Trial) -> bool:
 
 
 def _middle(low: float, high: float) -> float:
-    """Zero comes first, since a profile so often ends there, and a bracket that ends at zero shrinks by decades."""
-    if low < 0 < high:
-        return 0.0
-    if low == 0 or high == 0:
-        return (low + high) / 8
-    return (
-        math.copysign(math.sqrt(abs(low)) * math.sqrt(abs(high)), low) if not 0.2 < low / high < 5 else (low + high) / 2
-    )
+    """Split the bracket. Profiles often end at zero or just short of it, so there it shrinks by decades."""
+    if low <= 0 <= high:
+        return 1e-3 * high if high > -1e-9 * low else low / 8
+    if 0.2 < low / high < 5:
+        return (low + high) / 2
+    return math.copysign(math.sqrt(abs(low)) * math.sqrt(abs(high)), low)

@@ -33,7 +33,6 @@ from piazzi.solve.surface import Surface, surface_of
 
 _ANCHORS = 33
 _MOST_RESUMPTIONS = 6
-_BETTER = 0.05  # Of the cutoff. A point this far below the fit shows that the fit is not the optimum.
 
 
 class Valley(NamedTuple):
@@ -45,7 +44,6 @@ class Valley(NamedTuple):
     origin: Floats
     effects: Floats  # The length of each column of the Jacobian.
     floor: float  # The objective at the origin.
-    rounding: float  # That of the objective.
     cutoff: float  # How far above the floor an interval ends.
     critical: float
     rough: tuple[str, ...]  # The parameters that place a step or a kink.
@@ -59,9 +57,12 @@ class Valley(NamedTuple):
             objectives = np.array([self._by_solver(point, slot) for point, slot in zip(points, held, strict=True)])
         else:
             objectives = surface.descend(points, 200, 1e-6, boxes)[:, OBJECTIVE]
-        drop = self.floor - objectives.min()
-        if drop > _BETTER * self.cutoff and drop > self.rounding:
-            raise _not_the_optimum(surface, points[objectives.argmin()])
+        best = int(objectives.argmin())
+        drop = self.floor - objectives[best]
+        if drop > self.cutoff:  # The fit itself would then lie outside the intervals.
+            noise = _noise(self.effects, points[best])
+            if drop > 1e-9 * abs(self.floor) + noise * (noise + math.sqrt(abs(self.floor))):
+                raise _not_the_optimum(surface, points[best])
         return (objectives - self.floor) / self.cutoff
 
     def _by_solver(self, point: Floats, slot: int) -> float:
@@ -116,15 +117,19 @@ def valley_of(problem: Problem, solution: Solution, level: float) -> Valley | No
     factor = np.empty((p + 1, p + 1))
     floor = surface.sweep(origin, factor)
     effects = np.hypot.reduce(factor[:, :p], axis=0)
-    noise = 1e-14 * float(effects @ np.abs(origin[:p]))
+    noise = _noise(effects, origin)
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
     cutoff = max(critical * (1.0 if is_robust(problem.settings) else solution.scale), noise, 1e-150) ** 2
     floor = solution.rss if problem.x_spreads else floor
-    rounding = 1e-9 * abs(floor) + noise * (noise + math.sqrt(abs(floor)))
     right = problem.model.right  # As typed: the curve also tests for its removable singularities.
     placing = step_parameters(right) + parameters_under(right, KINKS)
     rough = tuple(name for name in surface.layout.rough if name in placing)
-    return Valley(problem, solution, surface, origin, effects, floor, rounding, cutoff, critical, rough)
+    return Valley(problem, solution, surface, origin, effects, floor, cutoff, critical, rough)
+
+
+def _noise(effects: Floats, point: Floats) -> float:
+    """A generous bound on what rounding does to the norm of the residuals."""
+    return 1e-14 * float(effects @ np.abs(point[: len(effects)]))
 
 
 def rough_intervals(valley: Valley) -> tuple[Intervals, Floats]:
