@@ -204,9 +204,11 @@ def test_compare_tests_one_joint_fit_against_another():
     small, large = pz.fit(RATE, data, by="g", shared=["K"]), pz.fit(RATE, data, by="g")
     statistic = (small.rss - large.rss) / 2 / (large.rss / large.dof)
     assert pz.compare(small, large)["statistic"].drop_nulls().to_list() == pytest.approx([statistic])
-    models = [fit._problem.model for fit in (pz.fit(RATE, data), small, large, pz.fit(RATE, data, by="g", shared="Vm"))]
-    tied = {(i, j) for i in range(4) for j in range(4) if is_tied_form(models[i], models[j])}
+    problems = [fit._problem for fit in (pz.fit(RATE, data), small, large, pz.fit(RATE, data, by="g", shared="Vm"))]
+    tied = {(i, j) for i in range(4) for j in range(4) if is_tied_form(problems[i], problems[j])}
     assert tied == {(0, 1), (0, 2), (0, 3), (1, 2), (3, 2)}
+    assert is_tied_form(pz.fit(RATE, data, by="g", fixed={"K": 0.1})._problem, small._problem)
+    assert not is_tied_form(small._problem, pz.fit(RATE, data, by="g", bounds={"K": (0.2, 1)})._problem)
 
 
 def test_more_parameters_than_a_plain_model_may_have():

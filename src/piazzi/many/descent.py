@@ -12,7 +12,7 @@ import numpy as np
 from piazzi.formula.graph import Node, column
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.lanes import WIDTH
-from piazzi.kernels.minimise import CONVERGED, OBJECTIVE, OUT_OF_ITERATIONS, STOP
+from piazzi.kernels.minimise import CONVERGED, OBJECTIVE, OUT_OF_ITERATIONS, STALLED, STOP
 from piazzi.kernels.review import RSS, SIZE, SUMS, review_curves
 from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import in_parallel
@@ -26,7 +26,7 @@ from piazzi.solve.surface import TOLERANCE, Surface
 T = TypeVar("T")
 
 _ROWS_PER_JOB = 1 << 17  # Some milliseconds of descents; Ctrl-C is noticed between jobs.
-_SWEEPS = 40  # That a curve may spend in a lane.
+_SWEEPS = 28  # That a curve may spend in a lane.
 _TRIAL_SWEEPS, _TRIAL_TOLERANCE = 24, 1e-4  # Enough to rank the minima below several starts.
 
 
@@ -101,15 +101,16 @@ class Descent(NamedTuple):
     scout: Surface  # The sum of squares on which starts are tried: `surface` itself, unless that is a deviance.
     review: tuple[Node, ...]
 
-    def land(self, which: Integers, points: Floats, limit: int) -> tuple[Landing, Floats]:
+    def land(self, which: Integers, points: Floats, limit: int, retry: bool = True) -> tuple[Landing, Floats]:
         """The minima below these points, and the roots of their covariances. Runs on this thread.
 
-        What the lanes leave unfinished gets `limit` iterations of the full method.
+        What the lanes leave unfinished gets `limit` iterations of the full method: from the start
+        if it came nowhere near a minimum, unless there is no `retry`.
         """
         surface, curves = self.surface, self.batch.curves
         table, moved = curves.table, points.copy()
         outcomes, factors = advance(surface, table, curves.spans, which, moved, _SWEEPS)
-        if len(hard := np.flatnonzero(outcomes[:, STOP] != CONVERGED)):
+        if len(hard := np.flatnonzero(outcomes[:, STOP] != CONVERGED if retry else outcomes[:, STOP] == STALLED)):
             again = np.where(outcomes[hard, STOP, None] == OUT_OF_ITERATIONS, points[hard], moved[hard])
             outcomes[hard], factors[hard] = descend(surface, curves.select(which[hard]), again, limit)
             moved[hard] = again
@@ -125,8 +126,8 @@ class Descent(NamedTuple):
         )  # fmt: skip
         return Landing(moved, outcomes[:, OBJECTIVE].copy(), surface.converged(outcomes.T), spreads, facts), roots
 
-    def settle(self, which: Integers, points: Floats, limit: int = 300) -> Landing:
-        parts = in_jobs(self.batch.curves, which, lambda part: self.land(which[part], points[part], limit)[0])
+    def settle(self, which: Integers, points: Floats, limit: int = 300, retry: bool = True) -> Landing:
+        parts = in_jobs(self.batch.curves, which, lambda part: self.land(which[part], points[part], limit, retry)[0])
         return Landing(*map(np.concatenate, zip(*parts, strict=True)))
 
     def approach(self, which: Integers, points: Floats, limit: int = 300) -> Landing:

@@ -53,9 +53,9 @@ def fit_family_together(ledger: Ledger, which: Integers) -> None:
     unusual, *sums = found.facts[:, SUMS:].T
     dispersion, remarks = _dispersion(problem, counts, counts - len(problem.free), *sums)
     good = is_regular(found, counts) & (unusual == 0) & np.isfinite(dispersion)
+    ledger.enter(which[good], surface.layout, found.take(good), dispersion[good])
     for code, marked in remarks.items():
         ledger.remarks.update(dict.fromkeys(which[good & marked].tolist(), code))
-    ledger.enter(which[good], surface.layout, found.take(good), dispersion[good])
 
 
 def _summed(problem: Problem, mean: Node) -> tuple[Node, ...]:

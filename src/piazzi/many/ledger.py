@@ -32,6 +32,9 @@ class Ledger:
 
     def enter(self, which: Integers, layout: Layout, found: Landing, dispersion: Floats | None = None) -> None:
         """Curves that were fitted together. With no `dispersion`, that of least squares."""
+        for index in which[np.isfinite(self.rss[which])].tolist():  # These replace fits that were made alone.
+            self.remarks.pop(index, None)
+            self.open_values.pop(index, None)
         facts, p = found.facts, len(layout.free)
         dof = self.batch.curves.lengths[which] - p
         at = slice(None) if len(which) == len(self.together) else which

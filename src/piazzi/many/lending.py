@@ -56,24 +56,26 @@ class Lending:
         self.descent, self.alone, self.batch = descent, alone, descent.batch
         self.layout = descent.scout.layout
         self.found = descent.nowhere()
-        self.searched, self.local = np.zeros((2, len(self.batch.curves)), dtype=bool)
+        self.searched, self.outdone, self.local = np.zeros((3, len(self.batch.curves)), dtype=bool)
         self.labelling = Labelling(descent, self.found, self.local)
         self.usual_blur: Floats | None = None
 
     def run(self, which: Integers) -> tuple[Integers, Landing]:
-        """Fit these curves. Returns those that did not go alone, with their minima."""
+        """Fit these curves. Returns those for which the batch's minimum stands, with those minima."""
         pending = which
         plain = self.descent.scout is self.descent.surface  # A family searches even when it is given a start.
         started = plain and self.labelling.given.issuperset(self.layout.free[self.layout.linear :])
         if started:
-            there = self.descent.settle(which, self.batch.points(self.descent.surface, which))
+            # Where a start leads astray, lending is the quicker way back; but a wave keeps its phase from the start.
+            retry = self.layout.periodic or len(which) <= _MODEST
+            there = self.descent.settle(which, self.batch.points(self.descent.surface, which), retry=retry)
             self.found.put(which if len(which) < len(self.local) else slice(None), there)
             self.local[which] = self._grades(which, there).sound
             pending = which[~self.local[which]]
         if len(pending):
             self._lend(which, pending)
             self._search_alone(pending, started and len(which) >= _MODEST)
-        kept = which[~self.searched[which]]
+        kept = which[~self.searched[which] | self.outdone[which]]
         self.labelling.apply(kept)
         return kept, self.found.take(kept)
 
@@ -189,7 +191,10 @@ class Lending:
         self.searched[which] = True
         results = self.alone(which)
         objectives = np.array([np.inf if result is None else result[1] for result in results])
-        better = self._beats(objectives, which, np.nan_to_num(self.found.facts[which, SIZE]))
+        size = np.nan_to_num(self.found.facts[which, SIZE])
+        better = self._beats(objectives, which, size)
+        missed = np.isfinite(objectives) & (self.found.objective[which] * (1 + 1e-7) + 1e-24 * size < objectives)
+        self.outdone[which] = missed & self._grades(which).strong  # A search, too, can miss.
         lessons = [
             [r[0][name] for name in self.layout.free] for r, new in zip(results, better, strict=True) if r and new
         ]

@@ -19,6 +19,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.many.curves import Curves, spans_of
 from piazzi.solve.frame import rows_in_memory
 from piazzi.solve.problem import Problem
+from piazzi.solve.settings import UNBOUNDED
 
 MOST_JOINT_PARAMETERS = 200_000
 
@@ -124,12 +125,21 @@ class _ByGroup:
         return result
 
 
-def is_tied_form(small: Model, large: Model) -> bool:
-    """Whether `small` is `large` with some parameters shared that each group has to itself there."""
-    ties = {}
-    for name in set(large.parameters).difference(small.parameters):
-        bases = [name[:i] for i, letter in enumerate(name) if letter == "[" and name[:i] in small.parameters]
+def is_tied_form(small: Problem, large: Problem) -> bool:
+    """Whether `small` is the joint fit `large` with more parameters shared, or held at ordinary values."""
+    known, ties = set(small.model.parameters), {}
+    for name in large.model.parameters:
+        bases = [name[:i] for i, letter in enumerate(name + "[") if letter == "[" and name[:i] in known]
         if not bases:
             return False
-        ties[parameter(name)] = parameter(bases[-1])
-    return bool(ties) and substitute(large.right, ties) is small.right
+        tied = ties[name] = bases[-1]
+        low, high = large.settings.bounds.get(name, UNBOUNDED)
+        held, limits = small.settings.fixed.get(tied), small.settings.bounds.get(tied, UNBOUNDED)
+        if name in large.settings.fixed:
+            allowed = held == large.settings.fixed[name]
+        else:  # A term that is held at zero may take other parameters with it.
+            allowed = low <= limits[0] and limits[1] <= high if held is None else held != 0 and low < held < high
+        if not allowed:
+            return False
+    tied_right = substitute(large.model.right, {parameter(name): parameter(tied) for name, tied in ties.items()})
+    return len(small.free) < len(large.free) and tied_right is small.model.right
