@@ -148,3 +148,13 @@ def test_a_fit_to_noise_is_reported(loss):
     y = np.random.default_rng(1).normal(size=60) + 50 * (np.arange(60) == 7)
     fit = pz.fit("y ~ x", {"x": range(60), "y": y}, loss=loss)
     assert [finding.code for finding in fit.findings] == ["outliers", "poor_fit"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_hubers_scale_reaches_zero_where_most_rows_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3, 60))
+    y = [1, -2, 2] @ x + rng.choice([-1, 1], 60) * (np.arange(60) < 20)
+    fit = pz.fit("y ~ u + v + w", {"u": x[0], "v": x[1], "w": x[2], "y": y}, loss="huber")
+    assert fit.to_dict()["scale"] == 0
+    assert len(fit.findings[0].names) == 20

@@ -25,11 +25,12 @@ def quantile_solution(
     frame: Frame, solution: Solution, baseline: Baseline, history: list[float], quantile: float, floor: float
 ) -> Solution:
     problem, count = frame.problem, solution.nobs
-    residuals = _without_rounding(problem, weighted_residuals(problem, solution.working.values), floor)
+    raw = weighted_residuals(problem, solution.working.values)
+    residuals = _without_rounding(problem, raw, floor)
     solution = with_quantile_errors(frame, solution, quantile, residuals)
 
     # The asymmetric Laplace density is τ(1 - τ)/b·exp(-ρ(r)/b); with sigma, its standard deviation is 1.
-    loss, skew = check_loss(residuals, quantile), quantile * (1 - quantile)
+    loss, skew = check_loss(raw, quantile) if residuals.any() else 0.0, quantile * (1 - quantile)
     b = skew / math.sqrt(1 - 2 * skew) if problem.known_scale else loss / count
     loglik = count * math.log(skew / b) - loss / b if b > 0 else math.inf
     middle = 0.0 if quantile == 0.5 else float(np.median(residuals))

@@ -126,8 +126,10 @@ def settle(
         return next_scale(loss, state.residuals, scale, len(problem.free))
 
     scale = fixed_point(update, start.scale, floor, tolerance)
-    if scale == 0:
-        return _exact_fit(problem, state, floor)
+    if scale <= 1e4 * floor:  # A scale that shrinks slowly can stall just above the rounding.
+        exact = _exact_fit(problem, state, max(floor, scale / 8))
+        if scale == 0 or np.median(np.abs(exact.residuals)) <= floor:
+            return exact
     return state._replace(converged=state.converged and scale > 0)
 
 
