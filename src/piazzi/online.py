@@ -79,7 +79,9 @@ class Online:
             queue = self._queue
             if queue is not None and type(data) is dict and queue.offer(data):
                 return self
-            if isinstance(data, Mapping):
+            if hasattr(data, "_asdict"):  # A row from pandas' itertuples.
+                data = data._asdict()
+            if isinstance(data, Mapping) or (hasattr(data, "items") and getattr(data, "ndim", 0) == 1):  # Or iterrows.
                 data = {key: [value] if _is_single(value) else value for key, value in data.items()}
             self._take(as_table(data))
         return self

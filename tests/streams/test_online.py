@@ -59,7 +59,9 @@ def test_every_form_of_update(logged, tmp_path, assert_same):
         *frame[:2500].iter_rows(named=True),
         frame[2500:2600].to_dict(as_series=False),
         {name: frame[2600:2610][name].to_numpy() for name in "xy"},
-        frame[2610:3000].to_pandas(),
+        *frame[2610:2620].to_pandas().itertuples(),
+        *(row for _, row in frame[2620:2630].to_pandas().iterrows()),
+        frame[2630:3000].to_pandas(),
         tmp_path / "rows.csv",
         frame[3500:].lazy(),
     ]

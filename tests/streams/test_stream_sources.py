@@ -97,6 +97,12 @@ def test_a_column_of_identifiers_is_refused_in_the_first_batch(logged, batch_row
         pz.fit("y ~ id", logged.lazy().with_columns(id=pl.format("id {}", "t")), stream=True)
 
 
+def test_values_at_the_end_of_float64_are_refused(batch_rows):
+    batch_rows(1)
+    with pytest.raises(pz.DataError, match="too large"):
+        pz.fit("y ~ x", pl.LazyFrame({"x": [-1.7e308, 1.7e308, 0.0], "y": [1, 3, 2]}), stream=True)
+
+
 def test_bad_settings(logged, monkeypatch):
     with pytest.raises(pz.FormulaError, match="stream is 'yes'"):
         pz.fit("y ~ x", logged.lazy(), stream="yes")

@@ -150,7 +150,7 @@ class FileTable:
         if scan is not None and scan.names == self.names and scan.holds_numbers(names):
             yield from scan.batches(names)
         else:
-            yield from self.file.batches(list(names), text=tuple(labels))
+            yield from _read_ahead(self.file.batches(list(names), text=tuple(labels)))
 
     def stated_length(self, names: Sequence[str]) -> int | None:
         """The number of rows, if the files are Parquet. It serves only to plan the reading."""
@@ -169,6 +169,18 @@ class FileTable:
     def reopened(self) -> Any:
         """The table as it is now: an opened one remembers where its rows lay."""
         return as_table(self._origin, self._reading) if self._origin else self
+
+
+def _read_ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Parse each batch while the one before it is fitted. The first may take long, so Ctrl-C must reach it."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    frame = next(frames, None)
+    with ThreadPoolExecutor(1, "piazzi-reader") as reader:
+        while frame is not None:
+            coming = reader.submit(next, frames, None)
+            yield frame
+            frame = coming.result()
 
 
 def _lasting_path(source: Any) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+import numpy as np
+
 from piazzi.errors import DataError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.model import Model
@@ -50,6 +52,8 @@ def _fit_by_descent(problem: Problem, baseline: Baseline) -> Solution:
     """A linear fit from the factor R, which finds the bounds that bind and takes columns of any size."""
     surface = surface_of(problem)
     minimum = surface.minimum(surface.clip(surface.point({})))
+    if not (np.isfinite(minimum.objective) and np.isfinite(minimum.factor).all()):
+        raise DataError("The terms of the model are too large to be added up.", "Express the data in other units.")
     found, pinned, findings = curvature_at(surface, minimum)
     rest = fit_linear(problem.holding({name: found.values[name] for name in pinned}), baseline) if pinned else None
     if rest is not None and within_bounds(problem, rest):
