@@ -19,7 +19,8 @@ from piazzi import serve
 ROWS = 1000
 REFITS = 20  # In each call, so that the cost of driving the browser does not count.
 
-# Each refit leaves out another row, so that none can come from a cache.
+# Each refit leaves out another row, so that none can come from a cache. Reading a pixel forces the canvas
+# to be painted.
 REFIT = """async (rows) => {
   const { state } = await import("/state.js");
   const boxes = document.querySelectorAll("#preview input");
@@ -29,12 +30,19 @@ REFIT = """async (rows) => {
     await new Promise((done) => new MutationObserver((_, watch) => {
       if (document.body.ariaBusy === "false") done(watch.disconnect());
     }).observe(document.body, { attributeFilter: ["aria-busy"] }));
+    document.querySelector("canvas").getContext("2d").getImageData(0, 0, 1, 1);
   }
   return state.fit.objective.value;
 }"""
 DRAW = """async (count) => {
-  const { redraw } = await import("/figure.js");
-  for (let k = 0; k < count; k++) redraw();
+  const modules = await Promise.all(["state", "figure", "results"].map((name) => import(`/${name}.js`)));
+  const { state, showPicture, showResults } = Object.assign({}, ...modules);
+  for (let k = 0; k < count; k++) {
+    showResults();
+    showPicture(state.picture);
+    document.querySelector("canvas").getContext("2d").getImageData(0, 0, 1, 1);
+    await scheduler.yield();
+  }
 }"""
 
 
@@ -60,7 +68,7 @@ def cases():
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_default_timeout(300_000)
+        page.set_default_timeout(120_000)
         page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/")
         page.wait_for_selector("#suggestions button")
         content = pl.DataFrame({"x": x, "y": y}).write_csv().encode()

@@ -95,7 +95,7 @@ def workbench():
         page = browser.new_page(viewport={"width": 1280, "height": 795}, device_scale_factor=1.25)
         page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/")
         for selector in ("#suggestions button", "#prediction dd"):
-            page.wait_for_selector(selector, timeout=300_000)
+            page.wait_for_selector(selector, timeout=120_000)
         Image.open(io.BytesIO(page.screenshot())).save(HERE / "workbench.png", optimize=True)
         server.should_exit = True
         thread.join()

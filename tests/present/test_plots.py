@@ -7,6 +7,7 @@ import sys
 
 import matplotlib
 import numpy as np
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from matplotlib import dates
@@ -99,7 +100,7 @@ def test_groups_get_a_curve_each(model, options):
     y = X * np.tile([1, 2, 3], 10) + NOISE
     figure = pz.fit(model, {"x": X, "g": GROUP, "y": y}, **options).plot()
     for level, line in zip("abc", curves(figure.axes[0]), strict=True):
-        own = GROUP == level  # noqa: SIM300
+        own = np.equal(GROUP, level)
         assert line.get_ydata() == pytest.approx(np.polyval(np.polyfit(X[own], y[own], 1), line.get_xdata()))
     assert legend(figure)[:3] == ["a", "b", "c"]
 
@@ -138,6 +139,12 @@ def test_a_million_points_become_a_density_that_keeps_its_outlier():
     assert len(points(main)) < 5000
     assert mesh.get_array().sum() + len(points(main)) == x.size
     assert points(main)[:, 1].max() == 5 < main.get_ylim()[1]
+
+
+def test_a_streamed_fit_draws_what_one_in_memory_does():
+    fits = [pz.fit("y = a + b*x", pl.LazyFrame(LINE), stream=stream) for stream in (True, False)]
+    assert points(fits[0].plot().axes[1]) == pytest.approx(points(fits[1].plot().axes[1]))
+    assert words(fits[0].plot("projection")) == words(fits[1].plot("projection"))
 
 
 def test_diagnostics_match_statsmodels_and_name_the_outlier():

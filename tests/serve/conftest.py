@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+import piazzi as pz
 from piazzi import serve
 
 
@@ -17,6 +18,21 @@ def port():
         yield listener.getsockname()[1]
         server.should_exit = True
         thread.join()
+
+
+@pytest.fixture
+def slow_fit(monkeypatch):
+    """Events (began, released): a model with the word "slow" sets the first, and waits for the second."""
+    began, released, real_fit = threading.Event(), threading.Event(), pz.fit
+
+    def fit(model, *arguments, **options):
+        if "slow" in model:
+            began.set()
+            released.wait(60)
+        return real_fit(model, *arguments, **options)
+
+    monkeypatch.setattr(pz, "fit", fit)
+    return began, released
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,4 @@
 import runpy
-import threading
 
 import numpy as np
 import pytest
@@ -129,16 +128,8 @@ def test_a_point_is_left_out_and_every_download_is_of_that_fit(page, tmp_path):
     expect_sum(page, 4)
 
 
-def test_a_late_reply_never_overwrites_a_newer_one(page, monkeypatch):
-    began, released, real_fit = threading.Event(), threading.Event(), pz.fit
-
-    def fit(model, *arguments, **options):
-        if "slow" in model:
-            began.set()
-            released.wait(60)
-        return real_fit(model, *arguments, **options)
-
-    monkeypatch.setattr(pz, "fit", fit)
+def test_a_late_reply_never_overwrites_a_newer_one(page, slow_fit):
+    began, released = slow_fit
     # Aborting would hide the late reply, and the page must be right even when an abort comes too late.
     page.evaluate("() => { AbortController.prototype.abort = () => {} }")
     page.get_by_label("Formula").fill("celsius = slow")

@@ -15,6 +15,7 @@ from piazzi import __version__
 from piazzi.atomic import write_atomically
 from piazzi.errors import FitError
 from piazzi.inference.coefficients import covariance
+from piazzi.inference.refits import gathered
 from piazzi.kernels.rows import AbsentRows
 from piazzi.present import html
 from piazzi.present.html import text
@@ -105,6 +106,7 @@ def _pictures(problem: Problem, solution: Solution) -> Iterator[str]:
     if isinstance(problem.rows, AbsentRows):
         yield f'<p class="quiet">There are no plots: they need the rows, and {text(problem.rows.reason)}.</p>'
         return
+    problem = gathered(problem)  # A stream is read once for all of the pictures.
     words = "The data with the fit, and the residuals below"
     yield _image(problem, solution, "fit", words, "wide", estimates=False)
     # Phones get their own, since the labels of the wide one would shrink with it.

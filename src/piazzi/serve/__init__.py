@@ -1,4 +1,4 @@
-"""`piazzi serve`: a workbench in the browser, on this computer only. It calls nothing but the public library."""
+"""`piazzi serve`: a workbench in the browser, on this computer only. It fits through the public library alone."""
 
 from __future__ import annotations
 

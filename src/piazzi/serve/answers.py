@@ -7,23 +7,23 @@ import math
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 import piazzi as pz
 from piazzi.serve.question import Question, rows_used
 from piazzi.serve.scene import axis_of, curves, packed, scene_of, thinned
-from piazzi.serve.tables import as_text, kind_of
+from piazzi.serve.tables import Column, as_text, kind_of
 
 _SUGGESTIONS = 4
-_ROW_NUMBER = {"label": "row", "kind": "number"}
+_ROW_NUMBER = {"label": "row", "kind": "number", "whole": True}
 
 
 def points(question: Question) -> dict[str, Any]:
     """The chosen columns, for as long as there is no fit to show."""
-    frame = question.table.frame
-    rows = thinned(np.arange(frame.height))
+    table = question.table
+    rows = thinned(np.arange(table.frame.height))
     (x, x_axis), (y, y_axis) = (
-        axis_of(frame[name].gather(rows)) if name else (rows + 1, _ROW_NUMBER) for name in (question.x, question.y)
+        axis_of(name, table.columns[name][rows]) if name else (rows + 1, _ROW_NUMBER)
+        for name in (question.x, question.y)
     )
     return {"rows": packed(rows), "x": packed(x), "y": packed(y), "xAxis": x_axis, "yAxis": y_axis}
 
@@ -33,20 +33,20 @@ def fit(question: Question) -> dict[str, Any]:
     scene, summary = scene_of(question, result), result.summary()
     picture: dict[str, Any] = curves(scene, result, _bands(question))
     if scene.along:
-        x, x_axis = axis_of(scene.inputs[scene.along])
+        x, x_axis = axis_of(scene.along, scene.inputs[scene.along])
         picture |= {"x": packed(x), "xAxis": x_axis}
     elif result.predictors:
         picture |= {"x": picture["fitted"], "xAxis": {"label": f"fitted {scene.y_axis['label']}", "kind": "number"}}
     else:
         picture |= {"x": packed(scene.rows + 1), "xAxis": _ROW_NUMBER}
     if scene.grid and scene.along:
-        picture["grid"] = packed(axis_of(scene.grid[scene.along])[0])
+        picture["grid"] = packed(axis_of(scene.along, scene.grid[scene.along])[0])
     elif not scene.along:
         picture["joined"] = True  # The fitted values lie on one line: the diagonal, or a constant.
     if len(scene.groups) > 1:
         picture |= {"group": packed(scene.group), "groups": scene.groups}
-    if question.options.get("sigma") in question.table.frame.columns and scene.natural:
-        picture["sigma"] = packed(axis_of(question.table.frame[question.options["sigma"]].gather(scene.rows))[0])
+    if scene.natural and (sigma := _error_bars(question, scene.rows)) is not None:
+        picture["sigma"] = packed(sigma)
     picture |= {"rows": packed(scene.rows), "y": packed(scene.y), "yAxis": scene.y_axis}
     picture["squares"] = scene.natural and not {"family", "loss", "sigma", "weights"} & question.options.keys()
 
@@ -54,15 +54,17 @@ def fit(question: Question) -> dict[str, Any]:
     return {
         "model": result.model,
         "responses": result.responses,
-        "predictors": [_predictor(scene.inputs[name]) for name in result.predictors],
+        "predictors": [_predictor(name, scene.inputs[name]) for name in result.predictors],
         "along": scene.along,
         "nobs": result.nobs,
         "findings": [f.message for f in result.findings if not (f.code == "rows_dropped" and explained)],
         "notes": [*summary.notes, summary.errors],
         "figures": summary.figures,
         "parameters": [
-            {"name": name, "cells": cells[1:], **_slider(value, result.stderr[name], result.dof)}
-            for (name, value), cells in zip(result.params.items(), summary.estimates, strict=True)
+            {"name": name, "cells": cells[1:], "value": _finite(value), "reach": reach}
+            for (name, value), cells, reach in zip(
+                result.params.items(), summary.estimates, _reaches(result), strict=True
+            )
         ],
         "objective": _objective(question, result),
         "picture": picture,
@@ -77,22 +79,24 @@ def trial(question: Question) -> dict[str, Any]:
 
 
 def predict(question: Question) -> dict[str, Any]:
-    result, frame = question.fit(), question.table.frame
+    result, columns = question.fit(), question.table.columns
     at = {name: [question.at.get(name, "")] for name in result.predictors} or {"": ["0"]}
     answer: dict[str, Any] = {"value": _finite(result.predict(at)[0])}
     for kind in _bands(question):
         with contextlib.suppress(pz.PiazziError):
             answer[kind] = [_finite(end[0]) for end in result.interval(at, kind)]
     used = rows_used(question, result)
-    answer["outside"] = [name for name in result.predictors if _is_outside(at[name][0], frame[name].gather(used))]
+    answer["outside"] = [name for name in result.predictors if _is_outside(at[name][0], columns[name][used])]
     return answer
 
 
 def suggest(question: Question) -> list[dict[str, str]]:
     """The catalogue's best models for the chosen columns."""
     options = {name: value for name, value in question.options.items() if name in ("sigma", "weights", "family")}
-    data = question.data()
-    ranked = pz.discover(data[thinned(np.arange(data.height))], x=question.x, y=question.y, **options)
+    rows = thinned(np.arange(question.table.frame.height))
+    ranked = pz.discover(
+        {name: column[rows] for name, column in question.data().items()}, x=question.x, y=question.y, **options
+    )
     return [{"name": found.name, "model": found.model} for found in list(ranked)[:_SUGGESTIONS]]
 
 
@@ -101,26 +105,45 @@ def _bands(question: Question) -> tuple[str, ...]:
     return ("confidence",) if question.options.get("family") == "binomial" else ("confidence", "prediction")
 
 
-def _predictor(column: pl.Series) -> dict[str, Any]:
+def _error_bars(question: Question, rows: np.ndarray) -> np.ndarray | None:
+    """A sigma that is a column or a number. The library keeps the value of an expression to itself."""
+    sigma = question.options.get("sigma", "").strip()
+    if sigma in question.table.columns:
+        return axis_of(sigma, question.table.columns[sigma][rows])[0]
+    with contextlib.suppress(ValueError):
+        return np.full(len(rows), float(sigma))
+    return None
+
+
+def _predictor(name: str, column: Column) -> dict[str, Any]:
     """Its name, and a value at which to predict until the user gives one."""
-    middle = as_text(column.sort()[len(column) // 2 :][:1])[0]
-    levels = axis_of(column)[1].get("levels", []) if kind_of(column) == "text" else []
-    return {"name": column.name, "middle": middle, "levels": levels}
+    values, axis = axis_of(name, column)
+    middle = as_text(column[np.argsort(values)[len(column) // 2 :][:1]])[0]
+    return {"name": name, "middle": middle, "levels": axis.get("levels", [])}
 
 
-def _is_outside(text: str, column: pl.Series) -> bool:
+def _is_outside(text: str, column: Column) -> bool:
     with contextlib.suppress(ValueError):
         if kind_of(column) != "text":
-            values = axis_of(column)[0]
+            values = axis_of("", column)[0]
             value = float(text) if kind_of(column) == "number" else np.datetime64(text, "ms").astype(float)
             return bool(value < values.min() or value > values.max())
     return False
 
 
-def _slider(value: float, error: float, dof: float) -> dict[str, float | None]:
-    """Moving a parameter by √dof standard errors at least doubles the sum of squares, which the eye can see."""
-    reach = 2 * math.sqrt(max(dof, 4)) * error
-    return {"value": _finite(value), "reach": _finite(reach if reach > 1e-9 * abs(value) else abs(value) / 2 or 1.0)}
+def _reaches(result: pz.Fit) -> list[float | None]:
+    """How far each slider goes: to a sum of squares that the eye can see is worse, with the curve still in view.
+
+    A parameter that moves alone by √dof of its conditional standard errors doubles the sum.
+    """
+    values, errors = (np.array(list(named.values())) for named in (result.params, result.stderr))
+    reach, known = 2 * errors, errors > 1e-12 * abs(values)
+    with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+        correlations = result.cov[np.ix_(known, known)] / np.outer(errors[known], errors[known])
+        inflation = abs(np.linalg.inv(correlations + 1e-15 * np.eye(known.sum())).diagonal())
+        reach[known] = np.fmin(reach[known], 8 * errors[known] / np.sqrt(inflation))
+    guess = np.where(values == 0, 1.0, abs(values) / 2)
+    return list(map(_finite, np.where(known, math.sqrt(max(result.dof, 4)) * reach, guess)))
 
 
 def _objective(question: Question, result: pz.Fit) -> dict[str, Any]:

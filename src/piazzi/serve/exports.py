@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from piazzi.present.spreadsheet import inert_frame
 from piazzi.serve.question import Question, rows_used
 from piazzi.serve.tables import Table
 
 _LARGEST_EMBEDDED = 100_000  # Bytes of a file that the script holds; a larger one is read by its name.
-_FORMULA_START = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # A spreadsheet would run such a cell.
 _drawing = threading.Lock()  # Matplotlib's caches are not safe between threads.
 
 
@@ -73,20 +73,5 @@ def csv(question: Question) -> bytes:
         pl.Series("fitted", added[0], nan_to_null=True),
         pl.Series("residual", added[1], nan_to_null=True),
     ]
-    safe: dict[str, pl.Series] = {}
-    for name, column in zip(_inert(pl.Series([column.name for column in columns])), columns, strict=True):
-        while name in safe:
-            name += "_"
-        if column.dtype == pl.Duration:
-            column = column.dt.total_microseconds() / 1e6
-        elif not (column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == pl.Boolean):
-            column = _inert(
-                pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)
-            )
-        safe[name] = column
     # Text is quoted, since a spreadsheet may split cells at semicolons; the mark tells it that this is UTF-8.
-    return pl.DataFrame(safe).write_csv(include_bom=True, quote_style="non_numeric").encode()
-
-
-def _inert(cells: pl.Series) -> pl.Series:
-    return cells.str.replace(_FORMULA_START, "'${1}")
+    return inert_frame(columns).write_csv(include_bom=True, quote_style="non_numeric").encode()

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 import piazzi as pz
-from piazzi.serve.tables import Shelf, Table
+from piazzi.serve.tables import Column, Shelf, Table
 
 # The options of `pz.fit` that the page may set, each with the shape of its value. None of them names a file.
 _OPTIONS: dict[str, Any] = {
@@ -31,7 +31,7 @@ class Question(NamedTuple):
     values: dict[str, float]  # Of the parameters, for a trial.
     at: dict[str, str]  # Of the predictors, for a prediction.
 
-    def data(self) -> pl.DataFrame:
+    def data(self) -> dict[str, Column]:
         return _without(self.table, self.excluded)
 
     def fit(self) -> pz.Fit:
@@ -75,11 +75,17 @@ def _malformed(reason: str) -> pz.PiazziError:
 
 
 @lru_cache(maxsize=2)
-def _without(table: Table, excluded: tuple[int, ...]) -> pl.DataFrame:
+def _without(table: Table, excluded: tuple[int, ...]) -> dict[str, Column]:
     """Rows that are left out become missing, so that the others keep their numbers in findings and reports."""
     if not excluded:
-        return table.frame
-    return table.frame.select(pl.when(~pl.row_index().is_in(list(excluded))).then(pl.all()))
+        return table.columns
+    kept = np.ones(table.frame.height, dtype=bool)
+    kept[list(excluded)] = False
+    places = pl.Series(np.arange(len(kept))).scatter(excluded, None)
+    return {
+        name: np.where(kept, column, np.nan) if isinstance(column, np.ndarray) else column.gather(places)
+        for name, column in table.columns.items()
+    }
 
 
 @lru_cache(maxsize=4)
@@ -90,7 +96,7 @@ def _fit(table: Table, excluded: tuple[int, ...], model: str, options: str) -> p
 def rows_used(question: Question, fit: pz.Fit) -> np.ndarray:
     """The place in the table of each row that was fitted."""
     data = question.data()
-    if fit.nobs == data.height:
+    if fit.nobs == question.table.frame.height:
         return np.arange(fit.nobs)
     complete = np.logical_and.reduce([is_present(data[name]) for name in (*fit.responses, *fit.predictors)])
     if complete.sum() == fit.nobs:
@@ -98,5 +104,5 @@ def rows_used(question: Question, fit: pz.Fit) -> np.ndarray:
     return fit.diagnostics()["row"].to_numpy() - 1  # Some were dropped for their weights.
 
 
-def is_present(column: pl.Series) -> np.ndarray:
-    return np.isfinite(column.to_numpy()) if column.dtype.is_float() else column.is_not_null().to_numpy()
+def is_present(column: Column) -> np.ndarray:
+    return np.isfinite(column) if isinstance(column, np.ndarray) else column.is_not_null().to_numpy()

@@ -9,8 +9,10 @@ import secrets
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 import piazzi as pz
@@ -24,6 +26,9 @@ _READING: dict[str, Any] = {
 }  # fmt: skip
 _BLAMED_COLUMN = re.compile(r"""Column ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") """)
 
+# Numbers are held by NumPy, whose small operations cost a refit far less than Polars'.
+Column = np.ndarray | pl.Series
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -33,6 +38,13 @@ class Table:
     reading: Mapping[str, Any]  # The options of `pz.read`.
     frame: pl.DataFrame
     faults: tuple[str, ...]  # Why some columns were left as text.
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return {
+            series.name: series.cast(pl.Float64).to_numpy() if series.dtype.is_numeric() else series
+            for series in self.frame
+        }
 
 
 class UnknownTable(pz.DataError):
@@ -87,13 +99,19 @@ def _reading_option(name: str, text: str) -> Any:
         raise pz.DataError(f"{name} cannot be {text!r}.", "Correct it, or leave it empty.") from None
 
 
-def kind_of(column: pl.Series) -> str:
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration, pl.Time):
+def kind_of(column: Column) -> str:
+    if (
+        isinstance(column, np.ndarray)
+        or column.dtype.is_numeric()
+        or column.dtype in (pl.Boolean, pl.Duration, pl.Time)
+    ):
         return "number"
     return "date" if column.dtype in (pl.Date, pl.Datetime) else "text"
 
 
-def as_text(column: pl.Series) -> list[str]:
+def as_text(column: Column) -> list[str]:
+    if isinstance(column, np.ndarray):
+        return [repr(value).removesuffix(".0") for value in column.tolist()]
     return ["" if cell is None else str(cell) for cell in column.to_list()]
 
 

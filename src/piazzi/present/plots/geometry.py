@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 
 from piazzi.errors import FormulaError
+from piazzi.formula.graph import Node
+from piazzi.formula.model import Model
 from piazzi.formula.names import suggest
 from piazzi.inference.prediction import with_slopes
 from piazzi.inference.readings import noise_of
@@ -24,7 +27,7 @@ from piazzi.present.plots.sight import Sight
 from piazzi.solve.domain import evaluate_model
 from piazzi.solve.problem import Problem
 from piazzi.solve.settings import finite_number, named_values
-from piazzi.solve.solution import Solution
+from piazzi.solve.solution import Coordinates, Solution
 from piazzi.solve.surface import surface_of
 
 _MOST_SQUARES = 300
@@ -92,19 +95,17 @@ def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
     if problem.settings.prior or problem.settings.ridge or not solution.user.free:
         reason = "A penalty pulls the fit away from the projection" if solution.user.free else "No parameter is free"
         raise FormulaError(f"{reason}, so there is none to draw.", 'Use kind="fit".')
-    sight, at, user = Sight(picture, problem, solution), solution.working, solution.user
-    nodes = [problem.root_weight * node for node in with_slopes(at.curve, at.free)]
-    fitted, *slopes = evaluate_model(problem.model, nodes, sight.rows, at.values, at.free)
-    basis = np.array(slopes).T @ at.root  # Orthonormal over all the rows, since the covariance is root·rootᵀ.
-    share = problem.rows.count / sight.rows.count
-    along = share * (fitted @ basis)
+    problem.rows.check_unchanged()
+    user = solution.user
+    job = partial(_shadows, problem.model, problem.root_weight, solution.working, user)
+    (*along, size), *columns = problem.rows.fold(job, np.ndarray.__add__).tolist()
     length, height = float(np.linalg.norm(along)), math.sqrt(solution.rss)
     total = length**2 + solution.rss
     picture.remarks.append(
         f"|y|² = |ŷ|² + |r|²:  {significant(total, 6)} = {significant(length**2, 6)} + {significant(solution.rss, 6)}."
         f"  The angle is {significant(math.degrees(math.atan2(height, length)), 3)}°."
     )
-    if abs(share * float(fitted @ fitted) - length**2) > (1e-6 if share == 1 else 0.1) * total:
+    if size - length**2 > 1e-6 * total:
         picture.remarks.append("The part of the curve that no parameter can change is left out of y and ŷ.")
 
     lengths = np.array([length, height]) / (max(length, height / 0.62) or 1.0)
@@ -114,15 +115,26 @@ def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
         lengths[1] *= factor
     axes = picture.panels((6.4, 3.7))[0]
     _draw_triangle(axes, lengths[0], lengths[1], flat=len(along) > 1)
-    if len(user.free) == 2 == len(along) and length > 0:
-        nodes = [problem.root_weight * node for node in with_slopes(user.curve, user.free)[1:]]
-        columns = evaluate_model(problem.model, nodes, sight.rows, user.values, user.free) @ basis
-        angles = np.arctan2(columns @ [-along[1], along[0]], columns @ along)
+    if len(columns) == 2 == len(along) and length > 0:
+        angles = np.array([math.atan2(v * along[0] - u * along[1], u * along[0] + v * along[1]) for u, v, _ in columns])
         angles = (angles + np.pi / 2) % np.pi - np.pi / 2  # Of the line along each, on the side of ŷ.
         for name, angle in zip(user.free, angles.tolist(), strict=True):
             tip = np.array([math.cos(angle), math.sin(angle), 0]) @ _VIEW * (0.62 if abs(angle) < 0.8 else 0.45)
             _arrow(axes, (0, 0), tip, QUIET, 1.0)
             annotate(axes, f"∂ŷ/∂{shortened(name, 16)}", tip, (3, 7 if angle > -0.01 else -5))
+
+
+def _shadows(model: Model, weight: Node, at: Coordinates, user: Coordinates, rows: Rows) -> Floats:
+    """A row for the fit and, if there are two parameters, for the slope along each: its place in the plane; |v|²."""
+
+    def weighted(point: Coordinates) -> Floats:
+        nodes = [weight * node for node in with_slopes(point.curve, point.free)]
+        return evaluate_model(model, nodes, rows, point.values, point.free)
+
+    out = weighted(at)
+    vectors = np.vstack([out[:1], weighted(user)[1:]]) if len(user.free) == 2 else out[:1]
+    # The slopes times `root` are orthonormal over all the rows, since the covariance is root·rootᵀ.
+    return np.column_stack([vectors @ out[1:].T @ at.root, (vectors * vectors).sum(axis=1)])
 
 
 def _draw_triangle(axes: Axes, length: float, height: float, flat: bool) -> None:

@@ -20,12 +20,13 @@ _PREFERRED = (
 
 
 def shortened(words: str, width: int) -> str:
-    words = printable(words[: 4 * width])
-    if display_width(words) <= width:
-        return words
-    while display_width(words) >= width:
-        words = words[:-1]
-    return words + "…"
+    """Cut in the middle, since long labels often differ only at the end."""
+    if len(words) <= 2 * width and display_width(words) <= width:
+        return printable(words)
+    head, tail = words[:width], words[-(width // 5 or 1) :]
+    while head and display_width(head + tail) >= width:
+        head = head[:-1]
+    return printable(f"{head}…{tail}")
 
 
 def plainly(*texts: str) -> dict[str, Any]:

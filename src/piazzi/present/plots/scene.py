@@ -51,9 +51,11 @@ class Scene:
         """Draw against one predictor. Returns the points' places on the x axis, and its label."""
         sight, axes = self.sight, self.axes
         held = {n: sight.typical(n) for n in sight.problem.model.predictors if n != name and n not in self.categories}
-        y = self._moved_to(held) if held else sight.observed
+        moved = bool(held) and sight.family != "binomial"  # A yes or a no cannot be moved.
+        y = self._moved_to(held) if moved else sight.observed
         if held:
-            remark = "Other predictors are held at their median or commonest level, and each point is moved to match."
+            remark = "Other predictors are held at their median or commonest level"
+            remark += ", and each point is moved to match." if moved else "."
             self.picture.remarks += [remark] * (remark not in self.picture.remarks)
         if name in sight.categories:
             return self._by_level(name, y, held), name
@@ -70,7 +72,7 @@ class Scene:
         steps = np.diff(traces[0].curve)
         # A peak's tails cover decades too, but nobody draws a peak on a log axis.
         suitable = axes.get_xscale() == "log" or not ((steps > 0).any() and (steps < 0).any())
-        self._draw(x + offset, y, [t._replace(x=t.x + offset) for t in traces], suitable, bars=not held)
+        self._draw(x + offset, y, [t._replace(x=t.x + offset) for t in traces], suitable, whole=not held)
         if name in sight.problem.x_spreads and len(x) <= _MOST_BARS:
             error = evaluate([sight.problem.x_spreads[name].node], sight.rows)[0]
             axes.errorbar(x + offset, y, xerr=error, fmt="none", ecolor=QUIET, elinewidth=0.9, zorder=2.5)
@@ -81,7 +83,7 @@ class Scene:
         x = sight.rows.number(np.arange(sight.rows.count)).astype(np.float64)
         ends = at_levels(sight, np.array([0, 0]), {}, self.level, readings=True)
         self.axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        self._draw(x, sight.observed, [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))], True, bars=True)
+        self._draw(x, sight.observed, [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))], True, whole=True)
         return x, "row"
 
     def against_fitted(self) -> tuple[Floats, str]:
@@ -93,19 +95,19 @@ class Scene:
         set_scale(self.axes, "x", both[np.isfinite(both)], self.log_x, both.min() > 0)
         self.log_y = self.axes.get_xscale() == "log" if self.log_y is None else self.log_y
         ends = np.array([np.nanmin(x), np.nanmax(x)])
-        self._draw(x, y, [], True, bars=True)
+        self._draw(x, y, [], True, whole=True)
         self.picture.key("observed = fitted", self.axes.plot(ends, ends, color=BLUE, linewidth=1.8, zorder=4)[0])
         return x, f"fitted {self.y_label}"
 
-    def _draw(self, x: Floats, y: Floats, traces: list[Trace], log_suitable: bool, bars: bool) -> None:
+    def _draw(self, x: Floats, y: Floats, traces: list[Trace], log_suitable: bool, whole: bool) -> None:
+        """`whole` says that the model drawn is that of the rows as they are, with no predictor held."""
         axes, finite = self.axes, y[np.isfinite(y)]
         if len(finite):
             positive = all(np.nanmin(t.curve, initial=1.0) > 0 for t in traces)
             set_scale(axes, "y", finite, self.log_y, log_suitable and positive)
         self.scatter(axes, x, y)
-        if bars:
+        if whole:
             self._error_bars(x, y)
-        if self.sight.family == "binomial" and len(self.labels) == 1 and len(x) >= 30 and np.isin(y, (0, 1)).all():
             self._proportions(x, y)
         low, high = self._limits(traces)
         for k, found in enumerate(traces):
@@ -145,7 +147,8 @@ class Scene:
             return
         sigma = evaluate([spread.node], sight.rows)[0]
         ends = np.sort([sight.in_units(sight.left + side * sigma) for side in (-1, 1)], axis=0)
-        lengths = np.maximum([y - ends[0], ends[1] - y], 0)
+        lengths = np.array([y - ends[0], ends[1] - y])
+        lengths[:, (lengths < 0).any(axis=0)] = np.nan  # The bar would pass through a pole, as of 1/y.
         for k in range(len(self.labels)):
             own, colour = self.members(k), QUIET if len(self.labels) == 1 else SERIES[k % len(SERIES)]
             width = 0.9 if len(x) < 200 else 0.4
@@ -153,6 +156,9 @@ class Scene:
 
     def _proportions(self, x: Floats, y: Floats) -> None:
         """Rows of 0 and 1 are hard to judge a curve by, so neighbours are pooled."""
+        pooled = self.sight.family == "binomial" and len(self.labels) == 1 and self.sight.numbers
+        if not (pooled and len(x) >= 30 and np.isin(y, (0, 1)).all()):
+            return
         pools = np.array_split(np.argsort(x), min(max(len(x) // 12, 4), 15))
         across, up = ([values[pool].mean() for pool in pools] for values in (x, y))
         marks = self.axes.plot(across, up, "D", color=AMBER, markersize=5, markeredgecolor="white", zorder=5)[0]
@@ -168,7 +174,7 @@ class Scene:
         first = np.unique(level * count + self.group, return_index=True)[1]
         means = at_levels(sight, first, held, self.level, readings=False)
         set_labels(axes, names)
-        self._draw(x, y, [], True, bars=not held)
+        self._draw(x, y, [], True, whole=not held)
         colours = [SERIES[k] for k in self.group[first]]
         for label, alpha, (low, high) in means.bands:
             bars = axes.bar(centre[first], high - low, 2 * half, low, color=colours, alpha=alpha, linewidth=0)

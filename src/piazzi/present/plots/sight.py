@@ -15,22 +15,21 @@ from piazzi.formula.graph import columns_in
 from piazzi.formula.names import suggest
 from piazzi.inference.diagnostics import Influence, influence
 from piazzi.inference.prediction import own_response, response_graph, to_response
+from piazzi.inference.refits import gathered
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.present.plots.canvas import Picture
 from piazzi.solve.likelihood.families import LINKS
-from piazzi.solve.problem import Problem
+from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.solution import Solution
-
-_STREAMED = 200_000  # Rows drawn of data that is not in memory.
 
 
 class Sight:
     def __init__(self, picture: Picture, problem: Problem, solution: Solution, most: int | None = None) -> None:
-        problem.rows.check_unchanged()
+        problem = gathered(problem)
         whole = isinstance(problem.rows, Rows) and most is None
-        self.rows: Rows = problem.rows if whole else problem.rows.sample(most or _STREAMED)  # type: ignore[assignment]
+        self.rows: Rows = problem.rows if whole else problem.rows.sample(most or SAMPLE)  # type: ignore[assignment]
         if self.rows.count < problem.rows.count:
             picture.remarks.append(f"{self.rows.count:,} of the {problem.rows.count:,} rows are drawn.")
         self.problem, self.solution = problem, solution

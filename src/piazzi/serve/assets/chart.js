@@ -3,6 +3,8 @@
 import { extent, makeScale } from "./scales.js";
 
 const MOST_SQUARES = 2000;
+const MOST_OUTLINES = 300;
+const CROWD = 400; // More points would hide the curve, so it goes over them.
 const NUMBER = { kind: "number" };
 
 export function palette() {
@@ -38,8 +40,9 @@ export class Chart {
     const model = view.trial ?? picture;
     this.axes(this.top, this.y, picture.yAxis.label, !picture.fitted);
     this.within(this.top, () => {
-      if (picture.fitted) this.model(model);
-      this.points(this.y, (i) => picture.y[i], picture.sigma);
+      const layers = [() => picture.fitted && this.curves(model), () => this.points(this.y, (i) => picture.y[i], picture.sigma)];
+      if (picture.fitted) this.backdrop(model);
+      for (const paint of picture.x.length > CROWD ? layers.reverse() : layers) paint();
       for (const [x, y] of view.marks) this.stroke(this.colours.ink, 1.5, 1, () => pen.arc(this.x(x), this.y(y), 4, 0, 2 * Math.PI));
     });
     if (!picture.fitted) return;
@@ -97,24 +100,34 @@ export class Chart {
     pen.restore();
   }
 
-  model(model) {
-    const { picture, trial, stale, bands, squares } = this.view;
-    const fade = stale ? 0.3 : 1;
+  /** How many curves there are, a way to cut one's part from an array, and how strongly to draw them. */
+  groups() {
+    const { picture, stale } = this.view;
     const count = picture.groups?.length ?? 1;
     const length = (picture.grid?.length ?? 0) / count;
-    const part = (values, k) => values.subarray(k * length, (k + 1) * length);
+    return { count, part: (values, k) => values.subarray(k * length, (k + 1) * length), fade: stale ? 0.3 : 1 };
+  }
+
+  backdrop(model) {
+    const { picture, trial, stale, bands, squares } = this.view;
+    const { count, part, fade } = this.groups();
     for (let k = 0; k < count && bands && !trial; k++) {
       for (const [ends, alpha] of [[picture.prediction, 0.08], [picture.confidence, 0.18]]) {
         if (ends) this.band(part(picture.grid, k), part(ends, k), part(ends, count + k), this.colours.series(k), alpha * fade);
       }
     }
     if (squares && !stale && picture.x.length <= MOST_SQUARES) this.squares(model.fitted);
+  }
+
+  curves(model) {
+    const { picture, trial } = this.view;
+    const { count, part, fade } = this.groups();
     for (let k = 0; k < count; k++) {
       const colour = this.colours.series(k);
       if (picture.curve && model.curve) {
         if (trial) this.stroke(colour, 1.2, 0.6, () => this.trace(part(picture.grid, k), part(picture.curve, k)), [4, 4]);
         this.stroke(colour, 2.2, fade, () => this.trace(part(picture.grid, k), part(model.curve, k)));
-      } else if (picture.joined && !(trial && picture.xAxis.label !== "row")) {
+      } else if (picture.joined && !(trial && !picture.xAxis.whole)) {
         const [across, up] = [extent(picture.x), extent(model.fitted)];
         if (k === 0) this.stroke(colour, 2.2, fade, () => this.trace([across.low, across.high], [up.low, up.high]));
       } else {
@@ -130,17 +143,17 @@ export class Chart {
   squares(fitted) {
     const { pen, colours, view: { picture, excluded, logY } } = this;
     const whole = picture.squares && !logY;
-    const faint = Math.min(1, 8 / Math.sqrt(picture.x.length));
+    const faint = Math.min(1, 10 / Math.sqrt(picture.x.length));
     Object.assign(pen, { fillStyle: colours.square, strokeStyle: colours.square, lineWidth: 1 });
     picture.x.forEach((value, i) => {
       if (excluded.has(picture.rows[i])) return;
       const [x, from, to] = [this.x(value), this.y(picture.y[i]), this.y(fitted[i])];
       const side = Math.abs(to - from);
       const across = !whole ? 0 : x + side > this.top.right ? -side : side;
-      pen.globalAlpha = 0.2 * faint;
-      pen.fillRect(x, from, across, to - from);
+      pen.globalAlpha = (whole ? 0.2 : 0.85) * faint;
+      pen.fillRect(x, from, across || 1, to - from);
       pen.globalAlpha = 0.85 * faint;
-      pen.strokeRect(x, from, across, to - from);
+      if (whole && picture.x.length <= MOST_OUTLINES) pen.strokeRect(x, from, across, to - from);
     });
     pen.globalAlpha = 1;
   }
@@ -148,14 +161,14 @@ export class Chart {
   points(scale, valueOf, sigma) {
     const { pen, colours, view: { picture, excluded, hovered } } = this;
     const count = picture.x.length;
-    const radius = count > 3000 ? 1.1 : count > 400 ? 1.8 : count > 60 ? 2.6 : 3.6;
+    const radius = count > 3000 ? 1.1 : count > CROWD ? 1.8 : count > 60 ? 2.6 : 3.6;
     const box = scale === this.y ? this.top : this.bottom;
     const at = (i) => [this.x(picture.x[i]), Math.min(Math.max(scale(valueOf(i)), box.top), box.bottom)];
     if (sigma && count <= MOST_SQUARES) {
       this.stroke(colours.quiet, 1, 0.7, () => sigma.forEach((s, i) => this.segment(at(i)[0], scale(valueOf(i) - s), at(i)[0], scale(valueOf(i) + s))));
     }
     const crosses = [];
-    pen.globalAlpha = count > 400 ? 0.55 : 0.9;
+    pen.globalAlpha = count > CROWD ? 0.55 : 0.9;
     for (let i = 0, colour = null; i < count; i++) {
       const [x, y] = at(i);
       const own = picture.group ? colours.series(picture.group[i]) : colours.ink;

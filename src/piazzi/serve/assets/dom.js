@@ -17,7 +17,8 @@ export function reveal(id, shown) {
   for (const node of [$(id), ...$(id).labels]) node.hidden = !shown;
 }
 
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const GROUPED = new Intl.NumberFormat("en");
+export const counted = (count, noun) => `${GROUPED.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function significant(value, digits = 5) {
   if (!Number.isFinite(value)) return "n/a";

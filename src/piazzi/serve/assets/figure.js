@@ -20,6 +20,7 @@ export function showPicture(picture) {
   if (picture.x.length !== state.picture?.x.length) hovered = -1;
   state.picture = picture;
   marks = [];
+  $("tip").hidden = true;
   const axes = JSON.stringify([state.source.path, state.table.rows, picture.xAxis.label, picture.yAxis.label]);
   for (const [id, values, axis] of [["log-x", picture.x, picture.xAxis], ["log-y", picture.y, picture.yAxis]]) {
     $(id).disabled = axis.kind !== "number" || !(extent(values).low > 0);
@@ -51,7 +52,7 @@ function showLegend() {
   );
 }
 
-export function showLeftOut() {
+function showLeftOut() {
   const { excluded, picture, table } = state;
   const sampled = picture?.x.length < (state.fit?.nobs ?? table.rows) ? `${counted(picture.x.length, "point")} are drawn. ` : "";
   $("left-out").textContent = sampled + (excluded.size ? `${counted(excluded.size, "point")} left out.` : "Click a point to leave it out.");

@@ -3,7 +3,7 @@
 import { Channel, unpack } from "./api.js";
 import { watchData } from "./data.js";
 import { $, element, reveal } from "./dom.js";
-import { redraw, showLeftOut, showPicture, watchFigure } from "./figure.js";
+import { redraw, showPicture, watchFigure } from "./figure.js";
 import { cancelTrial, showResults, watchResults } from "./results.js";
 import { ask, question, renamed, request, spelt, state } from "./state.js";
 
@@ -32,7 +32,6 @@ function refit({ typing = false } = {}) {
   showWaiting("Fitting…");
   reveal("shared", Boolean(asked.by));
   reveal("spread-text", Boolean($("spread").value));
-  for (const button of downloads) button.disabled = true;
   const onFit = (fit) => {
     lastDuration = performance.now() - began;
     showFit({ ...fit, asked });
@@ -63,9 +62,10 @@ function showRefusal(refusal, asked) {
   cancelTrial();
   showError(refusal);
   state.stale = true;
+  for (const button of downloads) button.disabled = true;
   document.body.classList.add("stale");
   if (state.fit && !state.fit.outdated) {
-    redraw();
+    showPicture(state.picture);
     return showWaiting("");
   }
   state.fit = null;
@@ -118,6 +118,7 @@ function startOver() {
   cancelTrial();
   Object.assign(state, { fit: null, picture: null, excluded: new Set() });
   $("results").inert = true;
+  for (const button of downloads) button.disabled = true;
   redraw();
   setModel(model ?? simplestModel());
   suggest();
@@ -141,7 +142,6 @@ function offerSpread() {
 
 function toggleRow(row) {
   if (!state.excluded.delete(row)) state.excluded.add(row);
-  showLeftOut();
   refit();
 }
 
@@ -152,6 +152,8 @@ function hold(name, value) {
 }
 
 async function download({ target: { dataset } }) {
+  while (fits.waiting) await new Promise((done) => setTimeout(done, 30)); // The file must be of the latest choices.
+  if (state.stale) return;
   showWaiting("Preparing the file…");
   try {
     const stem = state.source.label.replace(/\.\w+$/, "").replace(/[^\p{L}\p{N}]+/gu, "_").toLowerCase();
@@ -175,7 +177,6 @@ $("formula").addEventListener("input", ({ target }) => setModel(target.value, { 
 $("formula").addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
 $("restore").addEventListener("click", () => {
   state.excluded.clear();
-  showLeftOut();
   refit();
 });
 for (const id of ["x", "y"]) $(id).addEventListener("change", changeColumns);

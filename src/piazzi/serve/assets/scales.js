@@ -28,7 +28,7 @@ export function spansDecades(values) {
 export function makeScale(range, axis, logarithmic, start, end, tickCount) {
   const [forward, backward] = logarithmic ? [Math.log10, (v) => 10 ** v] : [(v) => v, (v) => v];
   let low = forward(logarithmic ? range.least : range.low), high = forward(range.high);
-  const margin = axis.levels?.length > 2 || axis.padded ? 0.5 : 0.05 * (high - low) || 0.1 * Math.abs(low) || 1;
+  const margin = axis.padded ? 0.5 : 0.05 * (high - low) || 0.1 * Math.abs(low) || 1;
   low -= margin;
   high += margin;
   const scale = (value) => start + ((forward(value) - low) / (high - low)) * (end - start);
@@ -41,7 +41,7 @@ export function makeScale(range, axis, logarithmic, start, end, tickCount) {
   if (axis.levels) scale.ticks = levelTicks(axis.levels, tickCount);
   else if (axis.kind === "date") scale.ticks = dateTicks(low, high, Math.ceil(tickCount * 0.7));
   else if (logarithmic && high - low > 0.9) scale.ticks = logTicks(low, high, tickCount);
-  else scale.ticks = linearTicks(backward(low), backward(high), tickCount);
+  else scale.ticks = linearTicks(backward(low), backward(high), axis.whole ? Math.min(tickCount, high - low) : tickCount);
   return scale;
 }
 
@@ -67,7 +67,7 @@ function logTicks(low, high, count) {
   return multiples(Math.ceil((high - low) / count), low - 1, high)
     .flatMap((power) => factors.map((factor) => factor * 10 ** power))
     .filter((value) => value >= 10 ** low && value <= 10 ** high)
-    .map((value) => tick(value, significant(value, 1)));
+    .map((value) => tick(value, low < -4.5 || high > 6.5 ? value.toExponential(0).replace("+", "") : significant(value, 1)));
 }
 
 function levelTicks(levels, count) {
