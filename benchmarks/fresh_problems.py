@@ -1,3 +1,4 @@
+# ruff: noqa: E501  # The families are a table, with a line each.
 """Generate nonlinear problems that the search has never seen, and report how many it solves with no start.
 
     python benchmarks/fresh_problems.py [problems per family] [first seed]

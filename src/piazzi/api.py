@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from piazzi.data.tables import SOURCES, as_table
@@ -11,7 +12,9 @@ from piazzi.formula.names import suggest
 from piazzi.prepare import Request, load, outline
 from piazzi.result import Fit
 from piazzi.solve.dispatch import solve
+from piazzi.solve.problem import Problem
 from piazzi.solve.settings import Settings, named_values
+from piazzi.solve.solution import Solution, Solver
 
 _READING = ("sheet", "encoding", "separator", "decimal", "header_row", "day_first")
 
@@ -59,20 +62,28 @@ def fit(
     request = make_request(start, bounds, fixed, **options)
     table = as_table(data, request.reading)
     plan = outline(model, table.names, request)
+    solver: Solver = _solved
     if plan.groups:
         from piazzi.many.joint import fit_joint
 
         if request.stream:
             raise FormulaError("A joint fit needs all the rows in memory.", "Leave out `stream`.")
-        return Fit(*fit_joint(load(table, plan), plan.groups, shared))
-    if shared is not None:
+        solver = partial(fit_joint, groups=plan.groups, shared=shared)
+    elif shared is not None:
         raise FormulaError("`shared` is given without `by`.", 'Name the column that holds the groups: by="state".')
-    if isinstance(table, SOURCES):
+    if plan.function is not None:
+        from piazzi.solve.functions import fit_function
+
+        solver = partial(fit_function, box=plan.function, solver=solver)
+    if isinstance(table, SOURCES) and not plan.groups:
         from piazzi.streaming import fit_source
 
-        return Fit(*fit_source(table, plan, request.stream))
-    problem = load(table, plan)
-    return Fit(problem, solve(problem))
+        return Fit(*fit_source(table, plan, request.stream, solver))
+    return Fit(*solver(load(table, plan)))
+
+
+def _solved(problem: Problem) -> tuple[Problem, Solution]:
+    return problem, solve(problem)
 
 
 def make_request(

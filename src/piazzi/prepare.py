@@ -10,6 +10,7 @@ from piazzi.data.coding import Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.tables import Table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind
+from piazzi.formula.blackbox import BlackBox
 from piazzi.formula.design import regression_model
 from piazzi.formula.graph import columns_in
 from piazzi.formula.model import HIDDEN, Model
@@ -48,6 +49,7 @@ class Outline(NamedTuple):
     arrays: dict[str, Any]  # Columns that were given as options.
     roles: Roles
     groups: tuple[str, ...]
+    function: BlackBox | None = None  # The model, if it was given as a function, to check its trace against.
 
     @property
     def spreads(self) -> list[Spread]:
@@ -65,7 +67,8 @@ class Outline(NamedTuple):
                     f"x_sigma names {name!r}, which is not a predictor.",
                     suggest(name, model.predictors, "predictors"),
                 )
-        settings = checked(self.settings, model.parameters)
+        # Fits by group check their own settings, which may name one group's copy of a parameter.
+        settings = self.settings if self.groups else checked(self.settings, model.parameters)
         return Problem(model, rows, settings, self.spread, self.x_spreads, coding, dropped, notes)
 
 
@@ -93,7 +96,14 @@ def outline(model: Any, names: tuple[str, ...], request: Request) -> Outline:
         reserved += tuple(node.name for node in nodes if node.op == "column")
 
     configured = (*settings.start, *settings.bounds, *settings.fixed, *settings.prior)
-    draft = bind(model, Naming(names, _names(request.parameters), configured), request.x, request.y, reserved)
+    naming, function = Naming(names, _names(request.parameters), configured), None
+    draft: Model | Regression
+    if callable(model):
+        from piazzi.formula.functions import bind_function
+
+        draft, function = bind_function(model, naming, request.x, request.y)
+    else:
+        draft = bind(model, naming, request.x, request.y, reserved)
     categories: frozenset[str] = frozenset()
     labels = groups
     if isinstance(draft, Regression):
@@ -109,7 +119,7 @@ def outline(model: Any, names: tuple[str, ...], request: Request) -> Outline:
         categories |= {draft.left.name}
     needed = tuple(dict.fromkeys(draft.columns + extra + groups)) if extra or groups else draft.columns
     roles = Roles(categories, labels, request.origin, request.reading)
-    return Outline(draft, settings, spread, x_spreads, needed, arrays, roles, groups)
+    return Outline(draft, settings, spread, x_spreads, needed, arrays, roles, groups, function)
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:

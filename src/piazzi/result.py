@@ -191,7 +191,10 @@ class Fit:
         return derive(self._problem, self._solution, expression, level)
 
     def invert(self, y: float, level: float = 0.95, **options: Any) -> Estimate:
-        """The x at which a new reading y was taken, with its uncertainty."""
+        """The x at which a new reading y was taken, with its uncertainty.
+
+        Options: `at`, `within`, `replicates`, `kind`, `sigma`, `weights` and `scale`.
+        """
         from piazzi.inference.calibration import invert
 
         return invert(self._problem, self._solution, y, level, **options)

@@ -22,23 +22,18 @@ from piazzi.kernels.passes import Summary
 from piazzi.kernels.survey import MEAN
 from piazzi.prepare import Outline, load, loaded, none_usable
 from piazzi.solve.baseline import baseline_of, baseline_summary
-from piazzi.solve.dispatch import solve
+from piazzi.solve.combinations import CHOICES, KINDS
 from piazzi.solve.least_squares import is_linear, require_enough_rows, within_bounds
 from piazzi.solve.linear import SQUARABLE, linear_plan
 from piazzi.solve.moments import Design, Moments, moments_of, redundant_suffices
 from piazzi.solve.problem import Problem
 from piazzi.solve.residuals import is_rounding
 from piazzi.solve.settings import Settings, checked
-from piazzi.solve.solution import Solution, least_squares_solution
+from piazzi.solve.solution import Solution, Solver, least_squares_solution
 
 MEGABYTES = 128  # Of the columns that a model uses. More than this is streamed.
 _IF_NEEDED = 8  # Times as much is loaded for a solver that cannot stream.
 _UNTRACED = "a function that could not be traced"  # It may look across rows, as np.cumsum does.
-_IN_MEMORY = {
-    "loss": ("absolute", "huber", "bisquare"),
-    "family": ("laplace", "student"),
-    "method": ("qr", "svd", "normal", "newton", "gradient"),
-}
 
 
 def memory_limit() -> float:
@@ -53,14 +48,14 @@ def memory_limit() -> float:
 
 
 def fit_source(
-    table: FileTable | LazyTable | DaskTable, plan: Outline, stream: bool | None
+    table: FileTable | LazyTable | DaskTable, plan: Outline, stream: bool | None, solver: Solver
 ) -> tuple[Problem, Solution]:
     source = _loaded_or_feed(table, plan, stream)
     if isinstance(source, Problem):
-        return source, solve(source)
+        return solver(source)
     problem, moments = _first_pass(source, plan)
     solution = None if moments is None else _from_moments(problem, moments)
-    return problem, solution or solve(problem)
+    return solver(problem) if solution is None else (problem, solution)
 
 
 def _loaded_or_feed(table: FileTable | LazyTable | DaskTable, plan: Outline, stream: bool | None) -> Problem | Feed:
@@ -105,10 +100,10 @@ def _option_that_needs_rows(plan: Outline, stream: bool | None) -> str:
         return "x_sigma"
     if settings.quantile is not None:
         return "quantile"
-    for option, values in _IN_MEMORY.items():
-        if getattr(settings, option) in values:
-            return f'{option}="{getattr(settings, option)}"'
-    return ""
+    chosen = {f'{option}="{getattr(settings, option)}"' for option in CHOICES}
+    return next(
+        (option for kind in KINDS if "stream" not in kind.takes for option in kind.chosen_by if option in chosen), ""
+    )
 
 
 def _cannot_stream(option: str, reason: str) -> DataError:
@@ -169,7 +164,7 @@ def _design(plan: Outline, weight: Node) -> Design | None:
     # Levels may add to a ~ formula's parameters, so for now any name passes. The rest fails before a row is read.
     named = (*settings.start, *settings.bounds, *settings.fixed, *settings.prior)
     settings = checked(settings, named if isinstance(draft, Regression) else draft.parameters)
-    if settings._replace(start={}, bounds={}, fixed={}, seed=0) != Settings():
+    if settings._replace(start={}, bounds={}, fixed={}, seed=0) != Settings() or plan.function:
         return None
     if isinstance(draft, Regression) or is_linear(draft, tuple(n for n in draft.parameters if n not in settings.fixed)):
         return Design(draft, weight, (*plan.needed, *plan.arrays), settings.fixed)

@@ -1,7 +1,9 @@
 import tracemalloc
 
+import formulaic
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
@@ -104,6 +106,21 @@ def test_large_fits_raise_their_own_precision(closeness, noise):
     fit = pz.fit("y ~ u + v", {"u": u, "v": v, "y": y})
     assert list(fit.params.values()) == approx([float(b) for b in estimates], rel=1e-13, abs=0)
     assert list(fit.stderr.values()) == approx(errors, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("model", ["y ~ g + x", "y ~ x*g + h", "y ~ g + x:g + offset(w) - 1", "y ~ C(k) + poly(x, 2)"])
+def test_a_large_category_agrees_with_its_dense_design(model):
+    rng = np.random.default_rng(3)
+    k, x, w = rng.integers(60, size=1500), rng.normal(50, 1, 1500), rng.uniform(1, 2, 1500)
+    data = pd.DataFrame({"k": 3 * k, "g": [f"L{j:02}" for j in k], "h": rng.choice(list("abc"), 1500), "x": x, "w": w})
+    data["y"] = np.sin(k) + x + rng.normal(size=1500)
+    fit = pz.fit(model, data, weights="w")
+    dense = model.replace("+ offset(w)", "").replace("poly(x, 2)", "x + I(x**2)")
+    response, design = formulaic.model_matrix(dense, data)
+    peer = sm.WLS(response["y"] - w * ("offset" in model), design, w).fit()
+    assert sorted(fit.params.values()) == approx(sorted(peer.params), rel=1e-6)
+    assert sorted(fit.stderr.values()) == approx(sorted(peer.bse), rel=1e-6)
+    assert fit.rss == approx(peer.ssr, rel=1e-10)
 
 
 @pytest.mark.parametrize("size", [1e-200, 1e200])

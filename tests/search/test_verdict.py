@@ -111,6 +111,19 @@ def test_a_start_does_not_hide_a_runaway():
         pz.fit("y = v*x/(k + x)", {"x": X, "y": 2 * X}, start={"v": 10, "k": 5})
 
 
+def test_a_bound_where_the_slope_is_infinite_is_reached():
+    fit = pz.fit("y = sqrt(a)*x + c", {"x": X, "y": 5 - X + noise(0.1)}, bounds={"a": (0, None)})
+    assert (fit.params["a"], finding(fit, "at_bound").names) == (0, ("a",))
+    fit = pz.fit("y = sqrt(a)*x + c", {"x": X, "y": 5 + 2 * X}, bounds={"a": (0, None)}, start={"a": 0})
+    assert fit.params == approx({"a": 4, "c": 5})
+
+
+@pytest.mark.parametrize("c", [-705, 705, 3])
+def test_redundant_parameters_are_named_from_any_start(c):
+    fit = pz.fit("y = a*exp(b*x + c)", {"x": X, "y": np.exp(0.2 * X) + noise(0.01)}, start={"b": 0.2, "c": c})
+    assert finding(fit, "unidentifiable").names == ("a", "c")
+
+
 def test_a_bound_stops_a_runaway():
     fit = pz.fit("y = v*x/(k + x)", {"x": X, "y": 2 * X}, bounds={"k": (0, 1000)})
     assert fit.params["k"] == 1000
@@ -153,6 +166,11 @@ def test_as_many_parameters_as_rows_gives_no_errors():
     assert fit.params == approx({"a": 2, "b": math.log(3)})
     assert math.isnan(fit.stderr["a"])
     assert codes(fit) == ["no_dof"]
+
+
+def test_levels_that_may_be_one_are_reported():
+    data = {"g": ["control", "control", "treated", "treated", "Treated.", "control"], "y": [1, 2, 5, 6, 5, 1]}
+    assert "'Treated.', 'treated'" in finding(pz.fit("y ~ g", data), "similar_levels").message
 
 
 def test_findings_stand_above_the_estimates():

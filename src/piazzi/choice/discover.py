@@ -15,7 +15,7 @@ from piazzi.errors import DataError, FormulaError
 from piazzi.formula.catalogue import bind_from, find_entry, models
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import quote
-from piazzi.inference.prediction import column_range
+from piazzi.inference.extrapolation import column_range
 from piazzi.prepare import load, outline
 from piazzi.solve.problem import Problem
 

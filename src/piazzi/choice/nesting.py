@@ -10,7 +10,8 @@ import numpy as np
 from piazzi.errors import PiazziError
 from piazzi.formula.graph import Node, apply, column
 from piazzi.formula.model import HIDDEN
-from piazzi.inference.prediction import column_range, mean_of
+from piazzi.inference.extrapolation import column_range
+from piazzi.inference.prediction import mean_of
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.result import Fit
 from piazzi.solve.domain import evaluate_model
@@ -27,6 +28,11 @@ def nesting(small: Fit, large: Fit) -> Literal["", "regular", "irregular"]:
     It is "irregular" if it can only at a bound, or with a parameter left undetermined, as a peak of
     height zero has no place. The usual distribution of a test is then an approximation.
     """
+    if large._problem.coding.levels and small._solution.link == large._solution.link:
+        from piazzi.many.joint import is_tied_form
+
+        if is_tied_form(small._problem, large._problem):
+            return "regular"
     points = _common_points(small._problem, large._problem)
     if points is None:
         return ""

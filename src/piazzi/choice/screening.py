@@ -9,7 +9,7 @@ import numpy as np
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column, walk
 from piazzi.formula.names import listed
-from piazzi.inference.prediction import column_range
+from piazzi.inference.extrapolation import column_range
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 FLOAT64 = np.dtype(np.float64)
+_MISSING = frozenset({"MaskedConstant", "NAType", "NaTType"})  # By name, so that pandas need not be imported.
 
 
 def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool = False) -> Floats | pl.Series:
@@ -75,17 +76,13 @@ def _to_series(name: str, array: np.ndarray) -> pl.Series:
     if array.dtype.kind not in "OUST":
         raise _unsupported(name, array.dtype)
     cells = [
-        None if cell is np.ma.masked or (isinstance(cell, float) and cell != cell) else cell
+        None if type(cell).__name__ in _MISSING or (isinstance(cell, float) and cell != cell) else cell
         for cell in (array.astype(str) if array.dtype.kind == "S" else array).tolist()
     ]
     try:
         return pl.Series(name, cells)
-    except (
-        TypeError,
-        ValueError,
-        OverflowError,
-        pl.exceptions.PolarsError,
-    ):  # Mixed types are judged as text.
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        # Mixed types are judged as text.
         return pl.Series(name, [None if c is None else str(int(c) if isinstance(c, bool) else c) for c in cells])
 
 

@@ -51,7 +51,7 @@ def curve_fit(
     model = function_model(_TEXT, _RESPONSE, box, call.record())
     problem = Problem(model, rows, settings, _SIGMA if "sigma" in rows.names else None)
     if covariance is None or p0 is None:
-        problem, solution = fit_function(problem, box, fit_least_squares)
+        problem, solution = fit_function(problem, box, lambda posed: (posed, fit_least_squares(posed)))
     if covariance is not None:
         start = {name: solution.user.values[name] for name in names} if p0 is None else settings.start
         problem = _whitened(problem._replace(settings=settings._replace(start=start)), rows, box, covariance)

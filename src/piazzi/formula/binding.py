@@ -27,10 +27,6 @@ def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tup
     """`reserved` names the columns that hold weights or groups, which are never taken for predictors."""
     if isinstance(model, Model):
         return model
-    if callable(model):
-        from piazzi.formula.functions import bind_function
-
-        return bind_function(model, naming, x, y)
     if not isinstance(model, str) or not model.strip():
         found = "empty" if isinstance(model, str) else type(model).__name__
         raise FormulaError(

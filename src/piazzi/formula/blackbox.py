@@ -88,7 +88,7 @@ class BlackBox:
             up, down = min(at + step, high), max(at - step, low)
             above, below = (self.value(data, len(centre), {**values, name: v}) for v in (up, down))
             slope = (above - below) / (up - down)
-            bend, change = above - centre - slope * (up - at), (up - down) ** 2 * (slope @ slope)
+            bend, change = above - centre - slope * (up - at), (above - below) @ (above - below)
             error = math.sqrt((bend @ bend + 1e-24 * size) / change) if change > 0 else math.inf
             return error if error == error else math.inf, slope
 

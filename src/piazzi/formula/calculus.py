@@ -41,8 +41,7 @@ def parameters_under(root: Node, ops: Collection[str]) -> tuple[str, ...]:
 
 def step_parameters(root: Node) -> tuple[str, ...]:
     """The parameters that move a jump in the model, which derivatives cannot see."""
-    conditions = [node.args[0] for node in walk([root]) if node.op == "where"]
-    return tuple(dict.fromkeys(parameters_under(root, STEPS) + parameters_in(*conditions)))
+    return parameters_under(root, STEPS)
 
 
 def linear_parameters(root: Node, free: Sequence[str]) -> tuple[str, ...]:
@@ -52,7 +51,8 @@ def linear_parameters(root: Node, free: Sequence[str]) -> tuple[str, ...]:
     is taken, since an overall scale is the hardest to guess.
     """
     slopes = gradient(root, [parameter(name) for name in free])
-    movable, steps = set(free), step_parameters(root)
+    conditions = [node.args[0] for node in walk([root]) if node.op == "where"]
+    movable, steps = set(free), parameters_under(root, STEPS | {"eq", "ne"}) + parameters_in(*conditions)
     coupled = {name: movable.intersection(parameters_in(d)) for name, d in zip(free, slopes, strict=True)}
     chosen: set[str] = set()
     for name in sorted(free, key=lambda name: -len(coupled[name])):

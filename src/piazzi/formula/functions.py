@@ -43,9 +43,7 @@ def argument_names(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple
     )
 
 
-def describe_function(
-    function: Callable[..., Any], naming: Naming, x: str | None, y: str | None
-) -> tuple[str, str, BlackBox]:
+def _describe(function: Callable[..., Any], naming: Naming, x: str | None, y: str | None) -> tuple[str, str, BlackBox]:
     """The model's text, its response, and the function as a black box."""
     positional, keywords = argument_names(function)
     names = positional + keywords
@@ -67,12 +65,12 @@ def describe_function(
     return text, response, BlackBox(call, tuple(dict.fromkeys(columns.values())), parameters)
 
 
-def bind_function(function: Callable[..., Any], naming: Naming, x: str | None, y: str | None) -> Model:
-    text, response, box = describe_function(function, naming, x, y)
+def bind_function(function: Callable[..., Any], naming: Naming, x: str | None, y: str | None) -> tuple[Model, BlackBox]:
+    text, response, box = _describe(function, naming, x, y)
     trace = Trace()
     data = {name: trace.leaf("column", name) for name in box.columns}
     record = trace.record(box.function, data, {name: trace.leaf("parameter", name) for name in box.parameters})
-    return function_model(text, column(response), box, record)
+    return function_model(text, column(response), box, record), box
 
 
 def function_model(text: str, left: Node, box: BlackBox, record: Record | None) -> Model:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from piazzi.errors import FormulaError
@@ -51,6 +51,12 @@ class Model:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.responses + self.predictors))
+
+
+@lru_cache(maxsize=256)
+def restated(model: Model, left: Node, right: Node) -> Model:
+    """The model with other sides. It is kept, since plans are cached by the identity of their model."""
+    return model if (left, right) == (model.left, model.curve) else replace(model, left=left, right=right)
 
 
 def check_parameter_count(count: int) -> None:

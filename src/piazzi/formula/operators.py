@@ -96,7 +96,7 @@ OPERATORS: dict[str, Operator] = FUNCTIONS | {
     "lgamma": Operator(1, math.lgamma, None),
 }
 
-# Where a model jumps, and where only its slope does.
-STEPS = frozenset({"lt", "le", "eq", "ne", "sign"})
+# Where a model jumps, and where only its slope does. A test of equality touches single points only.
+STEPS = frozenset({"lt", "le", "sign"})
 KINKS = frozenset({"abs", "min", "max"})
 PERIODIC = frozenset({"sin", "cos", "tan"})

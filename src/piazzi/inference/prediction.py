@@ -118,8 +118,8 @@ def to_response(problem: Problem, solution: Solution, rows: Rows, right: Floats,
     """Values of the right side, one per row, on the scale that the user asked for."""
     if scale not in ("response", "model"):
         raise FormulaError(f"scale is {scale!r}.", 'Use "response" or "model".')
-    node = None if scale == "model" else response_graph(problem, solution)
-    if node is None or node.op == "column":
+    node = response_graph(problem, solution) or mean_of(column(RIGHT_SIDE), solution.link)
+    if scale == "model" or node.op == "column":
         return right
     return evaluate([node], rows.with_columns({RIGHT_SIDE: right}))[0]
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import unicodedata
+from collections.abc import Iterator
 
 import numpy as np
 
+from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.solve.domain import evaluate_model
 from piazzi.solve.least_squares import is_linear
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.residuals import is_rounding, keyed_residuals, mean_score, pattern_score
+from piazzi.solve.residuals import beats_the_mean, is_rounding, keyed_residuals, pattern_score
 from piazzi.solve.solution import Finding, Solution
 
 _RARE = 1e-3  # A pattern is reported if chance would give it less often than this.
@@ -24,8 +27,12 @@ def findings_of(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         found.append(Finding("no_dof", message))
     settings = problem.settings
     if settings.family == "normal" and settings.loss == "squared" and settings.quantile is None and solution.dof > 0:
-        checks = (_poor_fit, _residual_pattern, _sigma_mismatch)
+        # A penalty leaves part of the trend in the residuals on purpose.
+        checks = (
+            [_sigma_mismatch] if settings.prior or settings.ridge else [_poor_fit, _residual_pattern, _sigma_mismatch]
+        )
         found.extend(finding for check in checks if (finding := check(problem, solution)))
+    found.extend(_similar_levels(problem))
     if problem.dropped:
         rows = f"{problem.dropped:,} row{'s were' if problem.dropped > 1 else ' was'}"
         reason = " or a weight of zero" if problem.spread and problem.spread.option == "weights" else ""
@@ -33,17 +40,27 @@ def findings_of(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     return tuple(found)
 
 
-def _poor_fit(problem: Problem, solution: Solution) -> Finding | None:
-    from scipy import special
+def _similar_levels(problem: Problem) -> Iterator[Finding]:
+    """Only the user can tell a slip, such as Treated and treated, from true levels, such as Aa and AA."""
+    for name, levels in problem.coding.levels.items():
+        spellings: dict[str, list[str]] = {}
+        for level in levels:
+            if isinstance(level, str):
+                plain = " ".join(unicodedata.normalize("NFKC", level).casefold().split()).strip(".'\"")
+                spellings.setdefault(plain, []).append(level)
+        if alike := [level for found in spellings.values() if len(found) > 1 for level in found]:
+            message = (
+                f"The levels {listed(alike)} of {name!r} differ only in case, spacing or punctuation, and were "
+                "fitted as different levels. If they are the same, spell them alike."
+            )
+            yield Finding("similar_levels", message, (name,))
 
+
+def _poor_fit(problem: Problem, solution: Solution) -> Finding | None:
     if not problem.model.predictors or not solution.tss > 0:
         return None
-    unknowns = solution.nobs - solution.dof
-    score = mean_score(solution.rss, solution.tss, solution.nobs, unknowns)
-    # A search can place a peak or a frequency wherever the noise suits it, so it has to show more.
     searched = not is_linear(problem.model, problem.free)
-    threshold = 0.05 / (max(solution.dof / 2, 1) if searched else 1)
-    if score > 0 and special.fdtrc(max(unknowns - 1, 1), solution.dof, score) <= threshold:
+    if beats_the_mean(solution.rss, solution.tss, solution.nobs, solution.nobs - solution.dof, searched):
         return None
     r2 = 1 - solution.rss / solution.tss
     how = "worse than" if r2 < 0 else "no better than chance would make it, compared with"
@@ -64,10 +81,7 @@ def _residual_pattern(problem: Problem, solution: Solution) -> Finding | None:
         or not np.isfinite(keyed).all()
     ):
         return None
-    if (
-        special.ndtr(-pattern_score(keyed)) > _RARE
-        and _bend_chance(keyed, weight, solution.nobs - solution.dof) > _RARE
-    ):
+    if special.ndtr(-pattern_score(keyed)) > _RARE and _bend_chance(keyed, weight, solution) > _RARE:
         return None
     along = model.predictors if len(model.predictors) == 1 else ()
     message = (
@@ -77,19 +91,20 @@ def _residual_pattern(problem: Problem, solution: Solution) -> Finding | None:
     return Finding("residual_pattern", message, along)
 
 
-def _bend_chance(keyed: Floats, weight: Floats, unknowns: float) -> float:
+def _bend_chance(keyed: Floats, weight: Floats, solution: Solution) -> float:
     """The p-value of a low polynomial through the residuals. It sees a bend in far fewer rows than correlation does."""
     from scipy import special
 
     key, residuals = keyed
-    added = 2
+    unknowns, added = solution.nobs - solution.dof, 2
     spare = len(key) - unknowns - added
     if spare < 2 or not np.ptp(key) > 0:
         return 1.0
     degree = min(int(unknowns), 4) + added - 1
     basis = np.polynomial.chebyshev.chebvander(2 * (key - key.min()) / np.ptp(key) - 1, degree) * weight[:, None]
     rest = residuals - basis @ np.linalg.lstsq(basis, residuals)[0]
-    # Counting only the added terms would flatter the test where the model is not itself a polynomial.
+    if len(key) < solution.nobs:  # A sample was not itself fitted, so every term explains some of its noise.
+        added = degree + 1
     explained, left = float(residuals @ residuals - rest @ rest), float(rest @ rest)
     return float(special.fdtrc(added, spare, explained / added / (left / spare))) if left > 0 else 0.0
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.types.misc import unliteral
 from numba.extending import register_jitable
 from numpy.typing import NDArray
@@ -45,13 +46,33 @@ def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
     return compiled
 
 
+class _Cache(FunctionCache):
+    """Numba's disk cache, quicker to open, and never a reason for a fit to fail."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # The base class first imports the whole compiler and scipy.linalg: a third of a short process.
+        # Our kernels call none of that.
+        try:
+            found = self._load_overload(sig, target_context)
+        except Exception:  # A damaged file, in whatever way: start again.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+        # Two processes that save different signatures at once can take the same file.
+        return found if found is not None and found.signature.args == tuple(sig) else None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk.
+            super().save_overload(sig, data)
+
+
 def kernel(function: Function) -> Function:
     """A function that Python calls: compiled on first use, cached on disk, and free of the GIL."""
     # Numba's cache misses a change to a callee in another file, so the name carries a checksum of them all.
     function.__qualname__ += f"_{_version(Path(function.__code__.co_filename)):08x}"
     compiled = _dispatcher(function, nogil=True)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 

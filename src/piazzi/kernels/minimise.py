@@ -55,7 +55,8 @@ def _settle(
         if swept == math.inf:
             return math.inf, 0.0
         leftover = best_step(factor, linear, 0.0, step, values, box, step, scratch)
-        objective = float(factor[p, p] * factor[p, p]) + leftover if linear else swept
+        # If the curve dwarfs the data, rounding has wiped the data from the residual, and a fit only seems perfect.
+        objective = float(factor[p, p] * factor[p, p]) + leftover + 16 * EPSILON * EPSILON * swept if linear else swept
         stale = swept > 1e4 * objective
         for j in range(linear):
             stale |= abs(step[j]) > 0.1 * abs(values[j])

@@ -15,7 +15,7 @@ from piazzi.many.fitting import fit_batch
 from piazzi.many.loading import load_grid, load_groups
 from piazzi.many.result import Fits
 from piazzi.prepare import outline
-from piazzi.present.summary import _coding_notes
+from piazzi.present.summary import coding_notes
 from piazzi.solve.problem import Problem
 from piazzi.solve.settings import checked, named_values
 
@@ -47,10 +47,16 @@ def fit_many(
     table = as_table(data, request.reading)
     plan = outline(model, table.names, request)
     batch, keys, faults, fingerprints = (load_groups if plan.groups else load_grid)(table, plan)
+    if plan.function is not None and batch.problem.model.blackbox is None:
+        from piazzi.solve.functions import trace_holds, untraced
+
+        longest = batch.problem._replace(rows=batch.curves.rows(int(batch.curves.lengths.argmax())))
+        if not trace_holds(longest, plan.function):
+            batch = batch._replace(problem=batch.problem._replace(model=untraced(longest.model, plan.function)))
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
         _check_each(batch.problem, option, own, len(batch.curves))
     ledger = fit_batch(batch._replace(starts=own_starts, fixed=own_fixed), faults)
-    return Fits(ledger, keys, (*table.notes, *_coding_notes(batch.problem)), fingerprints)
+    return Fits(ledger, keys, (*table.notes, *coding_notes(batch.problem)), fingerprints)
 
 
 def _split(option: str, given: Any) -> tuple[dict[str, Any], dict[str, Floats]]:

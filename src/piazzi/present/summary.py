@@ -58,7 +58,7 @@ def summarise_fit(problem: Problem, solution: Solution, findings: tuple[Finding,
     return Summary(
         title=f"{model.name}: {model.text}" if model.name else model.text,
         roles=roles,
-        notes=[*problem.notes, *_coding_notes(problem)],
+        notes=[*problem.notes, *coding_notes(problem)],
         findings=findings,
         header=header[:width],
         estimates=[row[:width] for row in estimates],
@@ -84,7 +84,7 @@ def as_json(problem: Problem, solution: Solution, findings: tuple[Finding, ...])
             **goodness(solution)._asdict(),
             **solution.figures,
             "findings": [finding._asdict() for finding in findings],
-            "notes": [*problem.notes, *_coding_notes(problem)],
+            "notes": [*problem.notes, *coding_notes(problem)],
         }
     )
 
@@ -102,7 +102,7 @@ def _joined(names: tuple[str, ...]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + more
 
 
-def _coding_notes(problem: Problem) -> list[str]:
+def coding_notes(problem: Problem) -> list[str]:
     coding = problem.coding
     notes = [
         f"{name} is in days since {origin.date() if origin.time() == dt.time() else origin}."

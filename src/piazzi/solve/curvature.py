@@ -62,7 +62,8 @@ def pseudo_inverse_root(
     _, singular, vectors = np.linalg.svd(matrix * (units * alive))
     rank = int((singular > tolerance * singular.max(initial=0.0)).sum())
     directions = vectors.T * units[:, None]
-    root = directions[:, :rank] / singular[:rank]
+    with np.errstate(over="ignore"):  # A column near underflow has an error near infinity.
+        root = directions[:, :rank] / singular[:rank]
     if rank == len(norms):
         return root, None, None
     uncertain = min(10 * tolerance / singular[rank - 1], 1e-4) if rank else 0.0

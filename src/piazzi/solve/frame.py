@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from piazzi.errors import DataError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, parameter
-from piazzi.formula.model import Model
+from piazzi.formula.model import restated
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.solve.baseline import Baseline
@@ -97,10 +96,10 @@ class Frame(NamedTuple):
         rss = surface.sweep(point, factor)
         factor[:, [surface.layout.free.index(name) for name in idle]] = 0.0
         working, pinned, findings = curvature_at(surface, Minimum(point, rss, True, factor, ()))
-        user = self._for_user(working)
+        user = self.for_user(working)
         return least_squares_solution(self.original, user, working, rss, baseline, (), pinned, findings)
 
-    def _for_user(self, working: Coordinates) -> Coordinates:
+    def for_user(self, working: Coordinates) -> Coordinates:
         if self.centred is None:
             return working
         # A parameter at a bound takes part in the Taylor shift, with no uncertainty.
@@ -113,11 +112,6 @@ class Frame(NamedTuple):
 def _mapped(at: Coordinates, free: tuple[str, ...], place: Floats) -> Coordinates:
     at = at._replace(free=free, root=place @ at.root, spreads=(place @ at.spreads).tolist())
     return at if at.null is None or at.blur is None else at._replace(null=place @ at.null, blur=place @ at.blur)
-
-
-@lru_cache(maxsize=256)
-def with_sides(model: Model, left: Node, right: Node) -> Model:
-    return replace(model, left=left, right=right)
 
 
 def frame_of(problem: Problem) -> Frame:
@@ -134,4 +128,4 @@ def frame_of(problem: Problem) -> Frame:
     middle = sample.count // 2
     medians = [float(np.partition(sample[name], middle)[middle]) for name in centred.columns]
     working = problem.holding(dict(zip(centred.centres, medians, strict=True)))
-    return Frame(problem, working._replace(model=with_sides(model, model.left, centred.curve)), centred)
+    return Frame(problem, working._replace(model=restated(model, model.left, centred.curve)), centred)

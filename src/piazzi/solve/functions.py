@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from piazzi.errors import DataError, PiazziError
 from piazzi.formula.blackbox import BlackBox
 from piazzi.formula.functions import function_model
+from piazzi.formula.model import Model
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.search.sample import WholeRows
-from piazzi.solve.solution import Solution
+from piazzi.solve.solution import Solution, Solver
 
 
-def fit_function(problem: Problem, box: BlackBox, solve: Callable[[Problem], Solution]) -> tuple[Problem, Solution]:
+def fit_function(problem: Problem, box: BlackBox, solver: Solver) -> tuple[Problem, Solution]:
     """A trace is checked against a real call at the optimum. If they differ, the function is fitted as a black box."""
-    model = problem.model
-    if model.blackbox is None:
+    if problem.model.blackbox is None:
         try:
-            solution = solve(problem)
+            fitted = solver(problem)
         except PiazziError:
-            if all(_trace_holds(problem, box, values) for values in _probes(problem)):
+            if trace_holds(problem, box):
                 raise
         else:
+            at = fitted[1].user
             # A term that a wrong trace has made useless is fitted as zero, where both calls agree.
-            elsewhere = [] if solution.user.null is None else _probes(problem)
-            if all(_trace_holds(problem, box, values) for values in [solution.user.values, *elsewhere]):
-                return problem, solution
-        problem = problem._replace(model=function_model(model.text, model.left, box, None))
-    problem = _guard_samples(problem, box)
-    solution = solve(problem)
-    if not _row_by_row(problem, box, solution.user.values):  # The probes can all fall where the curve is flat.
-        problem = _whole(problem)
-        solution = solve(problem)
-    return problem, solution
+            telling = at.null is None and fitted[0].model is problem.model
+            if _same_curve(problem, box, at.values) if telling else trace_holds(problem, box):
+                return fitted
+        problem = problem._replace(model=untraced(problem.model, box))
+    if not all(_row_by_row(problem, box, values) for values in _probes(problem)):
+        return solver(_whole(problem))
+    fitted = solver(problem)
+    if fitted[0].model is problem.model and not _row_by_row(problem, box, fitted[1].user.values):
+        return solver(_whole(problem))  # The probes all fell where the curve is flat.
+    return fitted
+
+
+def trace_holds(problem: Problem, box: BlackBox) -> bool:
+    """Whether the traced model is the function, at a few values of the parameters."""
+    return all(_same_curve(problem, box, values) for values in _probes(problem))
+
+
+def untraced(model: Model, box: BlackBox) -> Model:
+    return function_model(model.text, model.left, box, None)
 
 
 def _probes(problem: Problem) -> list[dict[str, float]]:
@@ -56,7 +66,7 @@ def _same(ours: np.ndarray, theirs: np.ndarray) -> bool:
         return bool(np.abs(gap[known]).max() <= 1e-8 * np.abs(theirs[known]).max())
 
 
-def _trace_holds(problem: Problem, box: BlackBox, values: Mapping[str, float]) -> bool:
+def _same_curve(problem: Problem, box: BlackBox, values: Mapping[str, float]) -> bool:
     rows = problem.rows.sample(SAMPLE)
     return _same(evaluate([problem.model.curve], rows, values)[0], box.value(rows.columns(), rows.count, values))
 
@@ -72,10 +82,6 @@ def _row_by_row(problem: Problem, box: BlackBox, values: Mapping[str, float]) ->
         return _same(box.value(some.columns(), some.count, values), together[index])
     except Exception:  # It ran on all the rows, so it needs them all.
         return False
-
-
-def _guard_samples(problem: Problem, box: BlackBox) -> Problem:
-    return problem if all(_row_by_row(problem, box, values) for values in _probes(problem)) else _whole(problem)
 
 
 def _whole(problem: Problem) -> Problem:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.calculus import compensated
-from piazzi.formula.graph import ONE, Node
+from piazzi.formula.graph import ONE, ZERO, Node, parameter, substitute
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.gram import eliminate
 from piazzi.kernels.lanes import WIDTH
@@ -25,6 +25,7 @@ from piazzi.kernels.tape import Tape, make_tape, primitive
 from piazzi.solve.baseline import Baseline
 from piazzi.solve.centring import Centred, centre
 from piazzi.solve.domain import refuse_not_finite
+from piazzi.solve.levels import levelled
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
 
@@ -57,6 +58,8 @@ class LinearPlan:
         self.outputs = [weight * node for node in (*self.centred.basis, left - self.centred.curve)]
         self.steps = self.centred.steps + np.array([0, 0, len(free)])
         self.centred_at = [columns.index(name) for name in self.centred.columns]
+        offset = left - substitute(self.centred.curve, dict.fromkeys(map(parameter, free), ZERO))
+        self.by_level = levelled(self.centred.basis, offset, weight, self.slots, columns)
         has_mean = left.op == "column" and ONE in self.centred.basis
         self.intercept = (self.centred.basis.index(ONE), columns.index(left.name)) if has_mean else None
 
@@ -95,6 +98,8 @@ class LinearPlan:
         return np.array(values, dtype=np.float64)
 
     def gram(self, rows: Source, values: Floats, exact: bool) -> Floats:
+        if exact and self.by_level is not None and isinstance(rows, Rows):
+            return self.by_level.gram(rows, values, len(self.outputs))
         tape = self.exact_tape if exact else self.fast_tape
         return rows.fold(partial(gram_matrix, tape, len(self.outputs), values), merge_grams)
 
@@ -149,6 +154,7 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     plan, rows, p = linear_plan(problem), problem.rows, len(problem.free)
     values = plan.first_values(rows.survey, list(problem.settings.fixed.values()))
     exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < 4 * p
+    exact |= plan.by_level is not None
     if not exact:
         sample = rows.sample(max(SAMPLE // 4, 4 * p))
         pilot = plan.solve(plan.gram(sample, values, exact=False), values)
@@ -166,7 +172,8 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
             return None
         result = plan.solve(gram, values)
         if exact:
-            settled = result.rss >= 1e-12 * misfit and result.inflation < 1e14
+            # The RSS is what is left when terms of about misfit·inflation cancel, each with an error of 1e-31.
+            settled = result.rss >= misfit * max(1e-12, 1e-16 * result.inflation) and result.inflation < 1e14
             if settled or refinements == 0:
                 break
             refinements -= 1

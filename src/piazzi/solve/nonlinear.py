@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 
 from piazzi.errors import FitError
-from piazzi.formula.graph import Node
-from piazzi.formula.model import Model
+from piazzi.formula.model import restated
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.survey import HIGH, LOW, MEAN
 from piazzi.solve.baseline import Baseline, baseline_of
@@ -41,7 +38,7 @@ def fit_nonlinear(problem: Problem, baseline: Baseline) -> Solution:
     else:
         start = {name: value for name, value in problem.settings.start.items() if name not in linear}
         moved = problem._replace(
-            model=_with_curve(model, centred.curve), settings=problem.settings._replace(start=start)
+            model=restated(model, model.left, centred.curve), settings=problem.settings._replace(start=start)
         )
         moved = moved.holding(centres)
         minimum, (found, pinned, findings) = _optimum(moved, surface_of(moved), baseline)
@@ -50,17 +47,12 @@ def fit_nonlinear(problem: Problem, baseline: Baseline) -> Solution:
 
 
 def _distant_centres(problem: Problem, centred: Centred, linear: tuple[str, ...]) -> dict[str, float] | None:
-    """The centres for a polynomial part of the model, such as a baseline, if its x is far enough from zero to need them."""
+    """The centres for a polynomial part, such as a baseline, if its x is far enough from zero to need them."""
     fields = problem.rows.survey[[problem.rows.names.index(name) for name in centred.columns]].tolist()
     distant = any(abs(field[MEAN]) > 100 * (field[HIGH] - field[LOW]) for field in fields)
     if not distant or not problem.settings.bounds.keys().isdisjoint(linear):
         return None
     return {name: field[MEAN] for name, field in zip(centred.centres, fields, strict=True)}
-
-
-@lru_cache(maxsize=64)
-def _with_curve(model: Model, curve: Node) -> Model:
-    return dataclasses.replace(model, right=curve)
 
 
 def _optimum(problem: Problem, surface: Surface, baseline: Baseline) -> tuple[Minimum, Curvature]:
@@ -197,7 +189,7 @@ def _ranked(minima: list[Minimum]) -> list[Minimum]:
     """Best first. Of those that tie, one is kept, and one that has converged if there is such."""
     ranked: list[Minimum] = []
     for minimum in sorted((m for m in minima if m.objective < math.inf), key=lambda m: m.objective):
-        if not ranked or minimum.objective > ranked[-1].objective + resolution(minimum):
+        if not ranked or minimum.objective > ranked[-1].objective + min(resolution(minimum), resolution(ranked[-1])):
             ranked.append(minimum)
         elif minimum.converged > ranked[-1].converged:
             ranked[-1] = minimum

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.errors import DataError, FitError
-from piazzi.formula.graph import ONE, Node
-from piazzi.formula.model import Model
+from piazzi.formula.graph import ONE
 from piazzi.kernels.compile import Floats
 from piazzi.solve.curvature import Curvature
 from piazzi.solve.domain import refuse_not_finite
@@ -45,12 +42,6 @@ def optimum_of(surface: Surface, curvature: Curvature, history: Sequence[float])
     return Optimum(found, found, pinned, findings, history, effective)
 
 
-@lru_cache(maxsize=256)
-def restated(model: Model, left: Node, right: Node) -> Model:
-    """The model with other sides. It is kept, since plans are cached by the identity of their model."""
-    return model if (left, right) == (model.left, model.curve) else replace(model, left=left, right=right)
-
-
 def penalty_in(frame: Frame, problem: Problem, scale: float) -> Floats | None:
     """The problem's penalty on the parameters of one of its frames."""
     if not (problem.settings.prior or problem.settings.ridge):
@@ -77,7 +68,7 @@ def best_centred(problem: Problem, attempt: Callable[[Frame], Optimum]) -> Optim
 
 
 def for_user(frame: Frame, optimum: Optimum) -> Optimum:
-    return optimum._replace(user=frame._for_user(optimum.working))
+    return optimum._replace(user=frame.for_user(optimum.working))
 
 
 def on_sample(surface: Surface, size: int = SAMPLE) -> Surface:

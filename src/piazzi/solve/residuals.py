@@ -43,3 +43,14 @@ def mean_score(rss: float, tss: float, count: int, unknowns: float) -> float:
     if count <= unknowns or rss <= 0:
         return math.inf
     return (tss - rss) / max(unknowns - 1, 1) / (rss / (count - unknowns))
+
+
+def beats_the_mean(rss: float, tss: float, count: int, unknowns: float, searched: bool) -> bool:
+    """By an F test. A search can place a peak or a frequency wherever the noise suits it, so it has to show more."""
+    score = mean_score(rss, tss, count, unknowns)
+    if score > 100 and count > unknowns + 10:
+        return True
+    from scipy import special
+
+    threshold = 0.05 / (max((count - unknowns) / 2, 1) if searched else 1)
+    return bool(score > 0 and special.fdtrc(max(unknowns - 1, 1), count - unknowns, score) <= threshold)

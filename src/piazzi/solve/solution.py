@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,10 @@ class Solution(NamedTuple):
     errors: str  # The kind of standard error, in words.
     link: str = "identity"  # From the mean to the right side: also "log" and "logit".
     figures: Mapping[str, float] = {}  # Particular to the kind of fit, such as the deviance.
+
+
+# It gives back the problem too, since fitting may restate the model: with a parameter per group, for one.
+Solver = Callable[[Problem], tuple[Problem, Solution]]
 
 
 def least_squares_solution(

@@ -11,7 +11,7 @@ import numpy as np
 
 from piazzi.formula.blackbox import BlackBox
 from piazzi.formula.calculus import gradient, linear_parameters, parameters_under, step_parameters
-from piazzi.formula.graph import Node, parameter
+from piazzi.formula.graph import Node, apply, parameter
 from piazzi.formula.operators import KINKS, PERIODIC
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.minimise import (
@@ -87,9 +87,13 @@ def layout_of(
 
 
 @lru_cache(maxsize=512)
-def objective_tape(objective: Objective, slots: tuple[str, ...], moving: int, columns: tuple[str, ...]) -> Tape:
+def objective_tape(
+    objective: Objective, slots: tuple[str, ...], moving: int, columns: tuple[str, ...], bounded: bool
+) -> Tape:
     """Outputs: the weighted Jacobian of the first `moving` slots, the weighted residual, and any loss."""
     slopes = gradient(objective.curve, [parameter(name) for name in slots[:moving]])
+    if bounded:  # A slope can be infinite at a bound, as that of √a is at 0, and the bound must still be reached.
+        slopes = [apply("max", apply("min", s, 1e100), -1e100) if s.has_parameters else s for s in slopes]
     outputs = [objective.weight * node for node in (*slopes, objective.residual)]
     return make_tape((*outputs, objective.loss) if objective.loss else tuple(outputs), slots, columns)
 
@@ -109,6 +113,15 @@ class Surface(NamedTuple):
     box: Floats  # (1, 2, free): the lower and upper bounds.
     blackbox: BlackBox | None = None
     penalty: Floats | None = None  # Rows [A b] that add |b - Aθ|² to the objective, θ in the layout's order.
+
+    def patience(self) -> int:
+        """Iterations that a mere probe of the surface is worth."""
+        return 40
+
+    def tape(self, moving: int, rows: Rows) -> Tape:
+        return objective_tape(
+            self.objective, self.layout.slots, moving, rows.names, self.box is not self.layout.open_box
+        )
 
     def point(self, values: Mapping[str, float], default: float = 0.0) -> Floats:
         return np.array([values.get(name, default) for name in self.layout.free] + self.held, dtype=np.float64)
@@ -180,7 +193,7 @@ class Surface(NamedTuple):
             out = np.empty((1, moving + 1, moving + 1)) if factors is None else factors
             trail, scratch = np.empty(limit) if history is None else history, np.empty(work_shape(moving))
             if compiled and isinstance(rows, Rows):
-                tape = objective_tape(self.objective, self.layout.slots, moving, rows.names)
+                tape = self.tape(moving, rows)
                 table, spans = batch or (rows.table, np.array([[0, rows.count]]))
                 descend(
                     tape.code, table, spans, first, last, points, boxes, self.layout.linear, limit, tolerance, out,
@@ -235,7 +248,7 @@ def _summary(surface: Surface, moving: int, values: Floats, rows: Rows) -> Summa
             rows.columns(), rows.count, surface.named(values), layout.free[:moving], bounds
         )
         rows = rows.with_columns(linearised)
-    return summarise(objective_tape(surface.objective, layout.slots, moving, rows.names), moving + 1, values, rows)
+    return summarise(surface.tape(moving, rows), moving + 1, values, rows)
 
 
 def surface_of(

@@ -13,7 +13,7 @@ from piazzi.data.cleaning import Spread
 from piazzi.data.coding import Coding
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
-from piazzi.formula.model import Model
+from piazzi.formula.model import MOST_PARAMETERS, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.kernels.survey import FIELDS, HIGH, LOW, MEAN, SQUARES
@@ -51,8 +51,13 @@ def _problem(saved: Fields) -> Problem:
     def spread(fields: Fields) -> Spread:
         return Spread(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
 
+    model_type = Model
+    if len(parameters) > MOST_PARAMETERS:
+        from piazzi.many.joint.model import JointModel
+
+        model_type = JointModel
     return Problem(
-        model=Model(
+        model=model_type(
             text=_text(model["text"]),
             left=_graph(model["left"], columns, ()),
             right=_graph(model["right"], columns, parameters),
@@ -122,7 +127,13 @@ def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
     values, free = _each(_number, fields["values"]), _texts(fields["free"])
     _require(set(free) <= set(values) and len(fields["root_norms"]) == len(free))
 
-    def matrix(rows: list[list[Any]]) -> Floats:
+    def matrix(rows: Any) -> Floats:
+        if isinstance(rows, dict):
+            from piazzi.many.joint.sparse import SparseRoot
+
+            _require(rows["width"] <= len(free))
+            entries = list(map(_number, rows["values"])), (rows["rows"], rows["columns"])
+            return SparseRoot(entries, (len(free), rows["width"]), dtype=np.float64)
         _require(len(rows) == len(free))
         return np.array([list(map(_number, row)) for row in rows]) if rows else np.empty((0, 0))
 

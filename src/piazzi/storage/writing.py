@@ -109,13 +109,21 @@ def _columns(problem: Problem) -> list[Fields]:
     ]
 
 
+def _matrix(matrix: Any) -> Any:
+    """A large joint fit's matrices are nearly all zeros, and only their other entries are written."""
+    if not hasattr(matrix, "tocoo"):
+        return matrix
+    entries = matrix.tocoo()
+    return {"width": matrix.shape[1], "rows": entries.row, "columns": entries.col, "values": entries.data}
+
+
 def _coordinates(at: Coordinates) -> Fields:
     return {
         "curve": flatten(at.curve),
         "values": at.values,
         "free": at.free,
-        "root": at.root,
+        "root": _matrix(at.root),
         "root_norms": list(at.spreads),
-        "null": at.null,
-        "null_error": at.blur,
+        "null": _matrix(at.null),
+        "null_error": _matrix(at.blur),
     }

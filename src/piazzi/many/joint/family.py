@@ -32,7 +32,7 @@ _MOST_PROJECTED = 200
 def fit_family_jointly(joint: Joint, baseline: Baseline) -> Solution:
     pooled, whole, settings = joint.pooled, joint.whole, joint.pooled.settings
     check_range(pooled)
-    response = fitting._response_of(pooled)
+    response = fitting.response_of(pooled)
     if settings.family == "binomial" and response.between and pooled.spread is None and not settings.dispersion:
         refuse_bare_proportions(pooled)
 
@@ -49,12 +49,14 @@ def fit_family_jointly(joint: Joint, baseline: Baseline) -> Solution:
 
     objective = deviance_objective(settings.family, link, whole.model.left, at.curve, whole.root_weight)
     mean = through_link(at.curve, link)
-    nodes = fitting._misfit_graphs(settings.family, whole.model.left, mean, objective, fitting._weight(whole))
+    nodes = fitting.misfit_graphs(settings.family, whole.model.left, mean, objective, fitting.prior_weight(whole))
     sums = totals(whole.model, whole.rows, nodes, at.values)
     if len(at.free) > _MOST_PROJECTED:
         optimum = optimum._replace(working=at._replace(free=(), root=np.empty((0, 0))))
-    fitted = fitting._Fitted(optimum, objective, mean, Misfit(*sums), whole.rows.count - optimum.effective)
-    solution = fitting._solution(whole, baseline, response, fitted, *fitting._needs_estimate(whole, response, fitted))
+    fitted = fitting.Fitted(optimum, objective, mean, Misfit(*sums), whole.rows.count - optimum.effective)
+    solution = fitting.family_solution(
+        whole, baseline, response, fitted, *fitting.needs_estimate(whole, response, fitted)
+    )
     return solution._replace(working=at)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.graph import Node, apply
+from piazzi.formula.model import restated
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.threads import CELLS_PER_CHUNK
@@ -28,7 +29,6 @@ from piazzi.solve.optimum import (
     on_sample,
     optimum_of,
     penalty_in,
-    restated,
     unbounded_design,
 )
 from piazzi.solve.problem import SAMPLE, Problem

@@ -45,7 +45,7 @@ class _Response(NamedTuple):
     uncounted: float  # Rows that hold no whole number of events, even once multiplied by their weight.
 
 
-class _Fitted(NamedTuple):
+class Fitted(NamedTuple):
     optimum: Optimum
     objective: Objective  # In the working coordinates.
     mean: Node
@@ -61,12 +61,12 @@ def fit_family(problem: Problem) -> Solution:
     require_rows_or_penalty(problem)
     settings, baseline = problem.settings, baseline_of(problem)
     check_range(problem)
-    response = _response_of(problem)
+    response = response_of(problem)
     if settings.family == "binomial" and response.between and problem.spread is None and not settings.dispersion:
         refuse_bare_proportions(problem)
 
     fitted = _fit_at(problem, math.sqrt(settings.dispersion or 1.0), None)
-    estimated, findings = _needs_estimate(problem, response, fitted)
+    estimated, findings = needs_estimate(problem, response, fitted)
     if estimated and settings.prior:
 
         def implied(scale: float) -> float:
@@ -75,7 +75,7 @@ def fit_family(problem: Problem) -> Solution:
             return math.sqrt(fitted.dispersion) if fitted.dispersion > 1e-18 else 0.0
 
         settle_scale(implied, math.sqrt(fitted.dispersion) if fitted.dispersion > 0 else 1.0)
-    return _solution(problem, baseline, response, fitted, estimated, findings)
+    return family_solution(problem, baseline, response, fitted, estimated, findings)
 
 
 @lru_cache(maxsize=256)
@@ -90,20 +90,20 @@ def _response_graphs(family: str, y: Node, weight: Node, binary: bool) -> list[N
     return [weight, events, ways, apply("ne", y * (1 - y), 0), is_fraction(y) * apply("le", weight, 1)]
 
 
-def _response_of(problem: Problem) -> _Response:
-    model, family, weight = problem.model, problem.settings.family, _weight(problem)
+def response_of(problem: Problem) -> _Response:
+    model, family, weight = problem.model, problem.settings.family, prior_weight(problem)
     found = _Response(*totals(model, problem.rows, _response_graphs(family, model.left, weight, True), {}))
     if family == "binomial" and found.between:
         return _Response(*totals(model, problem.rows, _response_graphs(family, model.left, weight, False), {}))
     return found
 
 
-def _weight(problem: Problem) -> Node:
+def prior_weight(problem: Problem) -> Node:
     return ONE if problem.spread is None else problem.spread.node
 
 
 @lru_cache(maxsize=256)
-def _misfit_graphs(family: str, y: Node, mean: Node, objective: Objective, weight: Node) -> list[Node]:
+def misfit_graphs(family: str, y: Node, mean: Node, objective: Objective, weight: Node) -> list[Node]:
     assert objective.loss is not None
     residual = y - mean
     if family == "gamma":
@@ -113,7 +113,7 @@ def _misfit_graphs(family: str, y: Node, mean: Node, objective: Objective, weigh
     return [objective.loss, weight * pearson, weight * residual * residual]
 
 
-def _fit_at(problem: Problem, scale: float, earlier: Optimum | None) -> _Fitted:
+def _fit_at(problem: Problem, scale: float, earlier: Optimum | None) -> Fitted:
     model, family = problem.model, problem.settings.family
     if (predictor := convex_predictor(problem)) is None:
         link, optimum = "identity", general_optimum(problem, scale, earlier)
@@ -124,12 +124,12 @@ def _fit_at(problem: Problem, scale: float, earlier: Optimum | None) -> _Fitted:
     mean = through_link(working.curve, link)
     if link != link_of(problem):
         optimum = optimum._replace(user=user._replace(curve=model.curve), working=working._replace(curve=mean))
-    nodes = _misfit_graphs(family, model.left, mean, objective, _weight(problem))
+    nodes = misfit_graphs(family, model.left, mean, objective, prior_weight(problem))
     sums = optimum.sums or totals(model, problem.rows, nodes, working.values)
-    return _Fitted(optimum, objective, mean, Misfit(*sums), problem.rows.count - optimum.effective)
+    return Fitted(optimum, objective, mean, Misfit(*sums), problem.rows.count - optimum.effective)
 
 
-def _needs_estimate(problem: Problem, response: _Response, fitted: _Fitted) -> tuple[bool, tuple[Finding, ...]]:
+def needs_estimate(problem: Problem, response: _Response, fitted: Fitted) -> tuple[bool, tuple[Finding, ...]]:
     """Whether the dispersion is taken from the residuals, and what there is to say about it."""
     family, given, seen = problem.settings.family, problem.settings.dispersion, fitted.dispersion
     if family == "gamma":
@@ -153,8 +153,8 @@ def _needs_estimate(problem: Problem, response: _Response, fitted: _Fitted) -> t
     return given is None, (Finding("overdispersion", message),)
 
 
-def _solution(
-    problem: Problem, baseline: Baseline, response: _Response, fitted: _Fitted, estimated: bool,
+def family_solution(
+    problem: Problem, baseline: Baseline, response: _Response, fitted: Fitted, estimated: bool,
     findings: tuple[Finding, ...],
 ) -> Solution:  # fmt: skip
     settings, optimum, misfit = problem.settings, fitted.optimum, fitted.misfit
@@ -195,7 +195,7 @@ def _solution(
 
 
 def _null_deviance(problem: Problem, response: _Response) -> float:
-    node = _weight(problem) * unit_deviance(problem.settings.family, problem.model.left, parameter(_AVERAGE))
+    node = prior_weight(problem) * unit_deviance(problem.settings.family, problem.model.left, parameter(_AVERAGE))
     return max(totals(problem.model, problem.rows, [node], {_AVERAGE: response.total / response.weight})[0], 0.0)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from piazzi.data.cleaning import Spread
 from piazzi.errors import FitError
+from piazzi.formula.model import restated
 from piazzi.kernels.compile import Floats
 from piazzi.solve.curvature import curvature_at
 from piazzi.solve.domain import refuse_not_finite
@@ -24,7 +25,6 @@ from piazzi.solve.optimum import (
     on_sample,
     optimum_of,
     penalty_in,
-    restated,
 )
 from piazzi.solve.penalty import penalty_rows
 from piazzi.solve.priors import believed_starts, least_squares_starts

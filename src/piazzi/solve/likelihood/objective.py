@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from piazzi.formula.graph import Node
+from piazzi.formula.model import restated
 from piazzi.solve.least_squares import is_linear
 from piazzi.solve.likelihood.families import LINKS, deviance_objective, linear_predictor, unit_deviance, variance_of
-from piazzi.solve.optimum import restated
 from piazzi.solve.penalty import penalty_rows
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution

@@ -11,7 +11,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.solve.frame import evaluate_at, on_rows, rows_in_memory
 from piazzi.solve.least_squares import is_linear
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.residuals import mean_score, pattern_score
+from piazzi.solve.residuals import beats_the_mean, pattern_score
 from piazzi.solve.robust.losses import median_scale
 from piazzi.solve.robust.reweighting import Settled, rounding_floor
 from piazzi.solve.solution import Finding, Solution
@@ -85,14 +85,8 @@ def _poor_fit(problem: Problem, solution: Solution, residuals: Floats, far: np.n
     left, weight = evaluate_at(problem, [problem.model.left, problem.root_weight], solution.working.values)
     left[far] = weight[far] = 0.0
     deviations, kept = weight * (left - np.average(left, weights=weight * weight)), np.where(far, 0.0, residuals)
-    score = mean_score(float(kept @ kept), float(deviations @ deviations), count, unknowns)
-    if score > 100 and count > unknowns + 10:
-        return None
-    from scipy import special
-
-    # A search can place a peak or a frequency wherever the noise suits it, so it has to show more.
-    threshold = 0.05 / (1 if is_linear(problem.model, problem.free) else max((count - unknowns) / 2, 1))
-    if score > 0 and special.fdtrc(max(unknowns - 1, 1), count - unknowns, score) <= threshold:
+    searched = not is_linear(problem.model, problem.free)
+    if beats_the_mean(float(kept @ kept), float(deviations @ deviations), count, unknowns, searched):
         return None
     message = "Outliers aside, the fit is no better than chance would make it, compared with the plain mean."
     return Finding("poor_fit", f"{message} Check the model and the columns.")

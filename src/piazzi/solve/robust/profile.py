@@ -47,6 +47,9 @@ def vertex_surface(problem: Problem, quantile: float, scale: float) -> Surface:
     class VertexSurface(Surface):
         """Its kinks would stop a smooth descent, so it descends by linear programmes."""
 
+        def patience(self) -> int:
+            return 5
+
         def descend(  # type: ignore[override]
             self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None,
             factors: Floats | None = None, history: Floats | None = None,

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.graph import column
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.model import HIDDEN, restated
 from piazzi.kernels.compile import Floats
-from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, weighted_residuals, with_sides
+from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, weighted_residuals
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.robust.losses import BISQUARE, HUBER, Loss, loss_surface, next_scale
 from piazzi.solve.surface import Surface, surface_of
@@ -85,7 +85,7 @@ def pulled_in(problem: Problem, values: Values, residuals: Floats, scale: float)
     left, curve, weight = evaluate_at(problem, [model.left, model.curve, problem.root_weight], values)
     target = np.where(np.abs(residuals) > _FAR * scale, curve + np.sign(residuals) * (_FAR * scale) / weight, left)
     rows = rows_in_memory(problem).with_columns({_TARGET: target})
-    return problem._replace(model=with_sides(model, column(_TARGET), model.right), rows=rows)
+    return problem._replace(model=restated(model, column(_TARGET), model.right), rows=rows)
 
 
 def surface_near(

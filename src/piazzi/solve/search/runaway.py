@@ -54,10 +54,11 @@ def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -
         rank = curvature.coordinates.root.shape[1] + len(curvature.pinned)
         if minimum.converged and not suspects and (rank == len(layout.free) or open_columns):
             return minimum, curvature
-        if minimum.converged and not open_columns and _usual_rank(surface, minimum, typical) <= rank < len(layout.free):
-            return minimum, curvature
-
         probe = _Probe(surface, minimum, typical, 1e-26 * size)
+        if minimum.converged and not open_columns and _usual_rank(surface, minimum, typical) <= rank < len(layout.free):
+            minimum = probe.tamed()
+            return minimum, curvature_at(surface, minimum)
+
         for name in list(suspects):
             if (indifferent := probe.indifferent(name)) is None:
                 continue
@@ -122,12 +123,25 @@ class _Probe:
         self.surface, self.minimum, self.typical = surface, minimum, typical
         self.ceiling = minimum.objective + resolution(minimum) + floor
 
-    def _held_at(self, j: int, values: Floats) -> tuple[Floats, Floats, Floats]:
+    def _held_at(self, j: int, values: Floats, restart: bool = False) -> tuple[Floats, Floats, Floats]:
         points = np.repeat(self.minimum.values[None], len(values), axis=0)
         points[:, j] = values
+        if restart:  # The linear parameters' old values may overflow at the new point.
+            points[:, : self.surface.layout.linear] = 0.0
         boxes = np.repeat(self.surface.box, len(values), axis=0)
         boxes[:, :, j] = self.surface.clip(points)[:, j, None]
-        return self.surface.descend(points, 40, 1e-10, boxes)[:, OBJECTIVE], points, boxes
+        return self.surface.descend(points, self.surface.patience(), 1e-10, boxes)[:, OBJECTIVE], points, boxes
+
+    def tamed(self) -> Minimum:
+        """The minimum with redundant parameters at 0 or 1, since they can drift towards overflow, as in a·exp(c)."""
+        layout = self.surface.layout
+        for j in range(layout.linear, len(layout.free)):
+            if not 0.1 < abs(self.minimum.values[j]) < 10 and layout.free[j] not in layout.rough:
+                objectives, points, boxes = self._held_at(j, np.array([1.0, 0.0]), restart=True)
+                for i in np.flatnonzero(objectives <= self.ceiling)[:1]:
+                    found = self.surface.minimum(points[i], box=boxes[i : i + 1])
+                    self.minimum = found._replace(history=self.minimum.history) if found.converged else self.minimum
+        return self.minimum
 
     def indifferent(self, name: str) -> Minimum | None:
         """A minimum with an ordinary value of the parameter, if most ordinary values fit as well."""

@@ -1,0 +1,90 @@
+"""The Gram matrix of a model with a large category, accumulated level by level.
+
+Within a level all other indicators are zero, so its rows have only a few columns: those that every
+row has, and the level's own. The cost is then that of a narrow model, however many levels there are.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.calculus import compensated
+from piazzi.formula.graph import ONE, ZERO, Node, parameter, substitute, walk
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.gram import exact_gram_rows
+from piazzi.kernels.passes import merge_grams
+from piazzi.kernels.rows import Rows
+from piazzi.kernels.tape import Tape, make_tape, primitive
+
+_LEAST_LEVELS = 24
+
+
+class Levelled(NamedTuple):
+    column: str
+    codes: Floats  # The column's value at each level that has an indicator, in rising order.
+    places: Integers  # (codes + 1, narrow columns): where each goes in the full matrix. The last row is for the rest.
+    common: int  # Narrow columns that every level has, the residual last among them. The level's own follow.
+    tape: Tape
+
+    def gram(self, rows: Rows, values: Floats, width: int) -> Floats:
+        """As `kernels.passes.gram_matrix` gives it for the model's `width` outputs, in double-double."""
+        level = np.searchsorted(self.codes, rows[self.column]).astype(np.int16)
+        level[self.codes[np.minimum(level, len(self.codes) - 1)] != rows[self.column]] = len(self.codes)
+        ordered = rows.take(np.argsort(level, kind="stable"))
+        ends = np.bincount(level, minlength=len(self.places)).cumsum().tolist()
+        own = self.places[:, self.common :]
+        coefficients = np.append(values[: width - 1], [0.0, 0.0])[own]
+        grams, memory = np.zeros((len(ends), 2, *self.places.shape[1:] * 2)), self.tape.memory()
+        for start, stop, local, gram in zip([0, *ends], ends, coefficients, grams, strict=False):
+            exact_gram_rows(self.tape.code, np.concatenate([local, values]), ordered.table, start, stop, memory, gram)
+
+        grams = (grams + np.triu(grams, 1).swapaxes(2, 3)).swapaxes(0, 1)
+        full = np.zeros((2, width + 1, width + 1))  # The spare row and column take what a level does not have.
+        full[:, own[:, :, None], self.places[:, None]] = grams[:, :, self.common :]
+        full[:, self.places[:, None], own[:, :, None]] = grams[:, :, self.common :]
+        shared, at = grams[:, :, : self.common, : self.common], self.places[0, : self.common]
+        while (half := shared.shape[1] // 2) > 0:
+            shared = np.concatenate(
+                [merge_grams(shared[:, :half], shared[:, half : 2 * half]), shared[:, 2 * half :]], 1
+            )
+        full[:, at[:, None], at] = shared[:, 0]
+        return np.triu(full[:, :width, :width])
+
+
+def levelled(
+    basis: Sequence[Node], offset: Node, weight: Node, slots: tuple[str, ...], columns: tuple[str, ...]
+) -> Levelled | None:
+    """The plan for the residual offset - Σ slot·basis, or None if no category is large enough to gain by it."""
+    indicators = [n for n in walk(basis) if n.op == "eq" and (n.args[0].op, n.args[1].op) == ("column", "constant")]
+    if len(indicators) < _LEAST_LEVELS:
+        return None
+    category = Counter(node.args[0] for node in indicators).most_common(1)[0][0]
+    codes = sorted(node.args[1].value for node in indicators if node.args[0] is category)
+    common: dict[int, Node] = {}
+    own: dict[Node, dict[float, int]] = {}
+    for j, node in enumerate(basis):
+        found = [n for n in walk([node]) if n.op == "eq" and n.args[0] is category and n.args[1].op == "constant"]
+        alone = len(found) == 1 and substitute(node, {found[0]: ZERO}) is ZERO
+        places_of = own.setdefault(substitute(node, {found[0]: ONE}), {}) if alone else None
+        if places_of is None or places_of.setdefault(found[0].args[1].value, j) != j:
+            common[j] = node
+    if 3 * (len(common) + len(own)) > len(basis):
+        return None
+    names = tuple(f"{HIDDEN}own {k}" for k in range(len(own)))
+    terms = [*((slots[j], node) for j, node in common.items()), *zip(names, own, strict=True)]
+    residual = offset - sum((parameter(name) * node for name, node in terms), ZERO)
+    highs, lows = zip(*compensated(primitive([weight * n for n in (*common.values(), residual, *own)])), strict=True)
+    spare = len(basis) + 1
+    places = [[*common, len(basis), *(at.get(code, spare) for at in own.values())] for code in (*codes, np.nan)]
+    return Levelled(
+        category.name,
+        np.array(codes),
+        np.array(places),
+        len(common) + 1,
+        make_tape(highs + lows, names + slots, columns),
+    )
