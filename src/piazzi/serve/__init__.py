@@ -57,5 +57,5 @@ def make_server(listener: socket.socket) -> uvicorn.Server:
     from piazzi.serve.app import make_app
 
     app = make_app(listener.getsockname()[1])
-    config = uvicorn.Config(app, log_level="error", lifespan="off", ws="none", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(app, log_level="critical", lifespan="off", ws="none", timeout_graceful_shutdown=1)
     return uvicorn.Server(config)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -98,7 +99,7 @@ def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
     problem.rows.check_unchanged()
     user = solution.user
     job = partial(_shadows, problem.model, problem.root_weight, solution.working, user)
-    (*along, size), *columns = problem.rows.fold(job, np.ndarray.__add__).tolist()
+    (*along, size), *columns = problem.rows.fold(job, operator.add).tolist()
     length, height = float(np.linalg.norm(along)), math.sqrt(solution.rss)
     total = length**2 + solution.rss
     picture.remarks.append(

@@ -92,7 +92,7 @@ function suggest() {
   columns = { x: asked.x, y: asked.y };
   const say = (words, ...chips) => $("suggestions").replaceChildren(element("span", { className: "quiet" }, words), ...chips);
   const chip = ({ name, model }) => element("button", { title: model, onclick: () => setModel(name) }, name.replaceAll("_", " "));
-  const hint = () => say("Names that are not columns are fitted. No starting values are needed.");
+  const hint = () => say("Any name that is not a column is fitted.");
   suggestions.cancel();
   hint();
   if (asked.x) suggestions.send(ask("suggest", asked), (found) => found.length && say("Suggested", ...found.map(chip)), hint, 150);
