@@ -90,12 +90,9 @@ def make_request(
     start: Any = None, bounds: Any = None, fixed: Any = None, prior: Any = None, **options: Any
 ) -> Request:
     """Sort keyword options by the stage that uses them. None stands for an option's default."""
-    named = (
-        named_values("start", start),
-        named_values("bounds", bounds),
-        named_values("fixed", fixed),
-        named_values("prior", prior),
-    )
+    if not options and bounds is fixed is prior is None:
+        return Request(Settings(named_values("start", start)))
+    named = [named_values(*pair) for pair in zip(Settings._fields, (start, bounds, fixed, prior), strict=False)]
     if not options:
         return Request(Settings(*named))
     steering, shaping, reading = {}, {}, {}

@@ -95,8 +95,8 @@ def _whitened(problem: Problem, rows: Rows, box: BlackBox, covariance: Floats) -
 def _covariance(at: Coordinates, names: tuple[str, ...], scale: float) -> Floats:
     """Infinite, with SciPy's warning, wherever it cannot be estimated."""
     if at.null is None and len(at.free) == len(names) and scale < math.inf and max(at.spreads) < 1e140:
-        root = at.root if at.free == names else at.root[[at.free.index(name) for name in names]]
-        return root @ root.T * scale
+        root = at.root if at.free == names else at.root.take([at.free.index(name) for name in names], 0)
+        return root.dot(root.T) * scale
     known = [name for name in at.free if name not in at.undetermined()] if scale < math.inf else []
     root, index = at.root[[at.free.index(name) for name in known]], [names.index(name) for name in known]
     matrix = np.full((len(names), len(names)), math.inf)

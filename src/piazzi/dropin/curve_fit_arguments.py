@@ -67,9 +67,9 @@ class Call(NamedTuple):
         if not self.shape.predictors:
             return None
         trace = Trace()
-        data = [trace.leaf("column", name) for name in self.columns]
+        data = [trace.add("column", name) for name in self.columns]
         x = data[0] if self.shape.axis is None else SymbolRows(data)
-        return trace.record(self.function, x, *[trace.leaf("parameter", name) for name in self.names])
+        return trace.record(self.function, x, *[trace.add("parameter", name) for name in self.names])
 
 
 def parameter_names(function: Callable[..., Any], p0: Any) -> tuple[str, ...]:

@@ -43,12 +43,13 @@ class BlackBox:
     def value(self, data: Mapping[str, Floats], count: int, values: Mapping[str, float]) -> Floats:
         data = {name: data[name].copy() for name in self.columns}  # The function may change its arguments.
         try:
-            with np.errstate(all="ignore"):
-                result = np.asarray(self.function(data, {name: np.float64(values[name]) for name in self.parameters}))
+            result = self._call(data, {name: np.float64(values[name]) for name in self.parameters})
         except (ArithmeticError, ValueError) as error:
             if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
                 raise  # A fault in the function, which its author needs to see.
             return np.full(count, np.nan)
+        if result.dtype == np.float64 and result.shape == (count,):
+            return result.copy()  # The function may reuse its array.
         if result.dtype.kind == "c":
             result = np.where(result.imag == 0, result.real, np.nan)
         if result.dtype.kind not in "fiub" or result.size not in (1, count):
@@ -57,6 +58,10 @@ class BlackBox:
                 "Return one number per row.",
             )
         return np.full(count, result.ravel(), dtype=np.float64)
+
+    @np.errstate(all="ignore")
+    def _call(self, data: Mapping[str, Floats], values: Mapping[str, Any]) -> np.ndarray:
+        return np.asarray(self.function(data, values))
 
     def linearise(
         self, data: Mapping[str, Floats], count: int, values: Mapping[str, float], free: Sequence[str],

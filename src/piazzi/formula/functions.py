@@ -68,8 +68,8 @@ def _describe(function: Callable[..., Any], naming: Naming, x: str | None, y: st
 def bind_function(function: Callable[..., Any], naming: Naming, x: str | None, y: str | None) -> tuple[Model, BlackBox]:
     text, response, box = _describe(function, naming, x, y)
     trace = Trace()
-    data = {name: trace.leaf("column", name) for name in box.columns}
-    record = trace.record(box.function, data, {name: trace.leaf("parameter", name) for name in box.parameters})
+    data = {name: trace.add("column", name) for name in box.columns}
+    record = trace.record(box.function, data, {name: trace.add("parameter", name) for name in box.parameters})
     return function_model(text, column(response), box, record), box
 
 

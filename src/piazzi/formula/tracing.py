@@ -30,24 +30,24 @@ class Trace:
         self.entries: list[tuple[Any, ...]] = []
         self.failed = False
 
-    def leaf(self, kind: str, name: str) -> Symbol:
-        self.entries.append((kind, name))
-        return Symbol(self, len(self.entries) - 1)
+    def add(self, *entry: Any) -> Symbol:
+        symbol = Symbol()
+        symbol.trace, symbol.index = self, len(self.entries)
+        self.entries.append(entry)
+        return symbol
 
     def apply(self, op: str, *operands: Any) -> Symbol:
-        entries = self.entries
-        # An operand is the index of an earlier entry, or a constant in hexadecimal: 1 and 1.0 must differ.
-        entries.append((op, *[o.index if type(o) is Symbol else self._other(o) for o in operands]))
-        if len(entries) > _LONGEST_RECORD:
-            self.refuse()
-        return Symbol(self, len(entries) - 1)
+        return self.add(op, *map(self.operand, operands))
 
-    def _other(self, operand: Any) -> int | str:
-        if isinstance(operand, (np.ndarray, np.generic)) and operand.ndim == 0:
-            operand = operand.item()
-        if type(operand) is Symbol:
-            return operand.index
-        return float(operand).hex() if isinstance(operand, (int, float)) else self.refuse()
+    def operand(self, value: Any) -> int | tuple[float]:
+        """The index of an earlier entry, or a constant, wrapped so that 1.0 differs from the index 1."""
+        if type(value) is Symbol:
+            return value.index
+        if isinstance(value, (int, float)):
+            return (value,)
+        if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0 and value.dtype.kind in "fiubO":
+            return self.operand(value.item())
+        return self.refuse()
 
     def refuse(self) -> NoReturn:
         self.failed = True  # The function may catch the exception, and go on to do something else.
@@ -56,16 +56,18 @@ class Trace:
     def record(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Record | None:
         """What the function does with these symbols, or None if it needs real numbers."""
         try:
-            self.apply("add", function(*args, **keywords), 0)
+            self.add("add", self.operand(function(*args, **keywords)), (0,))
         except Exception:  # Whatever it was, a call with real numbers will show whether it matters.
             return None
-        return None if self.failed else tuple(self.entries)
+        return None if self.failed or len(self.entries) > _LONGEST_RECORD else tuple(self.entries)
 
 
 def _method(op: str, swapped: bool = False) -> Callable[[Symbol, Any], Symbol]:
-    if swapped:
-        return lambda self, other: self.trace.apply(op, other, self)
-    return lambda self, other: self.trace.apply(op, self, other)
+    def method(self: Symbol, other: Any) -> Symbol:
+        theirs = other.index if type(other) is Symbol else self.trace.operand(other)
+        return self.trace.add(op, theirs, self.index) if swapped else self.trace.add(op, self.index, theirs)
+
+    return method
 
 
 class Symbol:
@@ -73,8 +75,8 @@ class Symbol:
 
     __slots__ = ("index", "trace")
 
-    def __init__(self, trace: Trace, index: int) -> None:
-        self.trace, self.index = trace, index
+    trace: Trace
+    index: int
 
     __add__, __radd__ = _method("add"), _method("add", True)
     __sub__, __rsub__ = _method("sub"), _method("sub", True)
@@ -86,7 +88,7 @@ class Symbol:
     __and__, __or__ = _method("min"), _method("max")
 
     def __neg__(self) -> Symbol:
-        return self.trace.apply("neg", self)
+        return self.trace.add("neg", self.index)
 
     def __pos__(self) -> Symbol:
         return self
@@ -176,8 +178,8 @@ def _call(trace: Trace, name: str, *args: Any) -> Any:
 def graph_of(record: Record) -> Node:
     nodes: list[Node] = []
 
-    def operands(entries: Sequence[int | str]) -> list[Node]:
-        return [nodes[o] if isinstance(o, int) else constant(float.fromhex(o)) for o in entries]
+    def operands(entries: Sequence[int | tuple[float]]) -> list[Node]:
+        return [nodes[o] if isinstance(o, int) else constant(*o) for o in entries]
 
     for op, *rest in record:
         leaf = {"column": column, "parameter": parameter}.get(op)

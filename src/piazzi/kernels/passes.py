@@ -15,7 +15,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.gram import exact_gram_rows, gram_rows
 from piazzi.kernels.interpreter import evaluate_rows
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.tape import Tape, make_tape
+from piazzi.kernels.tape import BLOCK, Tape, make_tape
 from piazzi.kernels.threads import chunks, in_parallel
 from piazzi.kernels.triangle import absorb_rows, factor_rows
 
@@ -31,6 +31,9 @@ def evaluate(nodes: Sequence[Node], rows: Rows = ONE_ROW, values: Mapping[str, f
 
 def evaluate_tape(tape: Tape, values: Floats, rows: Rows) -> Floats:
     out = np.empty((tape.outputs, rows.count))
+    if rows.count <= BLOCK:
+        evaluate_rows(tape.code, values, rows.table, 0, rows.count, tape.memory(), out)
+        return out
 
     def work(start: int, stop: int) -> None:
         evaluate_rows(tape.code, values, rows.table, start, stop, tape.memory(), out)

@@ -10,7 +10,7 @@ import numpy as np
 
 from piazzi.errors import DataError
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.survey import DIGEST, FIELDS, merge_surveys, survey_rows
+from piazzi.kernels.survey import DIGEST, FIELDS, locate_rows, merge_surveys, survey_rows
 from piazzi.kernels.threads import chunks, in_parallel
 
 T = TypeVar("T")
@@ -70,11 +70,10 @@ class Rows:
         if self.borrowed:
             self.table = np.array([(a.ctypes.data, a.strides[0], 0) for a in self.arrays], dtype=np.int64)
         else:
-            self.arrays = np.array(self.arrays)
-            self.table = np.zeros((len(columns), 3), dtype=np.int64)
-            address = self.arrays.ctypes.data
-            for k in range(len(columns)):
-                self.table[k, 0], self.table[k, 1] = address + 8 * count * k, 8
+            self.arrays = np.array(self.arrays, np.float64)
+            self.table = np.empty((len(columns), 3), np.int64)
+            if columns:
+                locate_rows(self.arrays, self.table)
         self._samples: dict[int, Rows] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,7 +85,7 @@ class Rows:
         return self.arrays[self.names.index(name)]
 
     def columns(self) -> dict[str, Floats]:
-        return dict(zip(self.names, self.arrays, strict=True))
+        return {name: self.arrays[k] for k, name in enumerate(self.names)}
 
     def number(self, index: Any) -> Any:
         """The row numbers that the user would count, from 1."""

@@ -20,6 +20,7 @@ from piazzi.many.labelling import Labelling
 from piazzi.progress import Progress
 from piazzi.solve.baseline import LARGEST_RESPONSE
 from piazzi.solve.search.campaign import Campaign
+from piazzi.solve.soundness import SUSPECT_PATTERN, tolerated_share, visibility
 
 # Solves these curves one at a time. Gives each one's values and objective, or None if it has no fit.
 Alone = Callable[[Integers], list[tuple[Mapping[str, float], float] | None]]
@@ -88,7 +89,7 @@ class Lending:
             regular = is_regular(found, count)
             # A parameter that could double unnoticed may be running off, unless it is as sharp as in
             # other curves and merely near zero.
-            visible = np.maximum(1e-2 * np.sqrt(found.objective / count), 1e-9 * np.sqrt(size))
+            visible = visibility(found.objective, count, size)
             blur = visible[:, None] * found.spreads[:, nonlinear]
             faint = abs(found.points[:, nonlinear]) < blur
             if self.usual_blur is None and len(clear := np.flatnonzero(regular & ~faint.any(axis=1))) >= 16:
@@ -96,7 +97,7 @@ class Lending:
             regular &= ~(faint & (blur > (0 if self.usual_blur is None else 5 * self.usual_blur))).any(axis=1)
             exact = found.exact
             strong = exact | ((tss - rss) * (count - len(layout.free)) > _STRONG * rss)
-            sound = exact | ((rss < (0.02 if layout.periodic else 0.5) * tss) & (found.facts[:, PATTERN] <= 2.5))
+            sound = exact | ((rss < tolerated_share(layout) * tss) & (found.facts[:, PATTERN] <= SUSPECT_PATTERN))
         return Grades(regular, regular & strong, regular & sound)
 
     def _by_suspicion(self, which: Integers) -> Integers:

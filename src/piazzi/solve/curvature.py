@@ -15,6 +15,7 @@ from piazzi.solve.surface import Minimum, Surface
 # so units play no part. Differences are less exact than derivatives.
 _RANK_TOLERANCE = 1e-12
 _DIFFERENCED_RANK_TOLERANCE = 1e-8
+CLEARLY_INDEPENDENT = 1e3 * _RANK_TOLERANCE
 
 
 class Curvature(NamedTuple):

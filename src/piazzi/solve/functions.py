@@ -10,6 +10,7 @@ from piazzi.errors import DataError, PiazziError
 from piazzi.formula.blackbox import BlackBox
 from piazzi.formula.functions import function_model
 from piazzi.formula.model import Model
+from piazzi.kernels.agreement import agree
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.solve.problem import SAMPLE, Problem
@@ -54,21 +55,9 @@ def _probes(problem: Problem) -> list[dict[str, float]]:
     return [{name: given.get(name, size * (1 + 0.3 * j)) for j, name in enumerate(names)} for size in (0.7, 1e-3, 300)]
 
 
-def _same(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Equal but for rounding, wherever `theirs` is a number: ours has limits where it has 0/0."""
-    with np.errstate(all="ignore"):
-        gap = ours - theirs
-        if gap @ gap <= 1e-16 * (theirs @ theirs) < np.inf:
-            return True
-        known = np.isfinite(theirs)
-        if not known.any():
-            return not np.isfinite(ours).any()
-        return bool(np.abs(gap[known]).max() <= 1e-8 * np.abs(theirs[known]).max())
-
-
 def _same_curve(problem: Problem, box: BlackBox, values: Mapping[str, float]) -> bool:
     rows = problem.rows.sample(SAMPLE)
-    return _same(evaluate([problem.model.curve], rows, values)[0], box.value(rows.columns(), rows.count, values))
+    return agree(evaluate([problem.model.curve], rows, values)[0], box.value(rows.columns(), rows.count, values))
 
 
 def _row_by_row(problem: Problem, box: BlackBox, values: Mapping[str, float]) -> bool:
@@ -79,7 +68,7 @@ def _row_by_row(problem: Problem, box: BlackBox, values: Mapping[str, float]) ->
     index = np.random.default_rng(0).permutation(rows.count)[: min(rows.count // 2 + 1, SAMPLE)]
     together, some = box.value(rows.columns(), rows.count, values), rows.take(index)
     try:
-        return _same(box.value(some.columns(), some.count, values), together[index])
+        return agree(box.value(some.columns(), some.count, values), together[index])
     except Exception:  # It ran on all the rows, so it needs them all.
         return False
 

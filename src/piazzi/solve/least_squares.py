@@ -12,8 +12,8 @@ from piazzi.formula.model import Model
 from piazzi.solve.baseline import Baseline, baseline_of
 from piazzi.solve.curvature import curvature_at
 from piazzi.solve.linear import fit_linear
-from piazzi.solve.nonlinear import fit_nonlinear
 from piazzi.solve.problem import Problem
+from piazzi.solve.short import fit_short_curve
 from piazzi.solve.solution import Solution, least_squares_solution
 from piazzi.solve.surface import surface_of
 
@@ -36,7 +36,11 @@ def require_enough_rows(problem: Problem, unknowns: int) -> None:
 def fit_least_squares(problem: Problem) -> Solution:
     require_enough_rows(problem, len(problem.free))
     baseline = baseline_of(problem)
+    if problem.settings.start and (solution := fit_short_curve(problem, baseline)):
+        return solution
     if not is_linear(problem.model, problem.free):
+        from piazzi.solve.nonlinear import fit_nonlinear
+
         return fit_nonlinear(problem, baseline)
     solution = fit_linear(problem, baseline)
     if solution is not None and within_bounds(problem, solution):

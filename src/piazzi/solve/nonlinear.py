@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,16 +14,14 @@ from piazzi.solve.baseline import Baseline, baseline_of
 from piazzi.solve.centring import Centred, centre
 from piazzi.solve.curvature import Curvature, curvature_at
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.residuals import is_rounding, keyed_residuals, pattern_score
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.campaign import Campaign, searchable
-from piazzi.solve.search.readable import Relabelling, keeps_labelling, resolution
-from piazzi.solve.search.runaway import Typical, examine, faint
-from piazzi.solve.solution import Finding, Solution, least_squares_solution
-from piazzi.solve.surface import TOLERANCE, Minimum, Surface, surface_of
-
-_LARGE = 8 * SAMPLE  # Rows beyond which descents begin on a sample.
-_RIVAL = 3.84  # χ² with one degree of freedom, at 95%.
+from piazzi.solve.search.choice import choose
+from piazzi.solve.search.descents import descents, relabelled, thinned, tolerance_for
+from piazzi.solve.search.readable import keeps_labelling, resolution
+from piazzi.solve.solution import Solution, least_squares_solution
+from piazzi.solve.soundness import is_sound
+from piazzi.solve.surface import Minimum, Surface, surface_of
 
 
 def fit_nonlinear(problem: Problem, baseline: Baseline) -> Solution:
@@ -63,14 +60,14 @@ def _optimum(problem: Problem, surface: Surface, baseline: Baseline) -> tuple[Mi
             curvature = curvature_at(surface, local)
             if is_sound(problem, surface, local, curvature, baseline):
                 if not keeps_labelling(surface, curvature.coordinates.values, start):
-                    local = _relabelled(problem, surface, local)
+                    local = relabelled(problem, surface, local)
                     curvature = curvature_at(surface, local)
                 return local, curvature
         if not searchable(surface):
             return best_minimum(problem, surface, [surface.named(local.values)])
     campaign = Campaign(problem)
     minima = _search(problem, campaign, baseline, None if local is None else surface.named(local.values))
-    minimum, curvature = _choose(problem, campaign.surface, minima, baseline.size, campaign.typical)
+    minimum, curvature = choose(problem, campaign.surface, minima, baseline.size, campaign.typical)
     if local is not None and minimum.objective >= local.objective - resolution(minimum):
         minimum = minimum._replace(history=[*local.history, *minimum.history[1:]])
     return minimum, curvature
@@ -84,7 +81,7 @@ def starting_points(problem: Problem) -> list[dict[str, float]]:
 
 def best_minimum(problem: Problem, surface: Surface, starts: list[dict[str, float]]) -> tuple[Minimum, Curvature]:
     """The best of the descents from these points, or a FitError that says what ran away."""
-    minima = _descents(surface, [surface.clip(surface.point(start)) for start in starts])
+    minima = descents(surface, [surface.clip(surface.point(start)) for start in starts])
     if not minima:
         raise FitError("The objective is not finite at any starting point.", "Give other values in `start`.")
 
@@ -96,24 +93,7 @@ def best_minimum(problem: Problem, surface: Surface, starts: list[dict[str, floa
         drawn = (campaign.surface.named(point) for point in points)
         return np.array([surface.point(named | {n: draw[n] for n in campaign.proposer.names}) for draw in drawn])
 
-    return _choose(problem, surface, minima, _effect(minima[0]), typical)
-
-
-def is_sound(problem: Problem, surface: Surface, minimum: Minimum, curvature: Curvature, baseline: Baseline) -> bool:
-    """Whether a least-squares minimum leaves no reason to look for a better one."""
-    layout, at = surface.layout, curvature.coordinates
-    if not minimum.converged or at.null is not None or faint(surface, minimum, curvature, baseline.size):
-        return False
-    if is_rounding(minimum.objective, baseline.size):
-        return not layout.jumps
-    # A wrong frequency or a misplaced step can leave residuals that look like noise.
-    unexplained = 0.0 if layout.jumps else 0.02 if layout.periodic else 0.5
-    return minimum.objective < unexplained * baseline.tss and not _patterned(problem, at.values)
-
-
-def _patterned(problem: Problem, values: dict[str, float]) -> bool:
-    curve = problem.model.curve
-    return pattern_score(keyed_residuals(problem, curve, curve, problem.root_weight, values)) > 2.5
+    return choose(problem, surface, minima, _effect(minima[0]), typical)
 
 
 def _effect(minimum: Minimum) -> float:
@@ -123,94 +103,29 @@ def _effect(minimum: Minimum) -> float:
     return float(np.median(terms) ** 2 + minimum.factor[-1, -1] ** 2) if len(terms) else 0.0
 
 
-def _tolerance(surface: Surface) -> float:
-    """With many rows the estimates are far more precise than the residual is large, so the last sweep is spared."""
-    return TOLERANCE if surface.rows.count <= _LARGE else 100 * TOLERANCE
-
-
-def _thinned(surface: Surface) -> Surface:
-    """The surface on a sample of the rows, if they are many."""
-    sample = surface.rows.sample(SAMPLE) if surface.rows.count > _LARGE else surface.rows
-    return surface if sample is surface.rows else surface._replace(rows=sample)
-
-
 def _local_minimum(problem: Problem, surface: Surface, baseline: Baseline) -> Minimum:
     point = surface.clip(surface.point(problem.settings.start))
-    small = _thinned(surface)
+    small = thinned(surface)
     if small is not surface:
         pilot = small.minimum(point, 100, 1e-6)
         # A sample that misses a narrow feature explains little, and would lead away from the start.
         if pilot.converged and pilot.objective / SAMPLE < 0.5 * baseline.tss / surface.rows.count:
-            warmed = surface.minimum(pilot.values, 50, _tolerance(surface))
+            warmed = surface.minimum(pilot.values, 50, tolerance_for(surface))
             if warmed.converged:
                 return warmed
-    minimum = surface.minimum(point, 300, _tolerance(surface))
+    minimum = surface.minimum(point, 300, tolerance_for(surface))
     return place_breaks(surface, minimum) if surface.layout.rough and minimum.objective < math.inf else minimum
-
-
-def _relabelled(problem: Problem, surface: Surface, minimum: Minimum) -> Minimum:
-    """The readable twin of a minimum. Moves are tried on a sample, and the choice is checked on all rows."""
-    small = _thinned(surface)
-    twin = minimum if small is surface else small.minimum(minimum.values)
-    point = Relabelling(small, twin, problem.settings.start).readable()
-    if point is twin.values:
-        return minimum
-    moved = surface.minimum(point, tolerance=_tolerance(surface))
-    kept = moved.objective <= minimum.objective + resolution(minimum) and moved.converged >= minimum.converged
-    return moved._replace(history=[*minimum.history, *moved.history[1:]]) if kept else minimum
-
-
-def _descents(surface: Surface, points: Iterable[Floats], start: dict[str, float] | None = None) -> list[Minimum]:
-    """The distinct minima below these points, best first. With a `start`, even an empty one, they are relabelled."""
-    small = _thinned(surface)
-    minima = _ranked([small.minimum(point, 300) for point in points])
-    if surface.layout.rough:
-        minima = _ranked([place_breaks(small, minimum) for minimum in minima[:3]] + minima[3:])
-    if start is not None:
-        for i, minimum in enumerate(minima[:3]):
-            point = (
-                Relabelling(small, minimum, start).readable()
-                if _chi_square(small, minimum, minima[0]) < 30
-                else minimum.values
-            )
-            if point is not minimum.values:
-                moved = small.minimum(point, 300)
-                minima[i] = moved if moved.converged >= minimum.converged else minimum
-    if small is surface:
-        return minima
-    contenders = [
-        m for i, m in enumerate(minima[:3]) if i == 0 or (m.converged and _chi_square(small, m, minima[0]) < 30)
-    ]
-    minima = _ranked([surface.minimum(minimum.values, 100, _tolerance(surface)) for minimum in contenders])
-    return [place_breaks(surface, minima[0]), *minima[1:]] if surface.layout.jumps and minima else minima
-
-
-def _ranked(minima: list[Minimum]) -> list[Minimum]:
-    """Best first. Of those that tie, one is kept, and one that has converged if there is such."""
-    ranked: list[Minimum] = []
-    for minimum in sorted((m for m in minima if m.objective < math.inf), key=lambda m: m.objective):
-        if not ranked or minimum.objective > ranked[-1].objective + min(resolution(minimum), resolution(ranked[-1])):
-            ranked.append(minimum)
-        elif minimum.converged > ranked[-1].converged:
-            ranked[-1] = minimum
-    return ranked
-
-
-def _chi_square(surface: Surface, worse: Minimum, better: Minimum) -> float:
-    """The gap between two minima, in units of the residual variance."""
-    variance = better.factor[-1, -1] ** 2 / max(surface.rows.count - len(surface.layout.free), 1)
-    return (worse.objective - better.objective) / max(float(variance), 1e-300)
 
 
 def _search(problem: Problem, campaign: Campaign, baseline: Baseline, known: dict[str, float] | None) -> list[Minimum]:
     surface, start = campaign.surface, dict(problem.settings.start)
     points = campaign.quick()
     extra = [] if known is None else [surface.point(known)]
-    minima = _descents(surface, [*extra, *points[:4]], start)
+    minima = descents(surface, [*extra, *points[:4]], start)
     if not minima or not _convincing(problem, surface, minima[0], baseline):
         known_points = np.array([minimum.values for minimum in minima[:2]] + list(points[:4]))
         points = campaign.thorough(known_points)
-        minima = _descents(surface, [*(minimum.values for minimum in minima[:2]), *points], start)
+        minima = descents(surface, [*(minimum.values for minimum in minima[:2]), *points], start)
     if not minima:
         campaign.refuse(points)
     return minima
@@ -220,46 +135,3 @@ def _convincing(problem: Problem, surface: Surface, minimum: Minimum, baseline: 
     """Whether the quick search can stand. It has tried frequencies and steps, so they raise no suspicion here."""
     plain = surface._replace(layout=surface.layout._replace(periodic=False, jumps=()))
     return minimum.converged and is_sound(problem, plain, minimum, curvature_at(surface, minimum), baseline)
-
-
-def _choose(
-    problem: Problem, surface: Surface, minima: list[Minimum], size: float, typical: Typical
-) -> tuple[Minimum, Curvature]:
-    """The best true optimum. One that runs away is passed over only if it fits no better than chance allows."""
-    failure: FitError | None = None
-    for rank, candidate in enumerate(minima):
-        if failure is not None and _chi_square(surface, candidate, minima[0]) > 2 + 2 * math.log(surface.rows.count):
-            break
-        try:
-            minimum, curvature = examine(surface, candidate, size, typical)
-        except FitError as error:
-            failure = failure or error
-            continue
-        if failure is not None:
-            message = f"This is the best finite optimum, but a limit of the model fits slightly better. {failure.cause}"
-            rival: Finding | None = Finding("rival_optimum", message)
-        else:
-            rival = _rival(surface, minimum, curvature, minima[rank + 1 :], size)
-        return minimum, curvature._replace(findings=(*curvature.findings, rival)) if rival else curvature
-    assert failure is not None
-    raise failure
-
-
-def _rival(surface: Surface, best: Minimum, curvature: Curvature, others: list[Minimum], size: float) -> Finding | None:
-    """Another optimum that fits nearly as well, yet lies outside the intervals of the best."""
-    at = curvature.coordinates
-    sigma = abs(best.factor[-1, -1]) / math.sqrt(max(surface.rows.count - len(at.free), 1))
-    for other in others[:2]:
-        if at.null is not None or not other.converged or not 0 < _chi_square(surface, other, best) < _RIVAL:
-            continue
-        there = curvature_at(surface, other)
-        values = there.coordinates.values
-        apart = [n for n, s in zip(at.free, at.spreads, strict=True) if abs(values[n] - at.values[n]) > 3 * sigma * s]
-        if apart and there.coordinates.null is None and not faint(surface, other, there, size):
-            place = ", ".join(f"{name} = {values[name]:.5g}" for name in apart)
-            message = (
-                f"Another optimum, with {place}, fits nearly as well: {other.objective:.5g} against "
-                f"{best.objective:.5g}. The data cannot choose, and the standard errors describe only this one."
-            )
-            return Finding("rival_optimum", message, tuple(apart))
-    return None

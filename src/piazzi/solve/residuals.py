@@ -17,14 +17,14 @@ from piazzi.solve.problem import SAMPLE, Problem
 
 
 @lru_cache(maxsize=512)
-def _keyed_graphs(model: Model, curve: Node, mean: Node, weight: Node) -> tuple[Node, Node]:
+def keyed_graphs(model: Model, curve: Node, mean: Node, weight: Node) -> tuple[Node, Node]:
     return column(model.predictors[0]) if len(model.predictors) == 1 else curve, weight * (model.left - mean)
 
 
 def keyed_residuals(problem: Problem, curve: Node, mean: Node, weight: Node, values: Mapping[str, float]) -> Floats:
     """For a sample of the rows: the only predictor (or else the curve), and the weighted residual."""
     model = problem.model
-    return evaluate_model(model, _keyed_graphs(model, curve, mean, weight), problem.rows.sample(SAMPLE), values)
+    return evaluate_model(model, keyed_graphs(model, curve, mean, weight), problem.rows.sample(SAMPLE), values)
 
 
 def pattern_score(keyed: Floats) -> float:

@@ -36,11 +36,18 @@ def named_values(option: str, given: Any) -> Mapping[Any, Any]:
         return {}
     if type(given) is not dict and not hasattr(given, "items"):
         raise FormulaError(f"{option} must map names to values.", f'Write, for example, {option}={{"a": ...}}.')
-    return dict(given.items())
+    return given.copy() if type(given) is dict else dict(given.items())
 
 
 def checked(settings: Settings, parameters: tuple[str, ...]) -> Settings:
     """The settings with every name known and every value a float that makes sense."""
+    start, bounds, fixed, prior, seed = settings[:5]
+    if not (bounds or fixed or prior) and type(seed) is int and seed >= 0:
+        for name, value in start.items():
+            if type(value) is not float or value - value or name not in parameters:
+                break
+        else:
+            return settings
     for option, given in zip(Settings._fields, settings[:4], strict=False):
         for name in given:
             if name not in parameters:
@@ -51,7 +58,7 @@ def checked(settings: Settings, parameters: tuple[str, ...]) -> Settings:
             raise FormulaError(f"seed is {settings.seed!r}.", "Give a whole number from 0.")
         settings = settings._replace(seed=int(settings.seed))
     start = {name: finite_number(value, "start", name) for name, value in settings.start.items()}
-    if not (settings.bounds or settings.fixed or settings.prior):
+    if not (bounds or fixed or prior):
         return Settings(start, *settings[1:])
     fixed = {name: finite_number(value, "fixed", name) for name, value in settings.fixed.items()}
     bounds = {name: _interval(name, pair) for name, pair in settings.bounds.items()}

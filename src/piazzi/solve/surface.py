@@ -61,6 +61,12 @@ class Layout(NamedTuple):
     periodic: bool
     open_box: Floats
 
+    def box(self, bounds: Mapping[str, tuple[float, float]]) -> Floats:
+        """(1, 2, free): the lower and upper bounds."""
+        if not (bounds and self.free):
+            return self.open_box
+        return np.array([bounds.get(name, UNBOUNDED) for name in self.free]).T[None].copy()
+
 
 class Minimum(NamedTuple):
     """Where one descent ended."""
@@ -110,7 +116,7 @@ class Surface(NamedTuple):
     layout: Layout
     rows: Source
     held: list[float]
-    box: Floats  # (1, 2, free): the lower and upper bounds.
+    box: Floats
     blackbox: BlackBox | None = None
     penalty: Floats | None = None  # Rows [A b] that add |b - Aθ|² to the objective, θ in the layout's order.
 
@@ -259,7 +265,4 @@ def surface_of(
     objective = objective or squares(model.left, model.curve, problem.root_weight)
     held = {**settings.fixed, **hidden} if hidden else settings.fixed
     layout = layout_of(objective, problem.free, tuple(held), () if model.blackbox else None)
-    box = layout.open_box
-    if settings.bounds and layout.free:
-        box = np.array([settings.bounds.get(name, UNBOUNDED) for name in layout.free]).T[None].copy()
-    return Surface(objective, layout, problem.rows, list(held.values()), box, model.blackbox)
+    return Surface(objective, layout, problem.rows, list(held.values()), layout.box(settings.bounds), model.blackbox)

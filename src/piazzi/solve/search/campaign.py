@@ -42,10 +42,7 @@ class Campaign:
         points = [surface.named(point) for point in self.proposer.draw(np.full((len(free), 40), math.nan))]
         linear = affine_parameters(surface.blackbox, self.sample, free, points)
         layout = layout_of(surface.objective, free, surface.layout.slots[len(free) :], linear)
-        box = surface.box[:, :, [free.index(name) for name in layout.free]].copy()
-        self.surface = surface._replace(
-            layout=layout, box=layout.open_box if surface.box is surface.layout.open_box else box
-        )
+        self.surface = surface._replace(layout=layout, box=layout.box(self.problem.settings.bounds))
         self.proposer = self._proposer(self.sample, self.proposer.record)
 
     def typical(self, values: Floats, name: str | None, count: int) -> Floats:

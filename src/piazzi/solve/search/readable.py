@@ -40,6 +40,12 @@ def keeps_labelling(surface: Surface, values: Mapping[str, float], start: Mappin
         if values[name] * start[name] < 0:
             return False
     families = symmetries_of(surface.objective.curve, layout.free[: layout.linear], nonlinear).families
+    return keeps_order(families, values, start)
+
+
+def keeps_order(
+    families: Iterable[tuple[Component, ...]], values: Mapping[str, float], start: Mapping[str, float]
+) -> bool:
     return all(_arranged(family, values, start) == list(family) for family in families)
 
 

@@ -18,6 +18,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.minimise import OBJECTIVE
 from piazzi.solve.curvature import Curvature, curvature_at
 from piazzi.solve.search.readable import resolution
+from piazzi.solve.soundness import faint
 from piazzi.solve.surface import Minimum, Surface
 
 _PROBES = 12
@@ -26,18 +27,6 @@ _REMEDY = "Try a simpler model, hold a parameter with `fixed` or `bounds`, or ad
 
 # Gives points at which the named parameter, or with None every one, has a value typical of the data.
 Typical = Callable[[Floats, str | None, int], Floats]
-
-
-def faint(surface: Surface, minimum: Minimum, curvature: Curvature, size: float) -> list[str]:
-    """The nonlinear parameters that could double unnoticed. `size` is the response's sum of squares."""
-    layout, at = surface.layout, curvature.coordinates
-    visible = max(1e-2 * math.sqrt(abs(minimum.objective) / surface.rows.count), 1e-9 * math.sqrt(size))
-    linear, unknown = layout.free[: layout.linear], at.undetermined()
-    return [
-        name
-        for name, spread in zip(at.free, at.spreads, strict=True)
-        if (abs(at.values[name]) < visible * spread or name in unknown) and name not in linear
-    ]
 
 
 def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -> tuple[Minimum, Curvature]:
