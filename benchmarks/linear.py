@@ -76,7 +76,8 @@ def cases():
     yield against_polars_ds("500k × 10, float32", single)
     gappy = frame.with_columns(pl.when(pl.col("x1").abs() > 0.02).then("x0"))
     yield against_polars_ds("500k × 10, missing values", gappy, null_policy="skip")
-    yield against_polars_ds("500k × 10, ill-conditioned", pl.DataFrame(regression(500_000, 10, 0.999)[2]))
+    yield against_polars_ds("500k × 10, ill-conditioned", pl.DataFrame(regression(500_000, 10, 0.99)[2]))
+    yield against_polars_ds("500k × 10, nearly collinear", pl.DataFrame(regression(500_000, 10, 0.9995)[2]))
 
     rng = np.random.default_rng(2)
     level, x = rng.integers(500, size=100_000), rng.normal(size=100_000)

@@ -1,3 +1,4 @@
+# ruff: noqa: E501  # The models are a table, with a line each.
 """Nonlinear fits with standard errors, from a start and without one."""
 
 import numpy as np

@@ -13,7 +13,7 @@ ROWS = 1_000_000
 
 
 def cases(rows=ROWS):
-    """Yield (label, peer name, target ratio of our time to the peer's, ours, peer, check)."""
+    """Yield (label, peer name, target ratio, ours, peer, check)."""
     rng = np.random.default_rng(0)
     numbers = pl.DataFrame(
         {"x": rng.normal(size=rows), "y": rng.normal(size=rows).round(4), "k": rng.integers(0, 1000, rows)}
@@ -33,11 +33,11 @@ def cases(rows=ROWS):
             peer = partial(pl.read_csv, path, **told)
             return label, "polars.read_csv", target, partial(read, path), peer, pl.DataFrame.equals
 
-        yield against_read_csv("read a clean CSV", 1.3, clean)
-        yield against_read_csv("read a CSV with labels and dates", 1.3, labelled, try_parse_dates=True)
+        yield against_read_csv("read a clean CSV", 1 / 1.3, clean)
+        yield against_read_csv("read a CSV with labels and dates", 1 / 1.3, labelled, try_parse_dates=True)
         yield against_read_csv(
             "read a messy CSV",
-            5.0,
+            1 / 5,
             messy,
             separator=";",
             decimal_comma=True,
@@ -48,7 +48,7 @@ def cases(rows=ROWS):
         yield (
             "stream a clean CSV",
             "polars.scan_csv",
-            1.5,
+            1 / 1.5,
             lambda: _total(open_table(clean).batches(["x", "y"])),
             lambda: _total(pl.scan_csv(clean).select("x", "y").collect_batches()),
             np.isclose,

@@ -22,7 +22,9 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
     """Numbers with NaN where missing, or a Series of dates, times or text. Text stays text if it is `labels`."""
     library = type(raw).__module__.partition(".")[0]
     if library == "polars":
-        series = raw.to_series() if getattr(raw, "width", 0) == 1 else raw
+        if type(raw).__name__ == "DataFrame" and raw.width > 1:
+            raise DataError(f"{name!r} has {raw.width} columns, but needs one value per row.", "Pass one of them.")
+        series = raw.to_series() if type(raw).__name__ == "DataFrame" else raw
     elif library == "pyarrow" or (library == "pandas" and _is_arrow_text(raw)):
         import polars as pl
 
@@ -89,6 +91,8 @@ def _to_series(name: str, array: np.ndarray) -> pl.Series:
 def _from_series(name: str, series: pl.Series, reading: Mapping[str, Any], labels: bool) -> Floats | pl.Series:
     import polars as pl
 
+    if type(series.dtype) is pl.Float64:
+        return series.to_numpy()
     if series.dtype in (pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
     if series.dtype == pl.String and not labels:

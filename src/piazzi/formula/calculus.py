@@ -76,9 +76,15 @@ def compensated(roots: Sequence[Node]) -> list[tuple[Node, Node]]:
             for argument, partial in zip(node.args, partials(node), strict=True):
                 error = error + apply("mulz", low[argument], partial)
         low[node] = error
+    return [_normalised(root, low[root]) for root in roots]
+
+
+def _normalised(high: Node, low: Node) -> tuple[Node, Node]:
+    if low.op == "sum_error" and low is _rounding_error(high):
+        return high, low
     # An overflow on the way, as in 1/(1 + exp(800)), leaves a good high part and a useless low one.
-    finite = [apply("where", apply("lt", apply("abs", low[r]), float("inf")), low[r], 0) for r in roots]
-    return [(r + e, apply("sum_error", r, e)) for r, e in zip(roots, finite, strict=True)]
+    low = apply("where", apply("lt", apply("abs", low), float("inf")), low, 0)
+    return high + low, apply("sum_error", high, low)
 
 
 def _rounding_error(node: Node) -> Node:

@@ -22,12 +22,15 @@ from piazzi.kernels.lanes import (
     load,
     load_at,
     magnitude,
+    prefetch,
     select,
     splat,
     square_root,
     store,
     total,
 )
+
+_AHEAD = 16 * t.BLOCK  # Bytes: two blocks.
 
 
 @routine
@@ -40,6 +43,7 @@ def misalignment(memory: Floats) -> int:
 def read(address: int, stride: int, remaining: int) -> Lanes:
     """The next lanes of a column; past its end they repeat its last value."""
     if stride == 8 and remaining >= WIDTH:
+        prefetch(address + _AHEAD)  # The processor's own prefetcher loses track of many columns, read by turns.
         return load_at(address)
     if remaining >= WIDTH:
         return gather_at(address, stride, WIDTH)

@@ -176,6 +176,19 @@ def load_at(typer: Any, address: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typer: Any, address: Any) -> Any:
+    """Ask for a cache line ahead of its use. Any address is safe."""
+
+    def emit(builder: Any, where: Any) -> None:
+        pointer = builder.inttoptr(where, cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [pointer.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INDEX(0), _INDEX(2), _INDEX(1)])
+
+    return types.void(types.intp), _lowering(emit)
+
+
+@intrinsic
 def gather_at(typer: Any, address: Any, stride: Any, last: Any) -> Any:
     """Eight values `stride` bytes apart. Lanes beyond the `last` repeat it, so nothing outside is read."""
 

@@ -80,6 +80,8 @@ def gram_matrix(tape: Tape, width: int, values: Floats, rows: Rows) -> Floats:
         accumulate(tape.code, values, rows.table, start, stop, tape.memory(), gram)
         return gram
 
+    if rows.count <= BLOCK:
+        return work(0, rows.count)
     return reduce(merge_grams, in_parallel(work, chunks(rows.count, tape.outputs)))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
@@ -57,6 +57,13 @@ class AbsentRows:
         self.check_unchanged()
 
 
+@lru_cache(maxsize=32)
+def _spread_out(count: int, size: int) -> Integers:
+    """One row from each equal stretch, jittered so that no period in the data can alias."""
+    edges = np.linspace(0, count, size + 1).astype(np.int64)
+    return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.int64)
+
+
 class Rows:
     """Equally long columns in memory. Small ones are copied; large ones are borrowed, whatever their strides."""
 
@@ -104,10 +111,7 @@ class Rows:
         if self.count <= size and not self.borrowed:
             return self
         if size not in self._samples:
-            # One row from each equal stretch, jittered so that no period in the data can alias.
-            edges = np.linspace(0, self.count, min(size, self.count) + 1).astype(np.int64)
-            jitter = np.random.default_rng(0).random(len(edges) - 1)
-            self._samples[size] = self.take(edges[:-1] + (jitter * np.diff(edges)).astype(np.int64))
+            self._samples[size] = self.take(_spread_out(self.count, min(size, self.count)))
         return self._samples[size]
 
     @cached_property

@@ -1,8 +1,9 @@
 """Linear least squares from the Gram matrix, at whatever precision keeps the digits.
 
-Small problems always get double-double. Large ones get float64 if a pilot fit on a sample shows that
-this loses next to nothing, and the full matrix agrees. Their residual is taken from the pilot's
-estimates, so the pass is itself a step of iterative refinement, and the RSS does not cancel.
+Small problems always get double-double. Large ones get float64, directly or through a QR factor, if a
+pilot fit on a sample shows that this loses next to nothing, and the full matrix agrees.
+Their residual is taken from the pilot's estimates, so the pass is itself a step of iterative
+refinement, and the RSS does not cancel.
 """
 
 from __future__ import annotations
@@ -14,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.calculus import compensated
-from piazzi.formula.graph import ONE, ZERO, Node, parameter, substitute
+from piazzi.formula.graph import ONE, ZERO, Node, column, parameter, substitute
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.gram import eliminate
 from piazzi.kernels.lanes import WIDTH
-from piazzi.kernels.passes import gram_matrix, merge_grams
+from piazzi.kernels.passes import Summary, gram_matrix, merge_grams, summarise
 from piazzi.kernels.rows import Rows, Source
 from piazzi.kernels.survey import MEAN
 from piazzi.kernels.tape import Tape, make_tape, primitive
@@ -26,12 +27,13 @@ from piazzi.solve.baseline import Baseline
 from piazzi.solve.centring import Centred, centre
 from piazzi.solve.domain import refuse_not_finite
 from piazzi.solve.levels import levelled
-from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
 
 Names = tuple[str, ...]
 
-_CHEAP = 4e6  # Rows × columns² below which double-double takes about a millisecond.
+_CHEAP = 4e5  # Rows × columns² below which double-double costs little more than a pilot fit would.
+_PILOT = 512  # Rows.
 _TOLERABLE_INFLATION = 1e3  # Float64 standard errors then keep 12 digits or more.
 SQUARABLE = (1e-250, 1e280)  # Sums of squares whose low parts are still normal numbers.
 
@@ -103,6 +105,14 @@ class LinearPlan:
         tape = self.exact_tape if exact else self.fast_tape
         return rows.fold(partial(gram_matrix, tape, len(self.outputs), values), merge_grams)
 
+    def reflected_gram(self, rows: Source, values: Floats) -> Floats:
+        """RᵀR in double-double, from a float64 QR factor: half the digits are lost that a float64 Gram matrix loses."""
+        m = len(self.outputs)
+        factor = rows.fold(partial(summarise, self.fast_tape, m, values), Summary.merge).factor
+        names = tuple(map(str, range(m)))
+        tape = make_tape((*map(column, names), *[ZERO] * m), (), names)
+        return gram_matrix(tape, m, values, Rows(dict(zip(names, factor.T, strict=True)), m))
+
     def solve(self, gram: Floats, values: Floats) -> Elimination:
         m = len(self.outputs)
         out = np.zeros((3, m + 1, m))
@@ -116,17 +126,8 @@ class LinearPlan:
             user = user / self.centred.factors
             user[p + 1] = np.abs(user[p + 1])
         pair = [
-            Coordinates(
-                curve,
-                dict(zip(names, out[p].tolist() + rest, strict=True)),
-                self.free,
-                out[:p].T,
-                out[p + 1].tolist(),
-            )
-            for curve, out, names, rest in (
-                (self.curve, user, self.free + self.fixed, held[len(self.centred_at) :]),
-                (self.centred.curve, centred, self.slots, held),
-            )
+            _coordinates(self.curve, self.free + self.fixed, self.free, user, held[len(self.centred_at) :]),
+            _coordinates(self.centred.curve, self.slots, self.free, centred, held),
         ]
         if result.rank < p:
             dependent, noise = result.out[2, 0, :p] != 0, result.out[2, 1, :p, None]
@@ -141,6 +142,11 @@ class LinearPlan:
         return pair[0], pair[1]
 
 
+def _coordinates(curve: Node, names: Names, free: Names, out: Floats, held: list[float]) -> Coordinates:
+    estimates, spreads = out[-2:].tolist()
+    return Coordinates(curve, dict(zip(names, estimates + held, strict=False)), free, out[:-2].T, spreads)
+
+
 cached_plan = lru_cache(maxsize=256)(LinearPlan)
 
 
@@ -153,18 +159,20 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     """The fit without regard to bounds, or None if a column is too large or too small to be squared."""
     plan, rows, p = linear_plan(problem), problem.rows, len(problem.free)
     values = plan.first_values(rows.survey, list(problem.settings.fixed.values()))
-    exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < 4 * p
+    exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < max(2 * _PILOT, 4 * p)
     exact |= plan.by_level is not None
+    squared = True
     if not exact:
-        sample = rows.sample(max(SAMPLE // 4, 4 * p))
+        sample = rows.sample(max(_PILOT, 4 * p))
         pilot = plan.solve(plan.gram(sample, values, exact=False), values)
-        exact = not float_suffices(pilot, p, baseline.size * sample.count / rows.count)
+        squared = pilot.inflation < _TOLERABLE_INFLATION
+        exact = not float_suffices(pilot, p, baseline.size * sample.count / rows.count, squared)
         if pilot.inflation < 1e10 and np.isfinite(pilot.coefficients).all():
             values[:p] = pilot.coefficients
 
     refinements = 2
     while True:
-        gram = plan.gram(rows, values, exact)
+        gram = plan.gram(rows, values, exact) if exact or squared else plan.reflected_gram(rows, values)
         *squares, misfit = gram[0].diagonal().tolist()
         if not (sum(squares) + misfit < SQUARABLE[1] and min(squares, default=1.0) > SQUARABLE[0]):
             named = dict(zip(plan.slots, values.tolist(), strict=True))
@@ -177,12 +185,13 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
             if settled or refinements == 0:
                 break
             refinements -= 1
-        elif float_suffices(result, p, baseline.size) and result.rss > 0.01 * misfit:
+        elif float_suffices(result, p, baseline.size, squared) and result.rss > 0.01 * misfit:
             break
         exact, values[:p] = True, result.coefficients
     return least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))
 
 
-def float_suffices(result: Elimination, p: int, size: float) -> bool:
+def float_suffices(result: Elimination, p: int, size: float, squared: bool = True) -> bool:
     """Residuals a ten-thousandth of the response carry 12 digits each, and their errors average out."""
-    return result.rank == p and result.inflation < _TOLERABLE_INFLATION and result.rss > 1e-8 * size
+    tolerable = _TOLERABLE_INFLATION if squared else _TOLERABLE_INFLATION**2
+    return result.rank == p and result.inflation < tolerable and result.rss > 1e-8 * size

@@ -106,8 +106,8 @@ def _estimates(
 ) -> tuple[dict[str, float], dict[str, float], tuple[str, ...]]:
     params = {name: user.values[name] for name in problem.model.parameters}
     stderr = dict.fromkeys(params, 0.0)
-    for name, spread in zip(user.free, user.spreads, strict=True):
-        stderr[name] = scale * spread
+    for j, name in enumerate(user.free):
+        stderr[name] = scale * user.spreads[j]
     unknown = user.undetermined()
     for name in pinned:
         stderr[name] = math.nan
