@@ -55,9 +55,8 @@ class Census(NamedTuple):
             return self._replace(length=length) if self.used else other._replace(length=length, sample=later)
         levels = merge_levels(self.coding.levels, other.coding.levels)
         _check_levels(levels)
-        if len(self.sample.lots) == KEPT:
-            later = later.at(np.flatnonzero(later.lots < self.sample.lots.max()))
         pair = zip(self._recoded(self.sample, levels), other._recoded(later, levels), strict=True)
+        sample = Sample(*(np.concatenate(parts, axis=-1) for parts in pair))
         return Census(
             self.names,
             length,
@@ -65,7 +64,7 @@ class Census(NamedTuple):
             (self.fingerprint + other.fingerprint) % 2**64,
             self.coding._replace(levels=levels),
             merge_surveys([self.survey, other.survey], [self.used, other.used]),
-            Sample(*(np.concatenate(parts, axis=-1) for parts in pair)).lowest(KEPT),
+            sample.lowest(KEPT) if len(sample.lots) > 1.5 * KEPT else sample,  # Thinning costs more than joining.
             {name: tally + other.tallies[name] for name, tally in self.tallies.items()},
         )
 
@@ -107,15 +106,14 @@ def fingerprint(batch: Batch) -> int:
         if is_worded(found)
     }
     rows = rows.with_columns(words) if words else rows
-    hashes = np.empty(rows.count + WIDTH)
-    hash_rows(rows.table, rows.count, hashes)
-    return int(hashes[: rows.count].view(np.uint64).sum())
+    scratch = np.empty(WIDTH)
+    return hash_rows(rows.table, rows.count, scratch, scratch.view(np.int64)) % 2**64
 
 
 def _draw(batch: Batch, seed: int) -> Sample:
-    """Only lots below KEPT/n can be kept from n rows, so only those are drawn: one in each equal stretch."""
+    """Only lots below KEPT/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
     rows = batch.rows
-    size = min(rows.count, KEPT)
+    size = min(rows.count, KEPT, 2 * KEPT * batch.length // (batch.first_row + batch.length + 1) + 1)
     random = np.random.default_rng(seed)
     edges = np.arange(size + 1) * rows.count // max(size, 1)
     index = edges[:-1] + (random.random(size) * np.diff(edges)).astype(np.int64)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from piazzi.data.census import Census, fingerprint
+from piazzi.data.census import KEPT, Census, fingerprint
 from piazzi.data.coding import recoded
 from piazzi.data.decoding import Batch
 from piazzi.data.feeds import Feed
@@ -57,7 +57,7 @@ class Stream:
 
     def sample(self, size: int) -> Rows:
         if size not in self._samples:
-            _, numbers, values = self._census.sample.lowest(size)
+            _, numbers, values = self._census.sample.lowest(min(size, KEPT))
             self._samples[size] = Rows(dict(zip(self.names, values, strict=True)), len(numbers), numbers)
         return self._samples[size]
 

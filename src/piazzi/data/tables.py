@@ -91,13 +91,19 @@ class LazyTable(IndexedTable):
 
     def batches(self, names: Sequence[str], labels: Collection[str] = ()) -> Generator[pl.DataFrame, None, None]:
         """At least one, even if there are no rows."""
-        query, empty = self._selected(names), True
+        import polars as pl
+
+        query, most = self._selected(names), min(_BATCH_CELLS // len(names) + 1, _BATCH_ROWS)
+        held, height, empty = [], 0, True
         with computing("Polars"):
-            for frame in query.collect_batches(chunk_size=min(_BATCH_CELLS // len(names) + 1, _BATCH_ROWS)):
-                empty = False
-                yield frame
-            if empty:
-                yield query.clear().collect()
+            # Batches of a set size would be joined from Polars' own, at the cost of a copy. Only scraps are joined.
+            for frame in query.collect_batches():
+                held, height = [*held, frame], height + frame.height
+                if 4 * height >= most:
+                    yield from pl.concat(held).iter_slices(most)
+                    held, height, empty = [], 0, False
+            if held or empty:
+                yield pl.concat(held) if held else query.clear().collect()
 
     def stated_length(self, names: Sequence[str]) -> int | None:
         """The number of rows, if the query only scans Parquet files, which state it."""

@@ -132,7 +132,9 @@ class Rows:
     def _look(self) -> tuple[Floats, bool]:
         if not self.borrowed:
             return self._look_at(0, self.count)
-        spans = chunks(self.count, len(self.names))
+        spans = chunks(self.count, 1 + len(self.names) // 4)  # Looking at a value costs far less than fitting it.
+        if len(spans) == 1:
+            return self._look_at(0, self.count)
         parts, finite = zip(*in_parallel(self._look_at, spans), strict=True)
         return merge_surveys(list(parts), [stop - start for start, stop in spans]), all(finite)
 
