@@ -10,7 +10,7 @@ from piazzi.data.files.cells import Customs, Piece
 from piazzi.data.files.headers import clean_name
 from piazzi.data.files.sources import Source, parsing
 
-BATCH_ROWS = 1 << 18
+BATCH_ROWS, BATCH_CELLS = 1 << 18, 1 << 22
 SIGNATURES = {
     b"PAR1\x15": "Parquet",
     b"PAR1\x00": "Parquet",
@@ -34,6 +34,7 @@ class ColumnarPart:
 
     def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
         scan = self._scan.select(pl.nth(position).alias(str(position)) for position in positions)
+        rows = min(BATCH_ROWS, BATCH_CELLS // len(positions) + 1)
         with parsing(self._source, self._form):
-            for frame in [scan.collect()] if at_once else scan.collect_batches(chunk_size=BATCH_ROWS):
+            for frame in [scan.collect()] if at_once else scan.collect_batches(chunk_size=rows):
                 yield Piece(frame, Customs())

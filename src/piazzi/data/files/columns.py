@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import unicodedata
+
 import polars as pl
 
 from piazzi.data.files import dates, numerals
@@ -22,6 +25,7 @@ from piazzi.data.files.spelling import (
 from piazzi.errors import DataError
 
 _PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+_MOST_LABELS_COMPARED = 1000
 _COLUMN_PATTERNS = {
     kind: whole(f"{pattern}|{QUANTITY}" if kind is Kind.NUMBER else pattern) for kind, pattern in PATTERNS.items()
 }
@@ -31,6 +35,10 @@ _QUALIFIED_NUMBER = r"^[<>≤≥~≈]=? ?[-−]?[0-9.,]+$|^[-−]?[0-9.,]+ ?(?:[
 
 class ColumnError(DataError):
     """A fault in what a column holds, as far as it has been read."""
+
+    def __init__(self, cause: str, remedy: str = "", column: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.column = column
 
 
 class AmbiguityError(ColumnError):
@@ -58,6 +66,7 @@ class ColumnReader:
         self._day_first = options.day_first
         self._unit: str | None = None
         self._has_codes: bool | None = None
+        self._alike: tuple[str, str] | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -69,6 +78,9 @@ class ColumnReader:
             notes.append(f"Column {quoted(self.name)} was read {reading}.")
         if self.kind is Kind.DATE and self._day_first is not None:
             notes.append(f"Dates were read with the {'day' if self._day_first else 'month'} first.")
+        if self._alike:
+            pair = " and ".join(map(quoted, self._alike))
+            notes.append(f"In column {quoted(self.name)}, {pair} were kept as different labels.")
         return notes
 
     def read(self, cells: pl.Series, piece: Piece, place: Place) -> pl.Series:
@@ -90,7 +102,7 @@ class ColumnReader:
             values = cells.cast(pl.Float64) if dtype in (pl.Decimal, pl.Null) else cells
         else:
             values = cells
-        if values.dtype.is_float() and values.is_nan().any():
+        if values.dtype.is_float() and math.isnan(values.sum()):
             values = values.fill_nan(None)
         return values.alias(self.name)
 
@@ -158,6 +170,7 @@ class ColumnReader:
                 f"Column {quoted(self.name)} holds {self.kind.value} at first, "
                 f"but {kind.value} further on, from about {place(0)}.",
                 self._labels_remedy("Correct the cells."),
+                self.name,
             )
         self.kind = kind
 
@@ -220,7 +233,10 @@ class ColumnReader:
                     "either the day or the month may come first",
                     "Give day_first=True (--day-first) or day_first=False (--no-day-first).",
                 )
-        return dates.parse_dates(cells, self._day_first is not False)
+        values = dates.parse_dates(cells, self._day_first is not False)
+        doubtful = dates.in_doubtful_century(cells, values)
+        self._refuse_ambiguous(cells, doubtful, place, "it may lie in either century", "Write the years in full.")
+        return values
 
     def _as_labels(self, cells: pl.Series, distinct: pl.Series) -> pl.Series:
         clean = distinct.str.strip_chars(_PADDING).str.normalize("NFC")
@@ -228,6 +244,7 @@ class ColumnReader:
             # Among EU and AS, NA is a place.
             self._has_codes = clean.drop_nulls().len() > 1 and clean.str.contains("^(?:[A-Z]{2})?$").all()
         clean = clean.set(clean.is_in(("",) if self._has_codes else MISSING_LABELS), None)
+        self._alike = self._alike or _alike(clean)
         changed = clean.ne_missing(distinct)
         if changed.any():
             cells = cells.replace(distinct.filter(changed), clean.filter(changed))
@@ -239,6 +256,7 @@ class ColumnReader:
                 f"Column {quoted(self.name)} has {quoted(cells[index])} in {place(index)}, "
                 f"which is ambiguous: {doubt}.",
                 remedy,
+                self.name,
             )
 
     def _stray(self, cells: pl.Series, strays: pl.Series, place: Place) -> ColumnError:
@@ -254,6 +272,7 @@ class ColumnReader:
         return ColumnError(
             f"Column {quoted(self.name)} holds {holds}, but has {quoted(value)} in {place(strays[0])}{others}.",
             self._labels_remedy("Correct the cell, or empty it if the value is missing."),
+            self.name,
         )
 
     def _labels_remedy(self, first: str) -> str:
@@ -276,6 +295,15 @@ def _spelled(cells: pl.Series) -> pl.Series:
     return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
 
 
+def _alike(labels: pl.Series) -> tuple[str, str] | None:
+    """Two labels that differ only in case, width or a final stop. They may be a slip, or genotypes."""
+    seen: dict[str, str] = {}
+    for label in sorted(labels.head(_MOST_LABELS_COMPARED).drop_nulls()):
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)) != label:
+            return other, label
+    return None
+
+
 def _kind_of_first(cells: pl.Series) -> Kind:
     kinds = (kind_of_cell(cell.strip()) for cell in cells.head(20) if cell)
     return next((kind for kind in kinds if kind not in (Kind.EMPTY, Kind.MISSING)), Kind.EMPTY)
@@ -286,7 +314,7 @@ def _judge(cells: pl.Series, distinct: pl.Series) -> Kind:
     distinct = _tidy(distinct).drop_nulls()
     if distinct.is_empty():
         return Kind.EMPTY
-    if not distinct.str.contains("^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}").any():
+    if not distinct.str.contains("^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}|[$]").any():
         return Kind.TEXT
     counts = {kind: int(distinct.str.contains(pattern).sum()) for kind, pattern in _COLUMN_PATTERNS.items()}
     counts[Kind.NUMBER] += int(distinct.str.contains(_QUALIFIED_NUMBER).sum())

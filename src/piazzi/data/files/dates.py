@@ -6,13 +6,14 @@ import re
 
 import polars as pl
 
-from piazzi.data.files.spelling import CALENDAR, CLOCK, DATE, DAY_AND_MONTH, WEEKDAY, ZONE, whole
+from piazzi.data.files.spelling import CALENDAR, CLOCK, DATE, DAY_AND_MONTH, HALF_DAY, HALF_DAYS, WEEKDAY, ZONE, whole
 
 # Dotted dates put the day first wherever they are used.
 EITHER_ORDER = r"^(?:[A-Za-z]+,? )?[0-9]{1,2}[-/][0-9]{1,2}[-/][0-9]{2}"
 DAY_FIRST = r"^(?:[A-Za-z]+,? )?(?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{1,2}[-/.][0-9]{2}"
 MONTH_FIRST = r"^(?:[A-Za-z]+,? )?[0-9]{1,2}[-/.](?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{2}"
 _MOST_FORMATS = 12
+_FIRST_SHORT_YEAR = 1940  # Years of two digits lie in the century from here on.
 _MICROSECONDS_A_DAY = 86_400_000_000
 
 
@@ -28,6 +29,13 @@ def may_open_with_year(cells: pl.Series) -> bool:
     if not (cells.head(100).str.contains(short).all() and cells.str.contains(short).all()):
         return False
     return cells.str.extract(short, 2).n_unique() > cells.str.extract(short, 1).n_unique()
+
+
+def in_doubtful_century(cells: pl.Series, parsed: pl.Series) -> pl.Series:
+    """The cells with two-digit years just before the turn of their century, if others lie just after it."""
+    years = parsed.dt.year() - _FIRST_SHORT_YEAR
+    late = years.is_between(90, 99) & years.is_between(0, 9).any()
+    return late & ~cells.str.contains("(?:^|[^0-9])20[0-9]{2}") if late.any() else late
 
 
 def parse_dates(cells: pl.Series, day_first: bool) -> pl.Series:
@@ -69,6 +77,10 @@ def _first_date(cells: pl.Series) -> str | None:
 
 
 def _apply(cells: pl.Series, layout: str) -> pl.Series:
+    if "%p" in layout:
+        cells = _with_am_pm(cells)
+    if "%b" in layout:
+        cells = cells.str.replace(r"(?i)(sep)t([^e])", "${1}${2}")
     if "%H" not in layout and "%I" not in layout:
         parsed = cells.str.to_date(layout, strict=False)
     else:
@@ -77,6 +89,8 @@ def _apply(cells: pl.Series, layout: str) -> pl.Series:
         parsed = cells.str.to_datetime(layout, time_unit="us", strict=False)
         if "%#z" in layout:
             parsed = parsed.dt.replace_time_zone(None)
+    if "%y" in layout:
+        parsed = parsed.zip_with(parsed.dt.year() < _FIRST_SHORT_YEAR + 100, parsed.dt.offset_by("-100y"))
     # %Y also takes the 24 of 1/2/24, as a year of the first century.
     earliest = parsed.cast(pl.Date).to_physical().min()
     if isinstance(earliest, int) and earliest < -354_285:
@@ -84,13 +98,17 @@ def _apply(cells: pl.Series, layout: str) -> pl.Series:
     return parsed
 
 
+def _with_am_pm(cells: pl.Series) -> pl.Series:
+    return cells.str.replace_many(HALF_DAYS).str.replace(r"([AaPp])\. ?[Mm]\.", "${1}M")
+
+
 def _format_of(example: str, day_first: bool) -> str:
     if weekday := re.match(WEEKDAY, example):
         name = re.sub("[A-Za-z]+", lambda word: "%a" if len(word[0]) == 3 else "%A", weekday[0])
         return name + _format_of(example[weekday.end() :], day_first)
-    parts = re.fullmatch(rf"({CALENDAR})(?:(T|_|,? +)({CLOCK})( ?)({ZONE})?)?", example)
+    parts = re.fullmatch(rf"({CALENDAR})(?:(T|_|,? +)({HALF_DAY})?({CLOCK})( ?)({ZONE})?)?", example)
     assert parts is not None
-    calendar, joint, clock, space, zone = parts.groups("")
+    calendar, joint, before, clock, space, zone = parts.groups("")
     if re.fullmatch(DAY_AND_MONTH, calendar):
         fields = ["%d", "%m", "%y"] if day_first else ["%m", "%d", "%y"]
     elif re.search("[A-Za-z]", calendar):
@@ -100,7 +118,7 @@ def _format_of(example: str, day_first: bool) -> str:
 
     def directive(token: re.Match[str]) -> str:
         if token[0].isalpha():
-            return "%b" if len(token[0]) == 3 else "%B"
+            return "%b" if len(token[0]) == 3 or token[0].lower() == "sept" else "%B"
         field = fields.pop(0)
         return "%Y" if len(token[0]) == 4 else field
 
@@ -108,7 +126,7 @@ def _format_of(example: str, day_first: bool) -> str:
     if not clock:
         return layout
     half_day = re.search(" ?(?=[AaPp])", clock)
-    layout += joint + ("%I:%M" if half_day else "%H:%M")
+    layout += joint + re.sub(r"\w+", "%p", before) + ("%I:%M" if half_day or before else "%H:%M")
     if clock.count(":") == 2:
         layout += ":%S,%.f" if "," in clock else ":%S%.f" if "." in clock else ":%S"
     if half_day:
@@ -123,11 +141,11 @@ def parse_clocks(cells: pl.Series) -> pl.Series:
     """
     pattern = (
         r"^(?<sign>-)?(?<first>[0-9]{1,6}):(?<second>[0-5][0-9])(?::(?<third>[0-5][0-9]))?"
-        r"(?:[.,](?<fraction>[0-9]+))? ?(?<half>[AaPp][Mm])?$"
+        r"(?:[.,](?<fraction>[0-9]+))? ?(?:(?<half>[AaPp])(?:[Mm]|\. ?[Mm]\.))?$"
     )
     parts = cells.str.extract_groups(pattern).struct.unnest()
     first, second, third = (pl.col(name).cast(pl.Int64) for name in ("first", "second", "third"))
-    afternoon = pl.col("half").str.to_lowercase() == "pm"
+    afternoon = pl.col("half").str.to_lowercase() == "p"
     hours = pl.when(afternoon.is_null()).then(first).when(first <= 12).then(first % 12 + 12 * afternoon)
     seconds = (
         pl.when(third.is_null() & pl.col("fraction").is_not_null())

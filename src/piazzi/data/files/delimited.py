@@ -12,6 +12,7 @@ from piazzi.data.files.cells import Customs, Piece, quoted
 from piazzi.data.files.dialects import Dialect
 from piazzi.data.files.numerals import EVIDENCE, Marks
 from piazzi.data.files.options import GIVE_HEADER_ROW, ReadOptions
+from piazzi.data.files.repairs import find_repair
 from piazzi.data.files.sniffing import find_table
 from piazzi.data.files.spelling import PLAIN_NUMBER, Kind, kind_of_cell
 from piazzi.data.files.text import TAIL_BYTES, Text
@@ -28,6 +29,8 @@ class DelimitedPart:
         self._text = text
         self._label = text.source.label
         head, is_whole = _read_head(text, options.header_row)
+        self._repair = find_repair(head)
+        head = self._repair(head) if self._repair else head
         # Only a small text is kept, since a pattern may open thousands.
         self._whole = head if is_whole and len(head) < TAIL_BYTES else None
         self._layout, self._dialect = find_table(head, options, self._label)
@@ -44,7 +47,9 @@ class DelimitedPart:
             if row.kind(column) is Kind.MISSING
         }
         self._types = {column: self._plain_type(column, options) for column in self._layout.shape.value_columns}
-        self._is_tidy = not (self._dialect.is_aligned or self._decimal == "," or self._has_padded_quotes(head))
+        self._is_tidy = not (
+            self._repair or self._dialect.is_aligned or self._decimal == "," or self._has_padded_quotes(head)
+        )
         self._body = Body(self._layout, notes)
         self._refuse_split_numbers()
         notes += self._layout.notes()
@@ -58,6 +63,8 @@ class DelimitedPart:
             return
         line = 1
         for block, is_last in [(self._whole, True)] if self._whole else self._text.blocks():
+            if self._repair and not self._whole:
+                block = self._repair(block)
             block, line = _from_line(block, line, self._layout.first_line)
             if block.isspace():
                 line += block.count(b"\n") - 1
@@ -104,7 +111,10 @@ class DelimitedPart:
         tail = source.tail(TAIL_BYTES)
         if tail is None or b"\n" not in tail or source.magic.startswith(b"x^") or self._may_end_in_footer(tail):
             return None
-        scan = self._scan(source.content, types, skip_lines=self._layout.first_line - 1)
+        # Polars is faster when it need not look for quotes, and one among numbers would fail the parse.
+        all_numbers = all(column in types and str(column) in wanted for column in range(self._width))
+        quote = None if all_numbers and b'"' not in tail else '"'
+        scan = self._scan(source.content, types, skip_lines=self._layout.first_line - 1, quote=quote)
         return self._ordinary_rows(scan, types, wanted, may_have_comments=True)
 
     def _parse_plain(self, block: bytes, types: Types, wanted: list[str], *, is_last: bool) -> pl.DataFrame | None:
@@ -112,11 +122,12 @@ class DelimitedPart:
         comma = self._decimal == "," and pl.Float64 in types.values()
         if (comma and b"." in block) or (is_last and self._may_end_in_footer(block)):
             return None
-        if self._has_padded_quotes(block):
+        has_quotes = b'"' in block
+        if has_quotes and self._has_padded_quotes(block):
             return None
-        scan = self._scan(block, types, decimal_comma=comma)
-        grid = self._ordinary_rows(scan, types, wanted, may_have_comments=b"#" in block)
-        return None if grid is None or (b'"' in block and grid.height != _count_lines(block)) else grid
+        scan = self._scan(block, types, decimal_comma=comma, quote='"' if has_quotes else None)
+        grid = self._ordinary_rows(scan, types, wanted, may_have_comments=0 not in types and b"#" in block)
+        return None if grid is None or (has_quotes and grid.height != _count_lines(block)) else grid
 
     def _ordinary_rows(
         self, scan: pl.LazyFrame, types: Types, wanted: list[str], *, may_have_comments: bool
@@ -156,6 +167,8 @@ class DelimitedPart:
         quote: str | None = '"',
     ) -> pl.LazyFrame:
         """The block with one column more than the table, which catches rows that are too long."""
+        if types:
+            types = types | {self._width: pl.Boolean}  # It should be empty, and no type takes less room.
         return pl.scan_csv(
             content,
             glob=False,
@@ -256,7 +269,7 @@ def _read_head(text: Text, header_row: int | None) -> tuple[bytes, bool]:
     """The first block, or enough blocks to hold some rows under the header."""
     head = b"\n"
     for block, is_last in text.blocks():
-        head += block[1:]
-        if is_last or len(head.split(b"\n", (header_row or 0) + 20)) > (header_row or 0) + 20:
+        head = head + block[1:] if len(head) > 1 else block
+        if is_last or re.match(rb"(?:.*\n){%d}" % min((header_row or 0) + 20, len(head)), head):
             break
     return head, is_last

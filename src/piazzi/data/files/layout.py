@@ -96,9 +96,10 @@ def search_in_steps(
 ) -> tuple[Layout, T] | None:
     """Search ever more of the first `total` lines, until a table is well under way at the last of them."""
     count = (header_row or 0) + first_step
+    most = min(total, count + LONGEST_PREAMBLE)
     while True:
         found = search(count)
-        if count >= min(total, (header_row or 0) + LONGEST_PREAMBLE):
+        if count >= most:
             return found
         if (
             found
@@ -107,7 +108,7 @@ def search_in_steps(
             and len(found[0].shape.rows) >= first_step // 4
         ):
             return found
-        count *= 5
+        count = 5 * count if 10 * count < most else most
 
 
 def find_layout(rows: Sequence[Row], dialect: Dialect | None, header_row: int | None) -> Layout | None:

@@ -22,7 +22,7 @@ class Marks(Flag):
 def _patterns(mark: str, other: str) -> tuple[str, str]:
     """Patterns for a number whose decimal mark must be `mark`, and one in which it may group thousands."""
     certain = (
-        rf"^[^{mark}]*[{mark}](?:[0-9]{{0,2}}|[0-9]{{4,}}|[0-9]{{3}}[eEdD][-+]?[0-9]+)(?:[^0-9.,eEdD][^.,]*)?$"
+        rf"^[^{mark}]*[{mark}](?:[0-9]{{0,2}}|[0-9]{{4,}}|[0-9]*[eEdD][-+−]?[0-9]+)(?:[^0-9.,eEdD][^.,]*)?$"
         rf"|^[^0-9.,]*(?:0|[0-9]{{4,}})?[{mark}][0-9]+(?:[^0-9.,][^.,]*)?$"
         rf"|[0-9][{other}' ][0-9]{{3}}[{mark}]|[0-9][{other}][0-9]{{2,3}}[{other}][0-9]{{3}}"
     )

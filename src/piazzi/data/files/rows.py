@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from piazzi.data.files.spelling import VALUES, Kind, kind_of_cell
 
-# Spreadsheet errors, such as #N/A and #DIV/0!, are cells.
+# Spreadsheet errors, such as #N/A, #DIV/0! and #¡VALOR!, are cells.
 COMMENT = r"^(?:#|//|%|!|;|```)"
-NOT_COMMENT = r"^#(?:N/?A\b|[A-Z/0]+[!?]|###+$)"
+NOT_COMMENT = r"^#(?:N/?A\b|(?:NV|N/[BDV]|Н/Д)$|[^ a-z#!?]+[!?]|###+$)"
 RULE = r"^[-=_*+|:~ ]*[-=_*~]{3}[-=_*+|:~ ]*$"
 
 
@@ -28,9 +28,10 @@ class Row:
         while self.extent and not self.cells[self.extent - 1]:
             self.extent -= 1
         first = self.cells[0]
-        has_values = any(kind in VALUES for kind in self.kinds)
+        has_values = any(map(VALUES.__contains__, self.kinds))
         self.is_comment = (
             self.kinds[0] is Kind.TEXT
+            and not first[0].isalnum()
             and bool(re.match(COMMENT, first))
             and not re.match(NOT_COMMENT, first)
             and not (has_values and re.fullmatch(r"#\w+", first))  # A label, such as #ff0000 or #12.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
@@ -16,9 +18,10 @@ from piazzi.data.files.sources import Source, parsing
 from piazzi.errors import DataError
 
 if TYPE_CHECKING:
-    from fastexcel import ExcelReader
+    from fastexcel import ExcelReader, ExcelSheet
 
 _FORMAT = "an Excel or OpenDocument workbook"
+_ERRORS = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}  # The rest are like #VALUE!.
 
 
 class SheetPart:
@@ -69,7 +72,8 @@ class SheetPart:
     def _load(self, sheet: str, dtype: Literal["string", "float", "boolean"]) -> tuple[pl.DataFrame, bool]:
         with parsing(self._source, _FORMAT):
             loaded = self._book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
-            return pl.DataFrame(loaded) if loaded.width else pl.DataFrame(), loaded.visible == "visible"
+            grid = pl.DataFrame(loaded) if loaded.width else pl.DataFrame()
+            return _with_errors(grid, loaded) if dtype == "string" else grid, loaded.visible == "visible"
 
     def _choose_sheet(self, options: ReadOptions) -> tuple[str, Layout, pl.DataFrame]:
         """The sheet asked for, or the first that is visible and has a table, or the nearest to that."""
@@ -128,6 +132,21 @@ def _find_table(grid: pl.DataFrame, header_row: int | None) -> Layout | None:
 
     found = search_in_steps(grid.height, header_row, 120, search)
     return found[0] if found else None
+
+
+def _with_errors(grid: pl.DataFrame, sheet: ExcelSheet) -> pl.DataFrame:
+    """Spell out the error cells, which fastexcel leaves empty. It lists them only with PyArrow."""
+    if not any(column.has_nulls() for column in grid) or not find_spec("pyarrow"):
+        return grid
+    listing = sheet.to_arrow_with_errors()[1]
+    spelled: dict[int, dict[int, str]] = {}
+    for error in listing.errors if listing else ():
+        if name := re.search(r"Error\((\w+)\)", error.detail):
+            row, column = error.offset_position
+            spelled.setdefault(column, {})[row] = _ERRORS.get(name[1], f"#{name[1].upper()}!")
+    return grid.with_columns(
+        grid.to_series(column).scatter(list(cells), list(cells.values())) for column, cells in spelled.items()
+    )
 
 
 def _with_plain_times(grid: pl.DataFrame) -> pl.DataFrame:

@@ -41,6 +41,9 @@ def find_table(head: bytes, options: ReadOptions, label: str) -> tuple[Layout, D
                 found.append((layout, dialect))
                 if _is_beyond_doubt(layout, lines):
                     break
+        if len(found) == 1:
+            return found[0]
+        found = [pair for pair in found if not any(_explains_more(*other, *pair) for other in found)]
         # A mark named as the decimal mark is the less likely separator.
         return max(
             found,
@@ -61,14 +64,30 @@ def _names_several(layout: Layout) -> bool:
     return bool(layout.header) and all(len(row.cells) > 1 for row in layout.shape.rows)
 
 
+def _explains_more(layout: Layout, dialect: Dialect, rival: Layout, rival_dialect: Dialect) -> bool:
+    """Whether a separator gives a name to every cell of the rows that spaces leave without names."""
+    if dialect.is_aligned or not rival_dialect.is_aligned or rival.header or not layout.header:
+        return False
+    names, rows = layout.header.names, layout.shape.rows
+    return (
+        len(names) > 1
+        and rows[0].line == rival.first_line
+        and ", " not in layout.header.row.text  # A title, perhaps.
+        and all(len(row.cells) == len(names) for row in rows)
+    )
+
+
 def _is_beyond_doubt(layout: Layout, lines: Sequence[str]) -> bool:
     """Whether names and rows of values fill the lines, so that no other dialect can do better."""
-    rows = layout.shape.rows
-    return (
-        layout.header is not None
-        and len(rows) >= len(lines) - 2
-        and all(len(row.cells) == len(layout.header.names) and not row.words for row in rows)
-    )
+    rows, values = layout.shape.rows, layout.shape.value_columns
+    if layout.header is None or len(rows) < len(lines) - 2:
+        return False
+    width = len(layout.header.names)
+    if any(len(row.cells) != width for row in rows):
+        return False
+    # Under the wrong dialect, pieces of values pass for labels. Those that open with a letter are true ones.
+    words = {word for row in rows for word in row.words}
+    return not words or (2 * len(values) > width and all(re.fullmatch(r"[^\W\d][\w -]*", word) for word in words))
 
 
 def _merit(layout: Layout, dialect: Dialect) -> float:

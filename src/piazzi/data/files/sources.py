@@ -44,20 +44,33 @@ class Source:
                 "Check that the file is whole and that you may read it.",
             ) from None
 
+    @property
+    def is_compressed(self) -> bool:
+        return self.magic.startswith(tuple(_COMPRESSIONS))
+
+    def through_line_end(self, start: int, stop: int, reach: int) -> bytes:
+        """The stored bytes from `start` to the first line feed after `stop`, or `reach` bytes past `stop`."""
+        with self._reporting(), self._open() as stream:
+            stream.seek(stop)
+            stop += len(stream.readline(reach))
+            stream.seek(start)
+            return stream.read(stop - start)
+
     def tail(self, size: int) -> bytes | None:
         """The last bytes, unless they are compressed."""
-        if self.magic.startswith(tuple(_COMPRESSIONS)):
+        if self.is_compressed:
             return None
         with self._reporting(), self._open() as stream:
             stream.seek(max(0, self.size - size))
             return stream.read()
 
-    def chunks(self, first: int, later: int) -> Iterator[bytes]:
+    def chunks(self, first: int, later: int, start: int = 0) -> Iterator[bytes]:
         """The bytes, decompressed, in chunks of the given sizes."""
         with self._reporting(), self._open() as stream:
             for magic, module in _COMPRESSIONS.items():
                 if self.magic.startswith(magic):
                     stream = importlib.import_module(module).open(stream)
+            stream.seek(start)
             size = first
             while chunk := stream.read(size):
                 yield chunk

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 import unicodedata
 from enum import Enum
+from functools import cache
 
 # Compared in lower case, in columns of numbers, dates, times and booleans.
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "+nan", "nat", "null", "none"}
     | {"nil", "missing", "(blank)", "(null)", "\\n", ".", "..", "...", "?", "-", "--", "---", "–", "—"}
+    | {"#nv", "#n/b", "#n/d", "#n/v", "#н/д", "-nan(ind)", "1.#qnan", "-1.#ind"}
 )
 # Among labels, "None", "Na" and "-" are likelier to be meant.
 MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL")
 
-CURRENCY = "[$€£¥₹₩]"
+CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺])"
 _DIGITS = r"(?:[0-9]{1,3}(?:[,.'’ ][0-9]{3}|,[0-9]{2},[0-9]{3})+(?:[.,][0-9]*)?|[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
 _AMOUNT = rf"{_DIGITS}(?:[eE][-+−]?[0-9]+|[dD][-+][0-9]+)?"
 _SIGN = "[-+−–]"
@@ -28,20 +30,22 @@ QUANTITY = rf"{_SIGN}?(?:{_AMOUNT} |[0-9]*[.,][0-9]+){UNIT}|{_SIGN}?{_AMOUNT}°[
 
 MONTH = (
     "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    "|sep(?:tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _YEAR = "(?:[0-9]{4}|[0-9]{2})"
 _DAY = "[0-9]{1,2}"
-DAY_AND_MONTH = rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}|{_DAY}\.{_DAY}\.[0-9]{{4}}|[0-9]{{2}}\.[0-9]{{2}}\.[0-9]{{2}}"
+DAY_AND_MONTH = rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}|{_DAY}\. ?{_DAY}\. ?[0-9]{{4}}\.?|[0-9]{{2}}\.[0-9]{{2}}\.[0-9]{{2}}"
 CALENDAR = (
-    rf"[0-9]{{4}}(?:[-/]{_DAY}[-/]|\.{_DAY}\.){_DAY}|[0-9]{{4}}年{_DAY}月{_DAY}日|{DAY_AND_MONTH}"
+    rf"[0-9]{{4}}(?:[-/]{_DAY}[-/]{_DAY}|\. ?{_DAY}\. ?{_DAY}\.?|年{_DAY}月{_DAY}日)|{DAY_AND_MONTH}"
     rf"|{_DAY}[- /]?{MONTH}[- /]?{_YEAR}|{MONTH}[- ](?:{_DAY},? )?[0-9]{{4}}|[0-9]{{4}}-{MONTH}-{_DAY}"
     r"|(?:1[89]|20)[0-9]{2}-(?:0[1-9]|1[0-2])"
 )
-CLOCK = r"-?[0-9]{1,6}:[0-9]{2}(?::[0-9]{2})?(?:[.,][0-9]+)?(?: ?[AaPp][Mm])?"
+CLOCK = r"-?[0-9]{1,6}:[0-9]{2}(?::[0-9]{2})?(?:[.,][0-9]+)?(?: ?[AaPp](?:[Mm]|\. ?[Mm]\.))?"
+HALF_DAYS = {"上午": "AM", "下午": "PM", "午前": "AM", "午後": "PM", "오전": "AM", "오후": "PM"}
+HALF_DAY = f"(?:{'|'.join(HALF_DAYS)}) ?"  # Before the time.
 ZONE = r"Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
 WEEKDAY = "(?i:(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)?),? "
-DATE = rf"(?:{WEEKDAY})?(?:{CALENDAR})(?:(?:T|_|,? +){CLOCK} ?(?:{ZONE})?)?"
+DATE = rf"(?:{WEEKDAY})?(?:{CALENDAR})(?:(?:T|_|,? +)(?:{HALF_DAY})?{CLOCK} ?(?:{ZONE})?)?"
 BOOLEAN = "(?i:true|false)"
 
 
@@ -60,7 +64,8 @@ class Kind(Enum):
 PATTERNS = {Kind.NUMBER: NUMBER, Kind.DATE: DATE, Kind.CLOCK: CLOCK, Kind.BOOLEAN: BOOLEAN}
 VALUES = tuple(PATTERNS)
 
-PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]+)?")
+_MAY_BE_VALUE = re.compile(r"\d|∞|(?i:inf|true|false)")
 _LONGEST_VALUE = 400  # The largest float, written out, has 309 digits.
 
 
@@ -79,7 +84,12 @@ def kind_of_cell(cell: str) -> Kind:
     lower = cell.lower()
     if lower in MISSING:
         return Kind.MISSING
-    if cell.isalpha() and lower not in ("true", "false", "inf", "infinity"):
+    if not _MAY_BE_VALUE.search(cell):
         return Kind.TEXT  # Plain names and labels spare start-up the compiling of the long patterns.
-    cell = unicodedata.normalize("NFKC", cell)
-    return next((kind for kind, pattern in PATTERNS.items() if re.fullmatch(pattern, cell)), Kind.TEXT)
+    match = _any_value().fullmatch(unicodedata.normalize("NFKC", cell))
+    return Kind[str(match.lastgroup)] if match else Kind.TEXT
+
+
+@cache
+def _any_value() -> re.Pattern[str]:
+    return re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in PATTERNS.items()))

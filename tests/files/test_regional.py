@@ -1,0 +1,121 @@
+"""Files as spreadsheets and instruments save them in different countries."""
+
+import io
+import pickle
+from datetime import date, datetime
+
+import openpyxl
+import polars as pl
+import pytest
+
+from piazzi.data.files import columnar, open_table, read, text
+from piazzi.data.files.columns import ColumnError
+from piazzi.errors import DataError
+
+
+def columns(content):
+    return read(io.BytesIO(content.encode())).to_dict(as_series=False)
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        *((names, "cp1252") for names in ("conc µM,rate", "Länge,Höhe", "durée,débit", "año,tamaño", "x,m²")),
+        ("długość,masa", "cp1250"),
+        ("x,温度", "gbk"),
+        ("x,溫度", "big5"),
+        ("시간,온도", "cp949"),
+    ],
+)
+def test_rows_of_numbers_do_not_drown_a_short_header(names, encoding):
+    content = names + "".join(f"\r\n{k},{k}.5" for k in range(300))
+    assert open_table(io.BytesIO(content.encode(encoding))).names == tuple(names.split(","))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"x,y"\r\n"1,2.5"\r\n"2,3"\r\n',
+        '"x;y"\n"1;2,5"\n"2;3"\n',
+        '"x,""y"""\n"1,""2.5"""\n"2,""3"""\n',
+        "x，y\n1，2.5\n2，3\n",
+        "x\ty\n1,0E+00\t2,5E+00\n2,0E+00\t3,00E+00\n",
+        "x;y\n1;R$ 2,50\n2;R$ 3,00\n",
+    ],
+)
+def test_disguised_tables(content):
+    assert columns(content) == {"x": [1, 2], "y": [2.5, 3]}
+
+
+def test_quoted_rows_in_many_blocks(monkeypatch):
+    for name, size in {"HEAD_BYTES": 900, "BLOCK_BYTES": 900, "TAIL_BYTES": 100}.items():
+        monkeypatch.setattr(text, name, size)
+    content = '"x,y"\n' + "".join(f'"{k},{k + 1}"\n' for k in range(500))
+    assert columns(content) == {"x": list(range(500)), "y": list(range(1, 501))}
+    with pytest.raises(DataError, match=r"row 501 \(line 502\)"):
+        columns(content + '"1,oops"\n')
+
+
+@pytest.mark.parametrize("name", ["y", "Length, mm"])
+def test_one_quoted_column_with_decimal_commas_stays_one(name):
+    assert columns(f'"{name}"\n"1,5"\n"2,25"\n') == {name: [1.5, 2.25]}
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("2024. 1. 5.", date(2024, 1, 5)),
+        ("2024.01.05.", date(2024, 1, 5)),
+        ("5. 1. 2024", date(2024, 1, 5)),
+        ("5 Sept 2024", date(2024, 9, 5)),
+        ("13/01/65", date(1965, 1, 13)),
+        ("2024/1/5 下午 03:00:00", datetime(2024, 1, 5, 15)),
+        ("2024. 1. 5. 오전 12:10", datetime(2024, 1, 5, 0, 10)),
+        ("13/1/2024 9:30:00 p. m.", datetime(2024, 1, 13, 21, 30)),
+    ],
+)
+def test_dates(cell, value):
+    assert columns(f"d,y\n{cell},1\n{cell},2\n{cell},4\n") == {"d": [value] * 3, "y": [1, 2, 4]}
+
+
+def test_short_years_are_not_split_between_centuries():
+    with pytest.raises(DataError, match="either century"):
+        columns("d,y\n1/13/38,1\n1/13/39,2\n1/13/40,4\n")
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#¡DIV/0!", "#¿NOMBRE?", "#ЗНАЧ!"])
+def test_an_error_cell_is_no_comment(error):
+    with pytest.raises(ColumnError, match="row 2") as caught:
+        columns(f"x;y\n1;2\n{error};3\n3;4\n4;5\n")
+    assert pickle.loads(pickle.dumps(caught.value)).column == "x"
+
+
+@pytest.mark.parametrize("missing", ["#NV", "#N/D", "#Н/Д", "-nan(ind)"])
+def test_missing_values_keep_their_rows(missing):
+    assert columns(f"x;y\n1;2\n{missing};3\n3;4\n") == {"x": [1, None, 3], "y": [2, 3, 4]}
+
+
+def test_error_cells_in_a_workbook_are_as_in_text():
+    book = openpyxl.Workbook()
+    for row in [[], [None, "x", "y", "z"], [None, 1, 2, 3], [None, 2, "#N/A", "#DIV/0!"], [None, 3, 4, 5]]:
+        book.active.append(row)
+    book.save(data := io.BytesIO())
+    table = open_table(io.BytesIO(data.getvalue()))
+    assert table.load(["x", "y"]).rows() == [(1, 2), (2, None), (3, 4)]
+    with pytest.raises(DataError, match=r"'z'.*'#DIV/0!' in row 2 \(line 4\)"):
+        table.load()
+
+
+@pytest.mark.parametrize("slip", ["North", "north.", "ｎｏｒｔｈ"])
+def test_labels_that_look_alike_are_pointed_out(slip):
+    table = open_table(io.BytesIO(f"g,y\nnorth,1\n{slip},2\nsouth,3\n".encode()))
+    assert table.load()["g"].to_list() == ["north", slip, "south"]
+    assert any(repr(slip) in note for note in table.notes)
+
+
+def test_wide_tables_come_in_shorter_batches(monkeypatch):
+    monkeypatch.setattr(columnar, "BATCH_CELLS", 1000)
+    pl.DataFrame({f"x{k}": range(300) for k in range(20)}).write_parquet(data := io.BytesIO())
+    heights = [batch.height for batch in open_table(io.BytesIO(data.getvalue())).batches()]
+    assert sum(heights) == 300
+    assert max(heights) <= 51
