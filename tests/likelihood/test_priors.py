@@ -154,3 +154,9 @@ def test_epoch_seconds_and_bounds(survey):
 
 def test_a_ridge_of_zero_is_least_squares(survey):
     assert pz.fit("normal ~ x", survey, ridge=0).table().equals(pz.fit("normal ~ x", survey).table())
+
+
+@pytest.mark.parametrize("prior", [(0.7, 1e-20), (0, 1e-200)])
+def test_a_prior_narrower_than_rounding_is_refused(prior):
+    with pytest.raises(pz.FormulaError, match="fixed="):
+        pz.fit("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}, prior={"x": prior})

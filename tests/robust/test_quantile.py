@@ -139,3 +139,12 @@ def test_a_quantile_beyond_the_data_has_no_errors():
     fit = pz.fit("y ~ x", {"x": range(30), "y": np.random.default_rng(0).normal(size=30)}, quantile=0.999)
     assert np.isnan(list(fit.stderr.values())).all()
     assert "extreme_quantile" in [finding.code for finding in fit.findings]
+
+
+@pytest.mark.parametrize("noise", ["laplace", "normal"])
+def test_intervals_for_the_median_hold_their_level(noise):
+    rng, x, held = np.random.default_rng(0), np.linspace(0, 5, 60), 0
+    for _ in range(600):
+        low, high = pz.fit("y ~ x", {"x": x, "y": 2 * x + getattr(rng, noise)(size=60)}, loss="absolute").confint()["x"]
+        held += low < 2 < high
+    assert 0.925 < held / 600 < 0.975  # Nearly three of the simulation's own errors.

@@ -40,8 +40,7 @@ def test_weighted_fits_agree_with_statsmodels(loss, n):
     fit = pz.fit("y ~ u + v", {"u": x[:, 0], "v": x[:, 1], "y": y}, loss=loss, weights=root**2)
     expected = rlm(root * y, root[:, None] * sm.add_constant(x), loss)
     assert values(fit.params) == pytest.approx(expected.params, rel=1e-8)
-    # The bisquare's errors leave out rejected rows, which statsmodels counts.
-    assert values(fit.stderr) == pytest.approx(expected.bse, rel=1e-8 if loss == "huber" else 0.1)
+    assert values(fit.stderr) == pytest.approx(expected.bse, rel=1e-8)
 
 
 @pytest.mark.parametrize(("n", "p"), [(20, 1), (100, 1), (200, 5), (5000, 2)])
@@ -158,3 +157,13 @@ def test_hubers_scale_reaches_zero_where_most_rows_are_exact(seed):
     fit = pz.fit("y ~ u + v + w", {"u": x[0], "v": x[1], "w": x[2], "y": y}, loss="huber")
     assert fit.to_dict()["scale"] == 0
     assert len(fit.findings[0].names) == 20
+
+
+def test_rejected_rows_do_not_widen_a_new_reading():
+    rng, x = np.random.default_rng(0), np.linspace(0, 5, 2000)
+    y = 2 * x + rng.normal(size=2000) + 50 * (np.arange(2000) % 4 == 0)
+    fit = pz.fit("y ~ x", {"x": x, "y": y}, loss="bisquare")
+    low, high = fit.interval(2.5, "prediction")
+    assert high - low == pytest.approx(2 * 1.96, rel=0.06)
+    ends = fit.confint(method="profile")["x"]
+    assert ends == pytest.approx(fit.confint()["x"], abs=0.05 * fit.stderr["x"])

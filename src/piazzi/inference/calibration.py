@@ -20,7 +20,15 @@ from piazzi.inference.bands import band, is_prediction, mean_and_slope
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.derived import Estimate
 from piazzi.inference.extrapolation import column_range, flag_extrapolation
-from piazzi.inference.prediction import curve_and_error, mean_of, new_rows, right_side, to_response
+from piazzi.inference.prediction import (
+    curve_and_error,
+    mean_of,
+    new_rows,
+    own_response,
+    response_graph,
+    right_side,
+    to_response,
+)
 from piazzi.inference.readings import Reading, deviations, root_weights, rows_for_readings
 from piazzi.inference.roots import Function, edge, onward, point_by_point, roots_between, roots_beyond, walk_until
 from piazzi.kernels.compile import Floats
@@ -184,9 +192,10 @@ def _slope(line: Line, rows: Rows, root: float, y: float) -> float:
         below, above = mean_and_slope(solution, right_side(problem, solution, line.rows(x))[0])[0]
         return (above - below) / (x[1] - x[0])
     equation = mean_of(solution.working.curve, solution.link)
-    readings = [name for name in problem.model.responses if name not in rows.names]
-    if line.scale == "response" and len(readings) == 1:  # The left side may hold x too, as y/x does.
-        equation, rows = equation - problem.model.left, rows.with_columns({readings[0]: np.array([y])})
+    own = own_response(problem.model)
+    if line.scale == "response" and own and own not in rows.names and response_graph(problem, solution):
+        # The left side may hold x too, as y/x does.
+        equation, rows = equation - problem.model.left, rows.with_columns({own: np.array([y])})
     return evaluate(gradient(equation, [column(line.name)]), rows, solution.working.values)[0, 0]
 
 

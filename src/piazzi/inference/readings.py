@@ -67,7 +67,9 @@ def rows_for_readings(problem: Problem, data: Any, sigma: Any, weights: Any) -> 
     elif spread is not None and not spread.text:
         raise _unknown_spread(spread, "was an array")
     used = columns_in(spread.node) if spread else ()
-    extra = [name for name in used if name not in model.columns and HIDDEN not in name]
+    # A left side of several columns, as k/n is, predicts none of them: the new data must give those that are needed.
+    supplied = (*model.predictors, own_response(model))
+    extra = [name for name in used if name not in supplied and HIDDEN not in name]
     absent = [name for name in extra if name.casefold() not in map(str.casefold, table.names)]
     if spread and absent:
         raise _unknown_spread(spread, f"came from {listed(absent)}, which the new data lacks")

@@ -87,6 +87,10 @@ def check_values(settings: Settings) -> None:
             raise FormulaError(f"There is no {option} {value!r}.", suggest(meant, choices, plural))
     if not (isinstance(settings.firth, (numbers.Integral, np.bool_)) and settings.firth in (0, 1)):
         raise FormulaError(f"firth is {settings.firth!r}.", "Give True or False.")
+    for name, (mean, sd) in settings.prior.items():
+        if sd < max(1e-13 * abs(mean), 1e-100):  # Its rounding would outweigh the data, or its square overflow.
+            cause = f"The prior of {name!r} has an sd of {sd:g}, which is too narrow to tell from one value."
+            raise FormulaError(cause, f"Hold it with fixed={{{name!r}: {mean!r}}}.")
     for option in ("df", "dispersion", "quantile", "ridge"):
         if (value := getattr(settings, option)) is None:
             continue

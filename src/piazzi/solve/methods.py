@@ -150,28 +150,35 @@ def _steps(at: Tangent) -> Iterator[Floats]:
         return
 
 
-def _iterate(problem: Problem, point: Floats) -> tuple[Floats, list[float]]:
-    """Take the first step that gains enough (Armijo's rule), until steps stop shrinking."""
+def path_of(problem: Problem, point: Floats) -> Iterator[Tangent]:
+    """The start, and where each step leads: the first that gains enough (Armijo's rule), until steps stop shrinking."""
     method, at = problem.settings.method, Tangent(problem, point)
-    history, limit, patience = [at.rss], _MOST_ITERATIONS, 3
+    limit, patience = _MOST_ITERATIONS, 3
     if method == "gradient":
         limit, patience = int(min(max(_GRADIENT_BUDGET / at.jacobian.size, limit), _MOST_GRADIENT_STEPS)), 500
     elif method != "newton" and is_linear(problem.model, problem.free):
         limit = 1
-    least, idle = math.inf, 0
-    while len(history) <= limit and idle < patience and at.rss < math.inf:
+    least, idle, taken = math.inf, 0, 0
+    yield at
+    while taken < limit and idle < patience and at.rss < math.inf:
         slack = 8 * at.noise * math.sqrt(at.rss)  # Within this, the RSS cannot tell points apart.
         for step in _steps(at):
             if (size := float(np.linalg.norm(at.jacobian @ step))) <= at.noise / 2:
-                return at.point, history
+                return
             ahead = Tangent(problem, at.point + step * at.units)
             if ahead.rss <= at.rss + slack - 0.25 * float(step @ at.downhill):
                 break
         else:
             break
         idle = idle + 1 if size >= least and ahead.rss >= at.rss - slack else 0
-        at, least = ahead, min(least, size)
-        history.append(min(at.rss, history[-1]))
+        at, least, taken = ahead, min(least, size), taken + 1
+        yield at
+
+
+def _iterate(problem: Problem, point: Floats) -> tuple[Floats, list[float]]:
+    history: list[float] = []
+    for at in path_of(problem, point):
+        history.append(min([at.rss, *history[-1:]]))
     return at.point, history
 
 

@@ -221,14 +221,10 @@ def _path(land: _Landscape, given: Mapping[str, float], reach: Floats) -> Floats
 
 
 def _textbook_path(problem: Problem, start: Mapping[str, float]) -> list[dict[str, float]]:
-    at, step_of = methods.Tangent(problem, np.array([start[name] for name in problem.free])), methods._STEPS
-    path = [at.values]
-    while len(path) < 5 * _MOST_STEPS:
-        step = step_of[problem.settings.method][0](at) * at.units
-        trials = (methods.Tangent(problem, at.point + 0.5**halvings * step) for halvings in range(30))
-        ahead = next((trial for trial in trials if trial.rss < at.rss * (1 - 1e-7)), None)
-        if ahead is None:
+    path, rss = list[dict[str, float]](), math.inf
+    for at in methods.path_of(problem, np.array([start[name] for name in problem.free])):
+        if len(path) == 5 * _MOST_STEPS or (path and not at.rss < rss * (1 - 1e-7)):
             break
-        at = ahead
         path.append(at.values)
+        rss = at.rss
     return path

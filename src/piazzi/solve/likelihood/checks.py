@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from piazzi.formula.graph import Node, column
+from piazzi.formula.graph import ONE, Node, column
 from piazzi.solve.domain import evaluate_model
 from piazzi.solve.frame import slopes_of
 from piazzi.solve.likelihood.families import variance_of
@@ -17,24 +17,28 @@ _RARE = 1e-3  # A departure is reported if chance would give it less often than 
 _CLEARLY = 1.2  # With very many rows, a dispersion too small to matter is still significant.
 
 
-def is_overdispersed(problem: Problem, mean: Node, values: dict[str, float], dispersion: float, dof: float) -> bool:
+def is_overdispersed(
+    problem: Problem, mean: Node, values: dict[str, float], dispersion: float, dof: float, repeats: float | None
+) -> bool:
     """Pearson's test, made safe for small counts.
 
     Rows that expect far less than one count are weighed down, since a single count there would
     decide the sum. Its mean and variance are then matched to a χ² distribution. Satterthwaite (1946).
+    `repeats` is the total weight, if weights say how often each row was seen.
     """
     if not dispersion > _CLEARLY:
         return False
     from scipy import special
 
     family, weight = problem.settings.family, problem.root_weight * problem.root_weight
+    weight, times = (ONE, weight) if repeats else (weight, ONE)
     variance = variance_of(family, mean)
     damping = weight / (weight * variance + 0.25)
     share, residual = variance * damping, problem.model.left - mean
     kurtosis = damping * (1 - 6 * variance if family == "binomial" else 1) / weight
     nodes = [weight * residual * residual * damping, share, share * (2 * share + kurtosis)]
-    seen, expected, spread = totals(problem.model, problem.rows, nodes, values)
-    kept = dof / problem.rows.count
+    seen, expected, spread = totals(problem.model, problem.rows, [times * node for node in nodes], values)
+    kept = dof / (repeats or problem.rows.count)
     ratio = seen / (kept * expected) if expected > 0 else 0.0
     if not (ratio > _CLEARLY and spread > 0):
         return False

@@ -43,6 +43,7 @@ class _Response(NamedTuple):
     saturated: float  # The log-likelihood of a perfect fit; for the gamma family, its part that has no shape in it.
     between: float  # Rows whose response is not a whole number.
     uncounted: float  # Rows that hold no whole number of events, even once multiplied by their weight.
+    unrepeated: float  # Rows that are not a whole Poisson count seen a whole number of times.
 
 
 class Fitted(NamedTuple):
@@ -52,9 +53,12 @@ class Fitted(NamedTuple):
     misfit: Misfit
     dof: float
 
-    @property
-    def dispersion(self) -> float:
-        return self.misfit.pearson / self.dof if self.dof > 1e-6 else math.nan
+    def spare(self, response: _Response) -> float:
+        """The degrees of freedom of the scatter. In a table of frequencies, each repeat of a count has one."""
+        return self.dof if response.unrepeated else response.weight - self.optimum.effective
+
+    def dispersion(self, response: _Response) -> float:
+        return self.misfit.pearson / spare if (spare := self.spare(response)) > 1e-6 else math.nan
 
 
 def fit_family(problem: Problem) -> Solution:
@@ -72,22 +76,24 @@ def fit_family(problem: Problem) -> Solution:
         def implied(scale: float) -> float:
             nonlocal fitted
             fitted = _fit_at(problem, scale, fitted.optimum)
-            return math.sqrt(fitted.dispersion) if fitted.dispersion > 1e-18 else 0.0
+            return math.sqrt(seen) if (seen := fitted.dispersion(response)) > 1e-18 else 0.0
 
-        settle_scale(implied, math.sqrt(fitted.dispersion) if fitted.dispersion > 0 else 1.0)
+        settle_scale(implied, math.sqrt(first) if (first := fitted.dispersion(response)) > 0 else 1.0)
     return family_solution(problem, baseline, response, fitted, estimated, findings)
 
 
 @lru_cache(maxsize=256)
 def _response_graphs(family: str, y: Node, weight: Node, binary: bool) -> list[Node]:
     if family == "gamma":
-        return [weight, weight * y, -weight * apply("log", y), ZERO, ZERO]
+        return [weight, weight * y, -weight * apply("log", y), ZERO, ZERO, ONE]
     events = weight * y
     if family == "poisson":
-        return [weight, events, -weight * stirling_excess(y), is_fraction(y), is_fraction(y) * is_fraction(events)]
+        between = is_fraction(y)
+        unrepeated = between + is_fraction(weight) + apply("lt", weight, 1)
+        return [weight, events, -weight * stirling_excess(y), between, between * is_fraction(events), unrepeated]
     ways = ZERO if binary else stirling_excess(weight) - stirling_excess(events) - stirling_excess(weight * (1 - y))
     # A proportion that was rounded, as 0.33 of 3 trials, still counts events. One of a single trial does not.
-    return [weight, events, ways, apply("ne", y * (1 - y), 0), is_fraction(y) * apply("le", weight, 1)]
+    return [weight, events, ways, apply("ne", y * (1 - y), 0), is_fraction(y) * apply("le", weight, 1), ONE]
 
 
 def response_of(problem: Problem) -> _Response:
@@ -131,7 +137,7 @@ def _fit_at(problem: Problem, scale: float, earlier: Optimum | None) -> Fitted:
 
 def needs_estimate(problem: Problem, response: _Response, fitted: Fitted) -> tuple[bool, tuple[Finding, ...]]:
     """Whether the dispersion is taken from the residuals, and what there is to say about it."""
-    family, given, seen = problem.settings.family, problem.settings.dispersion, fitted.dispersion
+    family, given, seen = problem.settings.family, problem.settings.dispersion, fitted.dispersion(response)
     if family == "gamma":
         return given is None, ()
     if family == "binomial" and not response.between:  # Zeros and ones can scatter in only one way.
@@ -143,7 +149,10 @@ def needs_estimate(problem: Problem, response: _Response, fitted: Fitted) -> tup
         )
         return True, (Finding("not_counts", message),)
     values = fitted.optimum.working.values
-    if (given or 1.0) > 1 or not checks.is_overdispersed(problem, fitted.mean, values, seen, fitted.dof):
+    repeats = None if response.unrepeated else response.weight
+    if (given or 1.0) > 1 or not checks.is_overdispersed(
+        problem, fitted.mean, values, seen, fitted.spare(response), repeats
+    ):
         return False, ()
     cause = f"The counts vary {seen:.3g} times as much as the {family.replace('p', 'P')} family allows"
     effect = (
@@ -159,7 +168,7 @@ def family_solution(
 ) -> Solution:  # fmt: skip
     settings, optimum, misfit = problem.settings, fitted.optimum, fitted.misfit
     penalised = bool(settings.prior or settings.ridge)
-    dispersion = fitted.dispersion if estimated else settings.dispersion or 1.0
+    dispersion = fitted.dispersion(response) if estimated else settings.dispersion or 1.0
     deviance, null_deviance = max(misfit.deviance, 0.0), _null_deviance(problem, response)
     figures = {"deviance": deviance}
     if _nests_a_constant(problem):

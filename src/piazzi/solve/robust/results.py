@@ -15,10 +15,11 @@ from piazzi.solve.robust.losses import BISQUARE, Loss, median_scale, student_log
 from piazzi.solve.robust.outliers import far_rows, row_findings
 from piazzi.solve.robust.quantile import check_loss
 from piazzi.solve.robust.reweighting import Settled, inliers, on_curve
-from piazzi.solve.robust.uncertainty import with_quantile_errors, with_smooth_errors
+from piazzi.solve.robust.uncertainty import in_units_of, with_quantile_errors, with_smooth_errors
 from piazzi.solve.solution import Solution
 
 _UNDUE = 1.5  # Outliers that shrink a standard error by more than this do so by their leverage.
+_ALIKE = 0.1
 
 
 def quantile_solution(
@@ -64,9 +65,10 @@ def smooth_solution(
     spread = median_scale(residuals, rank) if problem.known_scale or student else fit.scale
 
     # A row that the fit ignores tells nothing, however great its leverage.
-    used, kept = fit.residuals, None
+    kept = None
     if loss == BISQUARE or (student and fit.scale > 0):
         kept = ~far_rows(residuals, max(spread, fit.scale)) if student else inliers(problem, fit, floor)
+    solution = with_smooth_errors(frame, solution, loss, fit.residuals, fit.scale)
     if kept is not None and not kept.all():
         if 2 * kept.sum() < count and problem.known_scale:
             raise FitError(
@@ -74,9 +76,13 @@ def smooth_solution(
                 "Check the model and sigma, or use `weights` to have the scale estimated.",
             )
         without = frame.solution(fit.values, baseline, on_rows(problem, kept), idle)._replace(rss=solution.rss)
-        if not student or _is_undue(solution, without):
-            solution, used = without, used[kept]
-    solution = with_smooth_errors(frame, solution, loss, used, fit.scale)
+        without = with_smooth_errors(frame, without, loss, fit.residuals[kept], fit.scale)
+        if student:
+            solution = without if _is_undue(solution, without) else solution
+        elif problem.known_scale or without.dof != solution.dof or _differ(solution, without):
+            solution = without
+        else:  # The usual errors stand, but a new reading scatters as the kept rows do.
+            solution = in_units_of(solution, without.scale)
     return solution._replace(
         loglik=baseline.log_weight + student_loglik(loss.tuning, fit.residuals, fit.scale) if student else math.nan,
         history=fit.history or [0.0],
@@ -88,6 +94,14 @@ def smooth_solution(
 def _is_undue(whole: Solution, without: Solution) -> bool:
     pairs = zip(whole.user.spreads, without.user.spreads, strict=True)
     return without.dof == whole.dof and any(larger > _UNDUE * spread for spread, larger in pairs)
+
+
+def _differ(whole: Solution, without: Solution) -> bool:
+    """Whether rejected rows move a standard error by their leverage. The usual errors allow only for their number."""
+    if not (whole.scale > 0 and without.scale > 0):
+        return True
+    pairs = zip(whole.user.spreads, without.user.spreads, strict=True)
+    return not all(math.isclose(whole.scale * a, without.scale * b, rel_tol=_ALIKE) for a, b in pairs)
 
 
 def _without_rounding(problem: Problem, residuals: Floats, floor: float) -> Floats:

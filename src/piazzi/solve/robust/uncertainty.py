@@ -79,13 +79,25 @@ def with_quantile_errors(frame: Frame, solution: Solution, quantile: float, resi
     return rescaled(problem, solution, spread * width / mean, False, errors)
 
 
+def in_units_of(solution: Solution, scale: float) -> Solution:
+    """The same covariance, as a multiple of another scale."""
+    shape = np.eye(solution.user.root.shape[1]) * (solution.scale / scale)
+    return solution._replace(
+        user=_reshaped(solution.user, shape), working=_reshaped(solution.working, shape), scale=scale
+    )
+
+
 def _reshaped(at: Coordinates, shape: Floats) -> Coordinates:
     root = at.root @ shape
     return at._replace(root=root, spreads=np.hypot.reduce(root, axis=1, initial=0.0).tolist())
 
 
 def _bandwidth(residuals: Floats, quantile: float, rank: int) -> float:
-    """The span of residuals around the quantile that Hall and Sheather (1988) advise."""
+    """The kernel's reach, from the span of residuals around the quantile that Hall and Sheather (1988) advise.
+
+    At the median it is 0.65 of the span, which gives the kernel the variance of their window: a wider one
+    flattens the density's peak. Away from the median, where rows are scarcer, it grows to the whole span.
+    """
     z = _NORMAL.inv_cdf(quantile)
     reach = (_NORMAL.inv_cdf(0.975) ** 2 * 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1) / len(residuals)) ** (1 / 3)
     reach = min(reach, 0.25, 0.9 * quantile, 0.9 * (1 - quantile))
@@ -96,4 +108,5 @@ def _bandwidth(residuals: Floats, quantile: float, rank: int) -> float:
     below, above = rest[math.ceil((quantile - reach) * last)], rest[int((quantile + reach) * last)]
     spread = min((upper - lower) / 1.34, float(rest.std()))
     normal = spread * (_NORMAL.inv_cdf(quantile + reach) - _NORMAL.inv_cdf(quantile - reach))
-    return float(normal or max(above, 0.0) - min(below, 0.0) or (abs(rest[0]) if last == 0 else 0.0))
+    span = float(normal or max(above, 0.0) - min(below, 0.0) or (abs(rest[0]) if last == 0 else 0.0))
+    return span * min(0.65 + 2 * abs(quantile - 0.5), 1.0) if normal else span
