@@ -6,18 +6,24 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from piazzi.data.decoding import Decoder
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
 from piazzi.data.values import typed_values
 from piazzi.errors import DataError, FormulaError
+from piazzi.formula.blackbox import BlackBox
 from piazzi.formula.graph import ONE
+from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.formula.regression import Regression
-from piazzi.kernels.rows import AbsentRows
+from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.prepare import Outline, Request, none_usable, outline
 from piazzi.result import Fit
+from piazzi.solve.functions import trace_holds
 from piazzi.solve.least_squares import is_linear
 from piazzi.solve.moments import Design
+from piazzi.solve.problem import Problem
 from piazzi.solve.queue import RowQueue
 from piazzi.solve.recursive import Memory, memory_of, refuse_unusable, solution_of
 from piazzi.solve.settings import finite_number
@@ -130,6 +136,11 @@ class Online:
 
     def _first_state(self, names: tuple[str, ...]) -> _State:
         plan = outline(self._model, names, self._request)
+        if plan.function is not None and not _is_traced(plan.draft, plan.function):
+            raise FormulaError(
+                "An online fit needs a function that works row by row, in NumPy's arithmetic, and this one does not.",
+                "Write the model as a formula, or use pz.fit.",
+            )
         if not (isinstance(plan.draft, Regression) or is_linear(plan.draft, plan.draft.parameters)):
             raise FormulaError(
                 "An online fit needs a model that is linear in its parameters, and this one is not.",
@@ -177,6 +188,13 @@ class Online:
                 later = memory_of(self._state.design, self._queue.levels, self._queue.waiting(), self._forget)
                 self._state, self._queue.count = self._state.remembering(later, self._forget), 0
             return self._state
+
+
+def _is_traced(model: Model | Regression, function: BlackBox) -> bool:
+    """Tried on made-up rows: the real ones may come singly, and one row cannot show that it looks at the others."""
+    values = np.random.default_rng(0).uniform(0.1, 0.9, (len(function.columns), 8))
+    rows = Rows(dict(zip(function.columns, values, strict=True)), 8)
+    return isinstance(model, Model) and model.blackbox is None and trace_holds(Problem(model, rows), function)
 
 
 def _is_single(value: Any) -> bool:

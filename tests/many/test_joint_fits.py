@@ -251,3 +251,54 @@ def test_a_redundant_model_gives_only_what_is_determined(shared, seed):
     plain = pz.fit("y = a*exp(b*x)", data, by="g", shared="b")
     assert [name for name, value in fit.params.items() if not math.isnan(value)] == ["b"]
     assert (fit.params["b"], fit.stderr["b"]) == pytest.approx((plain.params["b"], plain.stderr["b"]))
+
+
+@pytest.mark.parametrize(
+    ("family", "model", "slope"),
+    [
+        ("gamma", "y ~ x", "x"),
+        ("gamma", "y = a*exp(b*x)", "b"),
+        ("binomial", "y ~ x", "x"),
+        ("binomial", "y = logistic(b*(x - m))", "b"),
+    ],
+)
+def test_weighted_families_match_statsmodels(family, model, slope):
+    data, rng = groups_of(12, np.linspace(0, 2, 9), lambda x, u, _: x - 1 - u, 0), np.random.default_rng(3)
+    n = rng.integers(5, 30, len(data["y"]))
+    if family == "gamma":
+        data["y"], theirs = rng.gamma(n, np.exp(data["y"]) / n), sm.families.Gamma(sm.families.links.Log())
+    else:
+        data["y"], theirs = rng.binomial(n, 1 / (1 + np.exp(-data["y"]))) / n, sm.families.Binomial()
+    fit = pz.fit(model, data, by="g", shared=slope, family=family, weights=n)
+    oracle = smf.glm("y ~ 0 + C(g) + x", pd.DataFrame(data), family=theirs, var_weights=n).fit(tol=1e-13)
+    found = fit.params[slope], fit.stderr[slope], fit.deviance, fit.dof
+    assert found == pytest.approx((oracle.params["x"], oracle.bse["x"], oracle.deviance, oracle.df_resid), rel=1e-7)
+    assert fit.fitted == pytest.approx(oracle.fittedvalues.to_numpy(), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "curve"), [(RATE, lambda x, Vm, K: Vm * x / (K + x)), ("y = Vm + K*x", lambda x, Vm, K: Vm + K * x)]
+)
+def test_one_groups_copy_can_be_fixed(model, curve):
+    data = rates(4)
+    fit = pz.fit(model, data, by="g", shared=["K"], fixed={"Vm[0]": 150})
+    best, cov = curve_fit(
+        lambda x, *p: curve(x, np.array([150, *p[:3]])[data["g"]], p[3]), data["x"], data["y"], [150, 150, 150, 0.1],
+        ftol=1e-15, xtol=1e-15,
+    )  # fmt: skip
+    assert list(fit.params.values()) == pytest.approx([150, *best], rel=1e-6) and fit.dof == 36
+    assert list(fit.stderr.values()) == pytest.approx([0, *np.sqrt(cov.diagonal())], rel=1e-5)
+    with pytest.raises(pz.FormulaError, match="not a parameter"):
+        pz.fit(model, data, by="g", shared=["K"], fixed={"Vm[4]": 150})
+
+
+def test_a_large_joint_fit_is_saved_and_compared(tmp_path):
+    data, new = rates(2100), {"g": [2099, 1], "x": [0.5, 1]}
+    small, large = (pz.fit(RATE, data, by="g", shared=shared, start={"K": 0.1}) for shared in (["K"], []))
+    small.save(tmp_path / "joint.json")
+    loaded = pz.load(tmp_path / "joint.json")
+    assert loaded.stderr == small.stderr and np.array(loaded.interval(new)) == pytest.approx(
+        np.array(small.interval(new))
+    )
+    statistic = (small.rss - large.rss) / 2099 / (large.rss / large.dof)
+    assert pz.compare(small, large)["statistic"].drop_nulls().to_list() == pytest.approx([statistic])

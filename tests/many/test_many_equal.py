@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import piazzi as pz
-from piazzi.many import ledger, lending
+from piazzi.many import curves, lending
 
 X = np.linspace(0, 10, 48)
 DOSE = np.concatenate([[0], np.geomspace(0.01, 100, 11)])
@@ -153,7 +153,7 @@ def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
 def test_a_search_that_misses_does_not_replace_a_better_fit(monkeypatch):
     make = Maker(40)
     data = {"x": X, "y": make.peaks() + make.noise(0.05)}
-    expected, solve = pz.fit_many(PEAK, data), ledger.solve
-    monkeypatch.setattr(ledger, "solve", lambda problem: solve(problem.holding({"m": -50, "s": 1})))
+    expected, solve = pz.fit_many(PEAK, data), curves.solve
+    monkeypatch.setattr(curves, "solve", lambda problem: solve(problem.holding({"m": -50, "s": 1})))
     fits = pz.fit_many(PEAK, data)
     assert fits.rss == pytest.approx(expected.rss) and "unidentifiable" not in fits.status

@@ -9,7 +9,11 @@ import numpy as np
 
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
+from piazzi.solve.dispatch import solve
+from piazzi.solve.functions import fit_function
 from piazzi.solve.problem import Problem
+from piazzi.solve.search.sample import WholeRows
+from piazzi.solve.solution import Solution
 from piazzi.solve.surface import Surface
 
 
@@ -57,6 +61,14 @@ def no_rows(names: tuple[str, ...]) -> Rows:
     return Rows(dict.fromkeys(names, np.empty(0)), 0)
 
 
+def solved_alone(problem: Problem) -> tuple[Problem, Solution]:
+    """As `pz.fit` would: a function that looks across rows must be given all of them, in their order."""
+    box = problem.model.blackbox
+    if box is None:
+        return problem, solve(problem)
+    return fit_function(problem, box, lambda posed: (posed, solve(posed)))
+
+
 class Batch(NamedTuple):
     """One problem for many curves. `starts` and `fixed` hold the values that differ from curve to curve."""
 
@@ -72,8 +84,11 @@ class Batch(NamedTuple):
         if start is None:
             start = {**settings.start, **{name: float(values[index]) for name, values in self.starts.items()}}
         fixed = {**settings.fixed, **{name: float(values[index]) for name, values in self.fixed.items()}}
+        rows = self.curves.rows(index)
+        if isinstance(self.problem.rows, WholeRows):
+            rows = WholeRows(rows.columns(), rows.count, rows.numbers)
         return self.problem._replace(
-            rows=self.curves.rows(index),
+            rows=rows,
             settings=settings._replace(start=start, fixed=fixed),
             dropped=0 if self.dropped is None else int(self.dropped[index]),
         )

@@ -9,15 +9,22 @@ import numpy as np
 
 from piazzi.api import make_request
 from piazzi.data.tables import as_table
-from piazzi.errors import FormulaError
+from piazzi.errors import FormulaError, PiazziError
+from piazzi.formula.blackbox import BlackBox
 from piazzi.kernels.compile import Floats
+from piazzi.many.curves import Batch
 from piazzi.many.fitting import fit_batch
+from piazzi.many.ledger import Ledger
+from piazzi.many.lending import spaced
 from piazzi.many.loading import load_grid, load_groups
 from piazzi.many.result import Fits
 from piazzi.prepare import outline
 from piazzi.present.summary import coding_notes
+from piazzi.solve.functions import trace_holds, untraced
 from piazzi.solve.problem import Problem
 from piazzi.solve.settings import checked, named_values
+
+_CHECKED = 8  # Curves on which a traced function is called for real.
 
 
 def fit_many(
@@ -47,16 +54,29 @@ def fit_many(
     table = as_table(data, request.reading)
     plan = outline(model, table.names, request)
     batch, keys, faults, fingerprints = (load_groups if plan.groups else load_grid)(table, plan)
-    if plan.function is not None and batch.problem.model.blackbox is None:
-        from piazzi.solve.functions import trace_holds, untraced
-
-        longest = batch.problem._replace(rows=batch.curves.rows(int(batch.curves.lengths.argmax())))
-        if not trace_holds(longest, plan.function):
-            batch = batch._replace(problem=batch.problem._replace(model=untraced(longest.model, plan.function)))
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
         _check_each(batch.problem, option, own, len(batch.curves))
-    ledger = fit_batch(batch._replace(starts=own_starts, fixed=own_fixed), faults)
+    batch = batch._replace(starts=own_starts, fixed=own_fixed)
+    traced = plan.function if batch.problem.model.blackbox is None else None
+    ledger = fit_batch(batch, faults) if traced is None else _fit_traced(batch, faults, traced)
     return Fits(ledger, keys, (*table.notes, *coding_notes(batch.problem)), fingerprints)
+
+
+def _fit_traced(batch: Batch, faults: Mapping[int, PiazziError], function: BlackBox) -> Ledger:
+    """The trace is checked by real calls, before the fit and at the optima. If they differ, it is not used."""
+    lengths = batch.curves.lengths
+    some = [i for i in {int(lengths.argmax()), *spaced(np.arange(len(lengths)), _CHECKED).tolist()} if lengths[i]]
+    if all(trace_holds(batch.single(i), function) for i in some if i not in faults):
+        ledger = fit_batch(batch, faults)
+        optima = {
+            i: ledger.open_values.get(i) or dict(zip(ledger.names, ledger.params[:, i].tolist(), strict=True))
+            for i in some
+            if i not in ledger.faults
+        }
+        if all(trace_holds(batch.single(i, values), function) for i, values in optima.items()):
+            return ledger
+    problem = batch.problem._replace(model=untraced(batch.problem.model, function))
+    return fit_batch(batch._replace(problem=problem), faults)
 
 
 def _split(option: str, given: Any) -> tuple[dict[str, Any], dict[str, Floats]]:

@@ -11,10 +11,9 @@ from piazzi.errors import DataError, FitError, PiazziError
 from piazzi.inference.verdict import findings_of
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.review import PATTERN, RSS, TSS
-from piazzi.many.curves import Batch
+from piazzi.many.curves import Batch, solved_alone
 from piazzi.many.descent import Landing
 from piazzi.progress import Progress
-from piazzi.solve.dispatch import solve
 from piazzi.solve.surface import Layout
 
 
@@ -67,7 +66,7 @@ class Ledger:
         try:
             if problem.rows.count == 0:
                 raise DataError("There are no rows to fit: each has a missing value or no weight.", "Check this group.")
-            solution = solve(problem)
+            problem, solution = solved_alone(problem)
         except (DataError, FitError) as error:
             self.faults[index] = type(error)(error.cause, error.remedy)  # Without the frames that it holds.
             return None

@@ -11,6 +11,7 @@ import numpy as np
 
 from piazzi.errors import PiazziError
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.many.curves import solved_alone
 from piazzi.many.fingerprints import Fingerprints
 from piazzi.many.ledger import Ledger
 from piazzi.result import Fit
@@ -128,7 +129,7 @@ class Fits:
             self._fingerprints.check_unchanged(index)
         problem = ledger.batch.single(index)
         if not ledger.together[index]:
-            return Fit(problem, solve(problem))
+            return Fit(*solved_alone(problem))
         found = dict(zip(ledger.names, ledger.params[:, index].tolist(), strict=True))
         return Fit(problem, solve(ledger.batch.single(index, {name: found[name] for name in problem.free})))
 

@@ -16,6 +16,7 @@ from piazzi.solve.centring import centre
 from piazzi.solve.dispatch import solve
 from piazzi.solve.least_squares import is_linear, require_enough_rows
 from piazzi.solve.problem import Problem
+from piazzi.solve.search.sample import WholeRows
 from piazzi.solve.settings import Settings, checked
 from piazzi.solve.solution import Solution, least_squares_solution
 from piazzi.solve.surface import squares
@@ -33,7 +34,8 @@ def fit_joint(
     common = _shared_names(shared, model.parameters)
     own = tuple(name for name in model.parameters if name not in common and name not in given.fixed)
     found, curves = split_rows(problem, groups)
-    whole_model = joint_model(model, found, own) if own else model
+    # A function that looks across rows is called a group at a time, even if every parameter is shared.
+    whole_model = joint_model(model, found, own) if own or isinstance(problem.rows, WholeRows) else model
     whole = problem._replace(
         model=whole_model, settings=checked(settings_by_group(given, found, own), whole_model.parameters)
     )

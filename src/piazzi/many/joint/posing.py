@@ -12,6 +12,7 @@ from piazzi.many.curves import Batch, Curves, no_rows
 from piazzi.many.joint.elimination import Elimination
 from piazzi.many.joint.model import Groups
 from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.solve.search.sample import WholeRows
 from piazzi.solve.settings import UNBOUNDED, Settings
 from piazzi.solve.surface import Objective, surface_of
 
@@ -49,8 +50,10 @@ class Joint(NamedTuple):
     def apart(self, shared: Mapping[str, float]) -> Batch:
         """The groups as separate curves, with these values held."""
         settings = self.pooled.settings
+        rows = no_rows(tuple(self.curves.columns))
         problem = self.pooled._replace(
-            rows=no_rows(tuple(self.curves.columns)), settings=settings._replace(fixed={**shared, **settings.fixed})
+            rows=WholeRows(rows.columns(), 0) if isinstance(self.pooled.rows, WholeRows) else rows,
+            settings=settings._replace(fixed={**shared, **settings.fixed}),
         )
         return Batch(problem, self.curves)
 

@@ -16,6 +16,7 @@ from piazzi.many.lending import spaced
 from piazzi.solve.priors import least_squares_starts
 from piazzi.solve.problem import Problem
 from piazzi.solve.search.readable import resolution
+from piazzi.solve.search.sample import WholeRows
 from piazzi.solve.surface import surface_of
 
 Values = dict[str, float]
@@ -34,7 +35,8 @@ def searched_starts(joint: Joint) -> list[tuple[Values, list[Values]]]:
     searched = spaced(ample, _SEARCHED)
     apart = joint.apart({})
     library = [start for g in searched if lengths[g] >= unknowns for start in _optima(apart.single(g))]
-    library += _optima(joint.pooled)
+    if not isinstance(joint.pooled.rows, WholeRows):  # Such a function is never given two groups at once.
+        library += _optima(joint.pooled)
     if len(searched) > 1 and joint.shared and joint.pooled.model.blackbox is None:
         library += _of_a_pair(joint, searched[0], searched[-1])
     library = library or [dict.fromkeys(joint.pooled.free, 1.0) | dict(joint.pooled.settings.start)]
