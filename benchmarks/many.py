@@ -11,6 +11,7 @@ from scipy.optimize import curve_fit, least_squares
 import piazzi as pz
 
 CURVES, POINTS = 100_000, 64
+SHARE = 50  # The loop's time is linear in the curves, so it fits one in so many, and the targets are divided to match.
 PEAK = "y = a*exp(-(x - mu)^2/(2*s^2)) + c"
 START = {"a": 3.0, "mu": 0.0, "s": 1.0, "c": 0.5}
 
@@ -25,7 +26,7 @@ def loop(x, responses):
 
 def same_peaks(fits, estimates):
     estimates[:, 2] = np.abs(estimates[:, 2])
-    ours, errors = (np.column_stack(list(values.values())) for values in (fits.params, fits.stderr))
+    ours, errors = (np.column_stack(list(values.values()))[::SHARE] for values in (fits.params, fits.stderr))
     assert fits.ok.all()
     assert (np.abs(ours - estimates) < 1e-2 * errors).all()  # curve_fit stops once the RSS has 8 digits.
 
@@ -54,13 +55,14 @@ def cases() -> Iterator[tuple]:
     x = np.linspace(-5, 5, POINTS)
     truth = rng.uniform([2, -1, 0.7, 0], [5, 1, 1.5, 1], (CURVES, 4))
     responses = peak(x, *truth.T[:, :, None]) + rng.normal(0, 0.1, (CURVES, POINTS))
-    grid, peer = {"x": x, "y": responses}, partial(loop, x, responses)
+    grid, peer = {"x": x, "y": responses}, partial(loop, x, responses[::SHARE])
+    name = f"curve_fit loop on 1/{SHARE} of them (so multiply the ratio by {SHARE})"
     label = f"{CURVES:,} peaks of {POINTS} points"
-    yield f"{label}, same start", "curve_fit loop", 50, partial(pz.fit_many, PEAK, grid, start=START), peer, same_peaks
-    yield f"{label}, no start", "curve_fit loop", 10, partial(pz.fit_many, PEAK, grid), peer, same_peaks
+    yield f"{label}, same start", name, 50 / SHARE, partial(pz.fit_many, PEAK, grid, start=START), peer, same_peaks
+    yield f"{label}, no start", name, 10 / SHARE, partial(pz.fit_many, PEAK, grid), peer, same_peaks
     table = pl.DataFrame({"well": np.arange(CURVES).repeat(POINTS), "x": np.tile(x, CURVES), "y": responses.ravel()})
     ours = partial(pz.fit_many, PEAK, table, by="well", start=START)
-    yield f"{label}, one long table, same start", "curve_fit loop", 50, ours, peer, same_peaks
+    yield f"{label}, one long table, same start", name, 50 / SHARE, ours, peer, same_peaks
 
 
 def joint_growth() -> None:

@@ -1,6 +1,6 @@
-"""A refit on the workbench's page, against the library's own time for the same answers plus the drawing.
+"""A refit on the workbench's page, against three times the library's own time for the same answers, plus the drawing.
 
-The page is timed from a click on a row's box until it has drawn the new fit. It may take three times as long.
+The page is timed from a click on a row's box until it has drawn the new fit.
 """
 
 import itertools
@@ -52,7 +52,7 @@ def on_the_page(page, rows):
 
 def in_the_library(page, rows, model, x, y):
     grid = np.linspace(x[0], x[-1], 400)
-    for row in itertools.islice(rows, REFITS):
+    for row in list(itertools.islice(rows, REFITS)) * 3:
         fit = pz.fit(model, {"x": x, "y": np.where(np.arange(ROWS) == row, np.nan, y)})
         with warnings.catch_warnings(action="ignore"):
             fit.summary(), fit.residuals, fit.predict(grid), fit.interval(grid), fit.interval(grid, "prediction")
@@ -81,6 +81,6 @@ def cases():
             ours = partial(on_the_page, page, itertools.cycle(range(1, 200)))
             peer = partial(in_the_library, page, itertools.cycle(range(1, 200)), model, x, y)
             job = f"{REFITS} refits on the page: {label}, {ROWS:,} points"
-            yield job, "the library, plus drawing", 1 / 3, ours, peer, np.testing.assert_allclose
+            yield job, "3× the library, plus drawing", 1, ours, peer, np.testing.assert_allclose
         server.should_exit = True
         thread.join()
