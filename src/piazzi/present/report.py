@@ -44,6 +44,7 @@ math { padding: .15em 0;
 mtd { text-align: left; }
 .piazzi code { font-size: .92em; }
 .piazzi table { min-width: 100%; }
+.correlations table { min-width: 0; }
 img { display: block; width: 100%; height: auto; }
 figure { margin: 0; break-inside: avoid; }
 figcaption { margin-bottom: .3em; font-size: 13.5px; }
@@ -54,7 +55,9 @@ footer { margin-top: 3em; font-size: 13px; }
 @media screen and (max-width: 520px) {
   .formula { font-size: 17px; }
   .piazzi table { font-size: 13px; }
-  .piazzi table td, .piazzi table th { padding-left: .9em; }
+  /* Intervals wrap, since a p-value cut off at the edge would read as another number. */
+  .piazzi table td, .piazzi table th { padding-left: .7em; white-space: normal; overflow-wrap: normal; }
+  .piazzi table td:not(:nth-child(4)) { white-space: nowrap; }
   .wide { display: none; } .narrow { display: block; }
 }
 """
@@ -142,4 +145,5 @@ def _correlations(solution: Solution) -> Iterator[str]:
         matrix = covariance(solution) / errors / errors[:, None]
     if np.isfinite(matrix[np.ix_(shown, shown)]).all():
         rows = [[names[i], *(f"{matrix[i, j]:z.3f}" if j < i else "" for j in shown[:-1])] for i in shown[1:]]
-        yield "<h2>Correlations of the estimates</h2>" + html.table_html(["", *(names[j] for j in shown[:-1])], rows)
+        table = html.table_html(["", *(names[j] for j in shown[:-1])], rows)
+        yield f'<h2>Correlations of the estimates</h2><div class="correlations">{table}</div>'
