@@ -124,3 +124,10 @@ def test_with_no_model_one_is_discovered(run, tmp_path):
     assert json.loads(run("fit", "curve.csv", "--json")[1])["name"] == "michaelis_menten"
     assert "michaelis_menten" in run("discover", "curve.csv")[1].splitlines()[1]
     assert len(json.loads(run("models", "--json")[1])["models"]) >= 40
+
+
+def test_options_may_stand_between_the_arguments(run):
+    assert run("fit", "warships.csv", "--json", SHIPS) == run("fit", "warships.csv", SHIPS, "--json")
+    assert run("fit", "warships.csv", "--save", "fit.json", "-width=a*length+b")[0] == 0
+    assert run("fit", "warships.csv", "--jsno", SHIPS)[0] == 2
+    assert "in quotes" in run("fit", "warships.csv", *SHIPS.split())[2]

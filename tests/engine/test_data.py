@@ -167,3 +167,8 @@ def test_the_report_rounds_to_the_uncertainty(value, error, cells):
 
 def test_the_report_cannot_steer_the_terminal():
     assert "\x1b" not in str(pz.fit("y ~ .", {"y": Y, "\x1b[2J": X}))
+
+
+def test_a_bare_pandas_categorical():
+    fit = pz.fit("y ~ g", {"g": pd.Categorical(["a", "b", None, "a", "b"]), "y": [1, 4, 9, 3, 6]})
+    assert fit.params == approx({"Intercept": 2, "g[T.b]": 3})

@@ -202,3 +202,16 @@ def test_errors_are_of_scipys_types(error, arguments, options):
     for curve_fit in (optimize.curve_fit, pz.curve_fit):
         with pytest.raises(error):
             curve_fit(*arguments, **options)
+
+
+def test_curve_fit_gives_no_weight_to_an_infinite_sigma():
+    arguments = decay, X, decay(X, 3, 2, 1) + NOISE, [1, 1, 1], np.where(X > 8, np.inf, 0.5)
+    for ours, theirs in zip(pz.curve_fit(*arguments), optimize.curve_fit(*arguments, **TIGHT), strict=True):
+        assert ours == approx(theirs, rel=1e-5)
+
+
+def test_curve_fit_at_a_bound_with_an_infinite_slope():
+    y = X - 1 + NOISE
+    with pytest.warns(optimize.OptimizeWarning):
+        found, _ = pz.curve_fit(lambda x, a, b: a * x + np.sqrt(b), X, y, bounds=(0, 9))
+    assert found == approx([X @ y / (X @ X), 0])

@@ -176,3 +176,42 @@ def test_levels_that_may_be_one_are_reported():
 def test_findings_stand_above_the_estimates():
     report = str(pz.fit("y = a + b*x", {"x": X, "y": X**2}))
     assert report.index("data: y, x") < report.index("! The residuals") < report.index("estimate")
+
+
+@pytest.mark.parametrize("term", ["b^2", "abs(b)"])
+def test_an_optimum_where_the_model_turns_is_at_a_bound(term):
+    y = X - 1 + noise(0.02)
+    fit = pz.fit(f"y = a*x + {term}", {"x": X, "y": y})
+    assert fit.params == approx({"a": X @ y / (X @ X), "b": 0})
+    assert math.isnan(fit.stderr["b"])
+    assert finding(fit, "at_bound").names == ("b",)
+
+
+THRESHOLD = "y = a*sqrt(x - b)*exp(-x/t)", {"x": X + 1, "y": np.sqrt(X) * np.exp(-X / 7) - 0.1 + noise(0.02)}
+
+
+def test_the_end_of_the_domain_is_named_with_the_bound_that_stops_there():
+    with pytest.raises(pz.FitError, match=r"bounds=\{'b': \(None, 1\)\}"):
+        pz.fit(*THRESHOLD)
+
+
+@pytest.mark.parametrize("start", [None, {"b": 1, "t": 3}])
+def test_an_infinite_slope_at_a_bound_does_not_stop_the_other_parameters(start):
+    fit = pz.fit(*THRESHOLD, bounds={"b": (None, 1)}, start=start)
+    assert fit.params == approx(pz.fit(*THRESHOLD, fixed={"b": 1}).params, rel=1e-8)
+
+
+@pytest.mark.parametrize(("model", "rate"), [("y = a*exp(k*x)", 0.5), ("y = a*exp(-x/t) + c", -0.5)])
+def test_the_end_of_the_range_of_floats_is_no_optimum(model, rate):
+    with pytest.raises(pz.FitError, match=r"'a' runs to .* floating-point"):
+        pz.fit(model, {"x": X + 2000, "y": np.exp(rate * X) + noise(0.01)})
+
+
+def test_a_bound_that_does_not_bind_hides_no_redundancy():
+    fit = pz.fit("y = a + b*x + c*x", {"x": X, "y": 1 - X + noise(0.02)}, bounds={"b": (0, None)})
+    assert finding(fit, "unidentifiable").names == ("b", "c")
+
+
+def test_e_taken_for_a_constant_gets_a_hint():
+    fit = pz.fit("y = a*e^(-k*x)", {"x": X, "y": np.exp(-X / 2) + noise(0.01)})
+    assert "exp(1)" in finding(fit, "unidentifiable").message

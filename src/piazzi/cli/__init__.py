@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from piazzi.cli.arguments import build_parser
+from piazzi.cli.arguments import parse_options
 from piazzi.errors import FitError, PiazziError, printable
 
 
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A console may lack σ, or a column's letters.
-    options = vars(build_parser().parse_args(arguments))
+    options = parse_options(arguments)
     try:
         from piazzi.cli import commands
 

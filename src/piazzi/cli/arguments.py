@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from piazzi import __version__
@@ -102,7 +102,23 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
     add("--save", metavar="OUT.json", help="the fit, for `piazzi predict`")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse_options(arguments: Sequence[str] | None) -> dict[str, Any]:
+    parser = _build_parser()
+    known, rest = parser.parse_known_args(arguments)
+    options = vars(known)
+    # argparse leaves over a model or a value that follows an option, or begins with a minus sign.
+    if not any(word.startswith("-") and ("=" not in word or word.startswith("--")) for word in rest):
+        if options["command"] == "fit" and len(rest) == 1 and "model" not in options:
+            options["model"] = rest.pop()
+        elif options["command"] == "predict":
+            options["inputs"], rest = options["inputs"] + rest, []
+    if rest:
+        unquoted = options["command"] == "fit" and not rest[0].startswith("--")
+        parser.error(f"unrecognized arguments: {' '.join(rest)}" + ". Put the model in quotes." * unquoted)
+    return options
+
+
+def _build_parser() -> argparse.ArgumentParser:
     layout: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
     description = "Least squares from a typed formula, with no starting values."
     parser = argparse.ArgumentParser("piazzi", description=description, epilog=_EXAMPLES, **layout)

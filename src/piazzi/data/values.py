@@ -53,7 +53,7 @@ def _from_pandas(raw: Any) -> Any:
         return raw.to_numpy(np.float64, na_value=np.nan)
     if dtype.kind in "Mm":
         return raw.to_numpy(f"{dtype.kind}8[us]")  # In UTC, if it has a zone.
-    return raw.astype(object).to_numpy(na_value=None)
+    return np.asarray(raw.astype(object))
 
 
 def _flat(name: str, raw: Any) -> np.ndarray:

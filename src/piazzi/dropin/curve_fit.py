@@ -62,7 +62,9 @@ def curve_fit(
         at, cost = refit_with_loss(problem, at.values, kwargs["loss"], kwargs.get("f_scale", 1.0))
     elif solution.pinned:  # SciPy's covariance takes no notice of bounds.
         surface = surface_of(problem._replace(settings=settings._replace(bounds={})))
-        at = curvature_at(surface, surface.measured(surface.point(at.values))).coordinates
+        unbounded = surface.measured(surface.point(at.values))
+        if np.isfinite(unbounded.factor).all():  # A slope can be infinite at a bound, as that of √b is at 0.
+            at = curvature_at(surface, unbounded).coordinates
     spare = rows.count - len(names)
     scale = 1.0 if absolute_sigma else cost / spare if spare > 0 else math.inf
     results = np.array([at.values[name] for name in names]), _covariance(at, names, scale)

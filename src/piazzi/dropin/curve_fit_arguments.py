@@ -90,7 +90,7 @@ def to_settings(names: tuple[str, ...], p0: Any, bounds: Any) -> Settings:
         if p0 is None
         else dict(zip(names, p0 if isinstance(p0, (list, tuple)) else np.ravel(p0).tolist(), strict=True))
     )
-    if type(bounds) is tuple and type(bounds[0]) is float and bounds == UNBOUNDED:
+    if type(bounds) is tuple and bounds and type(bounds[0]) is float and bounds == UNBOUNDED:
         return checked(Settings(start), names)
     try:
         lower, upper = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
@@ -129,7 +129,7 @@ def _numbers(name: str, values: Any) -> Floats:
 
 
 def _split(xdata: Any, count: int) -> tuple[dict[str, Floats], Shape]:
-    if isinstance(xdata, (list, tuple, np.ndarray)) or type(xdata).__name__ == "Series":
+    if isinstance(xdata, (list, tuple, range, np.ndarray)) or type(xdata).__name__ == "Series":
         x = _numbers("xdata", xdata)
         if x.shape == (count,):
             return {"xdata": x}, Shape(1)
@@ -164,14 +164,18 @@ def to_columns(xdata: Any, ydata: Any, sigma: Any, omit: bool, unknowns: int) ->
             kept = np.flatnonzero(~np.isnan([columns[name] for name in columns if name != "sigma"]).any(axis=0))
             rows, covariance = rows.take(kept), None if covariance is None else covariance[np.ix_(kept, kept)]
         for name, values in rows.columns().items():
-            if not np.isfinite(values).all():
-                index = rows.number(np.isfinite(values).argmin()) - 1
+            # An infinite sigma is SciPy's way to give a point no weight.
+            usable = ~np.isnan(values) if name == "sigma" and covariance is None else np.isfinite(values)
+            if not usable.all():
+                index = rows.number(usable.argmin()) - 1
                 cause = f"{name} must not contain infs or NaNs, but does at index {index}."
                 raise DataError(cause, 'Correct it; nan_policy="omit" leaves out points with NaN.')
     if sigma is not None and not rows["sigma"].all():
         raise DataError(
             f"sigma is 0 at index {rows.number(rows['sigma'].argmin()) - 1}.", "Give a positive value for each point."
         )
+    if sigma is not None and rows.count and rows["sigma"].min() == math.inf:
+        raise DataError("sigma is infinite at every point.", "Give finite values.")
     if rows.count < unknowns:
         cause = f"The number of func parameters={unknowns} must not exceed the number of data points={rows.count}."
         raise CallError(cause, "Add data, or use a simpler model.")

@@ -99,4 +99,5 @@ OPERATORS: dict[str, Operator] = FUNCTIONS | {
 # Where a model jumps, and where only its slope does. A test of equality touches single points only.
 STEPS = frozenset({"lt", "le", "sign"})
 KINKS = frozenset({"abs", "min", "max"})
+PRODUCTS = frozenset({"mul", "mulz", "div", "divz"})
 PERIODIC = frozenset({"sin", "cos", "tan"})

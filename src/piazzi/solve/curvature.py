@@ -33,7 +33,7 @@ def curvature_at(surface: Surface, minimum: Minimum) -> Curvature:
     findings: tuple[Finding, ...] = ()
     if surface.box is not layout.open_box or layout.jumps:
         for j, (name, ends) in enumerate(zip(layout.free, surface.box[0].T.tolist(), strict=True)):
-            if values[name] in ends:
+            if values[name] in ends and not _made_up_for(surface, minimum, j):
                 findings += (at_bound(name, values[name]),)
             elif name in layout.jumps and not factor[:, j].any():
                 findings += (_at_step(name),)
@@ -51,6 +51,19 @@ def curvature_at(surface: Surface, minimum: Minimum) -> Curvature:
         surface.objective.curve, values, tuple(free[j] for j in kept), root, spreads.tolist(), null, blur
     )
     return Curvature(coordinates, pinned, findings)
+
+
+def _made_up_for(surface: Surface, minimum: Minimum, j: int) -> bool:
+    """Whether parameter j can leave its bound at no cost, because those that are clear of theirs undo its effect."""
+    factor, (low, high) = minimum.factor, surface.box[0]
+    if low[j] == high[j] or not 0 < np.abs(factor[:, j]).max() < 1e50:  # Beyond that, an infinite slope was capped.
+        return False
+    values = minimum.values[: len(low)]
+    clear = np.flatnonzero((low < values) & (values < high)).tolist()
+    if not clear:
+        return False
+    ranks = [pseudo_inverse_root(factor[:, kept], rank_tolerance(surface))[0].shape[1] for kept in (clear, [*clear, j])]
+    return ranks[0] == ranks[1]
 
 
 def pseudo_inverse_root(

@@ -88,7 +88,8 @@ def best_minimum(problem: Problem, surface: Surface, starts: list[dict[str, floa
     def typical(values: Floats, name: str | None, count: int) -> Floats:
         campaign, named = Campaign(problem), surface.named(values)
         if name is not None and name not in campaign.proposer.names:  # A linear one: any multiple is ordinary.
-            return np.array([surface.point(named | {name: named[name] * t}) for t in np.linspace(-3, 3, count)])
+            multiples = np.linspace(-3, 3, count).tolist()  # Python's floats overflow without a warning.
+            return np.array([surface.point(named | {name: named[name] * t}) for t in multiples])
         points = campaign.typical(campaign.surface.point(named), name, count)
         drawn = (campaign.surface.named(point) for point in points)
         return np.array([surface.point(named | {n: draw[n] for n in campaign.proposer.names}) for draw in drawn])

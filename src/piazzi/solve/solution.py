@@ -124,6 +124,8 @@ def _unidentifiable(names: tuple[str, ...]) -> Finding:
             f"The data cannot separate {listed(names)}: they can change together and fit just as well. "
             "Remove or fix one of them."
         )
+    if "e" in names or "π" in names:
+        message += " If a constant was meant, write exp(1) for e and pi for π."
     return Finding("unidentifiable", message, names)
 
 

@@ -98,10 +98,21 @@ def objective_tape(
 ) -> Tape:
     """Outputs: the weighted Jacobian of the first `moving` slots, the weighted residual, and any loss."""
     slopes = gradient(objective.curve, [parameter(name) for name in slots[:moving]])
-    if bounded:  # A slope can be infinite at a bound, as that of √a is at 0, and the bound must still be reached.
-        slopes = [apply("max", apply("min", s, 1e100), -1e100) if s.has_parameters else s for s in slopes]
+    if bounded:
+        slopes = [_capped(slope, name, objective.residual) for slope, name in zip(slopes, slots, strict=False)]
     outputs = [objective.weight * node for node in (*slopes, objective.residual)]
     return make_tape((*outputs, objective.loss) if objective.loss else tuple(outputs), slots, columns)
+
+
+def _capped(slope: Node, name: str, residual: Node) -> Node:
+    """A slope can be infinite at a bound, as that of √(x - b) is, and the bound must still be reached.
+
+    Rounding is estimated from slope times parameter, so the stand-in is steep, but in scale with the residual.
+    """
+    if not slope.has_parameters:
+        return slope
+    steep = apply("min", apply("abs", apply("divz", 1e6 * residual, parameter(name))), 1e100)
+    return apply("where", apply("lt", 1e100, apply("abs", slope)), apply("sign", slope) * steep, slope)
 
 
 @lru_cache(maxsize=512)

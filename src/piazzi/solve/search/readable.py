@@ -22,6 +22,8 @@ from piazzi.solve.problem import SAMPLE
 from piazzi.solve.search.symmetries import Angle, Component, symmetries_of
 from piazzi.solve.surface import Minimum, Surface
 
+_MOST_EXCHANGED = 6  # Nonlinear parameters. The exchanges to try grow as the fourth power.
+
 
 def resolution(minimum: Minimum) -> float:
     """How much rounding can change the objective near a minimum."""
@@ -78,11 +80,12 @@ class Relabelling:
             surface.objective.curve, layout.free[: layout.linear], layout.free[layout.linear :]
         )
         self.signs = np.array([math.copysign(1, start.get(name) or 1) for name in layout.free])
-        # A sign that the user chose counts most; a phase has no right sign.
+        # A sign that the user chose counts most; a phase or an offset has no right sign.
         self.stakes = np.array(
             [(100 if j >= layout.linear else 1) * (1000 if start.get(name) else 1) for name, j in self.index.items()]
         )
         self.stakes[[self.index[phase.name] for phase in self.symmetries.phases]] = 0
+        self.stakes[[self.index[name] for name in self.symmetries.offsets if name not in start]] = 0
 
     def readable(self) -> Floats:
         for frequency in self.symmetries.frequencies:
@@ -97,8 +100,12 @@ class Relabelling:
                 if own != source
                 for name, other in zip(own, source, strict=True)
             }
+            before = self.point
             if changes and self._adopt([self._with(changes)], 12):
                 self._right_signs()
+                # In a·(exp(-x/u) - exp(-x/v)) the order decides the amplitude's sign, which counts for more.
+                if self.start.keys().isdisjoint(changes) and self._blame(self.point) > self._blame(before):
+                    self.point = before
         for phase in self.symmetries.phases:
             self._within_a_turn(phase)
         return self.point
@@ -149,15 +156,33 @@ class Relabelling:
                 for group in sorted(groups, key=sorted)
             ]
             with np.errstate(all="ignore"):
-                trials = self._turned([self.point, *flipped], self.symmetries.phases, [0.5])
+                trials = self._turned([self.point, *flipped], self.symmetries.phases, [0.5, 0.25])
                 inverted = [
                     self._with({name: 1 / p[j]}, p)
                     for p in flipped[: 4 * len(wrong)]
                     for name, j in self.index.items()
                     if j in nonlinear
                 ]
-            if not self._adopt(trials + inverted, 0, blame):
+            if not self._adopt(trials + inverted + self._exchanged(wrong), 0, blame):
                 return
+
+    def _exchanged(self, wrong: list[int]) -> list[Floats]:
+        """Points where two parameters without a start have traded places, or, as in exp(a·x) + exp(-b·x), signs too."""
+        layout = self.surface.layout
+        movable = [self.index[name] for name in layout.free[layout.linear :] if name not in self.start]
+        if len(movable) > _MOST_EXCHANGED:
+            return []
+
+        def exchange(point: Floats, pair: tuple[int, int], sign: int = 1) -> Floats:
+            moved = point.copy()
+            moved[list(pair)] = sign * point[list(pair[::-1])]
+            return moved
+
+        pairs = list(itertools.combinations(movable, 2))
+        plain = [exchange(self.point, pair) for pair in pairs]
+        return plain + [
+            exchange(p, pair, -1) for pair in pairs if set(pair) <= set(wrong) for p in (self.point, *plain)
+        ]
 
     def _within_a_turn(self, phase: Angle) -> None:
         slope, value = float(self._at(phase.slope)[0]), self.point[self.index[phase.name]]
@@ -165,10 +190,12 @@ class Relabelling:
             excess = slope * (value - self.start.get(phase.name, 0.0))
         else:  # A time of arrival, as in sin(w·(t - t0)), belongs near the data.
             excess = self._at(phase.argument)[np.abs(self.rows[columns_in(phase.argument)[0]]).argmin()]
-        if math.pi < abs(excess) < math.inf:
-            turns = round(excess / (2 * math.pi))
-            # A period may be several turns long, as in sin(x + φ) + sin(x + φ/2), or the turns may not close.
-            self._adopt([self._with({phase.name: value - 2 * math.pi * turns / slope})], 2)
+        # The period is half a turn for sin² and tan. It may also be several, as in sin(x + φ) + sin(x + φ/2).
+        for period, iterations, blame in (math.pi, 0, self._blame(self.point) + 1), (2 * math.pi, 2, math.inf):
+            if period / 2 < abs(excess) < math.inf:
+                moved = self._with({phase.name: value - period * round(excess / period) / slope})
+                if self._adopt([moved], iterations, blame):
+                    return
 
     def _lowest_alias(self, frequency: Angle) -> None:
         angles = np.unique(self._at(frequency.argument, self.rows))

@@ -1,8 +1,9 @@
 """Tell a true optimum from the end of an endless slope.
 
-Where a parameter has lost its effect on the curve, there are three causes. The model may be
+Where a parameter has lost its effect on the curve, there are four causes. The model may be
 redundant everywhere. The data may leave the parameter open, as the rate of a term whose amplitude
-is zero. Or the fit may only improve as it runs off, and then there is no optimum to report.
+is zero. The model may bound it, as b² does at zero. Or the fit may only improve as it runs off, and
+then there is no optimum to report.
 """
 
 from __future__ import annotations
@@ -13,16 +14,22 @@ from collections.abc import Callable
 import numpy as np
 
 from piazzi.errors import FitError
+from piazzi.formula.calculus import gradient
+from piazzi.formula.graph import Node, parameter, walk
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.kernels.passes import evaluate
 from piazzi.solve.curvature import Curvature, curvature_at
+from piazzi.solve.problem import SAMPLE
 from piazzi.solve.search.readable import resolution
+from piazzi.solve.solution import Finding
 from piazzi.solve.soundness import faint
 from piazzi.solve.surface import Minimum, Surface
 
 _PROBES = 12
 _FAR = 1e3
+_LARGEST = 1e290  # A descent that takes a parameter beyond this, or its inverse, is stopped by overflow.
 _REMEDY = "Try a simpler model, hold a parameter with `fixed` or `bounds`, or add data where the curve turns."
 
 # Gives points at which the named parameter, or with None every one, has a value typical of the data.
@@ -42,10 +49,12 @@ def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -
         suspects = [name for name in suspects if layout.free.index(name) not in open_columns]
         rank = curvature.coordinates.root.shape[1] + len(curvature.pinned)
         if minimum.converged and not suspects and (rank == len(layout.free) or open_columns):
+            _refuse_overflow(surface, minimum, size)
             return minimum, curvature
         probe = _Probe(surface, minimum, typical, 1e-26 * size)
         if minimum.converged and not open_columns and _usual_rank(surface, minimum, typical) <= rank < len(layout.free):
             minimum = probe.tamed()
+            _refuse_overflow(surface, minimum, size)
             return minimum, curvature_at(surface, minimum)
 
         for name in list(suspects):
@@ -59,6 +68,12 @@ def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -
                 break
             suspects.remove(name)
         else:
+            _refuse_overflow(surface, minimum, size)
+            for name in suspects:
+                if (edge := probe.turning(name)) is not None:
+                    minimum, curvature = examine(*edge, size, typical)
+                    findings = tuple(_at_edge(f) if f.names == (name,) else f for f in curvature.findings)
+                    return minimum, curvature._replace(findings=findings)
             escapes = [escape for name in suspects if (escape := probe.escape(name))]
             if escapes:
                 raise FitError(
@@ -66,7 +81,29 @@ def examine(surface: Surface, minimum: Minimum, size: float, typical: Typical) -
                 )
             if minimum.converged and not _cancelling(surface, minimum, size):
                 return minimum, curvature
+            for name in suspects:
+                probe.refuse_end_of_domain(name)
             raise _no_convergence(surface, minimum, size, suspects)
+
+
+def _refuse_overflow(surface: Surface, minimum: Minimum, size: float) -> None:
+    """The end of the range of float64 is no optimum. An amplitude meets it in a·exp(k·x), with x far from zero."""
+    for j, name in enumerate(surface.layout.free):
+        value, slope = abs(float(minimum.values[j])), float(np.abs(minimum.factor[:, j]).max())
+        matters = value * slope > 1e-9 * math.sqrt(size) or (
+            slope == 0 < value < 1
+        )  # An overflowing column reads as 0.
+        if matters and not 1 / _LARGEST < value < _LARGEST:
+            raise FitError(
+                f"There is no finite optimum: {name!r} runs to {'infinity' if value > 1 else 0}, "
+                "beyond the range of floating-point numbers.",
+                "If the predictor is far from zero, measure it from nearby, as in exp(k*(x - 2000)). "
+                "Otherwise try a simpler model.",
+            )
+
+
+def _at_edge(finding: Finding) -> Finding:
+    return finding._replace(message=f"{finding.message} The model itself sets this bound: it turns there.")
 
 
 def _least_certain(surface: Surface, curvature: Curvature) -> list[str]:
@@ -142,6 +179,45 @@ class _Probe:
         middle = tied[np.argsort(np.abs(points[tied, j]))[len(tied) // 2]]
         found = self.surface.minimum(points[middle], box=boxes[middle : middle + 1])
         return found if found.converged else None
+
+    def turning(self, name: str) -> tuple[Surface, Minimum] | None:
+        """The surface and minimum with the parameter held at 0, if that is best and the model turns there.
+
+        So it does for b², |b| and cos(b·x). A width that divides is no such case: it can only tend to 0.
+        """
+        surface, j = self.surface, self.surface.layout.free.index(name)
+        low, high = surface.box[0, :, j]
+        if surface.blackbox is not None or type(surface) is not Surface or not low < 0 < high:
+            return None
+        slope = self._evaluated(gradient(surface.objective.curve, [parameter(name)]), name, 0.0)
+        if slope.any() or not np.isfinite(self._parts(name, 0.0)).all():
+            return None
+        box, point = surface.box.copy(), self.minimum.values.copy()
+        box[0, :, j] = point[j] = 0.0
+        held = surface._replace(box=box)
+        found = held.minimum(point)
+        return (held, found) if found.converged and found.objective <= self.ceiling else None
+
+    def refuse_end_of_domain(self, name: str) -> None:
+        """Say so if the parameter is pressed against the last value at which the model is defined, as in √(x - b)."""
+        if self.surface.blackbox is not None:
+            return
+        value = self.surface.named(self.minimum.values)[name]
+        for side in (-1, 1):
+            beyond = self._parts(name, value + side * 1e-6 * abs(value))
+            if np.isnan(beyond).any() and not np.isinf(beyond).any():  # An overflow is no end of the model.
+                ends = f"({value:.7g}, None)" if side < 0 else f"(None, {value:.7g})"
+                raise FitError(
+                    f"The fit keeps improving up to {name} = {value:.7g}, beyond which the model is not defined.",
+                    f"To stop there, give bounds={{{name!r}: {ends}}}. Or extend the model, as in max(x - b, 0).",
+                )
+
+    def _parts(self, name: str, value: float) -> Floats:
+        return self._evaluated(walk([self.surface.objective.curve]), name, value)
+
+    def _evaluated(self, nodes: list[Node], name: str, value: float) -> Floats:
+        values = self.surface.named(self.minimum.values) | {name: value}
+        return evaluate(nodes, self.surface.rows.sample(SAMPLE), values)
 
     def escape(self, name: str) -> str:
         """Where the parameter is running to, in words, if it is."""

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, rewrite, substitute, terms_of, walk
 from piazzi.formula.inverse import undo
-from piazzi.formula.operators import PERIODIC
+from piazzi.formula.operators import PERIODIC, PRODUCTS
 
 # The random columns of each parameter: two uniform numbers, a sign, a size near one, a size of any
 # order, a total phase, and the value to keep instead (or NaN).
@@ -27,7 +27,6 @@ RANDOM = ("pick", "mode", "sign", "size", "broad", "phase", "keep")
 _MOST_PATHS = 4
 _SUMS = frozenset({"add", "sub"})
 _MEETINGS = frozenset({"lt", "le", "eq", "ne", "min", "max", "atan2"})
-_PRODUCTS = frozenset({"mul", "mulz", "div", "divz"})
 _TRANSPARENT = frozenset({"neg", "abs", "sqrt", "where", "min", "max", "sign"})
 
 Path = list[tuple[Node, int]]  # From the parameter upwards: each node, and which argument leads down.
@@ -92,7 +91,7 @@ class _Drawing:
             other = node.args[position - 1]
             if node.op in _SUMS:
                 other = ZERO if differenced else self.at(self.known_part(other))
-            elif node.op in _PRODUCTS and differenced and other.has_data:
+            elif node.op in PRODUCTS and differenced and other.has_data:
                 first, second = self.at(other), self.at(other, 1)
                 divisor = node.op in ("div", "divz") and position == 0
                 other, differenced = 1 / (1 / first - 1 / second) if divisor else first - second, False
@@ -135,7 +134,7 @@ class _Drawing:
                 complete &= part is other
                 with_data |= part.has_data
                 blocked = node.op not in _SUMS and node.op not in _TRANSPARENT
-            elif node.op in _PRODUCTS:
+            elif node.op in PRODUCTS:
                 blocked, with_data = not self.known(other), with_data or other.has_data
                 if other.has_data and straight:
                     slope = _data_part(other) ** (-1 if node.op in ("div", "divz") and position == 0 else 1)
