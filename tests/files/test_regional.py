@@ -21,7 +21,7 @@ def columns(content):
     ("names", "encoding"),
     [
         *((names, "cp1252") for names in ("conc µM,rate", "Länge,Höhe", "durée,débit", "año,tamaño", "x,m²")),
-        ("długość,masa", "cp1250"),
+        ("Modèle,y", "cp1252"),
         ("x,温度", "gbk"),
         ("x,溫度", "big5"),
         ("시간,온도", "cp949"),
@@ -36,6 +36,7 @@ def test_rows_of_numbers_do_not_drown_a_short_header(names, encoding):
     "content",
     [
         '"x,y"\r\n"1,2.5"\r\n"2,3"\r\n',
+        'Run 7\n"x,y"\n"1,2.5"\n"2,3"\n',
         '"x;y"\n"1;2,5"\n"2;3"\n',
         '"x,""y"""\n"1,""2.5"""\n"2,""3"""\n',
         "x，y\n1，2.5\n2，3\n",
@@ -45,6 +46,20 @@ def test_rows_of_numbers_do_not_drown_a_short_header(names, encoding):
 )
 def test_disguised_tables(content):
     assert columns(content) == {"x": [1, 2], "y": [2.5, 3]}
+
+
+@pytest.mark.parametrize(
+    "preamble",
+    [
+        '"TOA5","site","CR1000","123"\n"x","y","z"\n"TS","RN","Deg C"\n"","","Avg"\n',
+        "LabVIEW Measurement,\nWriter_Version,2\nSeparator,Comma\n***End_of_Header***,\n,\n"
+        "Channels,1,\nSamples,30,\nY_Unit_Label,Volts,\nX0,0.0,\nDelta_X,1,\n***End_of_Header***,,\nx,y,z,Comment\n",
+    ],
+)
+@pytest.mark.parametrize("separator", ",\t")
+def test_logger_preambles(preamble, separator):
+    table = columns((preamble + "".join(f"{k},{k + 1},0.5\n" for k in range(30))).replace(",", separator))
+    assert (table["x"], table["y"]) == (list(range(30)), list(range(1, 31)))
 
 
 def test_quoted_rows_in_many_blocks(monkeypatch):

@@ -15,7 +15,7 @@ _UNIT = (
     r"(?:[fpnuµμmcdkMGh]?(?:m|g|s|A|K|mol|M|Hz|N|Pa|J|W|C|V|F|Ω|[Oo]hms?|S|T|L|l|eV|bar|rad|Wh|Ah|Da|U)"
     r"|°[CFK]?|℃|Å|%|1|h|d|in|ft|lbs?|a\.? ?u\.?|(?i:deg ?[CF]?|degrees?|secs?|seconds?|mins?|minutes?|hrs?"
     r"|hours?|days?|years?|yr|counts|cps|cpm|ppm|ppb|rpm|psi|atm|torr|dBm?|volts?|amps?|met(?:er|re)s|mmHg"
-    r"|kcal|mph|units?|arb\.?(?: units?)?|OD|RFU|USD|EUR|[ymdhs]{2,4}(?:[-/:. ][ymdhs]{2,4})+)|[$€£¥])"
+    r"|kcal|mph|units?|arb\.?(?: units?)?|OD|RFU|TS|RN|USD|EUR|[ymdhs]{2,4}(?:[-/:. ][ymdhs]{2,4})+)|[$€£¥])"
     r"(?:\^?-?[1-4]|⁻?[¹²³])?"
 )
 _UNITS_CELL = rf"[(\[].*[)\]]|[-–—]+|{_UNIT}(?:[/·*. ]{_UNIT})*"

@@ -178,6 +178,8 @@ def _continues(table: Layout, following: Layout, between: Sequence[Row]) -> bool
         row = following.header.row
         is_new = heads_another_table(row, ours, table.header) if table.header else len(row.words) > 1
         return not is_new and ours.value_columns == theirs.value_columns
+    if ours.has_labels_first and 0 in theirs.value_columns and sum(bool(row.words) for row in between) > 1:
+        return False  # Settings, and then the data.
     if table.header and not following.header and not table.looks_like_settings:
         return theirs.width <= len(table.header.names) and (len(ours.rows) > 1 or ours.width == theirs.width)
     if following.header and not table.header and len(ours.rows) == 1 and ours.width == 1:

@@ -19,12 +19,13 @@ def find_repair(head: bytes) -> Callable[[bytes], bytes] | None:
         return None
     if all("，" in line and not re.search("[,;\t]", line) for line in lines):
         return lambda block: block.replace("，".encode(), b",")
-    if not all(re.match(_QUOTED_ROW, line) for line in lines):
+    lines = [line for line in lines if re.search("[,;\t]", line)]  # Without titles and footers.
+    if len(lines) < 2 or not all(re.match(_QUOTED_ROW, line) for line in lines):
         return None
     top, *rows = (line.rstrip(";,\r") for line in lines)
     # One column of "1,5" has no comma in its name, or one with a space, as in "Length, mm".
-    has_names = bool(re.search(r"[^\W\d]", top)) and (", " not in top or ", " in rows[0])
-    marks = ";\t," if has_names or all("." in row and row.count(",") > 1 for row in rows) else ";\t"
+    has_names = re.match(r"\W*[^\W\d]", top) and not re.search(r"\d,\d", top) and (", " not in top or ", " in rows[0])
+    marks = ";\t," if has_names else ";\t"
     return _without_row_quotes if any(all(mark in line for line in (top, *rows)) for mark in marks) else None
 
 

@@ -16,7 +16,7 @@ MISSING = frozenset(
 # Among labels, "None", "Na" and "-" are likelier to be meant.
 MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL")
 
-CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺])"
+CURRENCY = r"(?:(?:R|US|NT|HK)?\$|[€£¥₹₩₽₺])"
 _DIGITS = r"(?:[0-9]{1,3}(?:[,.'’ ][0-9]{3}|,[0-9]{2},[0-9]{3})+(?:[.,][0-9]*)?|[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
 _AMOUNT = rf"{_DIGITS}(?:[eE][-+−]?[0-9]+|[dD][-+][0-9]+)?"
 _SIGN = "[-+−–]"

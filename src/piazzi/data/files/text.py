@@ -19,7 +19,7 @@ _UNUSUAL = re.compile(rb"[^\t\r\n -~]")
 # With more candidates, chardet takes µ and ° in a short file for letters of other scripts.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "gb18030", "big5", "cp932", "cp949"),
+    *("cp1252", "cp1251", "gb18030", "big5", "cp932", "cp949"),
 )
 
 
