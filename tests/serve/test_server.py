@@ -241,3 +241,17 @@ def test_the_command_prints_its_address_and_stops_quietly(port):
             assert (process.wait(30), process.stderr.read()) == (0, "")
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(("header", "cell", "words"), [("z,z", "7", "same name"), ("z,w", "oops", "'oops' in row 3")])
+def test_a_faulty_column_stops_only_a_model_that_uses_it(port, header, cell, words):
+    rows = "".join(f"{k},{k * k},{cell if k == 3 else k % 2},{k}\n" for k in range(1, 9))
+    client = Client(port).upload(f"x,y,{header}\n{rows}")
+    assert words in client.table["faults"][0]
+    assert client.ask("fit", model="y ~ x")["parameters"][1]["value"] == pytest.approx(9)
+    script = {}
+    exec(client.ask("download/python", model="y ~ x"), script)
+    assert script["fit"].params["x"] == pytest.approx(9)
+    if cell == "oops":
+        assert len(client.ask("fit", model="y ~ x + C(z)")["parameters"]) == 4
+    assert words in client.ask("fit", 422, model="y ~ x + z" if cell == "oops" else "y = z + b*x")["cause"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -90,7 +91,12 @@ def _without(table: Table, excluded: tuple[int, ...]) -> dict[str, Column]:
 
 @lru_cache(maxsize=4)
 def _fit(table: Table, excluded: tuple[int, ...], model: str, options: str) -> pz.Fit:
-    return pz.fit(model, _without(table, excluded), **json.loads(options))
+    fit = pz.fit(model, _without(table, excluded), **json.loads(options))
+    for name, fault in table.faults.items():  # It must not pass for a parameter, or for categories without C().
+        taken = re.compile(rf"(^|:)`?{re.escape(name)}`?(\[|$)")
+        if (name in fit.predictors or "=" in model) and any(map(taken.search, fit.params)):
+            raise pz.DataError(fault, "")
+    return fit
 
 
 def rows_used(question: Question, fit: pz.Fit) -> np.ndarray:

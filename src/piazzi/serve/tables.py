@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import io
 import re
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,15 +16,17 @@ import numpy as np
 import polars as pl
 
 import piazzi as pz
+from piazzi.data.files import ReadOptions, open_table
+from piazzi.data.files.columns import ColumnError
 
 _MOST_TABLES = 8
 _PREVIEW = 200  # Rows.
 _MOST_LEVELS = 30  # Of a column that is offered for groups.
+_REPEATED = "{} columns have the same name, {!r}, so they are left out. To use one, give it its own name in the file."
 _READING: dict[str, Any] = {
     "sheet": str, "encoding": str, "separator": str, "decimal": str, "header_row": int,
     "day_first": {"true": True, "false": False}.__getitem__,
 }  # fmt: skip
-_BLAMED_COLUMN = re.compile(r"""Column ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") """)
 
 # Numbers are held by NumPy, whose small operations cost a refit far less than Polars'.
 Column = np.ndarray | pl.Series
@@ -37,7 +39,7 @@ class Table:
     content: bytes
     reading: Mapping[str, Any]  # The options of `pz.read`.
     frame: pl.DataFrame
-    faults: tuple[str, ...]  # Why some columns were left as text.
+    faults: Mapping[str, str]  # By column: why it was left as text, or left out.
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -73,23 +75,27 @@ class Shelf:
 
 
 def read_table(content: bytes, query: Mapping[str, str]) -> Table:
-    """A column that cannot be read stays text, so that it stands in the way only of a model that uses it."""
+    """An unreadable column stays text, and a repeated name is left out: they stop only a model that uses them."""
     reading = {name: _reading_option(name, query[name]) for name in _READING if query.get(name)}
+    counts = Counter(open_table(io.BytesIO(content), ReadOptions(**reading)).names)
+    repeated = {name: _REPEATED.format(count, name) for name, count in counts.items() if count > 1}
+    if 0 < len(repeated) < len(counts):
+        reading["columns"] = [name for name in counts if name not in repeated]
     faults: list[str] = []
     while True:
         try:
             frame = pz.read(io.BytesIO(content), **reading)
             break
-        except pz.DataError as error:
-            blamed = _BLAMED_COLUMN.match(error.cause)
-            if not blamed or str(error) in faults:
+        except ColumnError as error:
+            if str(error) in faults:
                 raise
             faults.append(str(error))
-            reading["text"] = [*reading.get("text", []), ast.literal_eval(blamed[1])]
+            reading["text"] = [*reading.get("text", []), error.column]
     if frame.is_empty():
         raise pz.DataError("The table has no rows.", "Copy the cells below the header too.")
     name = re.split(r"[/\\]", query.get("file", ""))[-1]
-    return Table(secrets.token_urlsafe(12), name, content, reading, frame, tuple(faults))
+    by_column = repeated | dict(zip(reading.get("text", ()), faults, strict=True))
+    return Table(secrets.token_urlsafe(12), name, content, reading, frame, by_column)
 
 
 def _reading_option(name: str, text: str) -> Any:
@@ -125,4 +131,4 @@ def describe(table: Table) -> dict[str, Any]:
         }
         for column in table.frame
     ]
-    return {"table": table.key, "rows": table.frame.height, "columns": columns, "faults": table.faults}
+    return {"table": table.key, "rows": table.frame.height, "columns": columns, "faults": [*table.faults.values()]}

@@ -56,7 +56,8 @@ export function unpack(picture) {
 }
 
 function floats(base64) {
-  const text = atob(base64);
+  if (Uint8Array.fromBase64) return new Float64Array(Uint8Array.fromBase64(base64).buffer);
+  const text = atob(base64); // For older browsers.
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   return new Float64Array(bytes.buffer);
