@@ -27,7 +27,7 @@ from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
 RIGHT_SIDE = HIDDEN + "right side"
-_PIECE = 1 << 18  # Values of a Jacobian held at a time, which the cache has room for.
+_PIECE = 1 << 16  # Values of a Jacobian held at a time: they fit the cache, and seldom wake BLAS's threads.
 
 
 def mean_of(right: Node, link: str) -> Node:
