@@ -129,7 +129,7 @@ class ColumnReader:
         # Judging costs more than converting, so it waits until the first cells prove a poor guide.
         guess = self.kind if self.kind in VALUES else _kind_of_first(cells)
         if guess in VALUES:
-            is_tidy = _tidy(cells.head(200)).equals(cells.head(200)) if len(cells) > 10_000 else True
+            is_tidy = len(cells) <= 10_000 or all(map(_is_tidy, cells.head(200).drop_nulls()))
             values = self._try(guess, cells, customs, place, stored) if is_tidy else None
             if values is None:
                 values = self._try(guess, _tidy(cells), customs, place, stored)
@@ -287,6 +287,10 @@ def _tidy(cells: pl.Series) -> pl.Series:
         cells = cells.str.replace_all(r"([²³¹⁰-₉①-⒛])", "^${1}").str.normalize("NFKC")
     cells = cells.str.strip_chars(_PADDING)
     return cells.set(cells.str.to_lowercase().is_in(MISSING), None)
+
+
+def _is_tidy(cell: str) -> bool:
+    return cell == cell.strip(_PADDING) and cell.lower() not in MISSING
 
 
 def _spelled(cells: pl.Series) -> pl.Series:

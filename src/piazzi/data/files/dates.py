@@ -69,11 +69,10 @@ def parse_if_year_first(cells: pl.Series) -> pl.Series | None:
 
 
 def _first_date(cells: pl.Series) -> str | None:
-    for part in (cells.head(1), cells):
-        dates = part.filter(part.str.contains(whole(DATE)))
-        if len(dates):
-            return str(dates[0])
-    return None
+    if len(cells) and cells[0] and re.fullmatch(DATE, cells[0]):
+        return str(cells[0])
+    dates = cells.filter(cells.str.contains(whole(DATE)))
+    return str(dates[0]) if len(dates) else None
 
 
 def _apply(cells: pl.Series, layout: str) -> pl.Series:
