@@ -222,3 +222,17 @@ def test_a_dose_of_zero_gives_the_limit(model):
 )
 def test_removable_singularities(model, curve):
     assert pz.fit(model, {"x": X, "y": curve(X)}).params == approx({"a": 2, "k": 1.5})
+
+
+def test_a_removable_singularity_does_not_hide_the_scale_of_a_parameter():
+    model, q = "y = a*(3*(sin(q*r) - q*r*cos(q*r))/(q*r)^3)^2 + b", np.geomspace(5e7, 3e9, 150)
+    truth = {"a": 1000, "r": 5.5e-9, "b": 0.1}
+    y = pz.fit(model, {"q": q, "y": q}, fixed=truth).fitted
+    assert pz.fit(model, {"q": q, "y": y}, sigma=0.01 * y).params == approx(truth, rel=1e-6, abs=0)
+
+
+def test_a_middling_fit_from_a_start_is_searched_when_rows_are_too_few_to_show_a_pattern():
+    v = np.linspace(-80, 60, 15)
+    y = 12 * (v - 48) / (1 + np.exp((-22 - v) / 6.5))
+    fit = pz.fit("y = g*(v - e)/(1 + exp((h - v)/k))", {"v": v, "y": y}, start={"e": -65, "h": 20, "k": -8})
+    assert fit.params == approx({"g": 12, "e": 48, "h": -22, "k": 6.5})

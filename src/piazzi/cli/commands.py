@@ -16,7 +16,7 @@ def _show(result: Any, as_json: bool) -> None:
 
 
 def fit(file: str, model: str | None = None, as_json: bool = False, **options: Any) -> int:
-    outputs = {kind: options.pop(kind) for kind in ("save", "report", "plot") if kind in options}
+    outputs: dict[str, str] = {kind: options.pop(kind) for kind in ("save", "report", "plot") if kind in options}
     _check_outputs(file, outputs)
     if model is not None and os.path.isfile(model) and not os.path.exists(file):
         raise FormulaError("The file comes before the model.", f'Write: piazzi fit {model} "{file}"')

@@ -118,7 +118,7 @@ def _details(problem: Problem, solution: Solution, at: Coordinates) -> dict[str,
     residuals = evaluate_model(model, [problem.root_weight * (model.curve - model.left)], rows, at.values)[0]
     surface = surface_of(problem)
     order = [*map(surface.layout.free.index, names), len(names)]
-    factor = np.linalg.qr(surface.measured(surface.point(at.values)).factor[:, order], mode="r")
+    factor = np.asarray(np.linalg.qr(surface.measured(surface.point(at.values)).factor[:, order], mode="r"))
     fjac = np.zeros((len(names), rows.count))
     fjac[:, : len(names)] = factor[:-1, :-1].T
     return {

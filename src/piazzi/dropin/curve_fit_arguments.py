@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -42,7 +43,8 @@ def _numbered(stem: str, count: int) -> tuple[str, ...]:
     return tuple(f"{stem}[{j}]" for j in range(count))
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """The user's function, as a function of columns and named values."""
 
     function: Callable[..., Any]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from piazzi.errors import FormulaError
 from piazzi.formula.blackbox import BlackBox
@@ -16,7 +17,8 @@ from piazzi.formula.tokens import Token
 from piazzi.formula.tracing import Record, Trace, graph_of
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A function, with the column that each of its data arguments takes. Its other arguments are parameters."""
 
     function: Callable[..., Any]

@@ -20,7 +20,7 @@ from piazzi.solve.search.choice import choose
 from piazzi.solve.search.descents import descents, relabelled, thinned, tolerance_for
 from piazzi.solve.search.readable import keeps_labelling, resolution
 from piazzi.solve.solution import Solution, least_squares_solution
-from piazzi.solve.soundness import is_sound
+from piazzi.solve.soundness import POOR_SHARE, is_sound, tolerated_share
 from piazzi.solve.surface import Minimum, Surface, surface_of
 
 
@@ -58,7 +58,7 @@ def _optimum(problem: Problem, surface: Surface, baseline: Baseline) -> tuple[Mi
         local = _local_minimum(problem, surface, baseline)
         if local.converged:
             curvature = curvature_at(surface, local)
-            if is_sound(problem, surface, local, curvature, baseline):
+            if is_sound(problem, surface, local, curvature, baseline, tolerated_share(layout, surface.rows.count)):
                 if not keeps_labelling(surface, curvature.coordinates.values, start):
                     local = relabelled(problem, surface, local)
                     curvature = curvature_at(surface, local)
@@ -134,5 +134,6 @@ def _search(problem: Problem, campaign: Campaign, baseline: Baseline, known: dic
 
 def _convincing(problem: Problem, surface: Surface, minimum: Minimum, baseline: Baseline) -> bool:
     """Whether the quick search can stand. It has tried frequencies and steps, so they raise no suspicion here."""
-    plain = surface._replace(layout=surface.layout._replace(periodic=False, jumps=()))
-    return minimum.converged and is_sound(problem, plain, minimum, curvature_at(surface, minimum), baseline)
+    return minimum.converged and is_sound(
+        problem, surface, minimum, curvature_at(surface, minimum), baseline, POOR_SHARE
+    )

@@ -48,7 +48,6 @@ class _Route:
         self.applies = bool(self.nonlinear) and not layout.rough and p <= _MOST_PARAMETERS
         if not self.applies:
             return
-        self.share = tolerated_share(layout)
         self.families = symmetries_of(model.curve, layout.free[: layout.linear], layout.free[layout.linear :]).families
         tape = objective_tape(objective, layout.slots, p, columns, bounded)
         keyed = make_tape(keyed_graphs(model, model.curve, model.curve, weight), layout.slots, columns)
@@ -101,7 +100,7 @@ def fit_short_curve(problem: Problem, baseline: Baseline) -> Solution | None:
     if not is_rounding(rss, baseline.size):
         keyed = np.empty((2, count))
         evaluate_rows(route.keyed_code, route.point, rows.table, 0, count, route.memory, keyed)
-        if not rss < route.share * baseline.tss or pattern_score(keyed) > SUSPECT_PATTERN:
+        if not rss < tolerated_share(layout, count) * baseline.tss or pattern_score(keyed) > SUSPECT_PATTERN:
             return None
     found = Coordinates(model.curve, values, free, root, spreads)
     return least_squares_solution(problem, found, found, rss, baseline, route.history[: int(iterations)].tolist())

@@ -12,6 +12,9 @@ from piazzi.solve.residuals import is_rounding, keyed_residuals, pattern_score
 from piazzi.solve.surface import Layout, Minimum, Surface
 
 SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
+POOR_SHARE = 0.5
+
+_FEW_ROWS = 25
 
 
 def visibility(objective: Any, count: Any, size: Any) -> Any:
@@ -22,9 +25,12 @@ def visibility(objective: Any, count: Any, size: Any) -> Any:
     return (1e-4 * abs(objective) / count + 1e-18 * size) ** 0.5
 
 
-def tolerated_share(layout: Layout) -> float:
-    """Of the variance, left unexplained. A wrong frequency or a misplaced step can leave residuals like noise."""
-    return 0.0 if layout.jumps else 0.02 if layout.periodic else 0.5
+def tolerated_share(layout: Layout, count: int = _FEW_ROWS) -> float:
+    """Of the variance, left unexplained by a descent from a start.
+
+    A wrong frequency or a misplaced step can leave residuals like noise, and a few rows cannot show a pattern.
+    """
+    return 0.0 if layout.jumps else 0.02 if layout.periodic else 0.05 if count < _FEW_ROWS else POOR_SHARE
 
 
 def faint(surface: Surface, minimum: Minimum, curvature: Curvature, size: float) -> list[str]:
@@ -39,13 +45,16 @@ def faint(surface: Surface, minimum: Minimum, curvature: Curvature, size: float)
     ]
 
 
-def is_sound(problem: Problem, surface: Surface, minimum: Minimum, curvature: Curvature, baseline: Baseline) -> bool:
+def is_sound(
+    problem: Problem, surface: Surface, minimum: Minimum, curvature: Curvature, baseline: Baseline, share: float
+) -> bool:
+    """`share` is the most of the variance that may be left unexplained. With none, even an exact fit is suspect."""
     at = curvature.coordinates
     if not minimum.converged or at.null is not None or faint(surface, minimum, curvature, baseline.size):
         return False
     if is_rounding(minimum.objective, baseline.size):
-        return not surface.layout.jumps
-    return minimum.objective < tolerated_share(surface.layout) * baseline.tss and not _patterned(problem, at.values)
+        return share > 0
+    return minimum.objective < share * baseline.tss and not _patterned(problem, at.values)
 
 
 def _patterned(problem: Problem, values: Mapping[str, float]) -> bool:

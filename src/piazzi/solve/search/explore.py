@@ -89,7 +89,7 @@ class Exploration:
         """Fill `keep` from the best points, but for one or two parameters and, often, those that depend on them."""
         rng, layout = self.proposer.rng, self.surface.layout
         k, count = keep.shape
-        source = (rng.random(count) ** 3 * min(len(self.points), 4)).astype(np.int64)
+        source = np.asarray(rng.random(count) ** 3 * min(len(self.points), 4), dtype=np.int64)
         keep[:] = self.points[source, layout.linear : len(layout.free)].T
         first, second = rng.integers(k, size=(2, count))
         whole, twice = rng.random((2, count)) < [[0.7], [0.4]]

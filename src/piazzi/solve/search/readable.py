@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -118,7 +119,7 @@ class Relabelling:
     def _at(self, node: Node, rows: Rows | None = None) -> Floats:
         return evaluate([node], rows or self.rows, self.surface.named(self.point))[0]
 
-    def _blame(self, points: Floats) -> Floats:
+    def _blame(self, points: Floats) -> Any:
         return (points[..., : len(self.signs)] * self.signs < 0) @ self.stakes
 
     def _adopt(self, trials: Iterable[Floats], iterations: int, worst_blame: float = math.inf) -> bool:

@@ -63,7 +63,9 @@ def _paths(root: Node, leaf: Node) -> Iterator[Path]:
         node, above = stack.pop()
         if node is leaf:
             yield above
-        stack.extend((a, [(node, i), *above]) for i, a in reversed(list(enumerate(node.args))) if a in holds)
+        ways = [(a, [(node, i), *above]) for i, a in enumerate(node.args) if a in holds]
+        # Only the first few paths are used, so the limit at a removable singularity comes after the general case.
+        stack.extend(ways if node.op == "where" and node.args[0].op == "eq" else ways[::-1])
 
 
 class _Drawing:
