@@ -215,3 +215,10 @@ def test_a_bound_that_does_not_bind_hides_no_redundancy():
 def test_e_taken_for_a_constant_gets_a_hint():
     fit = pz.fit("y = a*e^(-k*x)", {"x": X, "y": np.exp(-X / 2) + noise(0.01)})
     assert "exp(1)" in finding(fit, "unidentifiable").message
+
+
+def test_a_distant_x_does_not_make_a_bound_look_redundant():
+    y = (X - 4) ** 2 + noise(0.02)
+    fit = pz.fit("y = a + b*x + c*x^2", {"x": X + 1e7, "y": y}, bounds={"c": (None, 0)})
+    assert finding(fit, "at_bound").names == ("c",)
+    assert fit.params["b"] == approx(np.polyfit(X, y, 1)[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,13 @@ def rank_tolerance(surface: Surface) -> float:
     return _RANK_TOLERANCE if surface.blackbox is None else _DIFFERENCED_RANK_TOLERANCE
 
 
-def curvature_at(surface: Surface, minimum: Minimum) -> Curvature:
+def curvature_at(surface: Surface, minimum: Minimum, redundant: Collection[str] = ()) -> Curvature:
+    """`redundant` names the parameters that the data would not determine if there were no bounds."""
     layout, values, factor = surface.layout, surface.named(minimum.values), minimum.factor
     findings: tuple[Finding, ...] = ()
     if surface.box is not layout.open_box or layout.jumps:
         for j, (name, ends) in enumerate(zip(layout.free, surface.box[0].T.tolist(), strict=True)):
-            if values[name] in ends and not _made_up_for(surface, minimum, j):
+            if values[name] in ends and not (name in redundant and _made_up_for(surface, minimum, j)):
                 findings += (at_bound(name, values[name]),)
             elif name in layout.jumps and not factor[:, j].any():
                 findings += (_at_step(name),)
@@ -56,11 +58,9 @@ def curvature_at(surface: Surface, minimum: Minimum) -> Curvature:
 def _made_up_for(surface: Surface, minimum: Minimum, j: int) -> bool:
     """Whether parameter j can leave its bound at no cost, because those that are clear of theirs undo its effect."""
     factor, (low, high) = minimum.factor, surface.box[0]
-    if low[j] == high[j] or not 0 < np.abs(factor[:, j]).max() < 1e50:  # Beyond that, an infinite slope was capped.
-        return False
     values = minimum.values[: len(low)]
     clear = np.flatnonzero((low < values) & (values < high)).tolist()
-    if not clear:
+    if not (clear and factor[:, j].any()):
         return False
     ranks = [pseudo_inverse_root(factor[:, kept], rank_tolerance(surface))[0].shape[1] for kept in (clear, [*clear, j])]
     return ranks[0] == ranks[1]

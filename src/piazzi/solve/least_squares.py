@@ -45,20 +45,20 @@ def fit_least_squares(problem: Problem) -> Solution:
     solution = fit_linear(problem, baseline)
     if solution is not None and within_bounds(problem, solution):
         return solution
-    return _fit_by_descent(problem, baseline)
+    return _fit_by_descent(problem, baseline, () if solution is None else solution.user.undetermined())
 
 
 def within_bounds(problem: Problem, solution: Solution) -> bool:
     return all(low <= solution.user.values[name] <= high for name, (low, high) in problem.settings.bounds.items())
 
 
-def _fit_by_descent(problem: Problem, baseline: Baseline) -> Solution:
+def _fit_by_descent(problem: Problem, baseline: Baseline, redundant: tuple[str, ...]) -> Solution:
     """A linear fit from the factor R, which finds the bounds that bind and takes columns of any size."""
     surface = surface_of(problem)
     minimum = surface.minimum(surface.clip(surface.point({})))
     if not (np.isfinite(minimum.objective) and np.isfinite(minimum.factor).all()):
         raise DataError("The terms of the model are too large to be added up.", "Express the data in other units.")
-    found, pinned, findings = curvature_at(surface, minimum)
+    found, pinned, findings = curvature_at(surface, minimum, redundant)
     rest = fit_linear(problem.holding({name: found.values[name] for name in pinned}), baseline) if pinned else None
     if rest is not None and within_bounds(problem, rest):
         return least_squares_solution(

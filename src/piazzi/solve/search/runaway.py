@@ -138,7 +138,7 @@ def _no_convergence(surface: Surface, minimum: Minimum, size: float, suspects: l
     values, huge = surface.named(minimum.values), _cancelling(surface, minimum, size)
     if huge:
         return FitError(f"There is no finite optimum: {listed(huge)} run to infinity, cancelling each other.", _REMEDY)
-    moving = ", ".join(f"{name} = {values[name]:.4g}" for name in suspects or surface.layout.free[:4])
+    moving = ", ".join(f"{name} = {values[name]:.4g}" for name in (suspects or surface.layout.free)[:6])
     return FitError(f"The fit did not converge: it was still running away at {moving}.", _REMEDY)
 
 
