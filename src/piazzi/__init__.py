@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from piazzi.choice.compare import compare
     from piazzi.choice.discover import discover
     from piazzi.data.files import read
+    from piazzi.data.tables import column_names
     from piazzi.dropin.curve_fit import curve_fit
     from piazzi.dropin.linear import lstsq, polyfit, polyval
     from piazzi.formula.catalogue import models
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DataError", "Estimate", "ExtrapolationWarning", "Finding", "Fit", "FitError", "FormulaError", "Online",
-    "PiazziError", "compare", "curve_fit", "discover", "fit", "fit_many", "load", "lstsq", "models", "polyfit",
-    "polyval", "project", "read",
+    "PiazziError", "column_names", "compare", "curve_fit", "discover", "fit", "fit_many", "load", "lstsq", "models",
+    "polyfit", "polyval", "project", "read",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that `import piazzi` loads no heavy library.
@@ -38,6 +39,7 @@ _HOMES = {
     "Finding": "solve.solution",
     "Fit": "result",
     "Online": "online",
+    "column_names": "data.tables",
     "compare": "choice.compare",
     "curve_fit": "dropin.curve_fit",
     "discover": "choice.discover",

@@ -92,7 +92,9 @@ def make_request(
     """Sort keyword options by the stage that uses them. None stands for an option's default."""
     if not options and bounds is fixed is prior is None:
         return Request(Settings(named_values("start", start)))
-    named = [named_values(*pair) for pair in zip(Settings._fields, (start, bounds, fixed, prior), strict=False)]
+    named: list[Any] = [
+        named_values(*pair) for pair in zip(Settings._fields, (start, bounds, fixed, prior), strict=False)
+    ]
     if not options:
         return Request(Settings(*named))
     steering, shaping, reading = {}, {}, {}

@@ -45,6 +45,8 @@ class FormulaError(PiazziError, ValueError):
 class DataError(PiazziError, ValueError):
     """The data cannot be read, or cannot be fitted as it stands."""
 
+    column: str | None = None  # Set if the fault is in one column of a file, and the others can still be read.
+
 
 class FitError(PiazziError, RuntimeError):
     """No fit was found: no convergence, no finite optimum, or separation."""

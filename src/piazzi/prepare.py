@@ -19,7 +19,7 @@ from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Source
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.settings import Settings, checked, named_values
+from piazzi.solve.settings import Settings, checked
 
 
 class Request(NamedTuple):
@@ -87,7 +87,7 @@ def outline(model: Any, names: tuple[str, ...], request: Request) -> Outline:
     elif request.weights is not None:
         spread = bind_spread("weights", request.weights, names, arrays)
     if request.x_sigma is not None:
-        for name, value in named_values("x_sigma", request.x_sigma).items():
+        for name, value in _by_predictor(model, names, request).items():
             x_spreads[find_column(str(name), names)] = bind_spread(f"x_sigma of {name}", value, names, arrays)
     reserved = groups = tuple(find_column(name, names) for name in groups) if groups else ()
     if spread or x_spreads:
@@ -120,6 +120,17 @@ def outline(model: Any, names: tuple[str, ...], request: Request) -> Outline:
     needed = tuple(dict.fromkeys(draft.columns + extra + groups)) if extra or groups else draft.columns
     roles = Roles(categories, labels, request.origin, request.reading)
     return Outline(draft, settings, spread, x_spreads, needed, arrays, roles, groups, function)
+
+
+def _by_predictor(model: Any, names: tuple[str, ...], request: Request) -> Mapping[Any, Any]:
+    """`x_sigma` as a mapping. A bare value is for the only predictor."""
+    if isinstance(request.x_sigma, Mapping):
+        return request.x_sigma
+    draft = outline(model, names, request._replace(x_sigma=None)).draft
+    predictors = [name for name in draft.columns if name not in columns_in(draft.left)]
+    if len(predictors) != 1:
+        raise FormulaError("x_sigma must say which predictor it is for.", 'Write, for example, x_sigma={"x": 0.1}.')
+    return {predictors[0]: request.x_sigma}
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ try:
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('piazzi.sklearn needs scikit-learn: pip install "piazzi[sklearn]"') from error
+    raise ModuleNotFoundError("piazzi.sklearn needs scikit-learn: pip install scikit-learn") from error
 
 _EVERY_FEATURE = "y ~ ."
 

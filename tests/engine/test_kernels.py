@@ -14,7 +14,7 @@ from piazzi.kernels.survey import HIGH, LOW, MEAN, SQUARES
 from piazzi.kernels.tape import make_tape
 
 RANGES = {"exp": (-745, 709.7), "expm1": (-50, 709.7), "tanh": (-25, 25), "log": (0, 1e308), "log1p": (-1, 1e10)}
-RANGES |= {"sin": (-1e12, 1e12), "cos": (-1e12, 1e12)}
+RANGES |= {"atan": (-1e300, 1e300), "sin": (-1e12, 1e12), "cos": (-1e12, 1e12)}
 
 
 def at(name, x):

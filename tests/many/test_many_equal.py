@@ -157,3 +157,12 @@ def test_a_search_that_misses_does_not_replace_a_better_fit(monkeypatch):
     monkeypatch.setattr(curves, "solve", lambda problem: solve(problem.holding({"m": -50, "s": 1})))
     fits = pz.fit_many(PEAK, data)
     assert fits.rss == pytest.approx(expected.rss) and "unidentifiable" not in fits.status
+
+
+def test_poisson_frequency_tables_have_the_errors_of_their_single_fits():
+    table = {"x": [0, 0, 0, 1, 1, 1], "y": [0, 1, 2, 1, 2, 3], "n": [37, 37, 18, 27, 27, 18]}
+    options = {"family": "poisson", "weights": "n"}
+    many = pz.fit_many(
+        "y ~ x", {name: values * 2 for name, values in table.items()} | {"g": [0] * 6 + [1] * 6}, "g", **options
+    )
+    np.testing.assert_allclose(many.stderr["x"], pz.fit("y ~ x", table, **options).stderr["x"], rtol=1e-6)

@@ -89,7 +89,7 @@ def test_what_is_missing_is_named(monkeypatch):
     with pytest.raises(pz.FormulaError, match="category"):
         pz.fit("y ~ g", {"g": ["a", "b"] * 5, "y": Y}, sigma=1, x_sigma={"g": 0.1})
     monkeypatch.setitem(sys.modules, "odrpack", None)
-    with pytest.raises(pz.PiazziError, match=r"piazzi\[odr\]"):
+    with pytest.raises(pz.PiazziError, match="`odr` extra"):
         york()
 
 
@@ -99,3 +99,11 @@ def test_a_wave_keeps_its_frequency(seed):
     data = {"x": true + 0.15 * rng.normal(size=30), "y": 2 * np.sin(2 * true) + 0.05 * rng.normal(size=30)}
     fit = pz.fit("y = a*sin(w*x)", data, sigma=0.05, x_sigma={"x": 0.15})
     assert fit.params == pytest.approx({"a": 2, "w": 2}, abs=0.15)
+
+
+def test_a_bare_x_sigma_is_for_the_only_predictor():
+    data = {"x": [1, 2, 3, 4], "z": [0, 1, 0, 1], "y": [6, 5, 7, 10]}
+    bare, named = (pz.fit("y = a + b*x", data, sigma=1, x_sigma=given) for given in (0.5, {"x": 0.5}))
+    assert bare.params == named.params
+    with pytest.raises(pz.FormulaError, match="which predictor"):
+        pz.fit("y = a*z + b*x", data, sigma=1, x_sigma=0.5)

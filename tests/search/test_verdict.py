@@ -222,3 +222,10 @@ def test_a_distant_x_does_not_make_a_bound_look_redundant():
     fit = pz.fit("y = a + b*x + c*x^2", {"x": X + 1e7, "y": y}, bounds={"c": (None, 0)})
     assert finding(fit, "at_bound").names == ("c",)
     assert fit.params["b"] == approx(np.polyfit(X, y, 1)[0])
+
+
+def test_the_profile_of_a_parameter_whose_slope_is_infinite_at_its_bound_is_finite():
+    fit = pz.fit("y = a*x + sqrt(b)", {"x": X, "y": 2 * X - 0.01 + 0.1 * alternating(41)}, bounds={"b": (0, None)})
+    plain = pz.fit("y = a*x + b", {"x": X, "y": 2 * X - 0.01 + 0.1 * alternating(41)}, bounds={"b": (0, None)})
+    high = plain.confint(method="profile")["b"][1]
+    assert fit.confint(method="profile")["b"] == approx((0, high**2), rel=1e-4)

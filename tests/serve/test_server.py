@@ -227,7 +227,7 @@ def test_a_taken_port_and_a_missing_extra_are_explained(port, monkeypatch):
     with pytest.raises(pz.PiazziError, match="no port 70000"):
         serve.run(70_000, open_browser=False)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(pz.PiazziError, match=r"piazzi\[serve\]"):
+    with pytest.raises(pz.PiazziError, match="`serve` extra"):
         serve.run(0, open_browser=False)
 
 

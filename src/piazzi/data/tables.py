@@ -94,7 +94,8 @@ class LazyTable(IndexedTable):
         import polars as pl
 
         query, most = self._selected(names), min(_BATCH_CELLS // len(names) + 1, _BATCH_ROWS)
-        held, height, empty = [], 0, True
+        held: list[pl.DataFrame] = []
+        height, empty = 0, True
         with computing("Polars"):
             # Batches of a set size would be joined from Polars' own, at the cost of a copy. Only scraps are joined.
             for frame in query.collect_batches():
@@ -234,3 +235,8 @@ def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
         f"The data must have named columns, which this {type(data).__name__} has not.",
         'Pass a file\'s path, a data frame, or a mapping such as {"x": x, "y": y}.',
     )
+
+
+def column_names(path: Any, **options: Any) -> tuple[str, ...]:
+    """The names in a file's header, repeats included, without reading its rows. Options are as for `pz.read`."""
+    return as_table(path, options).names

@@ -53,6 +53,13 @@ class Model:
         return tuple(dict.fromkeys(self.responses + self.predictors))
 
 
+class JointModel(Model):
+    """It may have more parameters than a plain model, since the fit never lays them out side by side."""
+
+    def __post_init__(self) -> None:
+        """The limit was checked before the graph was built."""
+
+
 @lru_cache(maxsize=256)
 def restated(model: Model, left: Node, right: Node) -> Model:
     """The model with other sides. It is kept, since plans are cached by the identity of their model."""

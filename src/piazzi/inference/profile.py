@@ -77,7 +77,7 @@ class Valley(NamedTuple):
         """A first guess at the distance to the end of an interval."""
         wald = self.critical * self.solution.stderr[name]
         effect = float(self.effects[self.surface.layout.free.index(name)])
-        if 0 < effect < math.inf:
+        if 0 < effect < 1e50:  # Beyond that, it is a slope that is infinite at a bound.
             least = math.sqrt(self.cutoff) / effect  # Were the others held too.
             return wald if wald > (0.0 if self.problem.x_spreads else least) else least
         ranges = (column_range(self.problem, x) for x in self.problem.model.predictors)

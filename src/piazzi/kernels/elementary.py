@@ -17,6 +17,7 @@ from piazzi.kernels.lanes import (
     magnitude,
     select,
     significand,
+    splat,
 )
 
 LARGEST_ANGLE = 1e12  # Beyond it, three words of π/2 no longer give the remainder to full precision.
@@ -28,6 +29,7 @@ _ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, and leaves that inte
 # Taylor coefficients, highest first. Each series is cut where the next term is below 2^-57.
 _EXP = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
 _ATANH = tuple(2 / k for k in range(23, 1, -2))
+_ATAN = tuple((-1) ** (k // 2) / k for k in range(53, 1, -2))
 _SIN = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(17, 1, -2))
 _COS = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(16, 0, -2))
 
@@ -94,6 +96,17 @@ def log1p(x: Lanes) -> Lanes:
     u = 1.0 + x
     lost = (x - (u - 1.0)) / u
     return log(u) + select(lost == lost, lost, 0.0)
+
+
+@routine
+def atan(x: Lanes) -> Lanes:
+    """atan(t) = π/4 + atan((t - 1)/(t + 1)) = π/2 + atan(-1/t), so the series is needed only up to 0.5."""
+    t = magnitude(x)
+    far, middle = t > 2.0, t > 0.5
+    r = select(far, -1.0, select(middle, t - 1.0, t)) / select(far, t, select(middle, t + 1.0, 1.0))
+    turns = select(far, 1.0, select(middle, 0.5, splat(0.0)))
+    tail = fma(r * r * r, horner(r * r, _ATAN), turns * _HALF_PI[1])
+    return copy_sign(fma(turns, _HALF_PI[0], r + tail), x)
 
 
 @routine

@@ -62,8 +62,6 @@ def _from_c_library(op: int, u: float, v: float) -> float:
         return math.asin(u)
     if op == t.ACOS:
         return math.acos(u)
-    if op == t.ATAN:
-        return math.atan(u)
     if op == t.ATAN2:
         return math.atan2(u, v)
     if op == t.SINH:
@@ -189,6 +187,8 @@ def _on_lanes(op: int, u: Lanes, v: Lanes, w: Lanes) -> Lanes:
         return elementary.log(u)
     if op == t.LOG1P:
         return elementary.log1p(u)
+    if op == t.ATAN:
+        return elementary.atan(u)
     if op >= t.SIN:
         return elementary.sine(u, 1.0 if op == t.COS else 0.0)
     # A comparison with NaN is false, as in NumPy.

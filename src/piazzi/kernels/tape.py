@@ -28,13 +28,13 @@ UNIFORM_END, DATA_END, MIXED_END, OUTPUTS = range(4)
 OPCODES = (
     "constant", "parameter", "column", "copy", "add", "sub", "mul", "div", "mulz", "divz", "neg", "abs", "sqrt",
     "sign", "min", "max", "lt", "le", "eq", "ne", "where", "sum_error", "product_error", "exp", "expm1", "tanh",
-    "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "erf", "erfc", "log10",
+    "log", "log1p", "atan", "sin", "cos", "tan", "asin", "acos", "atan2", "sinh", "cosh", "erf", "erfc", "log10",
     "log2", "pow", "lgamma",
 )  # fmt: skip
 (
     CONSTANT, PARAMETER, COLUMN, COPY, ADD, SUB, MUL, DIV, MULZ, DIVZ, NEG, ABS, SQRT, SIGN, MIN, MAX,
-    LT, LE, EQ, NE, WHERE, SUM_ERROR, PRODUCT_ERROR, EXP, EXPM1, TANH, LOG, LOG1P, SIN, COS,
-    TAN, ASIN, ACOS, ATAN, ATAN2, SINH, COSH, ERF, ERFC, LOG10, LOG2, POW, LGAMMA,
+    LT, LE, EQ, NE, WHERE, SUM_ERROR, PRODUCT_ERROR, EXP, EXPM1, TANH, LOG, LOG1P, ATAN, SIN, COS,
+    TAN, ASIN, ACOS, ATAN2, SINH, COSH, ERF, ERFC, LOG10, LOG2, POW, LGAMMA,
 ) = range(len(OPCODES))  # fmt: skip
 _OPCODE = {name: code for code, name in enumerate(OPCODES)}
 _LARGEST_MULTIPLIED_POWER = 2048

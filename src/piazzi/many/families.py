@@ -73,6 +73,7 @@ def _summed(problem: Problem, mean: Node) -> tuple[Node, ...]:
         unusual += apply("lt", 1, y) + (ZERO if problem.spread or problem.settings.dispersion else between)
     else:
         between, uncounted = ONE, is_fraction(y) * is_fraction(weight * y)
+        unusual += apply("lt", 1, weight) * (1 - is_fraction(weight)) * (1 - is_fraction(y))  # A frequency table.
     damping = weight / (weight * variance + 0.25)
     share, kurtosis = variance * damping, damping * (1 - 6 * variance if family == "binomial" else 1) / weight
     return unusual, pearson, between, uncounted, weight * squared * damping, share, share * (2 * share + kurtosis)

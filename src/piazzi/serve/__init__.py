@@ -22,7 +22,10 @@ USUAL_PORT = 1801  # The year in which Piazzi found Ceres, and Gauss found it ag
 def run(port: int | None = None, open_browser: bool = True) -> None:
     """Serve the page until Ctrl-C. With no port given, the usual one is taken if it is free, and any other if not."""
     if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
-        raise PiazziError("The workbench needs Starlette and Uvicorn.", 'Install them: pip install "piazzi[serve]"')
+        raise PiazziError(
+            "The workbench needs Starlette and Uvicorn.",
+            "Install Piazzi's `serve` extra, or: pip install starlette uvicorn",
+        )
     with listen(port) as listener, warnings.catch_warnings(), contextlib.suppress(KeyboardInterrupt):
         warnings.simplefilter("ignore", UserWarning)  # Such as extrapolation, which the page marks itself.
         server = make_server(listener)

@@ -16,8 +16,6 @@ import numpy as np
 import polars as pl
 
 import piazzi as pz
-from piazzi.data.files import ReadOptions, open_table
-from piazzi.data.files.columns import ColumnError
 
 _MOST_TABLES = 8
 _PREVIEW = 200  # Rows.
@@ -77,7 +75,7 @@ class Shelf:
 def read_table(content: bytes, query: Mapping[str, str]) -> Table:
     """An unreadable column stays text, and a repeated name is left out: they stop only a model that uses them."""
     reading = {name: _reading_option(name, query[name]) for name in _READING if query.get(name)}
-    counts = Counter(open_table(io.BytesIO(content), ReadOptions(**reading)).names)
+    counts = Counter(pz.column_names(io.BytesIO(content), **reading))
     repeated = {name: _REPEATED.format(count, name) for name, count in counts.items() if count > 1}
     if 0 < len(repeated) < len(counts):
         reading["columns"] = [name for name in counts if name not in repeated]
@@ -86,8 +84,8 @@ def read_table(content: bytes, query: Mapping[str, str]) -> Table:
         try:
             frame = pz.read(io.BytesIO(content), **reading)
             break
-        except ColumnError as error:
-            if str(error) in faults:
+        except pz.DataError as error:
+            if error.column is None or str(error) in faults:
                 raise
             faults.append(str(error))
             reading["text"] = [*reading.get("text", []), error.column]

@@ -164,7 +164,9 @@ def _checked(problem: Problem) -> Any:
     try:
         import odrpack
     except ImportError:
-        raise PiazziError("x_sigma needs the package odrpack.", 'Install it with: pip install "piazzi[odr]"') from None
+        raise PiazziError(
+            "x_sigma needs the package odrpack.", "Install Piazzi's `odr` extra, or: pip install odrpack"
+        ) from None
     return odrpack
 
 

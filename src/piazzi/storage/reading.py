@@ -13,7 +13,7 @@ from piazzi.data.cleaning import Spread
 from piazzi.data.coding import Coding
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
-from piazzi.formula.model import MOST_PARAMETERS, Model
+from piazzi.formula.model import MOST_PARAMETERS, JointModel, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.kernels.survey import FIELDS, HIGH, LOW, MEAN, SQUARES
@@ -51,11 +51,7 @@ def _problem(saved: Fields) -> Problem:
     def spread(fields: Fields) -> Spread:
         return Spread(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
 
-    model_type = Model
-    if len(parameters) > MOST_PARAMETERS:
-        from piazzi.many.joint.model import JointModel
-
-        model_type = JointModel
+    model_type = JointModel if len(parameters) > MOST_PARAMETERS else Model
     return Problem(
         model=model_type(
             text=_text(model["text"]),
@@ -129,7 +125,7 @@ def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
 
     def matrix(rows: Any) -> Floats:
         if isinstance(rows, dict):
-            from piazzi.many.joint.sparse import SparseRoot
+            from piazzi.solve.sparse import SparseRoot
 
             _require(rows["width"] <= len(free))
             entries = list(map(_number, rows["values"])), (rows["rows"], rows["columns"])

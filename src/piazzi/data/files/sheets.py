@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 import polars as pl
@@ -135,8 +134,8 @@ def _find_table(grid: pl.DataFrame, header_row: int | None) -> Layout | None:
 
 
 def _with_errors(grid: pl.DataFrame, sheet: ExcelSheet) -> pl.DataFrame:
-    """Spell out the error cells, which fastexcel leaves empty. It lists them only with PyArrow."""
-    if not any(column.has_nulls() for column in grid) or not find_spec("pyarrow"):
+    """Spell out the error cells, which fastexcel leaves empty."""
+    if not any(column.has_nulls() for column in grid):
         return grid
     listing = sheet.to_arrow_with_errors()[1]
     spelled: dict[int, dict[int, str]] = {}

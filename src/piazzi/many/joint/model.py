@@ -14,7 +14,7 @@ from piazzi.errors import DataError
 from piazzi.formula.blackbox import BlackBox
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import ZERO, Node, apply, column, constant, parameter, substitute
-from piazzi.formula.model import Model
+from piazzi.formula.model import JointModel, Model
 from piazzi.kernels.compile import Floats
 from piazzi.many.curves import Curves, spans_of
 from piazzi.solve.frame import rows_in_memory
@@ -22,13 +22,6 @@ from piazzi.solve.problem import Problem
 from piazzi.solve.settings import UNBOUNDED
 
 MOST_JOINT_PARAMETERS = 200_000
-
-
-class JointModel(Model):
-    """It may have more parameters than a plain model, since the fit never lays them out side by side."""
-
-    def __post_init__(self) -> None:
-        """The limit was checked before the graph was built."""
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ class Uncertainty:
         g, j, k = np.nonzero(rows[:, :, None] & columns[:, None] & (blocks != 0))
         places, shape = (row_of[g, j], column_of[g, k]), (int(rows.sum()), int(once.sum()))
         if shape[0] > MOST_PARAMETERS:
-            from piazzi.many.joint.sparse import SparseRoot
+            from piazzi.solve.sparse import SparseRoot
 
             return SparseRoot((blocks[g, j, k], places), shape)
         matrix = np.zeros(shape)

@@ -35,7 +35,6 @@ from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.solution import Coordinates, Solution
 from piazzi.solve.surface import TOLERANCE, Minimum, Surface, surface_of
 
-_COSTLY = 1e8  # Rows × parameters², beyond which another pass is too dear for the eighth digit of the errors.
 _PATIENCE = 50  # Iterations before separation is looked for. Newton's method needs about six.
 
 
@@ -95,8 +94,7 @@ def _attempt(original: Problem, guess: Solution | None, link: str, scale: float,
             raise separation_error(original, original.model.curve, separation, linear=True)
         if not minimum.converged:
             minimum = _converged(surface, minimum)
-    if settings.firth or not _is_costly(surface):
-        surface.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
+    surface.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
 
     optimum = optimum_of(surface, curvature_at(surface, minimum), minimum.history)
     if isinstance(surface, GramSurface):
@@ -104,11 +102,6 @@ def _attempt(original: Problem, guess: Solution | None, link: str, scale: float,
     if aliased is not None and aliased.null is not None:
         optimum = optimum._replace(working=_with_aliases(optimum.working, aliased))
     return for_user(frame, optimum)
-
-
-def _is_costly(surface: Surface) -> bool:
-    rows = surface.rows
-    return rows.count > LARGE and rows.count * len(surface.layout.free) ** 2 > _COSTLY
 
 
 def _with_aliases(found: Coordinates, aliased: Coordinates) -> Coordinates:

@@ -1,0 +1,31 @@
+"""Imports point one way."""
+
+import re
+from pathlib import Path
+
+import piazzi
+
+# From the bottom up, as docs/architecture.md has them. Each may import its own layer and those before it.
+LAYERS = [
+    "errors atomic progress",
+    "formula",
+    "kernels",
+    "data",
+    "solve",
+    "inference",
+    "present",
+    "storage result",
+    "prepare streaming api many online choice dropin projection sklearn",
+    "__init__ serve",
+    "cli __main__",
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+
+
+def test_no_module_imports_a_later_layer():
+    root, backwards = Path(piazzi.__file__).parent, []
+    for path in root.rglob("*.py"):
+        own = LEVEL[path.relative_to(root).parts[0].removesuffix(".py")]
+        imported = re.findall(r"^\s*from piazzi\.(\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+        backwards += [(path.name, name) for name in imported if LEVEL[name] > own]
+    assert backwards == []
