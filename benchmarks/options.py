@@ -78,10 +78,12 @@ def errors_in_x():
     return "Errors in x, 200 points", "odrpack", 1, ours, peer, agree
 
 
-def joint(groups=50):
+def joint(groups):
     rng, x, group = np.random.default_rng(0), np.tile(np.linspace(0.1, 5, 20), groups), np.repeat(np.arange(groups), 20)
     y = rng.uniform(2, 4, groups)[group] * x / (0.7 + x) + rng.normal(0, 0.05, len(x))
-    ours = partial(estimates, "y = x/(k + x)*v", {"x": x, "y": y, "g": group}, by="g", shared=["k"])
+    ours = partial(
+        estimates, "y = x/(k + x)*v", {"x": x, "y": y, "g": group}, by="g", shared=["k"], start={"k": 1, "v": 3}
+    )
 
     def peer():
         return optimize.curve_fit(lambda x, k, *v: np.array(v)[group] * x / (k + x), x, y, [1] + [3] * groups)[0]
@@ -115,5 +117,6 @@ def cases():
     yield from regressions(200)
     yield from regressions(20_000)
     yield errors_in_x()
-    yield joint()
+    yield joint(50)
+    yield joint(200)
     yield many_levels()

@@ -22,6 +22,7 @@ from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.campaign import Campaign
 from piazzi.solve.search.readable import Relabelling
 from piazzi.solve.search.runaway import examine
+from piazzi.solve.soundness import SUSPECT_PATTERN, tolerated_share
 from piazzi.solve.surface import Minimum, Objective, squares, surface_of
 
 _ROUNDS = 8
@@ -118,8 +119,8 @@ class Solver:
             scores.append(pattern_score(keyed))
             unexplained += float(np.square(keyed[1]).mean())
             varying += float(np.square(weights * (left - np.average(left, weights=weights**2))).mean())
-        explains = unexplained < (0.02 if layout.periodic else 0.5) * varying
-        return minimum.converged and explains and sum(scores) < 2.5 * math.sqrt(len(scores))
+        explains = unexplained < tolerated_share(layout) * varying
+        return minimum.converged and explains and sum(scores) < SUSPECT_PATTERN * math.sqrt(len(scores))
 
     def _readable(self, minimum: Minimum) -> Minimum:
         """The twin with readable shared values. The longest group's fitted curve stands in for all."""
