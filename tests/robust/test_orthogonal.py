@@ -107,3 +107,20 @@ def test_a_bare_x_sigma_is_for_the_only_predictor():
     assert bare.params == named.params
     with pytest.raises(pz.FormulaError, match="which predictor"):
         pz.fit("y = a*z + b*x", data, sigma=1, x_sigma=0.5)
+
+
+@pytest.mark.parametrize("x_sigma", [0.01, 0.15])
+@pytest.mark.parametrize("frequency", [1.9, 7.0])
+def test_a_start_good_or_bad_leaves_the_answer(frequency, x_sigma):
+    rng, true = np.random.default_rng(0), np.linspace(0, 5, 60)
+    data = {"x": true + x_sigma * rng.normal(size=60), "y": 2 * np.sin(2 * true) + 0.05 * rng.normal(size=60)}
+    searched, started = (
+        pz.fit("y = a*sin(w*x)", data, sigma=0.05, x_sigma=x_sigma, start=start) for start in ({}, {"w": frequency})
+    )
+    assert started.params == pytest.approx(searched.params, rel=1e-8)
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e12])
+def test_only_the_ratio_of_the_sigmas_moves_the_estimates(factor):
+    fit = pz.fit("y = a + b*x", {"x": X, "y": Y}, sigma=factor * SY, x_sigma={"x": factor * SX})
+    assert fit.params == pytest.approx(york().params, rel=1e-8)

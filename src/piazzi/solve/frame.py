@@ -13,7 +13,9 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, parameter
 from piazzi.formula.model import restated
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate_tape
 from piazzi.kernels.rows import Rows
+from piazzi.kernels.tape import make_tape
 from piazzi.solve.baseline import Baseline
 from piazzi.solve.centring import Centred, centre
 from piazzi.solve.curvature import curvature_at
@@ -52,12 +54,27 @@ def slopes_of(curve: Node, free: tuple[str, ...], weight: Node) -> tuple[Node, .
 
 def evaluate_at(problem: Problem, nodes: Sequence[Node], values: Mapping[str, float], slopes: bool = False) -> Floats:
     """Graphs in every row, (nodes, rows). `slopes` says that they hold derivatives of the curve."""
-    values = {name: values[name] for name in problem.free} | dict(problem.settings.fixed)
-    return evaluate_model(problem.model, nodes, rows_in_memory(problem), values, problem.free if slopes else ())
+    free = problem.free
+    values = {name: values[name] for name in free} | dict(problem.settings.fixed)
+    return evaluate_model(problem.model, nodes, rows_in_memory(problem), values, free if slopes else ())
+
+
+@lru_cache(maxsize=256)
+def _residual(left: Node, curve: Node, weight: Node) -> Node:
+    return weight * (left - curve)
 
 
 def weighted_residuals(problem: Problem, values: Mapping[str, float]) -> Floats:
-    return evaluate_at(problem, [problem.root_weight * (problem.model.left - problem.model.curve)], values)[0]
+    return evaluate_at(problem, [_residual(problem.model.left, problem.model.curve, problem.root_weight)], values)[0]
+
+
+def residuals_at_each(problem: Problem, slots: tuple[str, ...], points: Floats) -> Floats:
+    """Weighted residuals, (points, rows). `slots` names a point's values, the fixed ones too."""
+    model, rows = problem.model, rows_in_memory(problem)
+    if model.blackbox is not None:
+        return np.array([weighted_residuals(problem, dict(zip(slots, p, strict=True))) for p in points.tolist()])
+    tape = make_tape((_residual(model.left, model.curve, problem.root_weight),), slots, rows.names)
+    return np.concatenate([evaluate_tape(tape, point, rows) for point in points])
 
 
 def on_rows(problem: Problem, chosen: np.ndarray) -> Problem:

@@ -80,11 +80,17 @@ def influence(loss: Loss, u: Floats) -> tuple[Floats, Floats]:
 
 def median_scale(residuals: Floats, interpolated: int = 0) -> float:
     """The median size of the residuals, less those that a fit can always make zero, as a standard deviation."""
-    sizes = np.abs(residuals)
-    twice = len(sizes) + min(interpolated, len(sizes) - 1) - 1
+    return float(median_scales(residuals, interpolated))
+
+
+def median_scales(residuals: Floats, interpolated: int) -> Floats:
+    """`median_scale` along the last axis."""
+    sizes, count = np.abs(residuals), residuals.shape[-1]
+    twice = count + min(interpolated, count - 1) - 1
     sizes.partition(twice // 2)
-    upper = sizes[(twice + 1) // 2 :].min() if twice % 2 else sizes[twice // 2]
-    return float(sizes[twice // 2] + upper) / 2 / _NORMAL_MAD
+    lower = sizes[..., twice // 2]
+    upper = sizes[..., (twice + 1) // 2 :].min(axis=-1) if twice % 2 else lower
+    return (lower + upper) / 2 / _NORMAL_MAD
 
 
 def next_scale(loss: Loss, residuals: Floats, scale: float, unknowns: int) -> float:

@@ -116,7 +116,7 @@ def _pivot(
         else:
             nudges = _advance(nudges, rates, entering, leaving)
         signs[crossed], signs[leaving] = -signs[crossed], -way
-        changed = np.append(crossed, leaving)
+        changed = np.concatenate([crossed, basis[j : j + 1]])
         costs[changed], costs[entering] = np.where(signs[changed] < 0, -below[changed], above[changed]), 0.0
         shares = edges @ rows[:, entering]
         for matrix in (edges, curved):
@@ -129,16 +129,16 @@ def _pivot(
 
 def _line_search(gaps: Floats, nudges: Floats, rates: Floats, widths: Floats, fall: float) -> Integers | None:
     """The rows that the edge meets, in order, up to the one at which it stops falling."""
-    closing = np.flatnonzero(rates > 0)
+    closing = (rates > 0).nonzero()[0]
     gaps, rates = gaps[closing], rates[closing]
     times = gaps / rates
-    tied = np.flatnonzero(gaps == 0)
-    times[tied] = -rates[tied] / nudges[closing[tied]]
+    if len(tied := (gaps == 0).nonzero()[0]):
+        times[tied] = -rates[tied] / nudges[closing[tied]]
     count = 64
     while True:
         order = np.argpartition(times, count)[:count] if 4 * count < len(times) else np.arange(len(times))
-        order = order[np.argsort(times[order])]
-        last = int(np.searchsorted(np.cumsum(rates[order] * widths[closing[order]]), fall))
+        order = order[times[order].argsort()]
+        last = int((rates[order] * widths[closing[order]]).cumsum().searchsorted(fall))
         if last < len(order):
             return closing[order[: last + 1]]
         if len(order) == len(times):

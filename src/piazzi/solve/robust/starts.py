@@ -7,17 +7,25 @@ for a bisquare descent: the MM-estimate of Yohai (1987), Ann. Stat. 15(2), 642-6
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from piazzi.errors import FitError
-from piazzi.kernels.compile import Floats
-from piazzi.solve.frame import Values, evaluate_at, on_rows, rows_in_memory, slopes_of, weighted_residuals
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.solve.frame import (
+    Values,
+    evaluate_at,
+    on_rows,
+    residuals_at_each,
+    rows_in_memory,
+    slopes_of,
+    weighted_residuals,
+)
 from piazzi.solve.nonlinear import starting_points
 from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.robust.losses import BISQUARE, RESISTANT, median_scale
+from piazzi.solve.robust.losses import BISQUARE, RESISTANT, median_scale, median_scales
 from piazzi.solve.robust.quantile import linear_vertex
 from piazzi.solve.robust.reweighting import Settled, descend, inliers, on_curve, settle, unsettled
 from piazzi.solve.surface import surface_of
@@ -32,8 +40,9 @@ def linear_start(problem: Problem, floor: float) -> Settled:
     sample = _sample(problem, SAMPLE // 4)
     design = evaluate_at(sample, slopes_of(sample.model.curve, sample.free, sample.root_weight), median)
     found = [median]
+    remoteness = _remoteness(design)
     for share in (_TRIMMED, 0.85):
-        found.append(linear_vertex(sample, 0.5, np.where(_central(design, share), 1.0, 1e-9)).values)
+        found.append(linear_vertex(sample, 0.5, np.where(_smallest(remoteness, share), 1.0, 1e-9)).values)
     # Enough for 99 chances in 100 of a clean handful when 35% of the rows are bad.
     count = int(min(max(4.6 / 0.65 ** min(len(problem.free), _MOST_UNKNOWNS), 100), 2000))
     best = _best_of(sample, found + _from_handfuls(sample, found, count, 0, floor), floor)
@@ -76,11 +85,11 @@ def _about_median(problem: Problem, values: Values) -> Floats:
     return weight * (left - np.median(left))
 
 
-def _central(columns: Floats, share: float) -> np.ndarray:
-    """The rows nearest to the medians of these columns, in units of their median deviations."""
+def _remoteness(columns: Floats) -> Floats:
+    """Squared distances from the medians of these columns, in units of their median deviations."""
     deviations = np.abs(columns - np.median(columns, axis=1, keepdims=True))
     units = np.median(deviations, axis=1, keepdims=True)
-    return _smallest(np.minimum(deviations / np.where(units > 0, units, np.inf), 1e100) ** 2, share)
+    return np.minimum(deviations / np.where(units > 0, units, np.inf), 1e100) ** 2
 
 
 def _smallest(sizes: Floats, share: float) -> np.ndarray:
@@ -98,9 +107,9 @@ def _trimmings(problem: Problem) -> Iterator[np.ndarray]:
         spikes = np.empty_like(left)
         spikes[0, order] = np.abs(left[0, order] - np.median(windows, axis=1))
         yield _smallest(spikes, _TRIMMED)
-    yield _central(left, 0.75)
+    yield _smallest(_remoteness(left), 0.75)
     if predictors:
-        yield _central(np.array([rows[name] for name in predictors]), _TRIMMED)
+        yield _smallest(_remoteness(np.array([rows[name] for name in predictors])), _TRIMMED)
 
 
 def _searched(problem: Problem, kept: np.ndarray) -> list[Values]:
@@ -111,15 +120,20 @@ def _searched(problem: Problem, kept: np.ndarray) -> list[Values]:
     return [values for values in found if np.isfinite(weighted_residuals(problem, values)).all()]
 
 
+@lru_cache(maxsize=16)
+def _handfuls(seed: int, rows: int, size: int, count: int) -> Integers:
+    """Kept, since groups, resamples and the samples of large data ask for the same ones again."""
+    generator = np.random.default_rng(seed)
+    return np.array([generator.choice(rows, size, replace=False) for _ in range(count)])
+
+
 def _from_handfuls(problem: Problem, starts: list[Values], count: int, limit: int, floor: float) -> list[Values]:
     """The best of many fits to barely enough rows. What a handful does not determine keeps its start."""
     rows, p = rows_in_memory(problem), len(problem.free)
     size = p + (limit > 0)
     if not 0 < p <= _MOST_UNKNOWNS or rows.count <= size:
         return []
-    generator = np.random.default_rng(problem.settings.seed)
-    drawn = np.array([generator.choice(rows.count, size, replace=False) for _ in range(count)])
-    surface = surface_of(problem)
+    drawn, surface = _handfuls(problem.settings.seed, rows.count, size, count), surface_of(problem)
     points = surface.clip(np.array([surface.point(values) for values in starts])[np.arange(count) % len(starts)])
     if problem.model.blackbox:
         for index, point in zip(drawn, points, strict=True):
@@ -127,12 +141,9 @@ def _from_handfuls(problem: Problem, starts: list[Values], count: int, limit: in
     else:
         handfuls, edges = rows.take(drawn.ravel()), np.arange(count + 1) * size
         surface.descend(points, limit, 1e-6, batch=(handfuls.table, np.column_stack([edges[:-1], edges[1:]])))
-    found = [surface.named(point) for point in points]
-    scales = []
-    for values in found:
-        residuals = weighted_residuals(problem, values)
-        scales.append(max(median_scale(residuals, p), floor) if np.isfinite(residuals).all() else math.inf)
-    return [found[i] for i in np.argsort(scales, kind="stable")[:_REFINED] if scales[i] < math.inf]
+    residuals = residuals_at_each(problem, surface.layout.slots, points)
+    scales = np.where(np.isfinite(residuals).all(axis=1), np.maximum(median_scales(residuals, p), floor), np.inf)
+    return [surface.named(points[i]) for i in np.argsort(scales, kind="stable")[:_REFINED] if scales[i] < np.inf]
 
 
 def _best_of(problem: Problem, candidates: list[Values], floor: float) -> Settled:
