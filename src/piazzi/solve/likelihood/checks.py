@@ -67,11 +67,13 @@ def residual_pattern(problem: Problem, objective: Objective, at: Coordinates, di
     key_node = column(along[0]) if along else objective.curve
     nodes = [key_node, objective.weight, objective.residual, *slopes_of(objective.curve, at.free, objective.weight)]
     values = evaluate_model(model, nodes, rows, at.values, at.free)
-    if not (np.isfinite(values).all() and np.ptp(values[0]) > 0):
+    if not (np.isfinite(values).all() and (low := values[0].min()) < (high := values[0].max())):
         return None
     key, weights, residuals, design = values[0], values[1], values[1] * values[2], values[3:]
-    key = 2 * (key - key.min()) / np.ptp(key) - 1
-    added = np.array([key * key, key * key * key]) * np.minimum(weights, 10 * np.median(weights))  # No tail decides.
+    key, ordered = 2 * (key - low) / (high - low) - 1, np.sort(weights)
+    median = (ordered[rows.count // 2] + ordered[(rows.count - 1) // 2]) / 2
+    square = key * key * np.minimum(weights, 10 * median)  # No tail decides.
+    added = np.array([square, square * key])
     added /= np.linalg.norm(added, axis=1, keepdims=True) + 1e-300
     # Take out what the model's own terms can do. The products are too small to be worth waking BLAS's threads.
     root = at.root * (problem.rows.count / rows.count) ** 0.5
@@ -80,8 +82,9 @@ def residual_pattern(problem: Problem, objective: Objective, at: Coordinates, di
     sizes, turns = np.linalg.eigh(np.einsum("kn,ln->kl", added, added))
     directions = np.einsum("kl,kn->ln", turns[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12]), added)
     # The larger of the assumed variance and the seen one: rare counts have long tails.
-    variances = np.maximum(np.square(directions * residuals).sum(axis=1), dispersion)
-    if not (np.square((directions * residuals).sum(axis=1)) / variances).sum() > -2 * np.log(_RARE):
+    scores = directions * residuals
+    variances = np.maximum(np.square(scores).sum(axis=1), dispersion)
+    if not (np.square(scores.sum(axis=1)) / variances).sum() > -2 * np.log(_RARE):
         return None
     message = (
         f"The residuals follow a pattern along {repr(along[0]) if along else 'the fitted values'}, so the model misses "

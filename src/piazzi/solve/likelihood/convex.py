@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from piazzi.solve.likelihood.families import deviance_objective, through_link
 from piazzi.solve.likelihood.firth import firth_surface
 from piazzi.solve.likelihood.gram_surface import GramSurface
 from piazzi.solve.likelihood.separation import find_separation, rests_on_doubtful_rows, separation_error
-from piazzi.solve.linear import fit_linear
+from piazzi.solve.linear import fit_linear, linear_plan
 from piazzi.solve.optimum import (
     LARGE,
     Optimum,
@@ -36,27 +36,34 @@ from piazzi.solve.solution import Coordinates, Solution
 from piazzi.solve.surface import TOLERANCE, Minimum, Surface, surface_of
 
 _PATIENCE = 50  # Iterations before separation is looked for. Newton's method needs about six.
+_ROWS_PER_UNKNOWN = 20  # The fewest with which a sample is a guide.
 
 
 def convex_optimum(problem: Problem, predictor: Node, link: str, scale: float) -> Optimum:
     """Both curves of the result are the linear predictor. `scale` weighs any priors against the deviance."""
     linear = problem._replace(model=restated(problem.model, problem.model.left, predictor))
-    return best_centred(linear, partial(_attempt, linear, _linked_fit(linear, link), link, scale))
+    return best_centred(linear, partial(_attempt, linear, _linked_fit(linear), link, scale))
 
 
-def _linked_fit(problem: Problem, link: str) -> Solution | None:
+@lru_cache(maxsize=256)
+def _linked_response(family: str, left: Node, root_weight: Node) -> Node:
+    trials = root_weight * root_weight
+    if family == "binomial":
+        return apply("log", (trials * left + 0.5) / (trials * (1 - left) + 0.5))
+    return apply("log", left if family == "gamma" else left + 0.5 / apply("max", trials, 1))
+
+
+def _linked_fit(problem: Problem) -> Solution | None:
     """Least squares on the link of the response: a start, and an exact test of the design's rank."""
-    left, rows, unknowns = problem.model.left, problem.rows, len(problem.free)
+    rows, unknowns = problem.rows, len(problem.free)
     if rows.count < unknowns or not unknowns:
         return None
-    trials = problem.root_weight * problem.root_weight
-    if link == "logit":
-        linked = apply("log", (trials * left + 0.5) / (trials * (1 - left) + 0.5))
-    else:
-        linked = apply("log", left if problem.settings.family == "gamma" else left + 0.5 / apply("max", trials, 1))
+    linked = _linked_response(problem.settings.family, problem.model.left, problem.root_weight)
     whole = problem._replace(model=restated(problem.model, linked, problem.model.curve))
     unused = Baseline(1.0, 1.0, 0.0)
-    if rows.count > LARGE:
+    # A few rows of each level make a wild start, and a pass by levels costs less than the steps back from it.
+    thin = _ROWS_PER_UNKNOWN * unknowns > SAMPLE and isinstance(rows, Rows) and linear_plan(whole).by_level is not None
+    if rows.count > LARGE and not thin:
         guess = fit_linear(whole._replace(rows=rows.sample(SAMPLE)), unused)
         if guess is not None and guess.working.null is None:
             return guess
@@ -126,7 +133,7 @@ def _piloted(surface: Surface, point: Floats) -> Floats | None:
     """The optimum of a sample, which spares most of the passes over large data."""
     found = None
     for size, limit in ((SAMPLE, 10), (8 * SAMPLE, 3)):
-        if (pilot := on_sample(surface, size)) is not surface and 20 * len(point) <= size:
+        if (pilot := on_sample(surface, size)) is not surface and _ROWS_PER_UNKNOWN * len(point) <= size:
             found = point = pilot.minimum(point, limit, 1e-3).values
     return found
 

@@ -203,8 +203,13 @@ def family_solution(
     return rescaled(problem, solution, math.sqrt(dispersion), not estimated, errors)
 
 
+@lru_cache(maxsize=256)
+def _null_graph(family: str, y: Node, weight: Node) -> Node:
+    return weight * unit_deviance(family, y, parameter(_AVERAGE))
+
+
 def _null_deviance(problem: Problem, response: _Response) -> float:
-    node = prior_weight(problem) * unit_deviance(problem.settings.family, problem.model.left, parameter(_AVERAGE))
+    node = _null_graph(problem.settings.family, problem.model.left, prior_weight(problem))
     return max(totals(problem.model, problem.rows, [node], {_AVERAGE: response.total / response.weight})[0], 0.0)
 
 

@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.formula.graph import ZERO, Node, apply
+from piazzi.formula.graph import ONE, ZERO, Node, apply, parameter, substitute
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import gram_matrix, merge_grams
+from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import Tape, make_tape
 from piazzi.kernels.triangle import absorb_rows, invert_factor
 from piazzi.solve.frame import slopes_of
+from piazzi.solve.levels import Levelled, Ordered, plan_by_level
 from piazzi.solve.surface import Objective, Surface
 
 _LEAST_INDEPENDENCE = 3e-3  # Squaring the condition number then leaves the errors 10 digits or more.
+_WIDE = 64  # Columns beyond which a second factorisation costs less than an inverse.
 
 
 class Misfit(NamedTuple):
@@ -25,27 +28,43 @@ class Misfit(NamedTuple):
     rss: float
 
 
+def _residuals(objective: Objective, plain: Node) -> tuple[Node, ...]:
+    """The weighted residual; then two outputs whose squares sum to the RSS and the deviance."""
+    assert objective.loss is not None
+    return objective.weight * objective.residual, plain, apply("sqrt", apply("abs", objective.loss))
+
+
 @lru_cache(maxsize=256)
 def _gram_tape(
     objective: Objective, plain: Node, slots: tuple[str, ...], moving: int, columns: tuple[str, ...]
 ) -> Tape:
-    """The weighted Jacobian and residual; then two outputs whose squares sum to the RSS and the deviance."""
-    assert objective.loss is not None
     slopes = slopes_of(objective.curve, slots[:moving], objective.weight)
-    root_loss = apply("sqrt", apply("abs", objective.loss))
-    return make_tape((*slopes, objective.weight * objective.residual, plain, root_loss), slots, columns)
+    return make_tape((*slopes, *_residuals(objective, plain)), slots, columns)
+
+
+@lru_cache(maxsize=256)
+def _level_plan(
+    objective: Objective, plain: Node, slots: tuple[str, ...], moving: int, columns: tuple[str, ...]
+) -> Levelled | None:
+    curve, free = objective.curve, slots[:moving]
+
+    def outputs_at(total: Node) -> tuple[Node, list[Node]]:
+        narrow = {curve: substitute(curve, dict.fromkeys(map(parameter, free), ZERO)) + total}
+        return substitute(objective.weight, narrow), [substitute(n, narrow) for n in _residuals(objective, plain)]
+
+    return plan_by_level(slopes_of(curve, free, ONE), outputs_at, slots, columns, exact=False)
 
 
 class GramSurface(Surface):
-    """R is the Cholesky factor of the Gram matrix, wherever that keeps the digits."""
+    """R is the Cholesky factor of the Gram matrix, wherever that keeps the digits. The curve must be linear."""
 
     plain: Node = ZERO  # The residual on the scale of the response, weighted.
     misfit: Misfit | None = None  # As the last sweep found it.
+    _order: Ordered | None = None
 
     def sweep(self, values: Floats, factor: Floats) -> float:
         p, self.misfit = len(factor) - 1, None
-        tape = _gram_tape(self.objective, self.plain, self.layout.slots, p, self.rows.names)
-        gram = self.rows.fold(partial(gram_matrix, tape, p + 3, values), merge_grams)[0]
+        gram = self._gram(values, p)[0]
         pearson, rss, deviance = gram.diagonal()[p:].tolist()
         if not math.isfinite(deviance):
             return math.inf
@@ -59,14 +78,31 @@ class GramSurface(Surface):
         absorb_rows(factor, np.column_stack([self.penalty[:, :p], pull]))
         return deviance + float(pull @ pull)
 
+    def _gram(self, values: Floats, p: int) -> Floats:
+        key = self.objective, self.plain, self.layout.slots, p, self.rows.names
+        if isinstance(self.rows, Rows) and (plan := _level_plan(*key)) is not None:
+            self._order = self._order or plan.order(self.rows)
+            with np.errstate(all="ignore"):  # A trial step may overflow.
+                return plan.gram(self.rows, values, p + 3, self._order)
+        return self.rows.fold(partial(gram_matrix, _gram_tape(*key), p + 3, values), merge_grams)
+
 
 def _factorise(gram: Floats, factor: Floats) -> bool:
     """From the upper triangle. False if too many digits would be lost."""
     p, squares = len(gram) - 1, gram.diagonal()
     if not 1e-200 < squares.min() <= squares.max() < 1e200:
         return False
-    try:
-        factor[:] = np.linalg.cholesky(gram.T).T
-    except np.linalg.LinAlgError:
+    if (upper := _cholesky(gram)) is None:
         return False
+    factor[:] = upper
+    # The least eigenvalue, with columns scaled to one length, is at most the square of the independence.
+    if p > _WIDE and _cholesky(gram[:p, :p] - np.diag(_LEAST_INDEPENDENCE**2 * squares[:p])) is not None:
+        return True
     return bool(invert_factor(factor, np.empty((p, p)), np.empty(p)) > _LEAST_INDEPENDENCE)
+
+
+def _cholesky(gram: Floats) -> Floats | None:
+    try:
+        return np.asarray(np.linalg.cholesky(gram.T).T, dtype=np.float64)
+    except np.linalg.LinAlgError:
+        return None

@@ -29,14 +29,14 @@ def response_name(problem: Problem) -> str:
 def check_range(problem: Problem) -> None:
     """The response is already known to be finite."""
     family, left, rows = problem.settings.family, problem.model.left, problem.rows
-    outside = apply("le" if family == "gamma" else "lt", left, 0)
-    if family == "binomial":
-        outside = outside + apply("lt", 1, left)
     if left.op == "column":
         _check_labels(problem)
         low, high = rows.survey[rows.names.index(left.name), [LOW, HIGH]].tolist()
         if (low > 0 if family == "gamma" else low >= 0) and (high <= 1 or family != "binomial"):
             return
+    outside = apply("le" if family == "gamma" else "lt", left, 0)
+    if family == "binomial":
+        outside = outside + apply("lt", 1, left)
     if found := first_row(problem.model, rows, outside, left):
         rule, remedy = _RANGES[family]
         raise DataError(f"{response_name(problem)} is {found[1]:g} in row {found[0]}, but {rule}.", remedy)

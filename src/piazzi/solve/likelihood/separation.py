@@ -8,7 +8,7 @@ which is a linear programme. Albert and Anderson (1984), Biometrika 71(1), 1-10.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from piazzi.solve.likelihood.families import complement
 from piazzi.solve.likelihood.ranges import response_name
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.surface import Objective, Surface
-from piazzi.solve.tally import fold_values
+from piazzi.solve.tally import fold_values, totals
 
 _CERTAIN = 1e-9  # Expected counts below this, where none was seen, may be on their way to zero.
 _TIE = 1e-10  # The share of its terms within which a sum is taken for zero.
@@ -35,13 +35,21 @@ _MOST_NAMED = 12
 
 def side_of(problem: Problem) -> Node:
     """-1 where the response is at the bottom of its range, 1 at the top, and 0 between."""
-    left = problem.model.left
-    return (apply("eq", left, 1) if problem.settings.family == "binomial" else 0) - apply("eq", left, 0)
+    return _side(problem.settings.family, problem.model.left)
+
+
+def _side(family: str, left: Node) -> Node:
+    return (apply("eq", left, 1) if family == "binomial" else 0) - apply("eq", left, 0)
 
 
 def is_certain(problem: Problem, mean: Node, below: float = _CERTAIN) -> Node:
     """1 in the rows that the mean predicts with next to no doubt."""
-    side, weight = side_of(problem), problem.root_weight * problem.root_weight
+    return _certain(problem.settings.family, problem.model.left, problem.root_weight, mean, below)
+
+
+@lru_cache(maxsize=256)
+def _certain(family: str, left: Node, root_weight: Node, mean: Node, below: float) -> Node:
+    side, weight = _side(family, left), root_weight * root_weight
     doubt = apply("where", apply("lt", 0, side), complement(mean), mean)
     return apply("abs", side) * apply("lt", doubt * apply("max", weight, 1), below)
 
@@ -57,13 +65,18 @@ def design_factor(surface: Surface, point: Floats, weight: Node, rows: Source | 
 
 def rests_on_doubtful_rows(problem: Problem, surface: Surface, point: Floats, mean: Node) -> bool:
     """Whether the rows that are left in doubt determine all that the design does. If so, none are separated."""
+    certain, rows = is_certain(problem, mean), surface.rows
+    # Usually all rows are in doubt. Counting shows that sooner than a sample's rank, unless they are very many.
+    few = isinstance(rows, Rows) and rows.count <= SAMPLE * len(surface.layout.free)
+    if few and totals(problem.model, rows, [certain], surface.named(point))[0] == 0:
+        return True
     lower, upper = surface.box[0]
     moving = (lower < point[: len(lower)]) & (point[: len(lower)] < upper)
 
     def rank(weight: Node, rows: Source) -> int:
         return pseudo_inverse_root(design_factor(surface, point, weight, rows)[:, moving], 1e-9)[0].shape[1]
 
-    doubtful, rows = 1 - is_certain(problem, mean), surface.rows
+    doubtful = 1 - certain
     if rank(doubtful, rows.sample(SAMPLE)) == moving.sum():
         return True
     return rank(doubtful, rows) >= rank(doubtful**0, rows)
