@@ -16,7 +16,7 @@ from typing import Any
 from numba.extending import overload
 
 from piazzi.kernels.compile import Floats, Integers, kernel, portable
-from piazzi.kernels.steps import EPSILON, SCRATCH_VECTORS, best_step, inner, length, move, update_scales
+from piazzi.kernels.steps import EPSILON, SCRATCH_VECTORS, best_step, copy_factor, inner, length, move, update_scales
 from piazzi.kernels.triangle import factor_rows
 
 CONVERGED, STALLED, OUT_OF_ITERATIONS, NOT_FINITE = range(4)
@@ -165,11 +165,9 @@ def minimise(
 
         if stop == OUT_OF_ITERATIONS:
             objective, held, last_size = trial, trial_held, size
-            for j in range(p + 1):
-                if j < p:
-                    last_newton[j], last_step[j], point[j] = newton[j], values[j] - point[j], values[j]
-                for k in range(p + 1):
-                    factor[j, k] = trial_factor[j, k]
+            for j in range(p):
+                last_newton[j], last_step[j], point[j] = newton[j], values[j] - point[j], values[j]
+            copy_factor(trial_factor, factor)
 
     if stop != NOT_FINITE:
         leftover = best_step(factor, p if finished else linear, 0.0, scales, point, box, step, scratch)

@@ -139,3 +139,10 @@ def move(point: Floats, step: Floats, box: Floats, out: Floats) -> None:
     for j in range(box.shape[1]):
         low, high = box[0, j], box[1, j]
         out[j] = low if step[j] <= low - point[j] else high if step[j] >= high - point[j] else point[j] + step[j]
+
+
+@kernel
+def copy_factor(source: Floats, target: Floats) -> None:
+    for j in range(source.shape[0]):
+        for k in range(source.shape[1]):
+            target[j, k] = source[j, k]

@@ -119,6 +119,8 @@ class Frame(NamedTuple):
     def for_user(self, working: Coordinates) -> Coordinates:
         if self.centred is None:
             return working
+        if working.free == self.original.free:
+            return self.centred.for_user(self.original.model.curve, working)
         # A parameter at a bound takes part in the Taylor shift, with no uncertainty.
         free = self.original.free
         place = np.eye(len(free))[:, [free.index(name) for name in working.free]]
