@@ -20,6 +20,7 @@ from piazzi.kernels.lanes import WIDTH
 from piazzi.kernels.survey import DIGEST, merge_surveys
 
 KEPT = 4096  # Rows in the sample of a stream.
+_IRRATIONALS = np.sqrt([[2.0], [5.0]]) / [[1], [2]]
 
 
 class Sample(NamedTuple):
@@ -114,10 +115,11 @@ def _draw(batch: Batch, seed: int) -> Sample:
     """Only lots below KEPT/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
     rows = batch.rows
     size = min(rows.count, KEPT, 2 * KEPT * batch.length // (batch.first_row + batch.length + 1) + 1)
-    random = np.random.default_rng(seed)
+    # Multiples of irrationals are spread evenly, at less cost than starting a random generator for each batch.
+    jitter, lots = (np.arange(size) * _IRRATIONALS + (seed % 2**32) / 2**32) % 1
     edges = np.arange(size + 1) * rows.count // max(size, 1)
-    index = edges[:-1] + (random.random(size) * np.diff(edges)).astype(np.int64)
-    lots = random.random(size) * (size / max(rows.count, 1))
+    index = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
+    lots *= size / max(rows.count, 1)
     return Sample(lots, rows.number(index) - 1 - batch.first_row, np.array([a[index] for a in rows.arrays]))
 
 

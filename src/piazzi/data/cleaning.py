@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.survey import LOW
+from piazzi.kernels.survey import LOW, MEAN
 
 
 class Spread(NamedTuple):
@@ -61,9 +62,10 @@ def usable_rows(columns: Mapping[str, Floats], spreads: list[Spread], first_row:
     rows = Rows(columns, common_length(columns), first_row)
     if not rows.all_finite():
         complete = np.ones(rows.count, dtype=bool)
-        for name, values in rows.columns().items():
-            refuse_infinity(name, values, first_row)
-            complete &= values == values
+        for (name, values), mean in zip(rows.columns().items(), rows.survey[:, MEAN].tolist(), strict=True):
+            if not math.isfinite(mean):
+                refuse_infinity(name, values, first_row)
+                complete &= values == values
         rows = rows.take(np.flatnonzero(complete))
     for spread in spreads:
         if spread.node.has_data and rows.count:

@@ -99,7 +99,11 @@ class Rows:
         return 1 + (self.numbers + index if isinstance(self.numbers, int) else self.numbers[index])
 
     def take(self, index: Integers) -> Rows:
-        return Rows({n: a[index] for n, a in self.columns().items()}, len(index), self.number(index) - 1)
+        numbers = self.numbers + index if isinstance(self.numbers, int) else self.numbers[index]
+        if len(index) < LARGEST_COPY:
+            return Rows({name: values[index] for name, values in self.columns().items()}, len(index), numbers)
+        taken = in_parallel(lambda values: values[index], [(values,) for values in self.arrays])
+        return Rows(dict(zip(self.names, taken, strict=True)), len(index), numbers)
 
     def with_columns(self, columns: Mapping[str, Floats]) -> Rows:
         return Rows(self.columns() | dict(columns), self.count, self.numbers)
