@@ -31,7 +31,8 @@ def test_the_readme_command_in_a_fresh_process(examples):
     done = subprocess.run(
         [sys.executable, "-m", "piazzi", "fit", examples / "warships.csv", SHIPS], capture_output=True, encoding="utf-8"
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr in ("", "Piazzi is compiling its kernels for this machine, once...\n")
     assert "a      0.161        0.017" in done.stdout
 
 

@@ -100,6 +100,7 @@ def test_the_wheel_holds_the_whole_package_and_fits(tmp_path, examples):
     files = (path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     assert packed == {path.relative_to(PACKAGE).as_posix() for path in files}
     command = [sys.executable, "-m", "piazzi", "fit", examples / "four_points.csv", "y = a + b*x", "--json"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, check=True)
+    assert b"compiling" in done.stderr
     assert json.loads(done.stdout)["params"] == approx({"a": 3.5, "b": 1.4})

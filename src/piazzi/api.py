@@ -59,6 +59,8 @@ def fit(
     sheet, encoding, separator, decimal, header_row, day_first
         As for `pz.read`.
     """
+    if type(model) is not str and isinstance(data, str) and not callable(model):
+        raise FormulaError("The model comes before the data.", 'Write pz.fit("y = a + b*x", data).')
     request = make_request(start, bounds, fixed, **options)
     table = as_table(data, request.reading)
     plan = outline(model, table.names, request)

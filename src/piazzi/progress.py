@@ -11,6 +11,7 @@ from typing import Self
 from piazzi.errors import printable
 
 PATIENCE = 0.5  # Seconds of work before anything is drawn.
+announce_compiling = False  # Even with no terminal. The command sets it, since standard error is then its own.
 _REDRAW = 0.1  # Seconds between drawings.
 _BAR = 20  # Cells.
 

@@ -172,3 +172,10 @@ def test_the_report_cannot_steer_the_terminal():
 def test_a_bare_pandas_categorical():
     fit = pz.fit("y ~ g", {"g": pd.Categorical(["a", "b", None, "a", "b"]), "y": [1, 4, 9, 3, 6]})
     assert fit.params == approx({"Intercept": 2, "g[T.b]": 3})
+
+
+def test_swapped_arguments_and_options_for_files_are_named():
+    with pytest.raises(pz.FormulaError, match="comes before"):
+        pz.fit({"x": X, "y": Y}, LINE)
+    with pytest.raises(pz.DataError, match="`sheet` applies to files"):
+        pz.fit(LINE, {"x": X, "y": Y}, sheet="Data")

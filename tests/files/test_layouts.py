@@ -187,3 +187,8 @@ def test_options_override_what_would_be_found():
 def test_bad_options_are_refused(options):
     with pytest.raises(DataError):
         ReadOptions(**options)
+
+
+def test_a_header_that_names_few_columns_is_kept():
+    table = read(io.BytesIO(b"x,y,,,\n1,2,3,4,5\n2,4,5,6,7\n3,6,1,2,3\n"))
+    assert (table["x"].to_list(), table["y"].to_list(), table.width) == ([1, 2, 3], [2, 4, 6], 5)

@@ -236,3 +236,9 @@ def test_a_middling_fit_from_a_start_is_searched_when_rows_are_too_few_to_show_a
     y = 12 * (v - 48) / (1 + np.exp((-22 - v) / 6.5))
     fit = pz.fit("y = g*(v - e)/(1 + exp((h - v)/k))", {"v": v, "y": y}, start={"e": -65, "h": 20, "k": -8})
     assert fit.params == approx({"g": 12, "e": 48, "h": -22, "k": 6.5})
+
+
+def test_mauna_loa_is_a_trend_and_a_yearly_cycle(reference):
+    model = "`monthly average` = a + b*T + c*T^2 + h*sin(2*pi*T/period + phase)".replace("T", "`decimal date`")
+    fit = pz.fit(model, reference / "real" / "co2_mm_mlo.txt")
+    assert (fit.nobs, fit.params["period"], fit.params["h"]) == (787, approx(1, abs=1e-3), approx(2.84, abs=0.01))

@@ -210,13 +210,20 @@ def read_options(reading: Mapping[str, Any]) -> ReadOptions:
     return ReadOptions(**reading)
 
 
+def _is_file(data: Any) -> bool:
+    return isinstance(data, (str, os.PathLike)) or hasattr(type(data), "read")
+
+
 def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
     """`reading` holds the options of `pz.read`."""
+    if reading and not _is_file(data):
+        for name in reading.keys() - {"decimal", "day_first"}:  # Those two serve for text columns too.
+            raise DataError(f"`{name}` applies to files, and this data is not one.", "Leave it out.")
     if type(data) is dict or isinstance(data, Mapping):
         return IndexedTable(data, data)
     if isinstance(data, (IndexedTable, FileTable)):
         return data
-    if isinstance(data, (str, os.PathLike)) or hasattr(type(data), "read"):
+    if _is_file(data):
         from piazzi.data.files import open_table
 
         return FileTable(open_table(data, read_options(reading or {})), _lasting_path(data), reading)

@@ -19,6 +19,8 @@ from numba.core.types.misc import unliteral
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from piazzi import progress
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -87,13 +89,13 @@ def portable(function: Function) -> Function:
 
 
 class _FirstCompile(event.Listener):
-    """Tells a person at a terminal why the first fit after installing takes seconds."""
+    """Tells a person why the first fit after installing takes seconds."""
 
     told = False
 
     def on_start(self, started: Any) -> None:
         ours = started.data["dispatcher"].py_func.__module__.startswith("piazzi.")
-        if ours and not self.told and sys.stderr is not None and sys.stderr.isatty():
+        if ours and not self.told and sys.stderr is not None and (progress.announce_compiling or sys.stderr.isatty()):
             self.told = True
             print("Piazzi is compiling its kernels for this machine, once...", file=sys.stderr)
 

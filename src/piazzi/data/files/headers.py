@@ -92,7 +92,7 @@ def find_header(above: Sequence[Row], shape: Shape, dialect: Dialect | None) -> 
                 return Header(upper, rows[-2], lowest, has_units=True)
             if _is_failed_reading(lowest, shape):
                 return Header(upper, rows[-2])
-    if _covers(names, shape):
+    if _covers(names, shape) or (len(above) == 1 and _names_some(lowest, names, shape)):
         if len(rows) > 1 and rows[-2].line == lowest.line - 1 and len(rows[-2].filled) > 1:
             # Under a cell merged with the one above, the name is in the upper row.
             names = [name or rows[-2].cell(column) for column, name in enumerate(names)]
@@ -159,6 +159,12 @@ def _covers(names: Sequence[str], shape: Shape) -> bool:
     if len(names) > 1 and not names[0] and 0 in columns:
         return 2 * named >= len(columns)
     return 2 * named > len(columns)
+
+
+def _names_some(row: Row, names: Sequence[str], shape: Shape) -> bool:
+    """A lone first line with a cell for every column and words in a few, as in x,y,, above scratch columns."""
+    plain = not row.is_comment and not row.has_values_in(shape.value_columns) and not row.cell(0).endswith(":")
+    return plain and len(row.cells) >= shape.width and sum(map(bool, names)) > 1
 
 
 def _says_something(row: Row, shape: Shape) -> bool:
