@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
@@ -110,6 +110,6 @@ def suggest(name: str, choices: Sequence[str], plural: str) -> str:
     return f"{guess}The {plural} are {listed(choices)}."
 
 
-def listed(names: Collection[str]) -> str:
-    shown = ", ".join(map(repr, list(names)[:_MOST_LISTED]))
+def listed(names: Collection[str], spell: Callable[[str], str] = repr) -> str:
+    shown = ", ".join(map(spell, list(names)[:_MOST_LISTED]))
     return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED:,} more"

@@ -56,8 +56,7 @@ class Batch(NamedTuple):
     ) -> Floats:
         """Descend much further. A refit has run away if it does not settle, or if the curve no longer feels it."""
         p = len(errors)
-        factors, first = np.empty((len(points), p + 1, p + 1)), np.empty((p + 1, p + 1))
-        self.surface.sweep(origin, first)
+        factors, first = np.empty((len(points), p + 1, p + 1)), self.surface.measured(origin).factor
         outcomes = self._descend(responses, targets, points, 300, 1e-10, factors)
         moved = points[:, :p] - origin[:p]
         felt, at_first = np.abs(factors.diagonal(axis1=1, axis2=2)[:, :p]), np.abs(first.diagonal()[:p])

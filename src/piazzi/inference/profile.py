@@ -114,8 +114,8 @@ def valley_of(problem: Problem, solution: Solution, level: float) -> Valley | No
     if surface is None or math.isnan(critical * solution.scale):
         return None
     origin, p = surface.point(solution.user.values), len(surface.layout.free)
-    factor = np.empty((p + 1, p + 1))
-    floor = surface.sweep(origin, factor)
+    here = surface.measured(origin)
+    floor, factor = here.objective, here.factor
     effects = np.hypot.reduce(factor[:, :p], axis=0)
     noise = _noise(effects, origin)
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.

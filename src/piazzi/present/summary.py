@@ -7,13 +7,12 @@ import math
 from typing import Any, NamedTuple
 
 from piazzi.formula.design import level_label
+from piazzi.formula.names import listed
 from piazzi.inference.coefficients import coefficients
 from piazzi.inference.goodness import goodness
 from piazzi.present.numbers import probability, significant, to_uncertainty
 from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Finding, Solution
-
-_MOST_NAMES = 12
 
 
 class Summary(NamedTuple):
@@ -30,8 +29,8 @@ class Summary(NamedTuple):
 def summarise_fit(problem: Problem, solution: Solution, findings: tuple[Finding, ...]) -> Summary:
     model, settings = problem.model, problem.settings
     roles = [
-        ("data", _joined(model.columns)),
-        ("parameters", _joined(model.parameters)),
+        ("data", listed(model.columns, str)),
+        ("parameters", listed(model.parameters, str)),
         ("rows", f"{solution.nobs:,}"),
     ]
     if problem.spread:
@@ -95,11 +94,6 @@ def strict(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [strict(inner) for inner in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _joined(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def coding_notes(problem: Problem) -> list[str]:

@@ -24,7 +24,7 @@ from piazzi.solve.least_squares import is_linear
 from piazzi.solve.problem import SAMPLE, Problem
 from piazzi.solve.settings import UNBOUNDED
 from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
-from piazzi.solve.surface import Minimum, surface_of
+from piazzi.solve.surface import surface_of
 
 Values = dict[str, float]
 
@@ -109,12 +109,11 @@ class Frame(NamedTuple):
         The curvature and RSS are those of the `informative` problem. `idle` parameters are known to have no effect.
         """
         surface = surface_of(informative or self.problem)
-        point, factor = surface.point(values), np.empty((len(surface.layout.free) + 1,) * 2)
-        rss = surface.sweep(point, factor)
-        factor[:, [surface.layout.free.index(name) for name in idle]] = 0.0
-        working, pinned, findings = curvature_at(surface, Minimum(point, rss, True, factor, ()))
+        here = surface.measured(surface.point(values))
+        here.factor[:, [surface.layout.free.index(name) for name in idle]] = 0.0
+        working, pinned, findings = curvature_at(surface, here._replace(converged=True))
         user = self.for_user(working)
-        return least_squares_solution(self.original, user, working, rss, baseline, (), pinned, findings)
+        return least_squares_solution(self.original, user, working, here.objective, baseline, (), pinned, findings)
 
     def for_user(self, working: Coordinates) -> Coordinates:
         if self.centred is None:

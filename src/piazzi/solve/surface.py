@@ -247,11 +247,16 @@ class Surface(NamedTuple):
         factor[:], objective = self.rows.fold(
             partial(_summary, self._replace(rows=_NO_ROWS), moving, values), Summary.merge
         )
-        if self.penalty is not None:
-            misfit = self.penalty[:, -1] - self.penalty[:, :-1] @ values[: len(self.layout.free)]
-            absorb_rows(factor, np.column_stack([self.penalty[:, :moving], misfit]))
-            objective += float(misfit @ misfit)
+        objective += self.penalise(values, factor)
         return objective if math.isfinite(objective) else math.inf
+
+    def penalise(self, values: Floats, factor: Floats) -> float:
+        """Add any penalty's rows to `factor`, and return its part of the objective."""
+        if self.penalty is None:
+            return 0.0
+        misfit = self.penalty[:, -1] - self.penalty[:, :-1] @ values[: len(self.layout.free)]
+        absorb_rows(factor, np.column_stack([self.penalty[:, : len(factor) - 1], misfit]))
+        return float(misfit @ misfit)
 
 
 _NO_ROWS = Rows({}, 0)  # A job that travels to a cluster must not carry the rows with it.

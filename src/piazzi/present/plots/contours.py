@@ -145,7 +145,7 @@ def _landscape(problem: Problem, solution: Solution, names: list[str]) -> _Lands
         reason = "has errors in x" if problem.x_spreads else "is exact in most rows, and so has no scale"
         raise FitError(f"The objective cannot be mapped for a fit that {reason}.", 'Use kind="likelihood" or "fit".')
     free, at, origin = surface.layout.free, solution.user, surface.point(solution.user.values)
-    floor = surface.sweep(origin, np.empty((len(free) + 1, len(free) + 1)))
+    floor = surface.measured(origin).objective
     # An exact fit has no scatter to set the view by, so a hundredth of the response's spread stands in.
     scale = solution.scale if has_scatter(solution) else 0.01 * math.sqrt(solution.tss) or 1.0
     root = np.zeros((len(free), at.root.shape[1]))
@@ -204,7 +204,7 @@ def _path(land: _Landscape, given: Mapping[str, float], reach: Floats) -> Floats
         start[land.slots] += share * reach * [1, -0.2 if land.cov[land.slots[0], -1] > 0 else 0.2][: len(reach)]
         steps = {name: land.solution.user.values[name] for name in surface.layout.jumps}  # No slope leads to these.
         start = surface.clip(surface.point(surface.named(start) | steps | dict(given)))
-        if surface.sweep(start, np.empty((len(land.cov) + 1, len(land.cov) + 1))) < math.inf:
+        if surface.measured(start).objective < math.inf:
             break
     else:
         raise FormulaError("The objective is not finite at the start.", "Give other values in `start`.")

@@ -61,7 +61,7 @@ def squares(picture: Picture, problem: Problem, solution: Solution, values: Mapp
     if values := _trial(problem, values):
         at = solution.user._replace(values=solution.user.values | values)
         surface = surface_of(problem.holding(at.values))
-        total = surface.sweep(surface.point({}), np.empty((1, 1)))
+        total = surface.measured(surface.point({})).objective
         tried = ", ".join(f"{parameter} = {value:g}" for parameter, value in values.items())
         remark = f"{name}: {significant(total, 4)} at {tried}. The least is {significant(solution.rss, 4)}"
     elif problem.settings.prior or problem.settings.ridge:

@@ -13,7 +13,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import gram_matrix, merge_grams
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import Tape, make_tape
-from piazzi.kernels.triangle import absorb_rows, invert_factor
+from piazzi.kernels.triangle import invert_factor
 from piazzi.solve.frame import slopes_of
 from piazzi.solve.levels import Levelled, Ordered, plan_by_level
 from piazzi.solve.surface import Objective, Surface
@@ -72,11 +72,7 @@ class GramSurface(Surface):
             return super().sweep(values, factor)
         if pearson < 1e9:  # Beyond this, a row's weight may have been raised to keep its residual in bounds.
             self.misfit = Misfit(deviance, pearson, rss)
-        if self.penalty is None:
-            return deviance
-        pull = self.penalty[:, -1] - self.penalty[:, :-1] @ values[: len(self.layout.free)]
-        absorb_rows(factor, np.column_stack([self.penalty[:, :p], pull]))
-        return deviance + float(pull @ pull)
+        return deviance + self.penalise(values, factor)
 
     def _gram(self, values: Floats, p: int) -> Floats:
         key = self.objective, self.plain, self.layout.slots, p, self.rows.names
