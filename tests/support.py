@@ -3,8 +3,11 @@
 import json
 import math
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
+
+NIST = Path(__file__).parent / "data" / "nist"
 
 
 def alternating(count):

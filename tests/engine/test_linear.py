@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from support import digits, finding, reference_cases
+from support import NIST, digits, finding, reference_cases
 
 import piazzi as pz
 
@@ -45,11 +45,11 @@ def test_textbook_answers(examples):
     assert list(parabola.params.values()) == approx([0.56142857, 0.82871429, 1.156], rel=1e-8)
 
 
-def test_nist_linear_and_univariate(reference):
-    cases = [case for case in reference_cases(reference / "nist") if case["kind"] != "nonlinear"]
+def test_nist_linear_and_univariate():
+    cases = [case for case in reference_cases(NIST) if case["kind"] != "nonlinear"]
     assert len(cases) == 20
     for case in cases:
-        fit = pz.fit(case["model"], reference / "nist" / case["file"])
+        fit = pz.fit(case["model"], NIST / case["file"])
         if case["kind"] == "univariate":
             exact = case["exact_for_float64"]
             assert min(digits(fit.params["b0"], exact["mean"]), digits(fit.sigma, exact["sd"])) >= 13, case["name"]

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from support import NIST
 
 import piazzi as pz
 
@@ -83,13 +84,13 @@ def test_bounds_are_refused():
 
 
 @pytest.mark.parametrize("method", METHODS[:4])
-def test_no_certified_problem_gets_a_wrong_answer(reference, method):
+def test_no_certified_problem_gets_a_wrong_answer(method):
     solved = 0
-    for case in json.loads((reference / "nist" / "cases.json").read_text()):
+    for case in json.loads((NIST / "cases.json").read_text()):
         try:
-            fit = pz.fit(case["model"], reference / "nist" / case["file"], method=method)
+            fit = pz.fit(case["model"], NIST / case["file"], method=method)
         except pz.FitError:
             continue
         solved += 1
-        assert fit.params == pytest.approx(pz.fit(case["model"], reference / "nist" / case["file"]).params, rel=2e-6)
+        assert fit.params == pytest.approx(pz.fit(case["model"], NIST / case["file"]).params, rel=2e-6)
     assert solved >= 33

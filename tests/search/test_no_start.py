@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import optimize
-from support import alternating, codes, digits, finding, reference_cases
+from support import NIST, alternating, codes, digits, finding, reference_cases
 
 import piazzi as pz
 
@@ -21,10 +21,18 @@ def peak(x, height, centre, width):
     return height * np.exp(-((x - centre) ** 2) / (2 * width**2))
 
 
-def test_reference_problems_are_solved_for_ten_seeds_with_rows_shuffled(reference):
-    nist = [case for case in reference_cases(reference / "nist") if case["kind"] == "nonlinear"]
-    cases = nist + reference_cases(reference / "problems")
-    assert len(cases) == 67
+def test_nist_is_solved_with_no_start():
+    cases = [case for case in reference_cases(NIST) if case["kind"] == "nonlinear"]
+    assert len(cases) == 27 and misses(cases) == []
+
+
+def test_reference_problems_are_solved_with_no_start(reference):
+    cases = reference_cases(reference / "problems")
+    assert len(cases) == 40 and misses(cases) == []
+
+
+def misses(cases):
+    """Over ten seeds, with the rows shuffled."""
     missed = []
     for case in cases:
         # Rounding Lanczos1's data to float64 moves its RSS of 1.4e-25 in the fourth digit.
@@ -34,12 +42,12 @@ def test_reference_problems_are_solved_for_ten_seeds_with_rows_shuffled(referenc
             data = {name: values[order] if seed else values for name, values in case["data"].items()}
             if not pz.fit(case["model"], data, seed=seed).rss <= best:
                 missed.append((case["name"], seed))
-    assert missed == []
+    return missed
 
 
-def test_nist_from_both_starts(reference):
+def test_nist_from_both_starts():
     worst = []
-    for case in reference_cases(reference / "nist"):
+    for case in reference_cases(NIST):
         for start in case.get("starts", []):
             fit, certified = pz.fit(case["model"], case["data"], start=start), case["certified"]
             worst.append(min(11, *(digits(fit.params[name], value) for name, value in certified["params"].items())))

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+from support import NIST
 
 import piazzi as pz
 
@@ -83,11 +84,11 @@ def test_batches_large_enough_for_float64(batch_rows, passes, model, noise):
 
 
 @pytest.mark.parametrize("rows", [1, 7])
-def test_nist_linear_sets_in_chunks(reference, batch_rows, rows):
+def test_nist_linear_sets_in_chunks(batch_rows, rows):
     batch_rows(rows)
-    for case in json.loads((reference / "nist" / "cases.json").read_text()):
+    for case in json.loads((NIST / "cases.json").read_text()):
         if case["kind"] == "linear":
-            frame = pl.read_csv(reference / "nist" / case["file"], infer_schema=False).cast(pl.Float64)
+            frame = pl.read_csv(NIST / case["file"], infer_schema=False).cast(pl.Float64)
             exact = {name: float(value) for name, value in case["exact_for_float64"]["params"].items()}
             online = pz.Online(case["model"])
             for chunk in frame.iter_slices(rows):
