@@ -1,0 +1,124 @@
+"""One problem gives the same estimates, errors and findings by every route that can take it."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from support import codes
+
+import piazzi as pz
+
+X = np.linspace(0.25, 10, 40)
+CURVES = 48  # Batches begin at nine, and up to 32 doubtful curves are fitted alone.
+
+
+def line(x, a, b):
+    return a + b * x
+
+
+def decay(x, a, k, c):
+    return a * np.exp(-k * x) + c
+
+
+def noisy(curve, size=0.1):
+    return lambda rng: curve + rng.normal(0, size, len(X))
+
+
+def trend(rng):
+    return rng.poisson(np.exp(1 + 0.06 * X)).astype(float)
+
+
+def weak_odds(rng):
+    return (rng.random(len(X)) < 1 / (1 + np.exp(1 - 0.2 * X))).astype(float)
+
+
+LINE, DECAY = "y = a + b*x", "y = a*exp(-k*x) + c"
+# The model, its twin as a function, a draw of the response, the options, and the findings that it must have.
+CASES = {
+    "line": (LINE, line, noisy(1 + 2 * X), {}, []),
+    "weighted line": (LINE, line, noisy(1 + 2 * X), {"weights": "1/x"}, None),
+    "bent line": (LINE, line, noisy(1 + 2 * X + 0.012 * X**2), {}, ["residual_pattern"]),
+    "no trend": (LINE, line, noisy(0 * X), {}, ["poor_fit"]),
+    "understated sigma": (LINE, line, noisy(1 + 2 * X), {"sigma": 0.05}, ["sigma_mismatch"]),
+    "bounded line": (LINE, line, noisy(1 + 2 * X), {"bounds": {"a": (None, 0.95)}}, ["at_bound"]),
+    "decay": (DECAY, decay, noisy(decay(X, 5, 0.6, 1)), {}, []),
+    "decay with a wave": (DECAY, decay, noisy(decay(X, 5, 0.6, 1) + 0.3 * np.sin(2 * X)), {}, ["residual_pattern"]),
+    "counts": ("y ~ x", None, trend, {"family": "poisson"}, None),
+    "clumped counts": ("y ~ x", None, lambda r: 5 * r.poisson(2 + X), {"family": "poisson"}, ["overdispersion"]),
+    "decaying counts": (DECAY, None, lambda r: r.poisson(decay(X, 300, 0.6, 20)), {"family": "poisson"}, []),
+    "yes or no": ("y ~ x", None, weak_odds, {"family": "binomial"}, None),
+    "gamma": ("y ~ x", None, lambda r: r.gamma(20, np.exp(0.3 * X) / 20), {"family": "gamma"}, []),
+}
+
+
+def answer(fit):
+    return list(fit.params.values()), list(fit.stderr.values()), codes(fit)
+
+
+def by_batch(model, function, responses, options):
+    fits = pz.fit_many(model, {"x": X, "y": responses}, **options)
+    assert fits._ledger.together.sum() > CURVES // 2
+    index = int(fits._ledger.together.argmax())
+    assert fits.status[index] == (codes(fits[index]) or ["ok"])[0]
+    params, stderr = ([values[index] for values in named.values()] for named in (fits.params, fits.stderr))
+    return index, (params, stderr, codes(fits[index]))
+
+
+def by_joint_fit(model, function, responses, options):
+    return 0, answer(pz.fit(model, {"x": X, "y": responses[0], "g": ["only"] * len(X)}, by="g", **options))
+
+
+def by_stream(model, function, responses, options):
+    frames = pl.DataFrame({"x": X, "y": responses[0]}).iter_slices(7)
+    return 0, answer(pz.fit(model, pl.concat([frame.lazy() for frame in frames]), stream=True, **options))
+
+
+def by_updates(model, function, responses, options):
+    online = pz.Online(model, **options)
+    for first in range(0, len(X), 7):
+        online.update({"x": X[first : first + 7], "y": responses[0, first : first + 7]})
+    return 0, answer(online.result())
+
+
+def by_function(model, function, responses, options):
+    return 0, answer(pz.fit(function, {"x": X, "y": responses[0]}, **options))
+
+
+def by_curve_fit(model, function, responses, options):
+    sigma = np.sqrt(X) if "weights" in options else options.get("sigma")
+    params, cov = pz.curve_fit(function, X, responses[0], sigma=sigma, absolute_sigma="sigma" in options)
+    return 0, (params, np.sqrt(cov.diagonal()), None)
+
+
+def by_polyfit(model, function, responses, options):
+    w = X**-0.5 if "weights" in options else np.ones(len(X)) / options.get("sigma", 1)
+    params, cov = pz.polyfit(X, responses[0], 1, w=w, cov="unscaled" if "sigma" in options else True)
+    return 0, (params[::-1], np.sqrt(cov.diagonal())[::-1], None)
+
+
+def routes_of(model, function, options):
+    yield from (by_batch, by_joint_fit, by_stream)
+    if function:
+        yield by_function
+    if function and "bounds" not in options:
+        yield from (by_curve_fit, by_updates, by_polyfit) if model == LINE else (by_curve_fit,)
+
+
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [(name, route) for name, case in CASES.items() for route in routes_of(*case[:2], case[3])],
+    ids=lambda value: getattr(value, "__name__", value),
+)
+def test_every_route_agrees_with_the_single_fit(name, route):
+    model, function, draw, options, expected = CASES[name]
+    rng = np.random.default_rng(1)
+    responses = np.array([draw(rng) for _ in range(CURVES)], dtype=float)
+    index, (params, stderr, found) = route(model, function, responses, options)
+    single = answer(pz.fit(model, {"x": X, "y": responses[index]}, **options))
+    assert expected is None or single[2] == expected
+    assert params == approx(single[0], rel=1e-7)
+    assert stderr == approx(single[1], rel=1e-6, nan_ok=True)
+    if route is by_updates:  # It keeps no rows, and so cannot see a pattern.
+        assert found == [code for code in single[2] if code != "residual_pattern"]
+    elif found is not None:
+        assert found == single[2]
