@@ -1,5 +1,5 @@
-import contextlib
 import math
+import warnings
 
 import mpmath as mp
 import numpy as np
@@ -201,14 +201,25 @@ def grown(inner):
     return unary | binary | st.builds("where({}, {}, max({}, x))".format, inner, inner, inner)
 
 
-@settings(deadline=None, derandomize=True, max_examples=500)
-@given(
-    st.sampled_from(["y = ", "y ~ "]),
-    st.lists(st.sampled_from(PIECES), max_size=12).map("".join) | st.recursive(LEAVES, grown, max_leaves=8) | st.text(),
-)
-@pytest.mark.filterwarnings("error")
-def test_any_formula_gives_a_true_fit_or_our_own_error(head, tail):
-    with contextlib.suppress(pz.PiazziError):
-        fit = pz.fit(head + tail, {"x": np.arange(8.0), "y": [6, 5, 7, 10, 9, 14, 15, 19]})
+def test_any_formula_gives_a_true_fit_or_our_own_error():
+    fitted = set()
+
+    @settings(deadline=None, derandomize=True, max_examples=500, database=None)
+    @given(
+        st.sampled_from(["y = ", "y ~ ", "y = a + b*"]),
+        st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+        | st.recursive(LEAVES, grown, max_leaves=8)
+        | st.text(),
+    )
+    def attempt(head, tail):
+        try:
+            fit = pz.fit(head + tail, {"x": np.arange(8.0), "y": [6, 5, 7, 10, 9, 14, 15, 19]})
+        except pz.PiazziError:
+            return
         assert fit.rss == approx(fit.residuals @ fit.residuals, rel=1e-5, abs=1e-12)
         assert "estimate" in str(fit)
+        fitted.add(head + tail)
+
+    with warnings.catch_warnings(action="error"):
+        attempt()
+    assert len(fitted) > 50

@@ -22,30 +22,47 @@ OPTIONS = [
 
 
 def outcome(options, binary):
+    """The estimates and errors, or the message of the refusal. A fit that fails is a fault."""
     try:
         fit = pz.fit("y ~ x", {"x": X, "y": COUNTS % 7 > 2 if binary else COUNTS}, **options)
     except pz.FormulaError as error:
-        return str(error)
-    except pz.FitError:
-        return "no fit"
+        return error.cause
     return np.round([*fit.params.values(), *fit.stderr.values()], 7).tobytes()
 
 
-def test_no_option_is_ignored():
-    for first, second in itertools.combinations(OPTIONS, 2):
-        both = first | second
-        if len(both) == 1 or both == {"family": "laplace", "loss": "absolute"}:
-            continue
-        binary = both.get("family") == "binomial"
-        together = outcome(both, binary)
-        if isinstance(together, str):
-            assert together == "no fit" or any(name in together for name in both), both
-        elif "bounds" in both:  # A penalty may keep the estimate off its bound.
-            assert np.frombuffer(together)[1] <= 0.1, both
-        elif "method" in both:
-            assert both.keys() - {"method"} <= {"sigma", "weights"}
-        else:
-            assert together not in (outcome(first, binary), outcome(second, binary)), both
+ROBUST, PENALTIES = "sigma weights bounds", "weights bounds prior ridge dispersion"
+# The pairs that the manual allows.
+COMPANIONS = {
+    "laplace": ROBUST, "student": f"{ROBUST} df", "binomial": f"{PENALTIES} firth", "poisson": PENALTIES,
+    "gamma": PENALTIES, "absolute": ROBUST, "huber": ROBUST, "bisquare": ROBUST, "quantile": ROBUST,
+    "prior": f"{ROBUST} ridge", "ridge": ROBUST, "sigma": "x_sigma bounds qr", "weights": "bounds qr",
+}  # fmt: skip
+
+
+def label(option):
+    ((name, value),) = option.items()
+    return value if name in ("family", "loss", "method") else name
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [pair for pair in itertools.combinations(OPTIONS, 2) if pair[0].keys() != pair[1].keys()],
+    ids=label,
+)
+def test_no_option_is_ignored(first, second):
+    both, (one, other) = first | second, map(label, (first, second))
+    binary = both.get("family") == "binomial"
+    together = outcome(both, binary)
+    if {one, other} == {"laplace", "absolute"}:
+        assert together == outcome(first, binary) == outcome(second, binary)
+    elif other not in COMPANIONS.get(one, "").split() and one not in COMPANIONS.get(other, "").split():
+        assert isinstance(together, str) and any(name in together for name in both)
+    elif "bounds" in both:  # A penalty may keep the estimate off its bound.
+        assert np.frombuffer(together)[1] <= 0.1
+    elif "method" in both:
+        assert np.frombuffer(together) == pytest.approx(np.frombuffer(outcome(first, binary)))
+    else:
+        assert isinstance(together, bytes) and together not in (outcome(first, binary), outcome(second, binary))
 
 
 @pytest.mark.parametrize(

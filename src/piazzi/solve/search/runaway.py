@@ -20,6 +20,7 @@ from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.minimise import OBJECTIVE
 from piazzi.kernels.passes import evaluate
+from piazzi.kernels.steps import EPSILON
 from piazzi.solve.curvature import Curvature, curvature_at
 from piazzi.solve.problem import SAMPLE
 from piazzi.solve.search.readable import resolution
@@ -93,6 +94,11 @@ def _refuse_overflow(surface: Surface, minimum: Minimum, size: float) -> None:
         matters = value * slope > 1e-9 * math.sqrt(size) or (
             slope == 0 < value < 1
         )  # An overflowing column reads as 0.
+        if j >= surface.layout.linear and EPSILON * value * slope > math.sqrt(size) > 0:
+            raise FitError(
+                f"The model cannot be fitted: rounding {name!r} moves the curve by more than the size of the data.",
+                "If the predictor is far from zero, measure it from nearby, as in sin(w*(x - 2000)).",
+            )
         if matters and not 1 / _LARGEST < value < _LARGEST:
             raise FitError(
                 f"There is no finite optimum: {name!r} runs to {'infinity' if value > 1 else 0}, "
