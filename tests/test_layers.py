@@ -11,12 +11,13 @@ LAYERS = [
     "formula",
     "kernels",
     "data",
-    "solve",
+    "model solve noise pipeline",
     "inference",
     "present",
-    "storage result",
-    "prepare streaming api many online choice dropin projection sklearn",
-    "__init__ serve",
+    "storage results",
+    "choice",
+    "api",
+    "__init__ sklearn serve",
     "cli __main__",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}

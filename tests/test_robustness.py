@@ -22,8 +22,8 @@ PACKAGE = Path(pz.__file__).parent
 SURVEY = """
 import numpy as np
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.survey import MEAN, survey_rows
-print(Rows({"x": np.arange(9.0)}, 9).survey[0, MEAN], len(survey_rows.stats.cache_hits))
+from piazzi.kernels.statistics import MEAN, describe_rows
+print(Rows({"x": np.arange(9.0)}, 9).statistics[0, MEAN], len(describe_rows.stats.cache_hits))
 """
 
 

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 from piazzi.errors import DataError, FitError, FormulaError, PiazziError
 
 if TYPE_CHECKING:
-    from piazzi.api import fit
-    from piazzi.choice.compare import compare
-    from piazzi.choice.discover import discover
+    from piazzi.api.compare import compare
+    from piazzi.api.discover import discover
+    from piazzi.api.dropin.curve_fit import curve_fit
+    from piazzi.api.dropin.linear import lstsq, polyfit, polyval
+    from piazzi.api.fit import fit
+    from piazzi.api.fit_many import fit_many
+    from piazzi.api.online import Online
+    from piazzi.api.projection import project
     from piazzi.data.files import read
     from piazzi.data.tables import column_names
-    from piazzi.dropin.curve_fit import curve_fit
-    from piazzi.dropin.linear import lstsq, polyfit, polyval
     from piazzi.formula.catalogue import models
     from piazzi.inference.derived import Estimate
     from piazzi.inference.extrapolation import ExtrapolationWarning
-    from piazzi.many import fit_many
-    from piazzi.online import Online
-    from piazzi.projection import project
-    from piazzi.result import Fit
+    from piazzi.results.fit import Fit
     from piazzi.solve.solution import Finding
     from piazzi.storage.reading import load
 
@@ -37,20 +37,20 @@ _HOMES = {
     "Estimate": "inference.derived",
     "ExtrapolationWarning": "inference.extrapolation",
     "Finding": "solve.solution",
-    "Fit": "result",
-    "Online": "online",
+    "Fit": "results.fit",
+    "Online": "api.online",
     "column_names": "data.tables",
-    "compare": "choice.compare",
-    "curve_fit": "dropin.curve_fit",
-    "discover": "choice.discover",
-    "fit": "api",
-    "fit_many": "many",
+    "compare": "api.compare",
+    "curve_fit": "api.dropin.curve_fit",
+    "discover": "api.discover",
+    "fit": "api.fit",
+    "fit_many": "api.fit_many",
     "load": "storage.reading",
-    "lstsq": "dropin.linear",
+    "lstsq": "api.dropin.linear",
     "models": "formula.catalogue",
-    "polyfit": "dropin.linear",
-    "polyval": "dropin.linear",
-    "project": "projection",
+    "polyfit": "api.dropin.linear",
+    "polyval": "api.dropin.linear",
+    "project": "api.projection",
     "read": "data.files",
 }
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 import piazzi as pz
-from piazzi.sklearn import FormulaRegressor
+from piazzi.api.sklearn import FormulaRegressor
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 5, (40, 3))

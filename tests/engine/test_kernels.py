@@ -10,7 +10,7 @@ from pytest import approx
 from piazzi.formula.graph import apply, column
 from piazzi.kernels.passes import evaluate, gram_matrix, summarise
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.survey import HIGH, LOW, MEAN, SQUARES
+from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
 from piazzi.kernels.tape import make_tape
 
 RANGES = {"exp": (-745, 709.7), "expm1": (-50, 709.7), "tanh": (-25, 25), "log": (0, 1e308), "log1p": (-1, 1e10)}
@@ -66,4 +66,4 @@ def test_every_summary_reproduces_the_gram_matrix(count, width, seed):
     assert np.abs(factor.T @ factor - exact).max() <= 64 * np.finfo(float).eps * np.trace(exact)
     assert objective == approx(exact[-1, -1], rel=1e-13)
     expected = [matrix.min(0), matrix.max(0), matrix.mean(0), matrix.var(0) * count]
-    assert approx(np.array(expected), rel=1e-11, abs=1e-11) == rows.survey[:, [LOW, HIGH, MEAN, SQUARES]].T
+    assert approx(np.array(expected), rel=1e-11, abs=1e-11) == rows.statistics[:, [LOW, HIGH, MEAN, SQUARES]].T

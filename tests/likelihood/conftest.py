@@ -5,7 +5,7 @@ from scipy.special import expit
 
 
 @pytest.fixture(scope="session")
-def survey():
+def statistics():
     """A response of each family, all driven by x and g."""
     rng = np.random.default_rng(0)
     count = 200

@@ -108,6 +108,6 @@ def test_solvers_that_hold_their_rows_refuse_a_stream():
 
 
 def test_least_squares_imports_no_other_solver():
-    program = "import sys, piazzi.api; print(*sys.modules)"
+    program = "import sys, piazzi.api.fit; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not {f"piazzi.solve.{name}" for name in ("combinations", "priors", "robust", "likelihood")} & set(loaded)
+    assert not {f"piazzi.noise.{name}" for name in ("registry", "robust.fitting", "families.fitting")} & set(loaded)

@@ -17,7 +17,7 @@ import piazzi as pz
 from piazzi.formula.graph import column
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.likelihood.families import stirling_excess
+from piazzi.noise.families.families import stirling_excess
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -44,53 +44,53 @@ def codes(fit):
 
 
 @pytest.mark.parametrize("family", ORACLES)
-def test_regression_agrees_with_statsmodels(survey, family):
+def test_regression_agrees_with_statsmodels(statistics, family):
     formula = f"{family} ~ x*g + z"
-    fit, expected = pz.fit(formula, survey, family=family), oracle(formula, survey, family)
+    fit, expected = pz.fit(formula, statistics, family=family), oracle(formula, statistics, family)
     assert_same(fit, expected)
-    assert_allclose(fit.predict(survey), expected.fittedvalues, rtol=1e-7)
+    assert_allclose(fit.predict(statistics), expected.fittedvalues, rtol=1e-7)
     assert fit.rss == pytest.approx(np.sum(expected.resid_response**2))
     assert fit.to_dict()["null_deviance"] == pytest.approx(expected.null_deviance)
     assert fit.to_dict()["dispersion"] == pytest.approx(expected.scale)
     assert fit.findings == ()
     if family != "gamma":
         assert (fit.loglik, fit.aic) == pytest.approx((expected.llf, expected.aic), rel=1e-12)
-    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(survey), fit.predict(survey), rtol=0)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(statistics), fit.predict(statistics), rtol=0)
 
 
-def test_gamma_likelihood_is_that_of_r(survey):
-    fit = pz.fit("gamma ~ x", survey, family="gamma", weights="z")
-    assert_same(fit, oracle("gamma ~ x", survey, "gamma", var_weights=survey.z))
-    dispersion = fit.deviance / survey.z.sum()
-    loglik = survey.z @ stats.gamma.logpdf(survey.gamma, 1 / dispersion, scale=fit.fitted * dispersion)
+def test_gamma_likelihood_is_that_of_r(statistics):
+    fit = pz.fit("gamma ~ x", statistics, family="gamma", weights="z")
+    assert_same(fit, oracle("gamma ~ x", statistics, "gamma", var_weights=statistics.z))
+    dispersion = fit.deviance / statistics.z.sum()
+    loglik = statistics.z @ stats.gamma.logpdf(statistics.gamma, 1 / dispersion, scale=fit.fitted * dispersion)
     assert (fit.loglik, fit.aic) == pytest.approx((loglik, 6 - 2 * loglik), rel=1e-12)
 
 
-def test_proportions_take_trials_as_weights(survey):
-    table = survey.assign(share=survey.successes / survey.trials)
+def test_proportions_take_trials_as_weights(statistics):
+    table = statistics.assign(share=statistics.successes / statistics.trials)
     fit = pz.fit("successes/trials ~ x + g", table, family="binomial", weights="trials")
     assert_same(fit, oracle("share ~ x + g", table, "binomial", var_weights=table.trials))
     assert fit.loglik == pytest.approx(stats.binom.logpmf(table.successes, table.trials, fit.fitted).sum(), rel=1e-12)
 
 
-def test_an_offset_gives_exposure(survey):
-    fit = pz.fit("poisson ~ x + offset(log(z))", survey, family="poisson", dispersion=1)
-    assert_same(fit, oracle("poisson ~ x", survey, "poisson", exposure=survey.z))
+def test_an_offset_gives_exposure(statistics):
+    fit = pz.fit("poisson ~ x + offset(log(z))", statistics, family="poisson", dispersion=1)
+    assert_same(fit, oracle("poisson ~ x", statistics, "poisson", exposure=statistics.z))
     assert "null_deviance" not in fit.to_dict()
 
 
 @pytest.mark.parametrize("coding", [lambda y: y > 0, lambda y: np.where(y > 0, "yes", "no"), lambda y: y.astype(int)])
-def test_a_binomial_response_may_be_coded_in_any_way(survey, coding):
-    fit = pz.fit("y ~ x", survey.assign(y=coding(survey.binomial)), family="binomial")
-    assert fit.params == pytest.approx(pz.fit("binomial ~ x", survey, family="binomial").params)
+def test_a_binomial_response_may_be_coded_in_any_way(statistics, coding):
+    fit = pz.fit("y ~ x", statistics.assign(y=coding(statistics.binomial)), family="binomial")
+    assert fit.params == pytest.approx(pz.fit("binomial ~ x", statistics, family="binomial").params)
 
 
-def test_the_normal_likelihood_peaks_at_least_squares(survey):
+def test_the_normal_likelihood_peaks_at_least_squares(statistics):
     def misfit(theta):
-        return -stats.norm.logpdf(survey.normal, theta[0] + theta[1] * survey.x, np.exp(theta[2])).sum()
+        return -stats.norm.logpdf(statistics.normal, theta[0] + theta[1] * statistics.x, np.exp(theta[2])).sum()
 
     best = optimize.minimize(misfit, np.zeros(3), method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-13})
-    fit = pz.fit("normal ~ x", survey, family="normal")
+    fit = pz.fit("normal ~ x", statistics, family="normal")
     assert_allclose(list(fit.params.values()), best.x[:2], rtol=1e-6)
     assert fit.loglik == pytest.approx(-best.fun, rel=1e-12)
 
@@ -106,21 +106,21 @@ def test_the_normal_likelihood_peaks_at_least_squares(survey):
         ("gamma", "exp(a)*exp(b*x)"),
     ],
 )
-def test_an_equation_gives_the_mean(survey, family, equation):
-    fit = pz.fit(f"{family} = {equation}", survey, family=family)
-    expected = pz.fit(f"{family} ~ x", survey, family=family)
+def test_an_equation_gives_the_mean(statistics, family, equation):
+    fit = pz.fit(f"{family} = {equation}", statistics, family=family)
+    expected = pz.fit(f"{family} ~ x", statistics, family=family)
     assert_allclose(list(fit.params.values()), list(expected.params.values()), rtol=1e-8)
     assert_allclose(fit.cov, expected.cov, rtol=1e-7)
-    assert_allclose(fit.predict(survey), expected.predict(survey), rtol=1e-8)
+    assert_allclose(fit.predict(statistics), expected.predict(statistics), rtol=1e-8)
     assert fit.loglik == pytest.approx(expected.loglik, rel=1e-12)
 
 
-def test_a_function_that_cannot_be_traced(survey):
+def test_a_function_that_cannot_be_traced(statistics):
     def growth(x, a, b):
         return np.array([math.exp(a + b * value) for value in x])
 
-    fit = pz.fit(growth, survey, y="poisson", family="poisson")
-    expected = pz.fit("poisson ~ x", survey, family="poisson")
+    fit = pz.fit(growth, statistics, y="poisson", family="poisson")
+    expected = pz.fit("poisson ~ x", statistics, family="poisson")
     assert_allclose(list(fit.params.values()), list(expected.params.values()), rtol=1e-7)
     assert_allclose(fit.table("HC3")["stderr"], expected.table("HC3")["stderr"], rtol=1e-6)
 
@@ -169,21 +169,21 @@ def test_a_background_of_zero():
 
 
 @pytest.mark.parametrize("name", ["x", "Intercept"])
-def test_a_bound_that_binds_acts_as_a_fixed_value(survey, name):
+def test_a_bound_that_binds_acts_as_a_fixed_value(statistics, name):
     options = {"family": "poisson", "dispersion": 1}
-    fit = pz.fit("poisson ~ x + z", survey, bounds={name: (None, 0.1)}, **options)
-    offset, rest = (0.1 * survey.x, "z") if name == "x" else (np.full(len(survey), 0.1), "x + z - 1")
-    expected = oracle(f"poisson ~ {rest}", survey, "poisson", offset=offset)
+    fit = pz.fit("poisson ~ x + z", statistics, bounds={name: (None, 0.1)}, **options)
+    offset, rest = (0.1 * statistics.x, "z") if name == "x" else (np.full(len(statistics), 0.1), "x + z - 1")
+    expected = oracle(f"poisson ~ {rest}", statistics, "poisson", offset=offset)
     assert fit.params == pytest.approx({name: 0.1, **expected.params})
     assert fit.stderr["z"] == pytest.approx(expected.bse["z"])
     assert math.isnan(fit.stderr[name])
-    assert pz.fit("poisson ~ x + z", survey, fixed={name: 0.1}, **options).params == pytest.approx(fit.params)
+    assert pz.fit("poisson ~ x + z", statistics, fixed={name: 0.1}, **options).params == pytest.approx(fit.params)
 
 
 @pytest.mark.parametrize("family", ORACLES)
 @pytest.mark.parametrize("options", [{}, {"bounds": {"Intercept": (None, 1e30)}}])
-def test_epoch_seconds_cost_no_digits(survey, family, options):
-    near = survey.assign(t=np.round(8 * survey.x))
+def test_epoch_seconds_cost_no_digits(statistics, family, options):
+    near = statistics.assign(t=np.round(8 * statistics.x))
     far = near.assign(t=near.t + 1.8e9)
     fit, expected = (pz.fit(f"{family} ~ poly(t, 2)", table, family=family, **options) for table in (far, near))
     assert fit.params["t^2"] == pytest.approx(expected.params["t^2"], rel=1e-9)
@@ -191,8 +191,8 @@ def test_epoch_seconds_cost_no_digits(survey, family, options):
     assert_allclose(fit.predict(far), expected.predict(near), rtol=1e-10)
 
 
-def test_dependent_columns_are_named(survey):
-    table = survey.assign(t=1.8e9 + survey.x / 3)  # Dependent up to the rounding of t.
+def test_dependent_columns_are_named(statistics):
+    table = statistics.assign(t=1.8e9 + statistics.x / 3)  # Dependent up to the rounding of t.
     fit = pz.fit("binomial ~ x + t + z", table, family="binomial")
     expected = pz.fit("binomial ~ x + z", table, family="binomial")
     assert [name for name, value in fit.params.items() if math.isnan(value)] == ["Intercept", "x", "t"]
@@ -244,9 +244,9 @@ def test_large_and_streamed_data(family):
         )
 
 
-def test_overdispersed_counts_get_scaled_errors(survey):
+def test_overdispersed_counts_get_scaled_errors(statistics):
     rng = np.random.default_rng(5)
-    table = survey.assign(y=rng.poisson(rng.gamma(2, np.exp(1 + survey.x / 2))))
+    table = statistics.assign(y=rng.poisson(rng.gamma(2, np.exp(1 + statistics.x / 2))))
     fit = pz.fit("y ~ x", table, family="poisson")
     assert_same(fit, oracle("y ~ x", table, "poisson", scale="X2"))
     assert codes(fit) == {"overdispersion"}
@@ -256,13 +256,15 @@ def test_overdispersed_counts_get_scaled_errors(survey):
         assert_same(given, oracle("y ~ x", table, "poisson", scale=float(dispersion)))
 
 
-def test_overdispersed_proportions_and_values_that_are_not_counts(survey):
+def test_overdispersed_proportions_and_values_that_are_not_counts(statistics):
     rng = np.random.default_rng(6)
-    table = survey.assign(y=rng.binomial(survey.trials, expit(survey.x + rng.normal(size=200))) / survey.trials)
+    table = statistics.assign(
+        y=rng.binomial(statistics.trials, expit(statistics.x + rng.normal(size=200))) / statistics.trials
+    )
     assert codes(pz.fit("y ~ x", table, family="binomial", weights="trials")) == {"overdispersion"}
-    fit = pz.fit("gamma ~ x", survey, family="poisson")
+    fit = pz.fit("gamma ~ x", statistics, family="poisson")
     assert codes(fit) == {"not_counts"}
-    assert_same(fit, oracle("gamma ~ x", survey, "poisson", scale="X2"))
+    assert_same(fit, oracle("gamma ~ x", statistics, "poisson", scale="X2"))
 
 
 @pytest.mark.parametrize("intercept", [-3, 0, 3])

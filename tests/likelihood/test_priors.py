@@ -31,21 +31,21 @@ def estimates(fit):
     return np.array(list(fit.params.values()))
 
 
-def test_a_linear_posterior_is_exact(survey):
-    fit = pz.fit("normal ~ x + z", survey, sigma="z", prior=PRIOR)
-    mode, covariance, effective = posterior(design_of(survey), survey.normal, survey.z.to_numpy())
+def test_a_linear_posterior_is_exact(statistics):
+    fit = pz.fit("normal ~ x + z", statistics, sigma="z", prior=PRIOR)
+    mode, covariance, effective = posterior(design_of(statistics), statistics.normal, statistics.z.to_numpy())
     assert_allclose(estimates(fit), mode, rtol=1e-11)
     assert_allclose(fit.cov, covariance, rtol=1e-11)
-    chi_square = np.sum((fit.residuals / survey.z) ** 2)
+    chi_square = np.sum((fit.residuals / statistics.z) ** 2)
     assert (fit.rss, fit.nobs, fit.dof) == pytest.approx((chi_square, 200, 200 - effective))
-    assert fit.loglik == pytest.approx(-chi_square / 2 - np.log(survey.z * math.sqrt(2 * math.pi)).sum())
+    assert fit.loglik == pytest.approx(-chi_square / 2 - np.log(statistics.z * math.sqrt(2 * math.pi)).sum())
     assert fit.table()["p_value"].is_nan().all()
     assert_allclose(fit.table()["high"], mode + 1.959963984540054 * np.sqrt(covariance.diagonal()))
 
 
 @pytest.mark.parametrize("count", [4, 12, 200])
-def test_an_unknown_scale_is_iterated(survey, count):
-    table, sigma = survey[:count], 1.0
+def test_an_unknown_scale_is_iterated(statistics, count):
+    table, sigma = statistics[:count], 1.0
     for _ in range(500):
         mode, covariance, effective = posterior(design_of(table), table.normal.to_numpy(), sigma)
         sigma = math.sqrt(np.sum((table.normal.to_numpy() - design_of(table) @ mode) ** 2) / (count - effective))
@@ -67,26 +67,29 @@ def test_ridge_agrees_with_scikit_learn(shape):
         assert fit.rss == pytest.approx(weights @ (y - expected.predict(design)) ** 2)
 
 
-def test_ridge_for_the_families_agrees_with_scikit_learn(survey):
+def test_ridge_for_the_families_agrees_with_scikit_learn(statistics):
     peers = {
         "binomial": LogisticRegression(C=1 / 20, solver="newton-cholesky", tol=1e-12),
         "poisson": PoissonRegressor(alpha=20 / 200, solver="newton-cholesky", tol=1e-12),
     }
     for family, peer in peers.items():
-        peer.fit(survey[["x", "z"]], survey[family])
-        fit = pz.fit(f"{family} ~ x + z", survey, family=family, ridge=20)
+        peer.fit(statistics[["x", "z"]], statistics[family])
+        fit = pz.fit(f"{family} ~ x + z", statistics, family=family, ridge=20)
         assert_allclose(estimates(fit), np.r_[peer.intercept_, peer.coef_.ravel()], rtol=1e-7)
 
 
-def test_ridge_spares_the_constant_inside_a_link(survey):
+def test_ridge_spares_the_constant_inside_a_link(statistics):
     options = {"family": "poisson", "ridge": 20}
-    fit, expected = pz.fit("poisson = exp(a + b*x)", survey, **options), pz.fit("poisson ~ x", survey, **options)
+    fit, expected = (
+        pz.fit("poisson = exp(a + b*x)", statistics, **options),
+        pz.fit("poisson ~ x", statistics, **options),
+    )
     assert_allclose(estimates(fit), estimates(expected))
     assert_allclose(fit.confint(method="profile")["a"], expected.confint(method="profile")["Intercept"])
 
 
-def test_a_gamma_prior_is_weighed_by_the_dispersion(survey):
-    fit, design = pz.fit("gamma ~ x + z", survey, family="gamma", prior=PRIOR), design_of(survey)
+def test_a_gamma_prior_is_weighed_by_the_dispersion(statistics):
+    fit, design = pz.fit("gamma ~ x + z", statistics, family="gamma", prior=PRIOR), design_of(statistics)
     relative = fit.residuals / fit.fitted
     dispersion = relative @ relative / fit.dof
     assert_allclose(relative @ design / dispersion, PRECISION @ (estimates(fit) - MEANS), atol=1e-7)
@@ -113,12 +116,12 @@ def test_a_nonlinear_mode_needs_no_start():
         assert fit.rss == pytest.approx(np.sum(residuals(best.x) ** 2))
 
 
-def test_ridge_spares_the_constant_of_a_function_that_cannot_be_traced(survey):
+def test_ridge_spares_the_constant_of_a_function_that_cannot_be_traced(statistics):
     def curve(x, a, b):
         return np.array([a + math.exp(b * value) for value in x])
 
-    expected = pz.fit("poisson = a + exp(b*x)", survey, ridge=50)
-    assert pz.fit(curve, survey, y="poisson", ridge=50).params == pytest.approx(expected.params)
+    expected = pz.fit("poisson = a + exp(b*x)", statistics, ridge=50)
+    assert pz.fit(curve, statistics, y="poisson", ridge=50).params == pytest.approx(expected.params)
 
 
 def test_a_prior_settles_what_the_data_cannot():
@@ -143,8 +146,8 @@ def test_more_parameters_than_rows():
         pz.fit("y = a + b*x + c*x^2 + d*x^3", table, prior={"a": (0, 1)})
 
 
-def test_epoch_seconds_and_bounds(survey):
-    near = survey.assign(t=np.round(8 * survey.x))
+def test_epoch_seconds_and_bounds(statistics):
+    near = statistics.assign(t=np.round(8 * statistics.x))
     expected = pz.fit("normal ~ t", near, ridge=5000)
     fit = pz.fit("normal ~ t", near.assign(t=near.t + 1.8e9), ridge=5000)
     assert (fit.params["t"], fit.stderr["t"]) == pytest.approx((expected.params["t"], expected.stderr["t"]), rel=1e-12)
@@ -152,8 +155,8 @@ def test_epoch_seconds_and_bounds(survey):
     assert bounded.params == pytest.approx({"Intercept": 1, "t": near.t @ (near.normal - 1) / (near.t @ near.t + 5000)})
 
 
-def test_a_ridge_of_zero_is_least_squares(survey):
-    assert pz.fit("normal ~ x", survey, ridge=0).table().equals(pz.fit("normal ~ x", survey).table())
+def test_a_ridge_of_zero_is_least_squares(statistics):
+    assert pz.fit("normal ~ x", statistics, ridge=0).table().equals(pz.fit("normal ~ x", statistics).table())
 
 
 @pytest.mark.parametrize("prior", [(0.7, 1e-20), (0, 1e-200)])

@@ -20,41 +20,43 @@ def by_definition(jacobian, residuals, kind):
 
 @KINDS
 @pytest.mark.parametrize("options", [{"weights": "1/z^2"}, {"sigma": "z"}])
-def test_weighted_regression(survey, kind, options):
-    table = pz.fit("normal ~ x*g + z", survey, **options).table(kind)
-    expected = smf.wls("normal ~ x*g + z", survey, weights=survey.z**-2).fit(cov_type=kind, use_t="weights" in options)
+def test_weighted_regression(statistics, kind, options):
+    table = pz.fit("normal ~ x*g + z", statistics, **options).table(kind)
+    expected = smf.wls("normal ~ x*g + z", statistics, weights=statistics.z**-2).fit(
+        cov_type=kind, use_t="weights" in options
+    )
     assert_allclose(table["stderr"], expected.bse[table["parameter"].to_list()], rtol=1e-10)
     assert_allclose(table["p_value"], expected.pvalues[table["parameter"].to_list()], rtol=1e-8)
 
 
 @KINDS
-def test_a_curve(survey, kind):
-    fit = pz.fit("poisson = a*exp(b*x)", survey)
-    jacobian = np.c_[fit.fitted / fit.params["a"], fit.fitted * survey.x]
+def test_a_curve(statistics, kind):
+    fit = pz.fit("poisson = a*exp(b*x)", statistics)
+    jacobian = np.c_[fit.fitted / fit.params["a"], fit.fitted * statistics.x]
     assert_allclose(fit.table(kind)["stderr"], by_definition(jacobian, fit.residuals, kind), rtol=1e-7)
 
 
 @KINDS
 @pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
-def test_the_families(survey, kind, family):
-    fit = pz.fit(f"{family} ~ x", survey, family=family)
+def test_the_families(statistics, kind, family):
+    fit = pz.fit(f"{family} ~ x", statistics, family=family)
     mean = fit.fitted
     deviation = np.sqrt({"binomial": mean * (1 - mean), "poisson": mean, "gamma": mean**2}[family])
-    jacobian = np.c_[np.ones(200), survey.x] * (1 if family == "gamma" else deviation[:, None])
+    jacobian = np.c_[np.ones(200), statistics.x] * (1 if family == "gamma" else deviation[:, None])
     assert_allclose(fit.table(kind)["stderr"], by_definition(jacobian, fit.residuals / deviation, kind), rtol=1e-9)
 
 
 @KINDS
-def test_epoch_seconds_and_dependent_columns(survey, kind):
-    near = survey.assign(t=np.round(8 * survey.x))
+def test_epoch_seconds_and_dependent_columns(statistics, kind):
+    near = statistics.assign(t=np.round(8 * statistics.x))
     expected = pz.fit("normal ~ t + z", near).table(kind)["stderr"][1]
     errors = pz.fit("normal ~ t + z + twin", near.assign(twin=2 * near.z, t=near.t + 1.8e9)).table(kind)["stderr"]
     assert errors[1] == pytest.approx(expected, rel=1e-11)
     assert errors[2:].is_nan().all()
 
 
-def test_a_level_of_one_row_has_no_hc3_error(survey):
-    table = survey.assign(g=["only", *survey.g[1:]])
+def test_a_level_of_one_row_has_no_hc3_error(statistics):
+    table = statistics.assign(g=["only", *statistics.g[1:]])
     errors = dict(pz.fit("normal ~ x + g", table).table("HC3").select("parameter", "stderr").rows())
     assert np.isnan(errors.pop("g[T.only]"))
     assert_allclose(list(errors.values()), pz.fit("normal ~ x + g", table[1:]).table("HC3")["stderr"])
@@ -63,6 +65,6 @@ def test_a_level_of_one_row_has_no_hc3_error(survey):
 @pytest.mark.parametrize(
     ("options", "kind"), [({}, "HC9"), ({}, None), ({"ridge": 1}, "HC1"), ({"loss": "huber"}, "HC3")]
 )
-def test_what_has_no_sandwich_is_refused(survey, options, kind):
+def test_what_has_no_sandwich_is_refused(statistics, options, kind):
     with pytest.raises(pz.FormulaError, match="HC"):
-        pz.fit("normal ~ x", survey, **options).table(kind)
+        pz.fit("normal ~ x", statistics, **options).table(kind)

@@ -32,9 +32,9 @@ def test_any_form_of_the_model(model, table, kind):
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 @pytest.mark.parametrize("level", ["a", "c"])
-def test_a_level_with_no_events(survey, family, level):
-    table = survey.assign(y=survey[family] * (survey.g != level))
-    with pytest.raises(pz.FitError, match=f"Partial separation: 'g' predicts .* {(survey.g == level).sum()} of"):
+def test_a_level_with_no_events(statistics, family, level):
+    table = statistics.assign(y=statistics[family] * (statistics.g != level))
+    with pytest.raises(pz.FitError, match=f"Partial separation: 'g' predicts .* {(statistics.g == level).sum()} of"):
         pz.fit("y ~ x + g + z", table, family=family)
 
 

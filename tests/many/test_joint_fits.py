@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from scipy.optimize import curve_fit
 
 import piazzi as pz
-from piazzi.many.joint import is_tied_form
+from piazzi.pipeline.joint.model import is_tied_form
 
 RATE = "y = Vm*x/(K + x)"
 DOSES = np.geomspace(0.02, 2, 10)

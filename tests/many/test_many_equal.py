@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import piazzi as pz
-from piazzi.many import curves, lending
+from piazzi.pipeline.batch import curves, warm_start
 
 X = np.linspace(0, 10, 48)
 DOSE = np.concatenate([[0], np.geomspace(0.01, 100, 11)])
@@ -82,7 +82,7 @@ def assert_equals_single(fits, index, single):
 def test_each_fit_equals_the_single_fit(case):
     model, x, y, options = CASES[case](Maker(80))
     fits = pz.fit_many(model, {"x": x, "y": y}, **options)
-    together = np.flatnonzero(fits._ledger.together)
+    together = np.flatnonzero(fits._results.together)
     assert len(together) > 50
     for index in together[:14]:
         assert_equals_single(fits, index, pz.fit(model, {"x": x, "y": y[index]}, **options))
@@ -91,7 +91,7 @@ def test_each_fit_equals_the_single_fit(case):
 
 @pytest.mark.parametrize("start", [None, {"a": 3, "m": 5, "s": 1, "c": 0}])
 def test_a_curve_unlike_the_rest_finds_its_own_optimum(start):
-    make = Maker(2 * lending._MODEST)
+    make = Maker(2 * warm_start._MODEST)
     y = make.peaks(4.5, 5.5) + make.noise(0.05)
     odd = {
         700: -1e4 * np.exp(-((X - 9.4) ** 2) / 0.08) + 3,
@@ -101,7 +101,7 @@ def test_a_curve_unlike_the_rest_finds_its_own_optimum(start):
     for index, values in odd.items():
         y[index] = values + make.noise(0.01)[0]
     fits = pz.fit_many(PEAK, {"x": X, "y": y}, start=start)
-    assert fits.ok.all() and fits._ledger.together.mean() > 0.98
+    assert fits.ok.all() and fits._results.together.mean() > 0.98
     for index in (0, 1999, *odd):
         assert_equals_single(fits, index, pz.fit(PEAK, {"x": X, "y": y[index]}, start=start))
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import piazzi as pz
-from piazzi.many import descent
+from piazzi.pipeline.batch import solver
 
 X = np.arange(8.0)
 LINE = "y = a + b*x"
@@ -192,8 +192,8 @@ def test_an_interrupt_leaves_the_remaining_jobs_undone(monkeypatch):
         calls.append(1)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(descent, "_ROWS_PER_JOB", 100)
-    monkeypatch.setattr(descent, "advance", interrupted)
+    monkeypatch.setattr(solver, "_ROWS_PER_JOB", 100)
+    monkeypatch.setattr(solver, "simd_minimise", interrupted)
     monkeypatch.setenv("PIAZZI_THREADS", "2")
     with pytest.raises(KeyboardInterrupt):
         pz.fit_many(LINE, {"x": X, "y": lines(1000)})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import piazzi as pz
-from piazzi.solve.robust import fit_robust
+from piazzi.noise.robust.fitting import fit_robust
 
 LOSSES = [{"loss": "absolute"}, {"quantile": 0.6}, {"loss": "huber"}, {"loss": "bisquare"}, {"family": "student"}]
 pytestmark = pytest.mark.parametrize("options", LOSSES, ids=lambda options: str(*options.values()))

@@ -59,7 +59,7 @@ def test_the_normal_equations_fail_where_qr_does_not():
 
 
 def test_gradient_descent_gives_up_in_a_narrow_valley(monkeypatch):
-    monkeypatch.setattr("piazzi.solve.methods._MOST_GRADIENT_STEPS", 2000)
+    monkeypatch.setattr("piazzi.solve.textbook._MOST_GRADIENT_STEPS", 2000)
     with pytest.raises(pz.FitError, match="gradient descent needs"):
         pz.fit("y ~ poly(x, 6)", DATA, method="gradient")
 

@@ -12,8 +12,8 @@ import pytest
 import piazzi as pz
 from piazzi.data.coding import Coding
 from piazzi.formula.operators import OPERATORS
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import Settings
+from piazzi.model.parameters import Settings
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Coordinates, Solution
 from piazzi.storage.envelope import seal
 

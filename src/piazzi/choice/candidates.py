@@ -15,12 +15,12 @@ from piazzi.formula.catalogue import bind_catalogue
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
-from piazzi.result import Fit
-from piazzi.solve.baseline import baseline_of
-from piazzi.solve.dispatch import solve
-from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.search.campaign import Campaign
+from piazzi.model.baseline import baseline_of
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.pipeline.estimation import solve
+from piazzi.results.fit import Fit
 from piazzi.solve.search.explore import Exploration
+from piazzi.solve.search.multistart import Multistart
 
 ROUNDING = 1e-26  # An RSS below this share of Σy² is arithmetic, and no reason to prefer a model.
 MISFIT_CODES = ("residual_pattern", "sigma_mismatch")
@@ -128,16 +128,16 @@ class Contest:
     def _scouted_score(self, model: Model) -> float:
         problem = self.problem._replace(model=model)
         try:
-            campaign = Campaign(problem)
-            exploration = Exploration(campaign.proposer, {}, self.least_rss)
+            multistart = Multistart(problem)
+            exploration = Exploration(multistart.proposer, {}, self.least_rss)
             exploration.run(1, patience=0, wanted=1)
         except PiazziError:
             return -math.inf  # The whole search will say why.
         if not len(exploration.points):
             return -math.inf
-        rss = exploration.objectives[0]
-        if campaign.sample.count < problem.rows.count:
-            rss = campaign.surface.minimum(exploration.points[0], 10, 1e-4).objective
+        rss = exploration.costs[0]
+        if multistart.sample.count < problem.rows.count:
+            rss = multistart.objective.minimise(exploration.points[0], 10, 1e-4).cost
         return self._misfit(float(rss)) + charge(problem)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from piazzi.data.cleaning import Spread
+from piazzi.data.cleaning import Weights
 from piazzi.errors import DataError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column
@@ -17,9 +17,9 @@ from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
-from piazzi.kernels.survey import HIGH, LOW, MEAN, SQUARES
-from piazzi.result import Fit
-from piazzi.solve.problem import Problem
+from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
+from piazzi.model.problem import Problem
+from piazzi.results.fit import Fit
 
 _COUNTS = ("binomial", "poisson")
 
@@ -45,10 +45,10 @@ def same_left_side(one: Problem, other: Problem) -> bool:
 
 
 def same_weights(one: Problem, other: Problem) -> bool:
-    return _same_spread(one, one.spread, other, other.spread)
+    return _same_spread(one, one.weights, other, other.weights)
 
 
-def _same_spread(one: Problem, mine: Spread | None, other: Problem, theirs: Spread | None) -> bool:
+def _same_spread(one: Problem, mine: Weights | None, other: Problem, theirs: Weights | None) -> bool:
     if mine is None or theirs is None or mine.option != theirs.option:
         return mine is theirs
     if mine.node.op == theirs.node.op == "column":
@@ -93,7 +93,7 @@ def _require_same_data(one: Fit, other: Fit) -> None:
         )
     if families[0] in _COUNTS and not same_weights(a, b):
         raise DataError(f"{both} were fitted to different data: their weights differ.", "Give both the same weights.")
-    if not all(_same_spread(a, a.x_spreads.get(x), b, b.x_spreads.get(x)) for x in {*a.x_spreads, *b.x_spreads}):
+    if not all(_same_spread(a, a.x_sigmas.get(x), b, b.x_sigmas.get(x)) for x in {*a.x_sigmas, *b.x_sigmas}):
         raise DataError(f"{both} allow for different errors in the predictors.", "Give both the same x_sigma.")
 
 
@@ -108,7 +108,7 @@ def _sorted(columns: list[Floats]) -> Floats:
 
 def _same_column(one: Problem, mine: str, other: Problem, theirs: str) -> bool:
     """Whether the range, mean and spread agree, which is all that a fit without rows can show."""
-    a, b = one.rows.survey[one.rows.names.index(mine)], other.rows.survey[other.rows.names.index(theirs)]
+    a, b = one.rows.statistics[one.rows.names.index(mine)], other.rows.statistics[other.rows.names.index(theirs)]
     rounding = 1e-13 * max(abs(a[LOW]), abs(a[HIGH]))
     deviations = (math.sqrt(field[SQUARES] / one.rows.count) for field in (a, b))
     return bool(

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.model import Model
-from piazzi.result import Fit
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
+from piazzi.results.fit import Fit
 
 _MARGIN = 2.0  # Added to BIC's price of a parameter, since dozens of models each get a chance to fit the noise.
 _SEARCHED = 1.0  # For each nonlinear parameter, which can bend a curve in more ways than a coefficient can.

@@ -11,13 +11,13 @@ from piazzi.errors import PiazziError
 from piazzi.formula.graph import Node, apply, column
 from piazzi.formula.model import HIDDEN
 from piazzi.inference.extrapolation import column_range
-from piazzi.inference.prediction import mean_of
 from piazzi.kernels.rows import AbsentRows, Rows
-from piazzi.result import Fit
-from piazzi.solve.domain import evaluate_model
+from piazzi.model.domain import evaluate_model
+from piazzi.model.parameters import Settings
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.noise.families.families import mean_of
+from piazzi.results.fit import Fit
 from piazzi.solve.least_squares import fit_least_squares, is_linear
-from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.settings import Settings
 
 _TARGET = HIDDEN + "smaller curve"
 
@@ -29,7 +29,7 @@ def nesting(small: Fit, large: Fit) -> Literal["", "regular", "irregular"]:
     height zero has no place. The usual distribution of a test is then an approximation.
     """
     if large._problem.coding.levels and small._solution.link == large._solution.link:
-        from piazzi.many.joint import is_tied_form
+        from piazzi.pipeline.joint.model import is_tied_form
 
         if is_tied_form(small._problem, large._problem):
             return "regular"

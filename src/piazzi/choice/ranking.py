@@ -12,7 +12,7 @@ from piazzi.errors import printable
 from piazzi.present.numbers import significant
 from piazzi.present.summary import strict
 from piazzi.present.text import aligned
-from piazzi.result import Fit
+from piazzi.results.fit import Fit
 
 if TYPE_CHECKING:
     import polars as pl
@@ -93,8 +93,8 @@ class Ranking(Sequence[Fit]):
         notes = [
             textwrap.fill(printable(note), 100, initial_indent="! ", subsequent_indent="  ") for note in self.notes
         ]
-        tally = (
+        closing = (
             f"The best {len(cells) - 1} of {len(self)} ranked, on {self[0].nobs:,} rows; "
             f"{len(self.left_out)} more were far behind, unsound or the same curve again."
         )
-        return "\n\n".join("\n".join(block) for block in (aligned(cells, left=(1, 6)), notes, [tally]) if block)
+        return "\n\n".join("\n".join(block) for block in (aligned(cells, left=(1, 6)), notes, [closing]) if block)

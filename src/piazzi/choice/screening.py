@@ -13,7 +13,7 @@ from piazzi.inference.extrapolation import column_range
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Solution
 
 _GRID = 512

@@ -15,10 +15,10 @@ from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.survey import LOW, MEAN
+from piazzi.kernels.statistics import LOW, MEAN
 
 
-class Spread(NamedTuple):
+class Weights(NamedTuple):
     """A `sigma`, `weights` or `x_sigma` option, as a graph of the columns."""
 
     option: str
@@ -30,22 +30,22 @@ class Spread(NamedTuple):
         return apply("sqrt", self.node) if self.option == "weights" else ONE / self.node
 
 
-def bind_spread(option: str, value: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Spread:
+def bind_weights(option: str, value: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Weights:
     """Understand a number, a column's name, an expression, or an array, which is added to `arrays`."""
     if isinstance(value, str):
-        spread = Spread(option, bind_data_expression(value, names), value)
+        weights = Weights(option, bind_data_expression(value, names), value)
     elif isinstance(value, (int, float, np.number)) or getattr(value, "ndim", 1) == 0:
-        spread = Spread(option, constant(float(value)), repr(float(value)))
+        weights = Weights(option, constant(float(value)), repr(float(value)))
     else:
         arrays[HIDDEN + option] = value
-        return Spread(option, column(HIDDEN + option), "")
-    if not spread.node.has_data and not 0 < spread.node.value < np.inf:
+        return Weights(option, column(HIDDEN + option), "")
+    if not weights.node.has_data and not 0 < weights.node.value < np.inf:
         error = FormulaError if isinstance(value, str) else DataError
         raise error(
-            f"{option} is {spread.node.value:g}, but must be positive and finite.",
+            f"{option} is {weights.node.value:g}, but must be positive and finite.",
             "Correct it or leave it out.",
         )
-    return spread
+    return weights
 
 
 def common_length(columns: Mapping[str, Floats]) -> int:
@@ -57,19 +57,19 @@ def common_length(columns: Mapping[str, Floats]) -> int:
     return lengths.pop()
 
 
-def usable_rows(columns: Mapping[str, Floats], spreads: list[Spread], first_row: int = 0) -> Rows:
+def usable_rows(columns: Mapping[str, Floats], all_weights: list[Weights], first_row: int = 0) -> Rows:
     """The rows that have every value and some weight. There may be none."""
     rows = Rows(columns, common_length(columns), first_row)
     if not rows.all_finite():
         complete = np.ones(rows.count, dtype=bool)
-        for (name, values), mean in zip(rows.columns().items(), rows.survey[:, MEAN].tolist(), strict=True):
+        for (name, values), mean in zip(rows.columns().items(), rows.statistics[:, MEAN].tolist(), strict=True):
             if not math.isfinite(mean):
                 refuse_infinity(name, values, first_row)
                 complete &= values == values
         rows = rows.take(np.flatnonzero(complete))
-    for spread in spreads:
-        if spread.node.has_data and rows.count:
-            rows = _with_weight(rows, spread)
+    for weights in all_weights:
+        if weights.node.has_data and rows.count:
+            rows = _with_weight(rows, weights)
     return rows
 
 
@@ -82,20 +82,20 @@ def refuse_infinity(name: str, values: Floats, first_row: int = 0) -> None:
         )
 
 
-def _with_weight(rows: Rows, spread: Spread) -> Rows:
-    if spread.node.op == "column" and rows.survey[rows.names.index(spread.node.name), LOW] > 0:
+def _with_weight(rows: Rows, weights: Weights) -> Rows:
+    if weights.node.op == "column" and rows.statistics[rows.names.index(weights.node.name), LOW] > 0:
         return rows
-    values = evaluate([spread.node], rows)[0]
-    valid = (values >= 0 if spread.option == "weights" else values > 0) & (values < np.inf)
+    values = evaluate([weights.node], rows)[0]
+    valid = (values >= 0 if weights.option == "weights" else values > 0) & (values < np.inf)
     if valid.all():
         return rows if values.all() else rows.take(np.flatnonzero(values))
     index = int(valid.argmin())
     remedy = "Correct the value, or mark it as missing to leave the row out."
-    if spread.node.op != "column" and any(rows[name][index] == 0 for name in columns_in(spread.node)):
+    if weights.node.op != "column" and any(rows[name][index] == 0 for name in columns_in(weights.node)):
         remedy = 'If the data are counts, leave this option out and use the Poisson family: family="poisson".'
-    given = f" = {spread.text}" if spread.node.op != "column" else ""
-    rule = "finite and not negative" if spread.option == "weights" else "positive and finite"
+    given = f" = {weights.text}" if weights.node.op != "column" else ""
+    rule = "finite and not negative" if weights.option == "weights" else "positive and finite"
     raise DataError(
-        f"{spread.option}{given} is {values[index]:g} in row {rows.number(index)}, but must be {rule}.",
+        f"{weights.option}{given} is {values[index]:g} in row {rows.number(index)}, but must be {rule}.",
         remedy,
     )

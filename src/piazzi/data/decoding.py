@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.cleaning import Spread, common_length, usable_rows
+from piazzi.data.cleaning import Weights, common_length, usable_rows
 from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.tables import read_options
 from piazzi.data.values import typed_values
@@ -32,7 +32,7 @@ class Decoder(NamedTuple):
     """Decoding gives a new decoder, so that a batch that fails leaves no trace."""
 
     roles: Roles
-    spreads: list[Spread]
+    all_weights: list[Weights]
     coding: Coding = PLAIN  # Without levels.
     kinds: Mapping[str, str] = {}  # What each column holds, from its first value on.
     readers: Mapping[str, Any] = {}  # What is known about how each column of text spells its values.
@@ -56,10 +56,10 @@ class Decoder(NamedTuple):
         worded = [name for name in self.roles.categories if kinds.get(name) == "text"]
         roles = self.roles._replace(labels=(*self.roles.labels, *worded))
         columns, coding = learn(typed, roles, self.coding, first_row)
-        rows, length = usable_rows(columns, self.spreads, first_row), common_length(columns)
+        rows, length = usable_rows(columns, self.all_weights, first_row), common_length(columns)
         if 0 < rows.count < length and coding.levels:
             rows, coding = rows_without_empty_levels(rows, coding)
-        decoder = Decoder(self.roles, self.spreads, coding._replace(levels={}), kinds, readers)
+        decoder = Decoder(self.roles, self.all_weights, coding._replace(levels={}), kinds, readers)
         return Batch(rows, coding, first_row, length, frozenset(kinds)), decoder
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:

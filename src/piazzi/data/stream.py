@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from piazzi.data.census import KEPT, Census, fingerprint
 from piazzi.data.coding import recoded
 from piazzi.data.decoding import Batch
 from piazzi.data.feeds import Feed
+from piazzi.data.scan import KEPT, Scan, fingerprint
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node
-from piazzi.kernels.passes import Summary
+from piazzi.kernels.passes import QrSummary
 from piazzi.kernels.rows import Rows
 
 T = TypeVar("T")
@@ -30,11 +30,11 @@ class _Checked(NamedTuple):
 class Stream:
     """Every pass proves by its fingerprint that it saw the rows of the first, or raises DataError."""
 
-    def __init__(self, feed: Feed, census: Census, baselines: Mapping[tuple[Node, Node], Summary]) -> None:
-        self.names, self.count, self.survey = census.names, census.used, census.final_survey()
+    def __init__(self, feed: Feed, scan: Scan, baselines: Mapping[tuple[Node, Node], QrSummary]) -> None:
+        self.names, self.count, self.statistics = scan.names, scan.used, scan.final_statistics()
         self.baselines = baselines  # By left side and root weight.
         self._feed: Feed | None = feed
-        self._census = census
+        self._scan = scan
         self._samples: dict[int, Rows] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -50,14 +50,14 @@ class Stream:
                 "This needs the rows that were fitted, and their source could not be pickled with the fit.",
                 "Fit the data with pz.fit.",
             )
-        seen = self._feed.fold(partial(_checked_job, job, self._census.coding.levels), partial(_checked_merge, merge))
-        if seen[:2] != (self.count, self._census.fingerprint):
+        seen = self._feed.fold(partial(_checked_job, job, self._scan.coding.levels), partial(_checked_merge, merge))
+        if seen[:2] != (self.count, self._scan.fingerprint):
             raise _changed()
         return seen.value
 
     def sample(self, size: int) -> Rows:
         if size not in self._samples:
-            _, numbers, values = self._census.sample.lowest(min(size, KEPT))
+            _, numbers, values = self._scan.sample.lowest(min(size, KEPT))
             self._samples[size] = Rows(dict(zip(self.names, values, strict=True)), len(numbers), numbers)
         return self._samples[size]
 

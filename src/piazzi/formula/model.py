@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node, columns_in
 from piazzi.formula.singularities import without_singularities
-
-if TYPE_CHECKING:
-    from piazzi.formula.blackbox import BlackBox
 
 MOST_PARAMETERS = 2000
 
@@ -30,7 +27,7 @@ class Model:
     # A "regression" model's right side is a linear predictor, which a family passes through its link.
     kind: Literal["equation", "regression", "function"] = "equation"
     name: str = ""  # In the catalogue.
-    blackbox: BlackBox | None = field(default=None, repr=False)  # A function that could not be traced.
+    blackbox: Any = field(default=None, repr=False)  # A function that could not be traced.
 
     def __post_init__(self) -> None:
         check_parameter_count(len(self.parameters))

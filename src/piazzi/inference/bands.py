@@ -12,15 +12,7 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
-from piazzi.inference.prediction import (
-    RIGHT_SIDE,
-    curve_and_error,
-    mean_of,
-    new_rows,
-    norms,
-    response_graph,
-    to_response,
-)
+from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, norms, response_graph, to_response
 from piazzi.inference.readings import (
     Reading,
     deviations,
@@ -32,8 +24,8 @@ from piazzi.inference.readings import (
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.likelihood.families import LINKS
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import LINKS, mean_of
 from piazzi.solve.solution import Solution
 
 Ends = tuple[Floats, Floats]
@@ -70,7 +62,7 @@ def band(
     with np.errstate(all="ignore"):
         reach = critical_value(solution, level) * error
         if is_prediction(kind):
-            reading = reading or Reading(problem.spread)
+            reading = reading or Reading(problem.weights)
             roots = root_weights(problem, solution, rows, right, reading)
             if family in LINKS:
                 if scale != "response" and solution.link != "identity":

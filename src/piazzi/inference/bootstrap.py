@@ -14,10 +14,9 @@ from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import step_parameters
 from piazzi.formula.graph import column
 from piazzi.formula.model import HIDDEN, Model
-from piazzi.inference.batches import DRAWN, Batch
 from piazzi.inference.coefficients import Intervals, wald_intervals
-from piazzi.inference.prediction import on_fitted_rows, with_slopes
-from piazzi.inference.profile import rough_intervals, valley_of
+from piazzi.inference.prediction import on_fitted_rows, with_jacobian
+from piazzi.inference.profile import profile_of, rough_intervals
 from piazzi.inference.readings import is_robust
 from piazzi.inference.refits import (
     MOST_GATHERED,
@@ -29,14 +28,15 @@ from piazzi.inference.refits import (
     solved_from,
     undetermined_intervals,
 )
+from piazzi.inference.refitter import DRAWN, Refitter
 from piazzi.inference.resampling import Population, population_of
 from piazzi.inference.whitening import needs_whitening, whitened
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
+from piazzi.model.parameters import UNBOUNDED, Settings, checked
+from piazzi.model.problem import Problem
 from piazzi.progress import Progress
 from piazzi.solve.penalty import penalty_rows
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import UNBOUNDED, Settings, checked
 from piazzi.solve.solution import Solution
 
 MOST_RESAMPLES = 1_000_000
@@ -71,7 +71,7 @@ def bootstrap_intervals(problem: Problem, solution: Solution, level: float, resa
         population = population_of(problem, solution, weight)
         refits, found = _refits(problem, solution, population, level)
         share, parts = max(_CELLS // max(problem.rows.count, min(len(problem.free), MOST_REFITTED) ** 2), 1), []
-        share = min(share, 100) if problem.x_spreads or problem.model.blackbox else share  # So that progress shows.
+        share = min(share, 100) if problem.x_sigmas or problem.model.blackbox else share  # So that progress shows.
         with Progress("Bootstrap", resamples) as progress:
             for first in range(0, resamples, share):
                 parts.append(refits(random, population.stretches(random, min(share, resamples - first))))
@@ -99,24 +99,24 @@ def _refits(problem: Problem, solution: Solution, population: Population, level:
     """The quickest way to refit, and the intervals that resampling cannot give: those of steps, from the profile."""
     if is_quadratic(problem) and len(problem.free) * problem.rows.count <= _LARGEST_PROJECTOR:
         at = solution.working
-        slopes = on_fitted_rows(problem, solution, with_slopes(at.curve, at.free)[1:])
-        return partial(_projected, problem, solution, population, at.root.T @ slopes * population.root_weight**2), {}
+        jacobian = on_fitted_rows(problem, solution, with_jacobian(at.curve, at.free)[1:])
+        return partial(_projected, problem, solution, population, at.root.T @ jacobian * population.root_weight**2), {}
     require_few_parameters(problem)
     if needs_whitening(problem, solution):
         return partial(_unwhitened, problem, solution, _refits(*whitened(problem, solution), population, level)[0]), {}
     surrogate = _with_drawn_response(problem, solution, population.mean)
-    surface = None if problem.x_spreads else own_surface(surrogate, solution)
+    objective = None if problem.x_sigmas else own_surface(surrogate, solution)
     steps: Intervals = {}
     anchors: list[Floats] = []
     stepped = [name for name in step_parameters(problem.model.right) if name in solution.pinned]
-    if stepped and (valley := valley_of(problem, solution, level)) is not None:
-        rough, hollows = rough_intervals(valley)
+    if stepped and (profile := profile_of(problem, solution, level)) is not None:
+        rough, hollows = rough_intervals(profile)
         steps = {name: rough[name] for name in stepped}
-        anchors = [surface.point(valley.surface.named(point)) for point in hollows] if surface else []
-    if surface is None:
+        anchors = [objective.point(profile.objective.named(point)) for point in hollows] if objective else []
+    if objective is None:
         return partial(_by_solver, surrogate, solution, population), steps
-    starts = np.array([surface.point(solution.user.values), *anchors])
-    return partial(_descended, Batch(surrogate, solution, surface), population, starts), steps
+    starts = np.array([objective.point(solution.user.values), *anchors])
+    return partial(_descended, Refitter(surrogate, solution, objective), population, starts), steps
 
 
 @lru_cache(maxsize=64)
@@ -127,11 +127,11 @@ def _drawn_model(model: Model) -> Model:
 def _with_drawn_response(problem: Problem, solution: Solution, response: Floats) -> Problem:
     """The problem with one column for its left side. Its weights stay as they were, though they used the response."""
     assert isinstance(problem.rows, Rows)
-    columns, spread = {DRAWN: response}, problem.spread
+    columns, spread = {DRAWN: response}, problem.weights
     if spread is not None and spread.node.has_data:
         columns[_SPREAD] = on_fitted_rows(problem, solution, [spread.node])[0]
         spread = spread._replace(node=column(_SPREAD))
-    return problem._replace(model=_drawn_model(problem.model), rows=problem.rows.with_columns(columns), spread=spread)
+    return problem._replace(model=_drawn_model(problem.model), rows=problem.rows.with_columns(columns), weights=spread)
 
 
 def _prior_errors(solution: Solution, penalty: Floats, random: np.random.Generator, stretches: Floats) -> Floats:
@@ -167,9 +167,9 @@ def _moved(problem: Problem, solution: Solution, moves: Floats) -> Floats:
 
 
 def _descended(
-    batch: Batch, population: Population, starts: Floats, random: np.random.Generator, stretches: Floats
+    batch: Refitter, population: Population, starts: Floats, random: np.random.Generator, stretches: Floats
 ) -> Floats:
-    penalty, free = batch.surface.penalty, batch.surface.layout.free
+    penalty, free = batch.objective.penalty, batch.objective.layout.free
     responses, targets = population.responses(random, stretches), np.empty((len(stretches), 0))
     if penalty is not None:
         targets = penalty[:, :-1] @ starts[0, : len(free)] + _prior_errors(batch.solution, penalty, random, stretches)
@@ -182,7 +182,7 @@ def _by_solver(
     """Refit with the problem's own solver. Predictors with known errors are drawn anew too."""
     rows = problem.rows
     assert isinstance(rows, Rows)
-    sigmas = {name: on_fitted_rows(problem, solution, [spread.node])[0] for name, spread in problem.x_spreads.items()}
+    sigmas = {name: on_fitted_rows(problem, solution, [spread.node])[0] for name, spread in problem.x_sigmas.items()}
     estimates = np.full((len(stretches), len(problem.free)), math.nan)
     for estimate, response in zip(estimates, population.responses(random, stretches), strict=True):
         moved = {name: rows[name] + sigma * random.standard_normal(rows.count) for name, sigma in sigmas.items()}

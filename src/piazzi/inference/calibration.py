@@ -20,22 +20,15 @@ from piazzi.inference.bands import band, is_prediction, mean_and_slope
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.derived import Estimate
 from piazzi.inference.extrapolation import column_range, flag_extrapolation
-from piazzi.inference.prediction import (
-    curve_and_error,
-    mean_of,
-    new_rows,
-    own_response,
-    response_graph,
-    right_side,
-    to_response,
-)
+from piazzi.inference.prediction import curve_and_error, new_rows, own_response, response_graph, right_side, to_response
 from piazzi.inference.readings import Reading, deviations, root_weights, rows_for_readings
 from piazzi.inference.roots import Function, edge, onward, point_by_point, roots_between, roots_beyond, walk_until
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import UNBOUNDED, finite_number, named_values
+from piazzi.model.parameters import UNBOUNDED, finite_number, named_values
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import mean_of
 from piazzi.solve.solution import Solution
 
 _OPTIONS = ("at", "within", "kind", "replicates", "sigma", "weights", "scale")

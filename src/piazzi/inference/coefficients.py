@@ -9,7 +9,7 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.kernels.compile import Floats
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Solution
 
 Intervals = dict[str, tuple[float, float]]

@@ -6,7 +6,7 @@ import math
 
 from piazzi.errors import FormulaError
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Solution
 
 METHODS = ("wald", "profile", "bootstrap")

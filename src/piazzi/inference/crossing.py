@@ -96,7 +96,7 @@ def _outwards(ray: Ray, first: Trial, tangent: Floats) -> Search:
         secant_gains = width < 0.5 * widths[-2] or miss < 1e-3 / len(widths) ** 2
         widths.append(width)
         if aim >= outside.place and outside.place - checked_from > 6 * width:
-            place = outside.place  # It was reached in a long stride, which may have left the valley.
+            place = outside.place  # It was reached in a long stride, which may have left the profile.
         elif width <= max(_NARROWEST * min(distance, abs(outside.place)), 1e-30 * ray.reach, 4 * math.ulp(place)):
             return 0.0 if inside.place <= 0 <= outside.place else outside.place
         else:
@@ -105,11 +105,11 @@ def _outwards(ray: Ray, first: Trial, tangent: Floats) -> Search:
 
 
 def _stride(ray: Ray, first: Trial, inside: Trial, aim: float) -> float:
-    """The next place to try while no end is in sight."""
+    """The next place to try while no end is in shown."""
     distance = inside.place - first.place
     growth = 2.5 if distance < 30 * ray.reach else 10.0 if distance < 1e12 * ray.reach else 1e4
     place = min(aim, first.place + max(growth * distance, 0.7 * ray.reach), ray.side * ray.bound)
-    # A ridge often stands at zero, with a mirror image of the valley behind it. Zero itself may be singular.
+    # A ridge often stands at zero, with a mirror image of the profile behind it. Zero itself may be singular.
     near_zero = 1e-3 * first.place
     return near_zero if inside.place < near_zero < min(place, 0.0) else place
 

@@ -24,12 +24,12 @@ from piazzi.formula.names import is_pi, listed, suggest
 from piazzi.formula.parser import PI, parse_expression
 from piazzi.formula.tokens import Token, quote
 from piazzi.inference.coefficients import critical_value
-from piazzi.inference.prediction import with_slopes
+from piazzi.inference.prediction import with_jacobian
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import UNBOUNDED
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Solution
 
 _TOLERABLE_BEND = 0.5  # Of the symmetric reach. For a ratio, this is Finney's rule that g be below about 0.1.
@@ -70,9 +70,9 @@ def derive(problem: Problem, solution: Solution, expression: str, level: float) 
     critical, at = critical_value(solution, level), solution.user
     node = _graph(expression, solution.params)
     node = substitute(node, {parameter(name): constant(value) for name, value in problem.settings.fixed.items()})
-    names, (value, slopes) = parameters_in(node), _linearised(solution, node)
+    names, (value, jacobian) = parameters_in(node), _linearised(solution, node)
     open_ended = [name for name in at.undetermined() if name in names]
-    if open_ended and not (at.estimable(slopes[None])[0] and all(slopes[at.free.index(n)] for n in open_ended)):
+    if open_ended and not (at.estimable(jacobian[None])[0] and all(jacobian[at.free.index(n)] for n in open_ended)):
         raise FitError(
             f"{expression!r} depends on {listed(open_ended)}, which the data does not determine.",
             "Ask for a combination that the model holds, or fix one of those parameters.",
@@ -81,13 +81,13 @@ def derive(problem: Problem, solution: Solution, expression: str, level: float) 
         raise FitError(f"{expression!r} is {value} at the estimates.", "Check its logarithms, roots and divisors.")
     if not set(names).isdisjoint(solution.pinned):
         return Estimate(value, math.nan, *_from_profile(problem, solution, node, level), level, expression)
-    if names and not (slopes.any() and np.isfinite(slopes).all()):
+    if names and not (jacobian.any() and np.isfinite(jacobian).all()):
         cause = f"{expression!r} is flat or vertical at the estimates, so it has no standard error."
         raise FitError(cause, "Derive the quantity inside it, and judge by that interval.")
     if not names:
         return Estimate(value, 0.0, value, value, level, expression)
-    error = math.hypot(*(slopes @ at.root)) * solution.scale
-    if math.hypot(*(np.abs(slopes) @ abs(at.root))) * solution.scale > _MOST_CANCELLATION * error:
+    error = math.hypot(*(jacobian @ at.root)) * solution.scale
+    if math.hypot(*(np.abs(jacobian) @ abs(at.root))) * solution.scale > _MOST_CANCELLATION * error:
         raise FitError(
             f"The terms of {expression!r} cancel to more digits than the estimates have.",
             "For a point on the curve use `predict` and `interval`, or subtract a round number from the predictor.",
@@ -145,7 +145,7 @@ def _is_expression_of(text: str, parameters: Collection[str]) -> bool:
 
 
 def _linearised(solution: Solution, node: Node) -> tuple[float, Floats]:
-    out = evaluate(with_slopes(node, solution.user.free), values=solution.user.values)[:, 0]
+    out = evaluate(with_jacobian(node, solution.user.free), values=solution.user.values)[:, 0]
     return float(out[0]), out[1:]
 
 

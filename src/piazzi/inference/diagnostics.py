@@ -12,13 +12,13 @@ import numpy as np
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import ONE, Node, apply, column
 from piazzi.formula.model import Model
-from piazzi.inference.prediction import lengths, mean_of, pieces, with_slopes
+from piazzi.inference.prediction import lengths, pieces, with_jacobian
 from piazzi.inference.readings import is_robust, noise_scale
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.solve.domain import evaluate_model
-from piazzi.solve.likelihood.families import LINKS, deviance_objective, variance_of
-from piazzi.solve.problem import Problem
+from piazzi.model.domain import evaluate_model
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import LINKS, deviance_loss, mean_of, variance_of
 from piazzi.solve.solution import Coordinates, Solution
 
 if TYPE_CHECKING:
@@ -71,14 +71,14 @@ def _graphs(problem: Problem, solution: Solution) -> list[Node]:
     """The mean, the residual, Pearson's residual, the weight of a row of the Jacobian, and then that row."""
     at, left, family = solution.working, problem.model.left, problem.settings.family
     mean, weight = mean_of(at.curve, solution.link), problem.root_weight
-    if problem.x_spreads:  # An error in x is worth its effect on the curve.
-        slopes = gradient(at.curve, [column(name) for name in problem.x_spreads])
-        effects = (slope * spread.node for slope, spread in zip(slopes, problem.x_spreads.values(), strict=True))
+    if problem.x_sigmas:  # An error in x is worth its effect on the curve.
+        jacobian = gradient(at.curve, [column(name) for name in problem.x_sigmas])
+        effects = (slope * spread.node for slope, spread in zip(jacobian, problem.x_sigmas.values(), strict=True))
         weight = ONE / apply("sqrt", sum((effect * effect for effect in effects), ONE / (weight * weight)))
     pearson = apply("divz", weight * (left - mean), apply("sqrt", variance_of(family, mean)))
     if family in LINKS:
-        weight = deviance_objective(family, solution.link, left, at.curve, weight).weight
-    return [mean, left - mean, pearson, weight, *with_slopes(at.curve, at.free)[1:]]
+        weight = deviance_loss(family, solution.link, left, at.curve, weight).weight
+    return [mean, left - mean, pearson, weight, *with_jacobian(at.curve, at.free)[1:]]
 
 
 def _gram(model: Model, graphs: list[Node], at: Coordinates, rows: Rows) -> Floats:

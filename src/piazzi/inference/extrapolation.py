@@ -8,8 +8,8 @@ import warnings
 import numpy as np
 
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.survey import HIGH, LOW
-from piazzi.solve.problem import Problem
+from piazzi.kernels.statistics import HIGH, LOW
+from piazzi.model.problem import Problem
 
 _ROUNDING = 1e-9  # Of a column's range: a grid that ends on the last point, give or take, is inside.
 
@@ -19,7 +19,7 @@ class ExtrapolationWarning(UserWarning):
 
 
 def column_range(problem: Problem, name: str) -> tuple[float, float]:
-    field = problem.rows.survey[problem.rows.names.index(name)]
+    field = problem.rows.statistics[problem.rows.names.index(name)]
     return float(field[LOW]), float(field[HIGH])
 
 

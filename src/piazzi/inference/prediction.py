@@ -14,7 +14,7 @@ from piazzi.data.coding import encode
 from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import Node, apply, column, parameter
+from piazzi.formula.graph import Node, column, parameter
 from piazzi.formula.inverse import solve_for
 from piazzi.formula.model import HIDDEN, Model
 from piazzi.formula.names import find_column, listed
@@ -22,17 +22,13 @@ from piazzi.inference.extrapolation import column_range, flag_extrapolation
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.domain import evaluate_model
-from piazzi.solve.problem import Problem
+from piazzi.model.domain import evaluate_model
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import mean_of
 from piazzi.solve.solution import Solution
 
 RIGHT_SIDE = HIDDEN + "right side"
 _PIECE = 1 << 16  # Values of a Jacobian held at a time: they fit the cache, and seldom wake BLAS's threads.
-
-
-def mean_of(right: Node, link: str) -> Node:
-    """The expected left side, given the right."""
-    return right if link == "identity" else apply({"log": "exp", "logit": "logistic"}[link], right)
 
 
 def own_response(model: Model) -> str | None:
@@ -88,18 +84,18 @@ def new_rows(problem: Problem, data: Any, names: Sequence[str], arrays: Mapping[
 
 
 @lru_cache(maxsize=256)
-def with_slopes(curve: Node, free: tuple[str, ...]) -> list[Node]:
+def with_jacobian(curve: Node, free: tuple[str, ...]) -> list[Node]:
     return [curve, *gradient(curve, [parameter(name) for name in free])]
 
 
-def right_side(problem: Problem, solution: Solution, rows: Rows, slopes: bool = False) -> Floats:
+def right_side(problem: Problem, solution: Solution, rows: Rows, jacobian: bool = False) -> Floats:
     """Row 0 is the right side. With `slopes`, the rest is its gradient in the solution's working coordinates.
 
     Rows with a missing value give NaN; one where the data leaves the curve open is an error.
     """
     at = solution.working
-    free = at.free if slopes or at.null is not None else ()
-    out = evaluate_model(problem.model, with_slopes(at.curve, free), rows, at.values, free)
+    free = at.free if jacobian or at.null is not None else ()
+    out = evaluate_model(problem.model, with_jacobian(at.curve, free), rows, at.values, free)
     for name in problem.model.predictors:
         if (missing := np.isnan(rows[name])).any():
             out[:, missing] = np.nan
@@ -111,7 +107,7 @@ def right_side(problem: Problem, solution: Solution, rows: Rows, slopes: bool = 
                 f"{listed(solution.user.undetermined())}, which the data does not determine.",
                 "Predict only where the fitted data had rows like it, or fix one of those parameters.",
             )
-    return out if slopes else out[:1]
+    return out if jacobian else out[:1]
 
 
 def to_response(problem: Problem, solution: Solution, rows: Rows, right: Floats, scale: str) -> Floats:
@@ -135,15 +131,15 @@ def curve_and_error(problem: Problem, solution: Solution, rows: Rows) -> tuple[F
     """The right side, and its standard error by the delta method."""
     curve, error, root = np.empty(rows.count), np.empty(rows.count), solution.working.root
     for place, piece in pieces(rows, root.shape[0] + 1):
-        out = right_side(problem, solution, piece, slopes=True)
+        out = right_side(problem, solution, piece, jacobian=True)
         curve[place], error[place] = out[0], lengths(root, out[1:])
     return curve, error * solution.scale
 
 
-def lengths(root: Floats, slopes: Floats) -> Floats:
+def lengths(root: Floats, jacobian: Floats) -> Floats:
     """|rootᵀ·g| for each column g of `slopes`."""
     with np.errstate(all="ignore"):
-        return norms(root.T @ slopes)
+        return norms(root.T @ jacobian)
 
 
 def norms(vectors: Floats) -> Floats:

@@ -25,22 +25,22 @@ from piazzi.inference.refits import (
 )
 from piazzi.inference.whitening import needs_whitening, rotation_towards, whitened
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.minimise import OBJECTIVE
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import UNBOUNDED
+from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.problem import Problem
+from piazzi.solve.objective import Objective, objective_of
 from piazzi.solve.solution import Solution
-from piazzi.solve.surface import Surface, surface_of
 
 _ANCHORS = 33
 _MOST_RESUMPTIONS = 6
 
 
-class Valley(NamedTuple):
+class Profile(NamedTuple):
     """The objective about the fit."""
 
     problem: Problem
     solution: Solution
-    surface: Surface  # With errors in x, only its layout and box apply.
+    objective: Objective  # With errors in x, only its layout and box apply.
     origin: Floats
     effects: Floats  # The length of each column of the Jacobian.
     floor: float  # The objective at the origin.
@@ -50,36 +50,36 @@ class Valley(NamedTuple):
 
     def rises(self, points: Floats, held: list[int]) -> Floats:
         """Descend from each point, in place, with the parameter in that slot held: the rise, in cutoffs."""
-        surface, each = self.surface, np.arange(len(points))
-        boxes = surface.box.repeat(len(points), axis=0)
-        boxes[each, :, held] = surface.clip(points)[each, held][:, None]
-        if self.problem.x_spreads:
-            objectives = np.array([self._by_solver(point, slot) for point, slot in zip(points, held, strict=True)])
+        objective, each = self.objective, np.arange(len(points))
+        boxes = objective.box.repeat(len(points), axis=0)
+        boxes[each, :, held] = objective.clip(points)[each, held][:, None]
+        if self.problem.x_sigmas:
+            costs = np.array([self._by_solver(point, slot) for point, slot in zip(points, held, strict=True)])
         else:
-            objectives = surface.descend(points, 200, 1e-6, boxes)[:, OBJECTIVE]
-        best = int(objectives.argmin())
-        drop = self.floor - objectives[best]
+            costs = objective.minimise_each(points, 200, 1e-6, boxes)[:, COST]
+        best = int(costs.argmin())
+        drop = self.floor - costs[best]
         if drop > self.cutoff:  # The fit itself would then lie outside the intervals.
             noise = _noise(self.effects, points[best])
             if drop > 1e-9 * abs(self.floor) + noise * (noise + math.sqrt(abs(self.floor))):
-                raise _not_the_optimum(surface, points[best])
-        return (objectives - self.floor) / self.cutoff
+                raise _not_the_optimum(objective, points[best])
+        return (costs - self.floor) / self.cutoff
 
     def _by_solver(self, point: Floats, slot: int) -> float:
-        start, name = self.surface.named(point), self.surface.layout.free[slot]
+        start, name = self.objective.named(point), self.objective.layout.free[slot]
         refit = solved_from(self.problem.holding({name: start[name]}), start)
         if refit is None:
             return math.inf
-        point[:] = self.surface.point(refit.user.values)
+        point[:] = self.objective.point(refit.user.values)
         return refit.rss
 
     def reach(self, name: str) -> float:
         """A first guess at the distance to the end of an interval."""
         wald = self.critical * self.solution.stderr[name]
-        effect = float(self.effects[self.surface.layout.free.index(name)])
+        effect = float(self.effects[self.objective.layout.free.index(name)])
         if 0 < effect < 1e50:  # Beyond that, it is a slope that is infinite at a bound.
             least = math.sqrt(self.cutoff) / effect  # Were the others held too.
-            return wald if wald > (0.0 if self.problem.x_spreads else least) else least
+            return wald if wald > (0.0 if self.problem.x_sigmas else least) else least
         ranges = (column_range(self.problem, x) for x in self.problem.model.predictors)
         return min((high - low for low, high in ranges if high > low), default=1.0) / min(self.solution.nobs, 1000)
 
@@ -90,11 +90,11 @@ def profile_intervals(problem: Problem, solution: Solution, level: float, names:
         if not is_quadratic(problem) and needs_whitening(problem, solution):
             problem = gathered(problem)
             return found | {name: _along_axis(problem, solution, level, name) for name in names if name not in found}
-        valley = None if is_quadratic(problem) else valley_of(gathered(problem), solution, level)
-        if valley is None:
+        profile = None if is_quadratic(problem) else profile_of(gathered(problem), solution, level)
+        if profile is None:
             return wald_intervals(problem, solution, level) | found
-        rough, anchors = rough_intervals(valley)
-        return rough | found | _intervals(valley, [name for name in names if name not in rough | found], anchors)
+        rough, anchors = rough_intervals(profile)
+        return rough | found | _intervals(profile, [name for name in names if name not in rough | found], anchors)
 
 
 def _along_axis(problem: Problem, solution: Solution, level: float, name: str) -> tuple[float, float]:
@@ -103,28 +103,28 @@ def _along_axis(problem: Problem, solution: Solution, level: float, name: str) -
     at, j = solution.user, solution.user.free.index(name)
     problem, solution = whitened(problem, solution, rotation_towards(at.root[j]))
     low, high = profile_intervals(problem, solution, level, problem.free[:1])[problem.free[0]]
-    return at.values[name] + at.spreads[j] * low, at.values[name] + at.spreads[j] * high
+    return at.values[name] + at.norms[j] * low, at.values[name] + at.norms[j] * high
 
 
-def valley_of(problem: Problem, solution: Solution, level: float) -> Valley | None:
+def profile_of(problem: Problem, solution: Solution, level: float) -> Profile | None:
     """None if the fit has no scale to measure a rise by."""
     require_few_parameters(problem)
-    surface = surface_of(problem) if problem.x_spreads else own_surface(problem, solution)
+    objective = objective_of(problem) if problem.x_sigmas else own_surface(problem, solution)
     critical = critical_value(solution, level)
-    if surface is None or math.isnan(critical * solution.scale):
+    if objective is None or math.isnan(critical * solution.scale):
         return None
-    origin, p = surface.point(solution.user.values), len(surface.layout.free)
-    here = surface.measured(origin)
-    floor, factor = here.objective, here.factor
+    origin, p = objective.point(solution.user.values), len(objective.layout.free)
+    here = objective.measured(origin)
+    floor, factor = here.cost, here.factor
     effects = np.hypot.reduce(factor[:, :p], axis=0)
     noise = _noise(effects, origin)
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
     cutoff = max(critical * (1.0 if is_robust(problem.settings) else solution.scale), noise, 1e-150) ** 2
-    floor = solution.rss if problem.x_spreads else floor
+    floor = solution.rss if problem.x_sigmas else floor
     right = problem.model.right  # As typed: the curve also tests for its removable singularities.
     placing = step_parameters(right) + parameters_under(right, KINKS)
-    rough = tuple(name for name in surface.layout.rough if name in placing)
-    return Valley(problem, solution, surface, origin, effects, floor, cutoff, critical, rough)
+    rough = tuple(name for name in objective.layout.rough if name in placing)
+    return Profile(problem, solution, objective, origin, effects, floor, cutoff, critical, rough)
 
 
 def _noise(effects: Floats, point: Floats) -> float:
@@ -132,47 +132,47 @@ def _noise(effects: Floats, point: Floats) -> float:
     return 1e-14 * float(effects @ np.abs(point[: len(effects)]))
 
 
-def rough_intervals(valley: Valley) -> tuple[Intervals, Floats]:
+def rough_intervals(profile: Profile) -> tuple[Intervals, Floats]:
     """The intervals of the parameters that place a step or a kink, and a point in each hollow along them.
 
     No descent crosses from one hollow to the next, so every other refit starts from each.
     """
-    anchors = np.empty((0, len(valley.origin)))
-    found = _intervals(valley, valley.rough, anchors)
+    anchors = np.empty((0, len(profile.origin)))
+    found = _intervals(profile, profile.rough, anchors)
     for name, ends in found.items():
-        slot, far = valley.surface.layout.free.index(name), 1e3 * valley.reach(name)
-        points = np.tile(valley.origin, (_ANCHORS, 1))
-        low, high = (end if math.isfinite(end) else valley.origin[slot] + math.copysign(far, end) for end in ends)
+        slot, far = profile.objective.layout.free.index(name), 1e3 * profile.reach(name)
+        points = np.tile(profile.origin, (_ANCHORS, 1))
+        low, high = (end if math.isfinite(end) else profile.origin[slot] + math.copysign(far, end) for end in ends)
         points[:, slot] = np.linspace(low, high, _ANCHORS + 2)[1:-1]
-        rises = valley.rises(points, [slot] * _ANCHORS)
+        rises = profile.rises(points, [slot] * _ANCHORS)
         distinct = np.unique(rises.round(9), return_index=True)[1]
         anchors = np.concatenate([anchors, points[distinct[rises[distinct] < 1]]])
     return found, anchors
 
 
-def _intervals(valley: Valley, names: Sequence[str], anchors: Floats) -> Intervals:
-    at, free, rays = valley.solution.user, valley.surface.layout.free, []
+def _intervals(profile: Profile, names: Sequence[str], anchors: Floats) -> Intervals:
+    at, free, rays = profile.solution.user, profile.objective.layout.free, []
     order = [free.index(name) for name in at.free]
     for name in names:
-        tangent, reach = np.zeros(len(valley.origin)), valley.reach(name)
-        if name in at.free and 0 < (spread := at.spreads[at.free.index(name)]) < math.inf:
+        tangent, reach = np.zeros(len(profile.origin)), profile.reach(name)
+        if name in at.free and 0 < (spread := at.norms[at.free.index(name)]) < math.inf:
             tangent[order] = at.root @ (at.root[at.free.index(name)] / spread) / spread
-        for side, bound in zip((-1, 1), valley.problem.settings.bounds.get(name, UNBOUNDED), strict=True):
-            jagged = name in valley.rough
-            rays.append(Ray(free.index(name), side, valley.origin, 0.0, tangent, reach, bound, anchors, jagged))
+        for side, bound in zip((-1, 1), profile.problem.settings.bounds.get(name, UNBOUNDED), strict=True):
+            jagged = name in profile.rough
+            rays.append(Ray(free.index(name), side, profile.origin, 0.0, tangent, reach, bound, anchors, jagged))
 
     # A point within the cutoff lies within every interval. One that does not has found a branch of the
-    # valley that another search passed by, and that search resumes from it.
+    # profile that another search passed by, and that search resumes from it.
     ends, pending = [math.nan] * len(rays), dict(enumerate(rays))
     for _ in range(_MOST_RESUMPTIONS if rays else 0):
-        points, rises = _follow(valley, pending, ends)
+        points, rises = _follow(profile, pending, ends)
         pending = {}
         for k, (least, most) in enumerate(_extremes(points, rays)):
             ray = rays[k]
             furthest = least if ray.side < 0 else most
             if ray.side * (points[furthest, ray.slot] - ends[k]) > 1e-4 * ray.reach:
                 ends[k] = float(points[furthest, ray.slot])
-                reach = max(0.3 * abs(ends[k] - valley.origin[ray.slot]), ray.reach)
+                reach = max(0.3 * abs(ends[k] - profile.origin[ray.slot]), ray.reach)
                 height = math.sqrt(max(rises[furthest], 0.0))
                 pending[k] = ray._replace(origin=points[furthest], height=height, tangent=0 * ray.tangent, reach=reach)
         if not pending:
@@ -185,14 +185,14 @@ def _extremes(points: Floats, rays: list[Ray]) -> list[tuple[int, int]]:
     return [(least[ray.slot], most[ray.slot]) for ray in rays]
 
 
-def _follow(valley: Valley, rays: dict[int, Ray], ends: list[float]) -> tuple[Floats, Floats]:
+def _follow(profile: Profile, rays: dict[int, Ray], ends: list[float]) -> tuple[Floats, Floats]:
     """Run the searches side by side, a batch of descents a round, and fill in their `ends`.
 
     Returns the points that were met within the cutoff, and their rises.
     """
     searches = {k: crossing(ray) for k, ray in rays.items()}
     replies: dict[int, tuple[Floats, list[float]] | None] = dict.fromkeys(rays)
-    met, met_rises = [valley.origin[None]], [0.0]
+    met, met_rises = [profile.origin[None]], [0.0]
     while True:
         requests = {}
         for k, reply in replies.items():
@@ -204,7 +204,7 @@ def _follow(valley: Valley, rays: dict[int, Ray], ends: list[float]) -> tuple[Fl
             within = np.array(met_rises) < 1
             return np.concatenate(met)[within], np.array(met_rises)[within]
         points = np.concatenate(list(requests.values()))
-        rises = valley.rises(
+        rises = profile.rises(
             points, [rays[k].slot for k, starts in requests.items() for _ in range(len(starts))]
         ).tolist()
         met.append(points)
@@ -216,8 +216,8 @@ def _follow(valley: Valley, rays: dict[int, Ray], ends: list[float]) -> tuple[Fl
             replies[k], first = (points[first:last], heights[first:last]), last
 
 
-def _not_the_optimum(surface: Surface, point: Floats) -> FitError:
-    values = zip(surface.layout.free[:12], point.tolist(), strict=False)
+def _not_the_optimum(objective: Objective, point: Floats) -> FitError:
+    values = zip(objective.layout.free[:12], point.tolist(), strict=False)
     start = ", ".join(f"{name!r}: {value:.8g}" for name, value in values)
     return FitError(
         "Profiling found a better fit than this one, so no interval can be measured from it.",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from piazzi.data.cleaning import Spread, bind_spread
+from piazzi.data.cleaning import Weights, bind_weights
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import column, columns_in
 from piazzi.formula.model import HIDDEN
@@ -19,9 +19,9 @@ from piazzi.inference.prediction import new_rows, new_table, own_response, respo
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.likelihood.families import LINKS, variance_of
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import Settings
+from piazzi.model.parameters import Settings
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import LINKS, variance_of
 from piazzi.solve.solution import Solution
 
 _EFFICIENCY = 0.95  # Of the Huber and bisquare losses, under normal errors.
@@ -30,7 +30,7 @@ _EFFICIENCY = 0.95  # Of the Huber and bisquare losses, under normal errors.
 class Reading(NamedTuple):
     """What is known of new observations, besides where they are taken."""
 
-    spread: Spread | None
+    weights: Weights | None
     replicates: int = 1  # The reading is the mean of this many.
     whole: bool = True  # Whether the limits of a count are whole numbers, which makes them hold more than the level.
 
@@ -53,7 +53,7 @@ def noise_scale(solution: Solution) -> float:
 
 def rows_for_readings(problem: Problem, data: Any, sigma: Any, weights: Any) -> tuple[Rows, Reading]:
     """New data with the columns that the readings' own `sigma` or `weights`, or else the fit's, is worked out from."""
-    model, table, spread = problem.model, new_table(problem, data), problem.spread
+    model, table, spread = problem.model, new_table(problem, data), problem.weights
     arrays: dict[str, Any] = {}
     if sigma is not None and weights is not None:
         raise FormulaError("`sigma` and `weights` are both given.", "Give one of them.")
@@ -63,7 +63,7 @@ def rows_for_readings(problem: Problem, data: Any, sigma: Any, weights: Any) -> 
         raise FormulaError("The fit was given `sigma`, so relative weights have no scale.", "Give `sigma` here too.")
     if sigma is not None or weights is not None:
         option, value = ("weights", weights) if sigma is None else ("sigma", sigma)
-        spread = bind_spread(option, value, tuple(dict.fromkeys(table.names + model.columns)), arrays)
+        spread = bind_weights(option, value, tuple(dict.fromkeys(table.names + model.columns)), arrays)
     elif spread is not None and not spread.text:
         raise _unknown_spread(spread, "was an array")
     used = columns_in(spread.node) if spread else ()
@@ -76,7 +76,7 @@ def rows_for_readings(problem: Problem, data: Any, sigma: Any, weights: Any) -> 
     return new_rows(problem, table, [*model.predictors, *extra], arrays), Reading(spread)
 
 
-def _unknown_spread(spread: Spread, reason: str) -> DataError:
+def _unknown_spread(spread: Weights, reason: str) -> DataError:
     return DataError(
         f"The {spread.option} of a new reading is not known: that of the fit {reason}.",
         f"Pass {spread.option}= for the new reading.",
@@ -85,7 +85,7 @@ def _unknown_spread(spread: Spread, reason: str) -> DataError:
 
 def root_weights(problem: Problem, solution: Solution, rows: Rows, right: Floats, reading: Reading) -> Floats:
     """1/σ or √weight for each new reading, with the prediction in place of the response. NaN where invalid."""
-    spread, model = reading.spread, problem.model
+    spread, model = reading.weights, problem.model
     if spread is None:
         return np.full(rows.count, math.sqrt(reading.replicates))
     own, wanted = own_response(model), [name for name in columns_in(spread.node) if name not in rows.names]
@@ -110,7 +110,7 @@ def _reading_scale(problem: Problem, solution: Solution) -> float:
 
 def _is_absolute(problem: Problem, reading: Reading) -> bool:
     """Whether the reading has a known sigma, though the fit estimated its own scale."""
-    return reading.spread is not None and reading.spread.option == "sigma" and not problem.known_scale
+    return reading.weights is not None and reading.weights.option == "sigma" and not problem.known_scale
 
 
 def deviations(problem: Problem, solution: Solution, mean: Floats, roots: Floats, reading: Reading) -> Floats:

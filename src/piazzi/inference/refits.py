@@ -10,13 +10,13 @@ from piazzi.errors import FormulaError, PiazziError
 from piazzi.inference.coefficients import Intervals
 from piazzi.inference.readings import is_robust, noise_of
 from piazzi.kernels.rows import Rows
-from piazzi.solve.dispatch import solve
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.problem import Problem
+from piazzi.noise.families.objective import surface_for
+from piazzi.pipeline.estimation import solve
 from piazzi.solve.least_squares import is_linear
-from piazzi.solve.likelihood.objective import surface_for
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import UNBOUNDED
+from piazzi.solve.objective import Objective
 from piazzi.solve.solution import Solution
-from piazzi.solve.surface import Surface
 
 MOST_GATHERED = 1 << 25  # Values of a stream that are brought into memory, to be passed over many times.
 MOST_REFITTED = 250  # Parameters. The work of a profile grows as their cube.
@@ -49,14 +49,14 @@ def require_few_parameters(problem: Problem) -> None:
 def is_quadratic(problem: Problem) -> bool:
     """Whether the objective is exactly quadratic, so that its curvature says everything."""
     settings = problem.settings
-    plain = noise_of(settings) == "normal" and not (problem.x_spreads or settings.bounds)
+    plain = noise_of(settings) == "normal" and not (problem.x_sigmas or settings.bounds)
     return plain and is_linear(problem.model, problem.free)
 
 
-def own_surface(problem: Problem, solution: Solution) -> Surface | None:
+def own_surface(problem: Problem, solution: Solution) -> Objective | None:
     """The objective that the fit minimised, at its scale. None for a robust fit whose scale is zero."""
     if is_robust(problem.settings):
-        from piazzi.solve.robust import robust_surface
+        from piazzi.noise.robust.profile import robust_surface
 
         return robust_surface(problem, solution)
     return surface_for(problem, solution)

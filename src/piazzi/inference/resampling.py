@@ -14,8 +14,8 @@ import numpy as np
 from piazzi.inference.diagnostics import influence
 from piazzi.inference.readings import is_robust, noise_of, noise_scale
 from piazzi.kernels.compile import Floats
-from piazzi.solve.likelihood.families import LINKS
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import LINKS
 from piazzi.solve.solution import Solution
 
 _FEWEST = 5  # Degrees of freedom below which residuals show nothing of the errors' shape, and normal ones serve.

@@ -17,13 +17,13 @@ from piazzi.formula.graph import ONE
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.solve.combinations import check_combination
-from piazzi.solve.frame import slopes_of
-from piazzi.solve.likelihood.families import LINKS, deviance_objective
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
+from piazzi.model.sums import fold_values
+from piazzi.noise.families.families import LINKS, deviance_loss
+from piazzi.noise.registry import check_combination
+from piazzi.solve.centred import jacobian_of
+from piazzi.solve.objective import squares
 from piazzi.solve.solution import Coordinates, Finding, Solution, rescaled
-from piazzi.solve.surface import squares
-from piazzi.solve.tally import fold_values
 
 _DECISIVE = 1 - 1e-9  # A row of more leverage fixes a direction alone, and its residual says nothing.
 
@@ -43,10 +43,10 @@ def with_sandwich_errors(problem: Problem, solution: Solution, kind: str) -> Sol
     problem.rows.check_unchanged()
     left, weight = problem.model.left, problem.root_weight
     if settings.family in LINKS:
-        objective = deviance_objective(settings.family, solution.link, left, at.curve, weight)
+        loss = deviance_loss(settings.family, solution.link, left, at.curve, weight)
     else:
-        objective = squares(left, at.curve, weight)
-    nodes = [*slopes_of(at.curve, at.free, ONE), objective.weight, objective.residual]
+        loss = squares(left, at.curve, weight)
+    nodes = [*jacobian_of(at.curve, at.free, ONE), loss.weight, loss.residual]
     job = partial(_factors, at.root, kind == "HC3")
     meat, decided = fold_values(problem.model, problem.rows, nodes, at.values, job, _merged, at.free)
     if kind == "HC1":
@@ -58,7 +58,7 @@ def with_sandwich_errors(problem: Problem, solution: Solution, kind: str) -> Sol
     errors = f"{kind}, which allows for unequal variances"
     result = rescaled(problem, solution._replace(user=user, working=working), scale, solution.known_scale, errors)
     shares = np.hypot.reduce(solution.user.root @ decided.T, axis=1, initial=0.0)
-    lost = [n for n, part, whole in zip(user.free, shares, solution.user.spreads, strict=True) if part > 1e-6 * whole]
+    lost = [n for n, part, whole in zip(user.free, shares, solution.user.norms, strict=True) if part > 1e-6 * whole]
     if not lost:
         return result
     message = f"A single row decides {listed(lost)}, so HC3, which leaves out each row in turn, gives no error there."
@@ -93,4 +93,4 @@ def _triangle(rows: Floats) -> Floats:
 
 def _through(at: Coordinates, meat: Floats) -> Coordinates:
     root = at.root @ meat.T
-    return at._replace(root=root, spreads=np.hypot.reduce(root, axis=1, initial=0.0).tolist())
+    return at._replace(root=root, norms=np.hypot.reduce(root, axis=1, initial=0.0).tolist())

@@ -12,7 +12,7 @@ from piazzi.errors import FitError
 from piazzi.formula.graph import constant, parameter, substitute
 from piazzi.formula.model import HIDDEN, Model
 from piazzi.kernels.compile import Floats
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Coordinates, Solution
 
 _CORRELATED = 1e5  # A coefficient's spread, over that of its centred twin.
@@ -24,9 +24,9 @@ def needs_whitening(problem: Problem, solution: Solution) -> bool:
     user, working, settings = solution.user, solution.working, problem.settings
     if user.curve is working.curve or not solution.scale > 0:
         return False
-    sizes = np.maximum(np.abs([user.values[name] for name in user.free]) / solution.scale, user.spreads)
-    correlated = np.array(user.spreads) > _CORRELATED * np.array(working.spreads)
-    rounding = (np.finfo(float).eps * sizes / working.spreads)[correlated].max(initial=0.0)
+    sizes = np.maximum(np.abs([user.values[name] for name in user.free]) / solution.scale, user.norms)
+    correlated = np.array(user.norms) > _CORRELATED * np.array(working.norms)
+    rounding = (np.finfo(float).eps * sizes / working.norms)[correlated].max(initial=0.0)
     if not (settings.bounds or settings.prior or settings.ridge or solution.pinned):
         return bool(rounding > _NOTICEABLE)
     if rounding > _RUINOUS:

@@ -18,7 +18,7 @@ import numpy as np
 from piazzi.kernels.compile import Floats, Integers, kernel, portable, routine
 from piazzi.kernels.elementary import sum_error
 from piazzi.kernels.gram import eliminate, exact_gram_rows
-from piazzi.kernels.lanes import WIDTH, Lanes, fma, lane, load, magnitude, select, splat, store, total
+from piazzi.kernels.simd import WIDTH, Simd, fma, lane, load, magnitude, select, splat, store, total
 
 MOST_ROTATED = WIDTH  # Columns. A row then fills one set of lanes; beyond that, LAPACK is the faster.
 
@@ -144,7 +144,7 @@ def solve_rows(
 
 
 @routine
-def _compensated_horner(coefficients: Floats, x: Lanes) -> Lanes:
+def _compensated_horner(coefficients: Floats, x: Simd) -> Simd:
     """As accurate as Horner's rule in twice the precision. Graillat, Langlois and Louvet (2005)."""
     value, error = x * 0.0 + coefficients[0], splat(0.0)
     for j in range(1, coefficients.size):

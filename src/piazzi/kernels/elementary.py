@@ -6,8 +6,8 @@ import math
 
 from piazzi.formula import operators
 from piazzi.kernels.compile import routine
-from piazzi.kernels.lanes import (
-    Lanes,
+from piazzi.kernels.simd import (
+    Simd,
     copy_sign,
     exponent_to_low_bits,
     floor,
@@ -37,7 +37,7 @@ sum_error = routine(operators.sum_error)
 
 
 @routine
-def _reduced_exp(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def _reduced_exp(x: Simd) -> tuple[Simd, Simd, Simd, Simd]:
     """(r, t, u, v) with exp(x) = (1 + r + t)·u·v. Two powers of two reach subnormals and infinity."""
     x = select(x < -750.0, -750.0, select(x > 710.0, 710.0, x))
     k = fma(x, 1 / _LN2, _ROUNDER) - _ROUNDER
@@ -54,19 +54,19 @@ def _reduced_exp(x: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
 
 
 @routine
-def exp(x: Lanes) -> Lanes:
+def exp(x: Simd) -> Simd:
     r, tail, u, v = _reduced_exp(x)
     return fma(r + tail, u, u) * v
 
 
 @routine
-def expm1(x: Lanes) -> Lanes:
+def expm1(x: Simd) -> Simd:
     r, tail, u, v = _reduced_exp(select(x < -40.0, -40.0, x))
     return fma(tail, u, fma(r, u, u - 1.0 / v)) * v
 
 
 @routine
-def tanh(x: Lanes) -> Lanes:
+def tanh(x: Simd) -> Simd:
     size = magnitude(x)
     grown = expm1(select(size > 20.0, 40.0, size + size))
     bottom = grown + 2.0
@@ -77,7 +77,7 @@ def tanh(x: Lanes) -> Lanes:
 
 
 @routine
-def log(x: Lanes) -> Lanes:
+def log(x: Simd) -> Simd:
     """With x = 2^k·(1 + f) and s = f/(2 + f), log(1 + f) = 2·atanh(s) = f - s·(f - series)."""
     tiny = x < 2.0**-1022
     normal = select(tiny, x * 2.0**54, x)
@@ -92,14 +92,14 @@ def log(x: Lanes) -> Lanes:
 
 
 @routine
-def log1p(x: Lanes) -> Lanes:
+def log1p(x: Simd) -> Simd:
     u = 1.0 + x
     lost = (x - (u - 1.0)) / u
     return log(u) + select(lost == lost, lost, 0.0)
 
 
 @routine
-def atan(x: Lanes) -> Lanes:
+def atan(x: Simd) -> Simd:
     """atan(t) = π/4 + atan((t - 1)/(t + 1)) = π/2 + atan(-1/t), so the series is needed only up to 0.5."""
     t = magnitude(x)
     far, middle = t > 2.0, t > 0.5
@@ -110,7 +110,7 @@ def atan(x: Lanes) -> Lanes:
 
 
 @routine
-def sine(x: Lanes, quarter_turns: float) -> Lanes:
+def sine(x: Simd, quarter_turns: float) -> Simd:
     """sin(x + quarter_turns·π/2), for |x| up to LARGEST_ANGLE."""
     k = fma(x, 2 / math.pi, _ROUNDER) - _ROUNDER
     r = fma(k, -_HALF_PI[2], fma(k, -_HALF_PI[1], fma(k, -_HALF_PI[0], x)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from piazzi.kernels.compile import Floats, Integers, kernel
 from piazzi.kernels.interpreter import read
-from piazzi.kernels.lanes import WIDTH, splat, stir, store
+from piazzi.kernels.simd import WIDTH, splat, stir, store
 
 
 @kernel

@@ -11,14 +11,14 @@ import math
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.elementary import sum_error
 from piazzi.kernels.interpreter import misalignment, run_block
-from piazzi.kernels.lanes import WIDTH, Lanes, fma, lane, load, splat, store, total
+from piazzi.kernels.simd import WIDTH, Simd, fma, lane, load, splat, store, total
 from piazzi.kernels.tape import BLOCK, PITCH
 
 # A column is dependent when what the earlier ones leave of it could be the rounding of the data.
 # Spreadsheets keep 15 digits.
 _ROUNDING = 2.0**-46
 
-Four = tuple[Lanes, Lanes, Lanes, Lanes]
+Four = tuple[Simd, Simd, Simd, Simd]
 
 
 @routine
@@ -32,7 +32,7 @@ def _load_four(memory: Floats, first: int, last: int, i: int) -> Four:
 
 
 @routine
-def _add_products(u: Lanes, v: Four, sums: Four) -> Four:
+def _add_products(u: Simd, v: Four, sums: Four) -> Four:
     return fma(u, v[0], sums[0]), fma(u, v[1], sums[1]), fma(u, v[2], sums[2]), fma(u, v[3], sums[3])
 
 
@@ -68,7 +68,7 @@ def gram_rows(
 
 
 @routine
-def _add_product(high: Lanes, low: Lanes, u: Lanes, u_low: Lanes, v: Lanes, v_low: Lanes) -> tuple[Lanes, Lanes]:
+def _add_product(high: Simd, low: Simd, u: Simd, u_low: Simd, v: Simd, v_low: Simd) -> tuple[Simd, Simd]:
     """(high, low) + (u, u_low)·(v, v_low), with the low part left to grow."""
     product = u * v
     error = fma(u_low, v, fma(u, v_low, fma(u, v, 0.0 - product)))
@@ -98,7 +98,7 @@ def exact_gram_rows(
 
 
 @routine
-def _subtract_row(work: Floats, target: int, source: int, times: Lanes, times_low: Lanes, first: int) -> None:
+def _subtract_row(work: Floats, target: int, source: int, times: Simd, times_low: Simd, first: int) -> None:
     """work[target, first:] -= times·work[source, first:], in double-double."""
     width = work.shape[2]
     lows = work.shape[1] * width
@@ -117,7 +117,7 @@ def _subtract_row(work: Floats, target: int, source: int, times: Lanes, times_lo
 
 
 @routine
-def _quotient(work: Floats, j: int, k: int) -> tuple[Lanes, Lanes]:
+def _quotient(work: Floats, j: int, k: int) -> tuple[Simd, Simd]:
     """work[j, k] / work[j, j], in double-double."""
     top, bottom = splat(work[0, j, k]), work[0, j, j]
     high = top / bottom

@@ -13,9 +13,9 @@ import numpy as np
 from piazzi.kernels import elementary
 from piazzi.kernels import tape as t
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
-from piazzi.kernels.lanes import (
+from piazzi.kernels.simd import (
     WIDTH,
-    Lanes,
+    Simd,
     fma,
     from_bits,
     gather_at,
@@ -40,7 +40,7 @@ def misalignment(memory: Floats) -> int:
 
 
 @routine
-def read(address: int, stride: int, remaining: int) -> Lanes:
+def read(address: int, stride: int, remaining: int) -> Simd:
     """The next lanes of a column; past its end they repeat its last value."""
     if stride == 8 and remaining >= WIDTH:
         prefetch(address + _AHEAD)  # The processor's own prefetcher loses track of many columns, read by turns.
@@ -156,7 +156,7 @@ def _arithmetic(op: int, memory: Floats, out: int, a: int, b: int, mask_a: int, 
 
 
 @routine
-def _on_lanes(op: int, u: Lanes, v: Lanes, w: Lanes) -> Lanes:
+def _on_lanes(op: int, u: Simd, v: Simd, w: Simd) -> Simd:
     if op == t.EXP:
         return elementary.exp(u)
     if op == t.NEG:

@@ -14,10 +14,10 @@ from piazzi.formula.operators import sum_error
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.gram import exact_gram_rows, gram_rows
 from piazzi.kernels.interpreter import evaluate_rows
+from piazzi.kernels.qr import absorb_rows, factor_rows
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import BLOCK, Tape, make_tape
 from piazzi.kernels.threads import chunks, in_parallel
-from piazzi.kernels.triangle import absorb_rows, factor_rows
 
 ONE_ROW = Rows({}, 1)  # For graphs that hold no data.
 
@@ -42,33 +42,33 @@ def evaluate_tape(tape: Tape, values: Floats, rows: Rows) -> Floats:
     return out
 
 
-class Summary(NamedTuple):
+class QrSummary(NamedTuple):
     """What a sweep tells the iterative solvers: R, and the objective."""
 
     factor: Floats
-    objective: float
+    cost: float
 
-    def merge(self, other: Summary) -> Summary:
+    def merge(self, other: QrSummary) -> QrSummary:
         factor = self.factor.copy()
         absorb_rows(factor, other.factor.copy())
-        return Summary(factor, self.objective + other.objective)
+        return QrSummary(factor, self.cost + other.cost)
 
 
-def summarise(tape: Tape, width: int, values: Floats, rows: Rows) -> Summary:
+def summarise(tape: Tape, width: int, values: Floats, rows: Rows) -> QrSummary:
     """The summary of the tape's first `width` outputs; one further output is summed as the objective."""
 
-    def work(start: int, stop: int) -> Summary:
+    def work(start: int, stop: int) -> QrSummary:
         factor, memory = np.empty((width, width)), tape.memory()
         memory[-1] = 0.0
-        return Summary(factor, factor_rows(tape.code, rows.table, 0, start, stop, memory, values, factor))
+        return QrSummary(factor, factor_rows(tape.code, rows.table, 0, start, stop, memory, values, factor))
 
     parts = in_parallel(work, chunks(rows.count, width))
     if len(parts) == 1:
         return parts[0]
     factor = parts[0].factor
     absorb_rows(factor, np.concatenate([part.factor for part in parts[1:]]))
-    objectives = [part.objective for part in parts]
-    return Summary(factor, math.fsum(objectives) if max(map(abs, objectives)) < 1e300 else math.inf)
+    costs = [part.cost for part in parts]
+    return QrSummary(factor, math.fsum(costs) if max(map(abs, costs)) < 1e300 else math.inf)
 
 
 def gram_matrix(tape: Tape, width: int, values: Floats, rows: Rows) -> Floats:

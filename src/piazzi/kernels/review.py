@@ -6,10 +6,10 @@ import math
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.interpreter import misalignment, run_block
-from piazzi.kernels.lanes import WIDTH, fma, load, splat, store, total
 from piazzi.kernels.pattern import serial_score
+from piazzi.kernels.qr import absorb_row, invert_factor
+from piazzi.kernels.simd import WIDTH, fma, load, splat, store, total
 from piazzi.kernels.tape import BLOCK, OUTPUTS, PITCH
-from piazzi.kernels.triangle import absorb_row, invert_factor
 
 # The tape's outputs: what the residuals are ordered by, then the weighted residual, 1 and left side.
 # Each further output is summed.
@@ -43,8 +43,8 @@ def _inner(held: Floats, j: int, k: int, count: int) -> float:
 
 
 @routine
-def _invert(factor: Floats, point: Floats, box: Floats, root: Floats, spreads: Floats) -> float:
-    """`invert_factor`, with each parameter that is at a bound taken as fixed and given a spread of NaN."""
+def _invert(factor: Floats, point: Floats, box: Floats, root: Floats, norms: Floats) -> float:
+    """`invert_factor`, with each parameter that is at a bound taken as fixed and given a norm of NaN."""
     p = box.shape[1]
     for j in range(p):
         if not box[0, j] < point[j] < box[1, j]:
@@ -54,19 +54,19 @@ def _invert(factor: Floats, point: Floats, box: Floats, root: Floats, spreads: F
             factor[j, j] = 1.0
             for k in range(j + 1, p):
                 factor[j, k] = 0.0
-    independence = invert_factor(factor, root, spreads)
+    independence = invert_factor(factor, root, norms)
     for j in range(p):
         if not box[0, j] < point[j] < box[1, j]:
-            spreads[j] = math.nan
+            norms[j] = math.nan
     return independence
 
 
 @kernel
 def review_curves(
     code: Integers, table: Integers, spans: Integers, curves: Integers, points: Floats, box: Floats, factors: Floats,
-    roots: Floats, spreads: Floats, facts: Floats, held: Floats, memory: Floats,
+    roots: Floats, norms: Floats, facts: Floats, held: Floats, memory: Floats,
 ) -> None:  # fmt: skip
-    """Fill `roots`, `spreads` and `facts`, which starts as zeros, for each point. Overwrites `factors`.
+    """Fill `roots`, `norms` and `facts`, which starts as zeros, for each point. Overwrites `factors`.
 
     `held` has room for four outputs of the longest curve, in whole sets of lanes.
     """
@@ -94,4 +94,4 @@ def review_curves(
             if not math.isnan(facts[s, PATTERN]):
                 break
             _sort_pairs(keyed)
-        facts[s, INDEPENDENCE] = _invert(factors[s], points[s], box, roots[s], spreads[s])
+        facts[s, INDEPENDENCE] = _invert(factors[s], points[s], box, roots[s], norms[s])

@@ -10,7 +10,7 @@ import numpy as np
 
 from piazzi.errors import DataError
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.survey import DIGEST, FIELDS, locate_rows, merge_surveys, survey_rows
+from piazzi.kernels.statistics import DIGEST, FIELDS, describe_rows, locate_rows, merge_statistics
 from piazzi.kernels.threads import chunks, in_parallel
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ class Source(Protocol):
     def count(self) -> int: ...
 
     @property
-    def survey(self) -> Floats:
-        """A row per column, with the fields of `kernels.survey`."""
+    def statistics(self) -> Floats:
+        """A row per column, with the fields of `kernels.statistics`."""
 
     def fold(self, job: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Run `job` on each batch of rows and merge the results, in order."""
@@ -44,8 +44,8 @@ class Source(Protocol):
 class AbsentRows:
     """What a loaded or online fit knows of its rows."""
 
-    def __init__(self, names: tuple[str, ...], count: int, survey: Floats, reason: str) -> None:
-        self.names, self.count, self.survey, self.reason = names, count, survey, reason
+    def __init__(self, names: tuple[str, ...], count: int, statistics: Floats, reason: str) -> None:
+        self.names, self.count, self.statistics, self.reason = names, count, statistics, reason
 
     def check_unchanged(self) -> NoReturn:
         raise DataError(f"This needs the rows that were fitted, and {self.reason}.", "Fit the data with pz.fit.")
@@ -84,8 +84,8 @@ class Rows:
         self._samples: dict[int, Rows] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Addresses mean nothing in another process. The survey travels, so a change still shows.
-        kept = {key: value for key, value in vars(self).items() if key in ("survey", "_samples")}
+        # Addresses mean nothing in another process. The statistics travels, so a change still shows.
+        kept = {key: value for key, value in vars(self).items() if key in ("statistics", "_samples")}
         return type(self), (self.columns(), self.count, self.numbers), kept
 
     def __getitem__(self, name: str) -> Floats:
@@ -119,15 +119,15 @@ class Rows:
         return self._samples[size]
 
     @cached_property
-    def survey(self) -> Floats:
+    def statistics(self) -> Floats:
         return self._look()[0]
 
     def all_finite(self) -> bool:
-        self.survey, finite = self._look()
+        self.statistics, finite = self._look()
         return finite
 
     def check_unchanged(self) -> None:
-        if self.borrowed and self._look()[0][:, DIGEST].tobytes() != self.survey[:, DIGEST].tobytes():
+        if self.borrowed and self._look()[0][:, DIGEST].tobytes() != self.statistics[:, DIGEST].tobytes():
             raise DataError(
                 "The data has been changed since it was fitted, and was too large to be copied.",
                 "Fit it again, or pass a copy. The estimates and predictions of this fit still hold.",
@@ -140,8 +140,8 @@ class Rows:
         if len(spans) == 1:
             return self._look_at(0, self.count)
         parts, finite = zip(*in_parallel(self._look_at, spans), strict=True)
-        return merge_surveys(list(parts), [stop - start for start, stop in spans]), all(finite)
+        return merge_statistics(list(parts), [stop - start for start, stop in spans]), all(finite)
 
     def _look_at(self, start: int, stop: int) -> tuple[Floats, bool]:
         out = np.zeros((len(self.names), FIELDS))
-        return out, survey_rows(self.table, start, stop, out)
+        return out, describe_rows(self.table, start, stop, out)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.elementary import sum_error
-from piazzi.kernels.lanes import fma, lane, splat
+from piazzi.kernels.simd import fma, lane, splat
 
 
 @routine

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from piazzi.kernels.compile import Floats, kernel, routine
-from piazzi.kernels.triangle import absorb_row, column_size
+from piazzi.kernels.qr import absorb_row, column_size
 
 SCRATCH_VECTORS = 4  # Rows that `scratch` has beyond those of R.
 EPSILON = 2.0**-52

@@ -17,7 +17,7 @@ import numpy as np
 
 from piazzi.formula.graph import ZERO, Node, apply, rewrite, walk
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.lanes import WIDTH
+from piazzi.kernels.simd import WIDTH
 
 BLOCK = 256  # Rows at a time: a model's registers then stay in the first-level cache.
 PITCH = BLOCK + WIDTH  # Registers are padded so that they do not share cache sets.

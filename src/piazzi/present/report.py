@@ -17,13 +17,13 @@ from piazzi.errors import FitError
 from piazzi.inference.coefficients import covariance
 from piazzi.inference.refits import gathered
 from piazzi.kernels.rows import AbsentRows
+from piazzi.model.problem import Problem
 from piazzi.present import html
 from piazzi.present.html import text
 from piazzi.present.mathml import typeset
 from piazzi.present.plots import plot
-from piazzi.present.plots.sight import has_scatter
+from piazzi.present.plots.plot_data import has_scatter
 from piazzi.present.summary import summarise_fit
-from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Finding, Solution
 
 _MOST_CORRELATED = 8  # Parameters. A larger table says nothing at a glance.

@@ -10,8 +10,8 @@ from piazzi.formula.design import level_label
 from piazzi.formula.names import listed
 from piazzi.inference.coefficients import coefficients
 from piazzi.inference.goodness import goodness
+from piazzi.model.problem import Problem
 from piazzi.present.numbers import probability, significant, to_uncertainty
-from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Finding, Solution
 
 
@@ -33,8 +33,8 @@ def summarise_fit(problem: Problem, solution: Solution, findings: tuple[Finding,
         ("parameters", listed(model.parameters, str)),
         ("rows", f"{solution.nobs:,}"),
     ]
-    if problem.spread:
-        roles.append((problem.spread.option, problem.spread.text or "an array"))
+    if problem.weights:
+        roles.append((problem.weights.option, problem.weights.text or "an array"))
     for option in ("family", "loss", "method", "df", "quantile", "ridge", "firth"):
         if getattr(settings, option) != type(settings)._field_defaults[option]:
             roles.append((option, str(getattr(settings, option))))

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from piazzi.errors import DataError, PiazziError
-from piazzi.formula.blackbox import BlackBox
-from piazzi.formula.functions import function_model
 from piazzi.formula.model import Model
 from piazzi.kernels.agreement import agree
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.model.external import BlackBox
+from piazzi.model.functions import function_model
+from piazzi.model.problem import SAMPLE, Problem
 from piazzi.solve.search.sample import WholeRows
 from piazzi.solve.solution import Solution, Solver
 

@@ -9,13 +9,13 @@ import numpy as np
 from piazzi.errors import DataError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.model import Model
-from piazzi.solve.baseline import Baseline, baseline_of
-from piazzi.solve.curvature import curvature_at
+from piazzi.model.baseline import Baseline, baseline_of
+from piazzi.model.problem import Problem
+from piazzi.solve.covariance import covariance_at
 from piazzi.solve.linear import fit_linear
-from piazzi.solve.problem import Problem
+from piazzi.solve.objective import objective_of
 from piazzi.solve.short import fit_short_curve
 from piazzi.solve.solution import Solution, least_squares_solution
-from piazzi.solve.surface import surface_of
 
 
 @lru_cache(maxsize=512)
@@ -54,14 +54,14 @@ def within_bounds(problem: Problem, solution: Solution) -> bool:
 
 def _fit_by_descent(problem: Problem, baseline: Baseline, redundant: tuple[str, ...]) -> Solution:
     """A linear fit from the factor R, which finds the bounds that bind and takes columns of any size."""
-    surface = surface_of(problem)
-    minimum = surface.minimum(surface.clip(surface.point({})))
-    if not (np.isfinite(minimum.objective) and np.isfinite(minimum.factor).all()):
+    objective = objective_of(problem)
+    minimum = objective.minimise(objective.clip(objective.point({})))
+    if not (np.isfinite(minimum.cost) and np.isfinite(minimum.factor).all()):
         raise DataError("The terms of the model are too large to be added up.", "Express the data in other units.")
-    found, pinned, findings = curvature_at(surface, minimum, redundant)
+    found, pinned, findings = covariance_at(objective, minimum, redundant)
     rest = fit_linear(problem.holding({name: found.values[name] for name in pinned}), baseline) if pinned else None
     if rest is not None and within_bounds(problem, rest):
         return least_squares_solution(
             problem, rest.user, rest.working, rest.rss, baseline, rest.history, pinned, findings
         )
-    return least_squares_solution(problem, found, found, minimum.objective, baseline, minimum.history, pinned, findings)
+    return least_squares_solution(problem, found, found, minimum.cost, baseline, minimum.history, pinned, findings)

@@ -18,16 +18,16 @@ from piazzi.formula.calculus import compensated
 from piazzi.formula.graph import ONE, ZERO, Node, column, parameter, substitute
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.gram import eliminate
-from piazzi.kernels.lanes import WIDTH
-from piazzi.kernels.passes import Summary, gram_matrix, merge_grams, summarise
+from piazzi.kernels.passes import QrSummary, gram_matrix, merge_grams, summarise
 from piazzi.kernels.rows import Rows, Source
-from piazzi.kernels.survey import MEAN
+from piazzi.kernels.simd import WIDTH
+from piazzi.kernels.statistics import MEAN
 from piazzi.kernels.tape import Tape, make_tape, primitive
-from piazzi.solve.baseline import Baseline
-from piazzi.solve.centring import Centred, centre
-from piazzi.solve.domain import refuse_not_finite
+from piazzi.model.baseline import Baseline
+from piazzi.model.centring import Centring, centre
+from piazzi.model.domain import refuse_not_finite
+from piazzi.model.problem import Problem
 from piazzi.solve.levels import levelled
-from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
 
 Names = tuple[str, ...]
@@ -55,7 +55,7 @@ class LinearPlan:
 
     def __init__(self, curve: Node, left: Node, weight: Node, free: Names, fixed: Names, columns: Names) -> None:
         self.curve, self.free, self.fixed, self.columns = curve, free, fixed, columns
-        self.centred: Centred = centre(curve, free)
+        self.centred: Centring = centre(curve, free)
         self.slots = free + self.centred.centres + fixed
         self.outputs = [weight * node for node in (*self.centred.basis, left - self.centred.curve)]
         self.steps = self.centred.steps + np.array([0, 0, len(free)])
@@ -88,9 +88,9 @@ class LinearPlan:
             size += float(gram[0, j, j]) * float(values[j]) * float(values[j])
         return size
 
-    def first_values(self, survey: Floats, fixed: Sequence[float]) -> Floats:
+    def first_values(self, statistics: Floats, fixed: Sequence[float]) -> Floats:
         """Centres at the means, and a first curve that is the response's mean."""
-        return self.values_about(survey[:, MEAN], fixed)
+        return self.values_about(statistics[:, MEAN], fixed)
 
     def values_about(self, column_means: Floats, fixed: Sequence[float]) -> Floats:
         means = column_means.tolist()
@@ -108,7 +108,7 @@ class LinearPlan:
     def reflected_gram(self, rows: Source, values: Floats) -> Floats:
         """RᵀR in double-double, from a float64 QR factor: half the digits are lost that a float64 Gram matrix loses."""
         m = len(self.outputs)
-        factor = rows.fold(partial(summarise, self.fast_tape, m, values), Summary.merge).factor
+        factor = rows.fold(partial(summarise, self.fast_tape, m, values), QrSummary.merge).factor
         names = tuple(map(str, range(m)))
         tape = make_tape((*map(column, names), *[ZERO] * m), (), names)
         return gram_matrix(tape, m, values, Rows(dict(zip(names, factor.T, strict=True)), m))
@@ -133,18 +133,18 @@ class LinearPlan:
             dependent, noise = result.out[2, 0, :p] != 0, result.out[2, 1, :p, None]
             # An entry of a null vector is rounding if its share of that vector's effect on the curve is.
             effect = (np.abs(pair[1].root[:, dependent]) * noise).sum(axis=0)
-            blur = min(1e-13 * result.inflation**0.5, 1e-5) * effect / np.where(noise > 0, noise, np.inf)
-            blurs = np.abs(self.centred.transform(values[p:])) @ blur, blur
+            null_error = min(1e-13 * result.inflation**0.5, 1e-5) * effect / np.where(noise > 0, noise, np.inf)
+            null_errors = np.abs(self.centred.transform(values[p:])) @ null_error, null_error
             pair = [
-                c._replace(root=c.root[:, ~dependent], null=c.root[:, dependent], blur=b)
-                for c, b in zip(pair, blurs, strict=True)
+                c._replace(root=c.root[:, ~dependent], null=c.root[:, dependent], null_error=b)
+                for c, b in zip(pair, null_errors, strict=True)
             ]
         return pair[0], pair[1]
 
 
 def _coordinates(curve: Node, names: Names, free: Names, out: Floats, held: list[float]) -> Coordinates:
-    estimates, spreads = out[-2:].tolist()
-    return Coordinates(curve, dict(zip(names, estimates + held, strict=False)), free, out[:-2].T, spreads)
+    estimates, norms = out[-2:].tolist()
+    return Coordinates(curve, dict(zip(names, estimates + held, strict=False)), free, out[:-2].T, norms)
 
 
 cached_plan = lru_cache(maxsize=256)(LinearPlan)
@@ -158,7 +158,7 @@ def linear_plan(problem: Problem) -> LinearPlan:
 def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     """The fit without regard to bounds, or None if a column is too large or too small to be squared."""
     plan, rows, p = linear_plan(problem), problem.rows, len(problem.free)
-    values = plan.first_values(rows.survey, list(problem.settings.fixed.values()))
+    values = plan.first_values(rows.statistics, list(problem.settings.fixed.values()))
     exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < max(2 * _PILOT, 4 * p)
     exact |= plan.by_level is not None
     squared = True

@@ -1,197 +1,113 @@
-"""Known errors in the predictors: orthogonal distance regression.
-
-With each predictor moved by z of its sigmas, χ² = Σ [((left - curve)/σ)² + |z|²] is minimised over the
-parameters and every z. Boggs, Byrd and Schnabel (1987), SIAM J. Sci. Stat. Comput. 8(6), 1052-1078.
-
-For a linearised curve the best z is known, and what remains is least squares in which a row's variance
-is σ² + Σ (σx·∂curve/∂x)². That gives the covariance, and Gauss-Newton steps. Where those do not
-close in quickly, ODRPACK's trust region goes first, and they check its answer and add the last digits.
-"""
+"""Misfits of rows whose predictors may move, and the Gauss-Newton step in both parameters and moves."""
 
 from __future__ import annotations
 
 import math
-import threading
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.errors import DataError, FitError, FormulaError, PiazziError
+from piazzi.data.cleaning import Weights
+from piazzi.formula.calculus import gradient
+from piazzi.formula.graph import ONE, Node, column
+from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.solve.baseline import Baseline, baseline_of
-from piazzi.solve.curvature import curvature_at, pseudo_inverse_root
-from piazzi.solve.distances import Distances, Position
-from piazzi.solve.frame import (
-    Frame,
-    by_name,
-    frame_of,
-    limits_of,
-    rows_in_memory,
-    weighted_residuals,
-)
-from piazzi.solve.least_squares import fit_least_squares, require_enough_rows
-from piazzi.solve.nonlinear import starting_points
-from piazzi.solve.problem import SAMPLE, Problem
-from piazzi.solve.search.readable import keeps_labelling
-from piazzi.solve.solution import Solution
-from piazzi.solve.soundness import is_sound, tolerated_share
-from piazzi.solve.surface import TOLERANCE, surface_of
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.model.problem import Problem
+from piazzi.solve.centred import by_name, evaluate_at, jacobian_of, limits_of, rows_in_memory
 
-_MOST_CELLS = 50_000_000  # Rows × (parameters + predictors with errors). ODRPACK's workspace is several times that.
-_MOST_TILTS = 2
-_QUICK = 0.5  # The most that a step may be of the one before, for Gauss-Newton to be trusted alone.
-_OUT_OF_DOMAIN = 1e100  # A misfit that makes ODRPACK shorten its step.
-_fortran = threading.Lock()  # ODRPACK does not promise to be thread-safe.
+_EFFECTIVE = HIDDEN + "effective sigma"
 
 
-class Descent(NamedTuple):
+class Position(NamedTuple):
+    point: Floats  # The free parameters.
+    shifts: Floats  # z, (predictors with errors, rows).
+
+
+class Step(NamedTuple):
+    chi_squared: float  # Where it begins.
     end: Position
-    history: list[float]
-    converged: bool
+    size: float  # In standard errors.
 
 
-def fit_orthogonal(problem: Problem) -> Solution:
-    odrpack = _checked(problem)
-    frame = frame_of(problem)
-    distances, plain = Distances(frame.problem), baseline_of(problem)
-    with np.errstate(all="ignore"):
-        starts = [Position(point, np.zeros_like(distances.observed)) for point in _starts(frame, plain)]
-        quick = _without_odrpack(distances, starts[0]) if len(starts) == 1 else None
-        ends = [quick] if quick else [_with_odrpack(odrpack, distances, start) for start in starts]
-        least = min(history[-1] for _, history, _ in ends)
-        end, history, converged = max((e for e in ends if e[1][-1] <= least * (1 + 1e-8)), key=lambda e: e[2])
-        # A line that turns towards the vertical comes to rest only because χ² no longer changes.
-        swing = np.linalg.norm(distances.misfits(Position(end.point, starts[0].shifts)))
-        if not converged or (frame.linear and swing > 1e4 * math.sqrt(plain.tss + history[0]) > 0):
-            raise FitError(
-                "The fit with errors in x did not converge. The best curve may be vertical, or leave its domain.",
-                "Check x_sigma, give values in `start`, or swap the roles of x and y.",
-            )
-        linearised = distances.linearised(end)
-    solution = frame.solution(by_name(problem, end.point), baseline := baseline_of(linearised), linearised)
-    return solution._replace(
-        rss=history[-1],
-        loglik=baseline.log_weight - 0.5 * (solution.nobs * math.log(2 * math.pi) + history[-1]),
-        history=history,
-        errors="absolute, from the given sigma and x_sigma",
-    )
+class Distances:
+    """The misfit (curve - left)/σ of each row once its predictors are moved, and its derivatives."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.rows, self.names = problem, rows_in_memory(problem), tuple(problem.x_sigmas)
+        norms = evaluate([problem.root_weight, *(s.node for s in problem.x_sigmas.values())], self.rows)
+        self.weight, self.sigmas = norms[0], norms[1:]
+        self.observed = np.array([self.rows[name] for name in self.names])
+        self.gap = problem.model.curve - problem.model.left
+        self.by_parameter = jacobian_of(self.gap, problem.free, ONE)
+        self.by_predictor = gradient(self.gap, [column(name) for name in self.names])
+        self.limits = limits_of(problem)
+
+    def moved(self, shifts: Floats) -> Problem:
+        columns = dict(zip(self.names, self.observed + self.sigmas * shifts, strict=True))
+        return self.problem._replace(rows=self.rows.with_columns(columns))
+
+    def _weighted(self, at: Position, nodes: Sequence[Node], jacobian: bool = False) -> Floats:
+        return self.weight * evaluate_at(self.moved(at.shifts), nodes, by_name(self.problem, at.point), jacobian)
+
+    def misfits(self, at: Position) -> Floats:
+        return self._unrounded(at, self._weighted(at, [self.gap])[0])
+
+    def _unrounded(self, at: Position, misfits: Floats) -> Floats:
+        """x + σx·z is rounded, which matters where x is far from zero."""
+        lost = at.shifts - ((self.observed + self.sigmas * at.shifts) - self.observed) / self.sigmas
+        if np.abs(lost).max() > 1e-12 and self.problem.model.blackbox is None:
+            misfits += (self.slopes_in_x(at) * lost).sum(axis=0)
+        return misfits
+
+    def slopes(self, at: Position) -> Floats:
+        return self._weighted(at, self.by_parameter, jacobian=True)
+
+    def slopes_in_x(self, at: Position) -> Floats:
+        if self.problem.model.blackbox is None:
+            return _or_flat(self.sigmas * self._weighted(at, self.by_predictor))
+        ends = [
+            [self.misfits(Position(at.point, at.shifts + way * nudge)) for way in (1, -1)]
+            for nudge in 1e-3 * np.eye(len(self.names))[:, :, None]
+        ]
+        return _or_flat(np.array([(above - below) / 2e-3 for above, below in ends]))
+
+    def expansion(self, at: Position) -> tuple[Floats, Floats, Floats]:
+        """`misfits`, `slopes` and `slopes_in_x`, in one pass where the model allows."""
+        if self.problem.model.blackbox is not None:
+            return self.misfits(at), self.slopes(at), self.slopes_in_x(at)
+        outputs, split = self._weighted(at, [self.gap, *self.by_parameter, *self.by_predictor]), 1 + len(at.point)
+        return self._unrounded(at, outputs[0]), outputs[1:split], _or_flat(self.sigmas * outputs[split:])
+
+    def gauss_newton(self, at: Position) -> Step:
+        """Parameters at a bound stay there."""
+        (misfits, slopes, across), limits = self.expansion(at), self.limits
+        total = float(misfits @ misfits + np.vdot(at.shifts, at.shifts))
+        total = total if math.isfinite(total) else math.inf
+        roots = 1 / np.sqrt(1 + (across * across).sum(axis=0))
+        residuals = roots * ((across * at.shifts).sum(axis=0) - misfits)
+        design = roots * slopes * self.inside(at)[:, None]
+        if not (np.isfinite(design).all() and np.isfinite(residuals).all()):
+            return Step(total, at, math.inf)
+        units = 1 / (np.abs(design).max(axis=1) + 1e-300)
+        step = units * np.linalg.lstsq(design.T * units, residuals, rcond=1e-12)[0]
+        change = step @ design
+        shifts = across * roots * (residuals - change)
+        size = math.sqrt(change @ change + np.vdot(moves := shifts - at.shifts, moves))
+        return Step(total, Position((at.point + step).clip(*limits), shifts), size)
+
+    def inside(self, at: Position) -> np.ndarray:
+        return (self.limits[0] < at.point) & (at.point < self.limits[1])
+
+    def linearised(self, at: Position) -> Problem:
+        """The least-squares problem with the same curvature."""
+        moved, sigma = self.moved(at.shifts), np.sqrt(1 + (self.slopes_in_x(at) ** 2).sum(axis=0)) / self.weight
+        rows: Rows = rows_in_memory(moved).with_columns({_EFFECTIVE: sigma})
+        return moved._replace(rows=rows, weights=Weights("sigma", column(_EFFECTIVE), ""), x_sigmas={})
 
 
-def _checked(problem: Problem) -> Any:
-    rows_in_memory(problem, "A fit with x_sigma")
-    require_enough_rows(problem, len(problem.free))
-    for name in problem.x_spreads:
-        if name in problem.coding.levels:
-            raise FormulaError(f"x_sigma names {name!r}, which is a category.", "Give it for numbers only.")
-    cells = problem.rows.count * (len(problem.free) + len(problem.x_spreads))
-    if cells > _MOST_CELLS:
-        cause = (
-            f"With x_sigma, rows × (parameters + predictors with errors) is {cells:,}; the limit is {_MOST_CELLS:,}."
-        )
-        raise DataError(cause, "Fit a sample of the rows.")
-    try:
-        import odrpack
-    except ImportError:
-        raise PiazziError(
-            "x_sigma needs the package odrpack.", "Install Piazzi's `odr` extra, or: pip install odrpack"
-        ) from None
-    return odrpack
-
-
-def _starts(frame: Frame, baseline: Baseline) -> list[Floats]:
-    """The optima when x is taken as exact."""
-    problem = frame.problem._replace(x_spreads={})
-    if not frame.linear:
-        if (local := _sound_optimum(problem, baseline)) is not None:
-            return [local]
-        # Only near ties: a wave of high enough frequency passes close to any points, if they may move in x.
-        found = starting_points(problem)[:3]
-        sizes = [np.linalg.norm(weighted_residuals(problem, values)) for values in found]
-        kept = [values for values, size in zip(found, sizes, strict=True) if size <= 1.05 * sizes[0]]
-        return [np.array([values[name] for name in problem.free]) for values in kept]
-    fit_least_squares(frame.original._replace(x_spreads={}))  # It names a row where the model is not finite.
-    surface = surface_of(problem)
-    minimum = surface.minimum(surface.clip(surface.point({})))
-    point = minimum.values[: len(problem.free)]
-    if minimum.objective < 0.05 * baseline.tss:
-        return [point]
-    # In a loose cloud of points χ² can have a second minimum, and the first start may be on the ridge between.
-    root = pseudo_inverse_root(minimum.factor[:, :-1])[0]
-    tilts = math.sqrt(minimum.objective) * root.T[-_MOST_TILTS:]
-    tilts = np.concatenate([tilts, 10 * tilts]) if problem.rows.count <= SAMPLE else tilts[-1:]
-    return [point, *np.clip(point + np.concatenate([tilts, -tilts]), *limits_of(problem))]
-
-
-def _sound_optimum(problem: Problem, baseline: Baseline) -> Floats | None:
-    """The optimum near the user's start, if it leaves no reason to search."""
-    surface, start = surface_of(problem), problem.settings.start
-    layout = surface.layout
-    if not start or layout.rough or not start.keys() >= set(layout.free[layout.linear :]):
-        return None
-    local = surface.minimum(surface.clip(surface.point(start)), surface.patience())
-    if not local.converged:
-        return None
-    curvature, values = curvature_at(surface, local), surface.named(local.values)
-    sound = is_sound(problem, surface, local, curvature, baseline, tolerated_share(layout, problem.rows.count))
-    return np.array([values[n] for n in problem.free]) if sound and keeps_labelling(surface, values, start) else None
-
-
-def _by_odrpack(odrpack: Any, distances: Distances, start: Position) -> Position:
-    """ODRPACK sees observations of zero with unit weights, and a parameter's unit is its effect on the misfit."""
-    count, limits = distances.rows.count, distances.limits
-    across = distances.slopes_in_x(start)
-    effects = np.linalg.norm(distances.slopes(start) / np.sqrt(1 + (across * across).sum(axis=0)), axis=1)
-    if not (len(effects) and np.isfinite(effects).all()):
-        return start
-    units = 1 / np.where(effects > 0, effects, 1.0)
-    low, high = (limits - start.point) / units + 1
-
-    def position(shifts: Floats, beta: Floats) -> Position:
-        point = np.where(beta <= low, limits[0], np.where(beta >= high, limits[1], start.point + (beta - 1) * units))
-        return Position(point, shifts.reshape(start.shifts.shape))
-
-    def finite(values: Floats, otherwise: float) -> Floats:
-        return np.where(np.abs(values) < _OUT_OF_DOMAIN, values, otherwise)
-
-    with _fortran:
-        result = odrpack.odr_fit(
-            lambda z, beta: finite(distances.misfits(position(z, beta)), _OUT_OF_DOMAIN),
-            start.shifts, np.zeros(count), np.ones(len(units)),
-            jac_beta=lambda z, beta: finite(distances.slopes(position(z, beta)) * units[:, None], 0.0),
-            jac_x=lambda z, beta: distances.slopes_in_x(position(z, beta)),
-            bounds=(low, high) if distances.problem.settings.bounds else None,
-            scale_beta=np.ones(len(units)), scale_delta=np.ones_like(start.shifts), ndigit=12,
-            sstol=1e-13, partol=1e-13, maxit=500,
-        )  # fmt: skip
-    return position(result.delta, result.beta)
-
-
-def _with_odrpack(odrpack: Any, distances: Distances, start: Position) -> Descent:
-    end, history, size = _stepped(distances, _by_odrpack(odrpack, distances, start), 1.0)
-    converged = size <= 1e-3 * max(math.sqrt(history[-1] / distances.rows.count), 1.0) < math.inf
-    return Descent(end, [distances.gauss_newton(start).chi_squared, *history], converged)
-
-
-def _without_odrpack(distances: Distances, start: Position) -> Descent | None:
-    """Steps that keep halving stay near their start. They cannot leave a bound, so none may be met."""
-    end, history, size = _stepped(distances, start, _QUICK)
-    arrived = size <= TOLERANCE * math.sqrt(history[-1]) < math.inf and distances.inside(end).all()
-    return Descent(end, history, True) if arrived else None
-
-
-def _stepped(distances: Distances, at: Position, ratio: float) -> tuple[Position, list[float], float]:
-    """Gauss-Newton, while each step is less than `ratio` of the one before. Gives the size of the step left.
-
-    χ² stops telling points apart at half of the digits, so the last steps are judged by their size.
-    """
-    step = distances.gauss_newton(at)
-    history = [step.chi_squared]
-    for _ in range(100):
-        if step.size <= 1e-14 * math.sqrt(step.chi_squared):
-            break
-        ahead = distances.gauss_newton(step.end)
-        if not (ahead.size < ratio * step.size and ahead.chi_squared <= history[-1] * (1 + 1e-9) + 1e-18):
-            break
-        at, step = step.end, ahead
-        history.append(step.chi_squared)
-    return at, history, step.size
+def _or_flat(slopes: Floats) -> Floats:
+    """At the edge of the domain, such as √x at 0, x stays."""
+    return np.where(np.isfinite(slopes), slopes, 0.0)

@@ -13,8 +13,8 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import parameter
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
-from piazzi.solve.likelihood.families import LINKS, linear_predictor
-from piazzi.solve.problem import Problem
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import LINKS, linear_predictor
 
 _MOST_ROUNDS = 200
 

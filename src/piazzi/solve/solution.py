@@ -11,8 +11,8 @@ import numpy as np
 from piazzi.formula.graph import Node
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
-from piazzi.solve.baseline import Baseline
-from piazzi.solve.problem import Problem
+from piazzi.model.baseline import Baseline
+from piazzi.model.problem import Problem
 
 
 class Finding(NamedTuple):
@@ -30,15 +30,15 @@ class Coordinates(NamedTuple):
     values: dict[str, float]  # All that `curve` needs; finite even where the data does not determine them.
     free: tuple[str, ...]  # Those that were estimated, and are neither at a bound nor at a step.
     root: Floats  # (free, rank): their covariance is scale²·root·rootᵀ.
-    spreads: Sequence[float]  # The norms of root's rows.
+    norms: Sequence[float]  # The norms of root's rows.
     null: Floats | None = None  # (free, free - rank): the directions that the data does not determine.
-    blur: Floats | None = None  # The rounding error that each entry of `null` may hold.
+    null_error: Floats | None = None  # The rounding error that each entry of `null` may hold.
 
     def estimable(self, gradients: Floats) -> np.ndarray:
         """Whether the data determines each quantity with these gradients, (quantities, free)."""
-        if self.null is None or self.blur is None:
+        if self.null is None or self.null_error is None:
             return np.ones(len(gradients), dtype=bool)
-        return np.all(np.abs(gradients @ self.null) <= np.abs(gradients) @ self.blur, axis=1)
+        return np.all(np.abs(gradients @ self.null) <= np.abs(gradients) @ self.null_error, axis=1)
 
     def undetermined(self) -> tuple[str, ...]:
         if self.null is None:
@@ -107,7 +107,7 @@ def _estimates(
     params = {name: user.values[name] for name in problem.model.parameters}
     stderr = dict.fromkeys(params, 0.0)
     for j, name in enumerate(user.free):
-        stderr[name] = scale * user.spreads[j]
+        stderr[name] = scale * user.norms[j]
     unknown = user.undetermined()
     for name in pinned:
         stderr[name] = math.nan

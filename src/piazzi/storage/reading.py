@@ -9,17 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from piazzi.data.cleaning import Spread
+from piazzi.data.cleaning import Weights
 from piazzi.data.coding import Coding
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
 from piazzi.formula.model import MOST_PARAMETERS, JointModel, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
-from piazzi.kernels.survey import FIELDS, HIGH, LOW, MEAN, SQUARES
-from piazzi.result import Fit
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import Settings
+from piazzi.kernels.statistics import FIELDS, HIGH, LOW, MEAN, SQUARES
+from piazzi.model.parameters import Settings
+from piazzi.model.problem import Problem
+from piazzi.results.fit import Fit
 from piazzi.solve.solution import Coordinates, Finding, Solution
 from piazzi.storage.envelope import NOT_FINITE, damaged, unseal
 
@@ -44,12 +44,12 @@ def _problem(saved: Fields) -> Problem:
     model, options, data, coding = saved["model"], saved["options"], saved["data"], saved["coding"]
     columns = _texts([column["name"] for column in saved["columns"]])
     parameters = _texts([parameter["name"] for parameter in saved["parameters"]])
-    survey = np.zeros((len(columns), FIELDS))
+    statistics = np.zeros((len(columns), FIELDS))
     for field, key in ((LOW, "low"), (HIGH, "high"), (MEAN, "mean"), (SQUARES, "squares")):
-        survey[:, field] = [_number(column[key]) for column in saved["columns"]]
+        statistics[:, field] = [_number(column[key]) for column in saved["columns"]]
 
-    def spread(fields: Fields) -> Spread:
-        return Spread(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
+    def spread(fields: Fields) -> Weights:
+        return Weights(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
 
     model_type = JointModel if len(parameters) > MOST_PARAMETERS else Model
     return Problem(
@@ -61,10 +61,10 @@ def _problem(saved: Fields) -> Problem:
             kind=_one_of(model["kind"], ("equation", "regression", "function")),
             name=_text(model["name"]),
         ),
-        rows=AbsentRows(columns, int(data["rows"]), survey, "a saved fit does not hold them"),
+        rows=AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them"),
         settings=_settings(options),
-        spread=_optional(spread, options["spread"]),
-        x_spreads=_each(spread, options["x_sigma"]),
+        weights=_optional(spread, options["spread"]),
+        x_sigmas=_each(spread, options["x_sigma"]),
         coding=Coding(
             origins=_each(dt.datetime.fromisoformat, coding["origins"]),
             seconds=_texts(coding["seconds"]),
@@ -133,16 +133,16 @@ def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
         _require(len(rows) == len(free))
         return np.array([list(map(_number, row)) for row in rows]) if rows else np.empty((0, 0))
 
-    null, blur = _optional(matrix, fields["null"]), _optional(matrix, fields["null_error"])
-    _require(np.shape(null) == np.shape(blur))  # type: ignore[arg-type]
+    null, null_error = _optional(matrix, fields["null"]), _optional(matrix, fields["null_error"])
+    _require(np.shape(null) == np.shape(null_error))  # type: ignore[arg-type]
     return Coordinates(
         curve=_graph(fields["curve"], columns, values),
         values=values,
         free=free,
         root=matrix(fields["root"]),
-        spreads=list(map(_number, fields["root_norms"])),
+        norms=list(map(_number, fields["root_norms"])),
         null=null,
-        blur=blur,
+        null_error=null_error,
     )
 
 

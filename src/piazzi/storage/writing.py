@@ -6,11 +6,11 @@ import os
 from typing import Any
 
 from piazzi.atomic import write_atomically
-from piazzi.data.cleaning import Spread
+from piazzi.data.cleaning import Weights
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import flatten
-from piazzi.kernels.survey import HIGH, LOW, MEAN, SQUARES
-from piazzi.solve.problem import Problem
+from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
+from piazzi.model.problem import Problem
 from piazzi.solve.solution import Coordinates, Finding, Solution
 from piazzi.storage.envelope import require_path, seal
 
@@ -93,19 +93,19 @@ def _options(problem: Problem) -> Fields:
         "quantile": settings.quantile,
         "ridge": settings.ridge,
         "firth": bool(settings.firth),
-        "spread": problem.spread and _spread(problem.spread),
-        "x_sigma": {name: _spread(spread) for name, spread in problem.x_spreads.items()},
+        "spread": problem.weights and _spread(problem.weights),
+        "x_sigma": {name: _spread(spread) for name, spread in problem.x_sigmas.items()},
     }
 
 
-def _spread(spread: Spread) -> Fields:
+def _spread(spread: Weights) -> Fields:
     return {"option": spread.option, "text": spread.text, "graph": flatten(spread.node)}
 
 
 def _columns(problem: Problem) -> list[Fields]:
     return [
         {"name": name, "low": row[LOW], "high": row[HIGH], "mean": row[MEAN], "squares": row[SQUARES]}
-        for name, row in zip(problem.rows.names, problem.rows.survey, strict=True)
+        for name, row in zip(problem.rows.names, problem.rows.statistics, strict=True)
     ]
 
 
@@ -123,7 +123,7 @@ def _coordinates(at: Coordinates) -> Fields:
         "values": at.values,
         "free": at.free,
         "root": _matrix(at.root),
-        "root_norms": list(at.spreads),
+        "root_norms": list(at.norms),
         "null": _matrix(at.null),
-        "null_error": _matrix(at.blur),
+        "null_error": _matrix(at.null_error),
     }

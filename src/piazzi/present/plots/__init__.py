@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from piazzi.atomic import write_atomically
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.names import suggest
+from piazzi.model.problem import Problem
 from piazzi.present.plots import checks, contours, curves, geometry, likelihood
 from piazzi.present.plots.canvas import new_picture
-from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
 # Each takes a picture to draw on, the problem, the solution, and its own options by keyword.

@@ -10,10 +10,10 @@ from scipy import special
 
 from piazzi.errors import FitError
 from piazzi.kernels.compile import Floats
+from piazzi.model.problem import Problem
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, RED, Picture, annotate, dots, name_axes
+from piazzi.present.plots.plot_data import PlotData, has_scatter
 from piazzi.present.plots.scales import set_scale
-from piazzi.present.plots.sight import Sight, has_scatter
-from piazzi.solve.problem import Problem
 from piazzi.solve.solution import Solution
 
 _NAMED = 3  # The most rows that one panel names.
@@ -22,7 +22,7 @@ _ALONE = (4.6, 3.5)
 
 
 def diagnostics(picture: Picture, problem: Problem, solution: Solution) -> None:
-    sight = _judged(picture, problem, solution)
+    shown = _judged(picture, problem, solution)
     panels = {
         "Any pattern?": _residuals,
         "Normal errors?": _qq,
@@ -30,31 +30,31 @@ def diagnostics(picture: Picture, problem: Problem, solution: Solution) -> None:
         "Any row too strong?": _leverage,
     }
     for axes, (question, draw) in zip(picture.panels((7.6, 6.4), 2, 2), panels.items(), strict=True):
-        draw(axes, sight)
+        draw(axes, shown)
         axes.set_title(question, loc="left", size=10, color=INK, weight="bold")
 
 
-def _alone(draw: Callable[[Axes, Sight], None]) -> Callable[[Picture, Problem, Solution], None]:
+def _alone(draw: Callable[[Axes, PlotData], None]) -> Callable[[Picture, Problem, Solution], None]:
     def kind(picture: Picture, problem: Problem, solution: Solution) -> None:
         draw(picture.panels(_ALONE)[0], _judged(picture, problem, solution))
 
     return kind
 
 
-def _judged(picture: Picture, problem: Problem, solution: Solution) -> Sight:
-    sight = Sight(picture, problem, solution)
-    if not np.isfinite(sight.influence.standardised).any():
+def _judged(picture: Picture, problem: Problem, solution: Solution) -> PlotData:
+    shown = PlotData(picture, problem, solution)
+    if not np.isfinite(shown.influence.standardised).any():
         cause = "The curve passes through the points exactly, so there is no scatter to check."
         raise FitError(cause, 'Use kind="fit", or add data.')
     if not has_scatter(solution):
         picture.remarks.append("The fit is exact: these residuals are only the rounding of the arithmetic.")
-    return sight
+    return shown
 
 
-def _against_fitted(axes: Axes, sight: Sight, values: Floats, label: str) -> Floats:
-    fitted, name = sight.influence.fitted, f"fitted {sight.left_label}"
-    if not sight.problem.model.predictors:
-        fitted, name = sight.influence.row.astype(np.float64), "row"
+def _against_fitted(axes: Axes, shown: PlotData, values: Floats, label: str) -> Floats:
+    fitted, name = shown.influence.fitted, f"fitted {shown.left_label}"
+    if not shown.problem.model.predictors:
+        fitted, name = shown.influence.row.astype(np.float64), "row"
     set_scale(axes, "x", fitted, None, fitted.min() > 0)
     dots(axes, fitted, values)
     _trend(axes, fitted, values)
@@ -62,21 +62,21 @@ def _against_fitted(axes: Axes, sight: Sight, values: Floats, label: str) -> Flo
     return fitted
 
 
-def _residuals(axes: Axes, sight: Sight) -> None:
-    values, label = sight.residuals
+def _residuals(axes: Axes, shown: PlotData) -> None:
+    values, label = shown.residuals
     axes.axhline(0, color=QUIET, linewidth=0.8)
-    x, rows = _against_fitted(axes, sight, values, label), _outliers(sight)
-    _name_rows(axes, sight, rows, x[rows], values[rows])
+    x, rows = _against_fitted(axes, shown, values, label), _outliers(shown)
+    _name_rows(axes, shown, rows, x[rows], values[rows])
 
 
-def _spread(axes: Axes, sight: Sight) -> None:
-    _against_fitted(axes, sight, np.sqrt(np.abs(sight.influence.standardised)), "√|standardised residual|")
+def _spread(axes: Axes, shown: PlotData) -> None:
+    _against_fitted(axes, shown, np.sqrt(np.abs(shown.influence.standardised)), "√|standardised residual|")
     axes.set_ylim(bottom=0)
 
 
-def _qq(axes: Axes, sight: Sight) -> None:
+def _qq(axes: Axes, shown: PlotData) -> None:
     """The k-th of n uniform values follows Beta(k, n + 1 - k), which gives each point's 95% range."""
-    values = sight.influence.standardised
+    values = shown.influence.standardised
     ordered = np.sort(values[np.isfinite(values)])
     count = len(ordered)
     ranks = np.arange(1, count + 1)
@@ -89,14 +89,14 @@ def _qq(axes: Axes, sight: Sight) -> None:
     axes.fill_between(expected, *ends, color=BLUE, alpha=0.12, linewidth=0)
     axes.plot(expected, expected, color=BLUE, linewidth=1.2)
     dots(axes, expected, ordered[ranks - 1])
-    rows = _outliers(sight)
+    rows = _outliers(shown)
     places = special.ndtri((np.searchsorted(ordered, values[rows]) + 0.625) / (count + 0.25))
-    _name_rows(axes, sight, rows, places, values[rows])
+    _name_rows(axes, shown, rows, places, values[rows])
     name_axes(axes, "normal quantile", "standardised residual")
 
 
-def _leverage(axes: Axes, sight: Sight) -> None:
-    found, rank = sight.influence, sight.solution.working.root.shape[1]
+def _leverage(axes: Axes, shown: PlotData) -> None:
+    found, rank = shown.influence, shown.solution.working.root.shape[1]
     axes.axhline(0, color=QUIET, linewidth=0.8)
     dots(axes, found.leverage, found.standardised)
     right, top = 1.12 * found.leverage.max() or 1.0, 1.15 * max(np.nanmax(np.abs(found.standardised)), 2)
@@ -117,7 +117,7 @@ def _leverage(axes: Axes, sight: Sight) -> None:
                 bbox={"color": "white", "pad": 1},
             )
     rows = _largest(found.cooks_distance, 0.5)
-    _name_rows(axes, sight, rows, found.leverage[rows], found.standardised[rows])
+    _name_rows(axes, shown, rows, found.leverage[rows], found.standardised[rows])
     axes.locator_params(axis="x", nbins=4)
     name_axes(axes, "leverage", "standardised residual")
 
@@ -140,19 +140,19 @@ def _largest(sizes: Floats, least: float) -> np.ndarray:
     return over[np.argsort(-sizes[over])[:_NAMED]]
 
 
-def _outliers(sight: Sight) -> np.ndarray:
+def _outliers(shown: PlotData) -> np.ndarray:
     """Rows further out than chance would put any of them, four times in five."""
-    return _largest(np.abs(sight.influence.studentised), max(-special.ndtri(0.1 / sight.rows.count), 2.5))
+    return _largest(np.abs(shown.influence.studentised), max(-special.ndtri(0.1 / shown.rows.count), 2.5))
 
 
-def _name_rows(axes: Axes, sight: Sight, rows: np.ndarray, x: Floats, y: Floats) -> None:
+def _name_rows(axes: Axes, shown: PlotData, rows: np.ndarray, x: Floats, y: Floats) -> None:
     """Label these rows, which stand at x and y, but for any that would overprint an earlier one."""
     axes.autoscale_view()
     taken: list[Floats] = []
     for row, point in zip(rows, np.column_stack([x, y]), strict=True):
         place = (axes.transScale + axes.transLimits).transform(point)
         if not any((np.abs(place - other) < (0.45, 0.06)).all() for other in taken):
-            annotate(axes, f"row {sight.influence.row[row]:,}", point, (6 if place[0] < 0.5 else -6, 0), size=8)
+            annotate(axes, f"row {shown.influence.row[row]:,}", point, (6 if place[0] < 0.5 else -6, 0), size=8)
             taken.append(place)
 
 

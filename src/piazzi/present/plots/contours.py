@@ -17,16 +17,16 @@ from piazzi.formula.calculus import linear_parameters
 from piazzi.inference.readings import is_robust, noise_of
 from piazzi.inference.refits import gathered, is_quadratic, own_surface
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.model.parameters import checked, named_values
+from piazzi.model.problem import Problem
+from piazzi.noise.families.families import LINKS
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, Picture, annotate, name_axes
+from piazzi.present.plots.plot_data import chosen_parameters, has_scatter
 from piazzi.present.plots.scales import set_scale
-from piazzi.present.plots.sight import chosen_parameters, has_scatter
-from piazzi.solve import methods
-from piazzi.solve.likelihood.families import LINKS
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import checked, named_values
+from piazzi.solve import textbook as methods
+from piazzi.solve.objective import Objective
 from piazzi.solve.solution import Solution
-from piazzi.solve.surface import Surface
 
 _BUDGET = 2e8  # Places × rows × parameters.
 _MOST_STEPS = 60
@@ -36,7 +36,7 @@ _SETTLED = 1e-3  # Of a standard error: a path is drawn until its steps are this
 class _Landscape(NamedTuple):
     problem: Problem
     solution: Solution
-    surface: Surface
+    objective: Objective
     names: list[str]
     slots: list[int]
     origin: Floats
@@ -54,24 +54,26 @@ class _Landscape(NamedTuple):
         pulls = offsets / errors @ np.linalg.pinv(self.cov[self.slots] / np.outer(errors, errors), 1e-15) / errors
         if not exact:
             return (pulls * offsets).sum(axis=1)
-        surface, free = self.surface, len(self.cov)
-        boxes = surface.box.repeat(len(places), axis=0)
+        objective, free = self.objective, len(self.cov)
+        boxes = objective.box.repeat(len(places), axis=0)
         boxes[:, :, self.slots] = places[:, None]
         lowest = np.full(len(places), np.inf)
-        for lean in (1.0, 0.0) if free > len(self.slots) else (0.0,):  # Along the valley, and from the optimum.
+        for lean in (1.0, 0.0) if free > len(self.slots) else (0.0,):  # Along the profile, and from the optimum.
             points = np.tile(self.origin, (len(places), 1))
             points[:, :free] += lean * pulls @ self.cov.T
-            surface.clip(points)[:, self.slots] = places
-            lowest = np.fmin(lowest, surface.descend(points, 30 * (free > len(self.slots)), 1e-3, boxes)[:, OBJECTIVE])
+            objective.clip(points)[:, self.slots] = places
+            lowest = np.fmin(
+                lowest, objective.minimise_each(points, 30 * (free > len(self.slots)), 1e-3, boxes)[:, COST]
+            )
         return np.clip((lowest - self.floor) / self.unit, 0, 1e12)
 
     def affordable(self) -> int:
         """How many places the objective itself can be evaluated at, in about a second."""
-        surface, problem = self.surface, self.problem
+        objective, problem = self.objective, self.problem
         if is_quadratic(problem):
             return 0
-        compiled = type(surface) is Surface and surface.blackbox is None and surface.penalty is None
-        refits = 1 if len(self.cov) == len(self.slots) else 10 if type(surface) is Surface else 40
+        compiled = type(objective) is Objective and objective.blackbox is None and objective.penalty is None
+        refits = 1 if len(self.cov) == len(self.slots) else 10 if type(objective) is Objective else 40
         return int(_BUDGET / refits / ((problem.rows.count + (100 if compiled else 5000)) * len(self.cov)))
 
 
@@ -95,7 +97,7 @@ def contours(
     corners = np.vstack([path, land.origin[land.slots] - reach, land.origin[land.slots] + reach])
     margin = 0.08 * np.ptp(corners, axis=0)
     low, high = np.clip(
-        [corners.min(axis=0) - margin, corners.max(axis=0) + margin], *land.surface.box[0][:, land.slots]
+        [corners.min(axis=0) - margin, corners.max(axis=0) + margin], *land.objective.box[0][:, land.slots]
     )
     axes, budget = picture.panels((6.0, 5.0 if len(names) > 1 else 4.0))[0], land.affordable()
     exact = budget >= (400 if len(names) > 1 else 20)
@@ -140,12 +142,12 @@ def objective_name(problem: Problem) -> str:
 
 
 def _landscape(problem: Problem, solution: Solution, names: list[str]) -> _Landscape:
-    surface = None if problem.x_spreads else own_surface(problem, solution)
-    if surface is None:
-        reason = "has errors in x" if problem.x_spreads else "is exact in most rows, and so has no scale"
+    objective = None if problem.x_sigmas else own_surface(problem, solution)
+    if objective is None:
+        reason = "has errors in x" if problem.x_sigmas else "is exact in most rows, and so has no scale"
         raise FitError(f"The objective cannot be mapped for a fit that {reason}.", 'Use kind="likelihood" or "fit".')
-    free, at, origin = surface.layout.free, solution.user, surface.point(solution.user.values)
-    floor = surface.measured(origin).objective
+    free, at, origin = objective.layout.free, solution.user, objective.point(solution.user.values)
+    floor = objective.measured(origin).cost
     # An exact fit has no scatter to set the view by, so a hundredth of the response's spread stands in.
     scale = solution.scale if has_scatter(solution) else 0.01 * math.sqrt(solution.tss) or 1.0
     root = np.zeros((len(free), at.root.shape[1]))
@@ -156,7 +158,7 @@ def _landscape(problem: Problem, solution: Solution, names: list[str]) -> _Lands
         if not cov[slot, k] > 0:  # At a bound or a step.
             cov[slot, k] = (0.1 * abs(origin[slot]) or 0.1) ** 2
     unit = 1.0 if is_robust(problem.settings) else scale**2
-    return _Landscape(problem, solution, surface, names, slots, origin, floor, unit, cov)
+    return _Landscape(problem, solution, objective, names, slots, origin, floor, unit, cov)
 
 
 def _joint_reach(solution: Solution) -> float:
@@ -166,7 +168,7 @@ def _joint_reach(solution: Solution) -> float:
 
 
 def _map(picture: Picture, axes: Axes, land: _Landscape, low: Floats, high: Floats, count: int, exact: bool) -> None:
-    """The grid is sheared along the valley and crowded near its floor, which may be far narrower than the view."""
+    """The grid is sheared along the profile and crowded near its floor, which may be far narrower than the view."""
     (a, b), errors = land.origin[land.slots], land.errors
     correlation = land.cov[land.slots[0], 1] / errors.prod()
     x = _crowded(low[0], high[0], a, 3 * errors[0], count)
@@ -198,22 +200,22 @@ def _crowded(low: float, high: float, centre: float, width: float, count: int) -
 
 def _path(land: _Landscape, given: Mapping[str, float], reach: Floats) -> Floats:
     """The solver keeps no trail, so it is stopped after 1, 2, 3... iterations."""
-    surface, origin = land.surface, land.origin
+    objective, origin = land.objective, land.origin
     for share in (0.85, 0.4, 0.15, 0.0):  # A made-up start must lie where the model is defined.
         start = origin.copy()
         start[land.slots] += share * reach * [1, -0.2 if land.cov[land.slots[0], -1] > 0 else 0.2][: len(reach)]
-        steps = {name: land.solution.user.values[name] for name in surface.layout.jumps}  # No slope leads to these.
-        start = surface.clip(surface.point(surface.named(start) | steps | dict(given)))
-        if surface.measured(start).objective < math.inf:
+        steps = {name: land.solution.user.values[name] for name in objective.layout.jumps}  # No slope leads to these.
+        start = objective.clip(objective.point(objective.named(start) | steps | dict(given)))
+        if objective.measured(start).cost < math.inf:
             break
     else:
         raise FormulaError("The objective is not finite at the start.", "Give other values in `start`.")
     if land.problem.settings.method != "auto":
-        return np.array([surface.point(values) for values in _textbook_path(land.problem, surface.named(start))])
+        return np.array([objective.point(values) for values in _textbook_path(land.problem, objective.named(start))])
     path = [start]
     for limit in range(1, _MOST_STEPS if land.problem.rows.count < 50_000 else 6):
         point = start[None].copy()
-        surface.descend(point, limit, 1e-8)
+        objective.minimise_each(point, limit, 1e-8)
         if limit > 1 and (np.abs(point[0] - path[-1])[land.slots] < _SETTLED * land.errors).all():
             break
         path.append(point[0])

@@ -10,11 +10,11 @@ import numpy as np
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.inference.coefficients import critical_value
+from piazzi.model.problem import Problem
 from piazzi.present.numbers import significant, to_uncertainty
 from piazzi.present.plots.canvas import QUIET, SERIES, Picture, name_axes, starts_row
-from piazzi.present.plots.scene import Scene
-from piazzi.present.plots.sight import Sight
-from piazzi.solve.problem import Problem
+from piazzi.present.plots.panel import Panel
+from piazzi.present.plots.plot_data import PlotData
 from piazzi.solve.solution import Solution
 
 _MOST_CURVES = 60
@@ -28,37 +28,37 @@ def fit(
 ) -> None:  # fmt: skip
     """Along the only numeric predictor, or along `x`; otherwise, the response against the fitted values."""
     critical_value(solution, level)
-    sight = Sight(picture, problem, solution)
+    shown = PlotData(picture, problem, solution)
     if estimates:
         picture.remarks.insert(0, _estimates(solution))
     if x is not None and x not in problem.model.predictors:
         raise FormulaError(f"{x!r} is not a predictor.", suggest(str(x), problem.model.predictors, "predictors"))
-    if x is None and len(sight.numbers) < 2:
-        x = next(iter(sight.numbers + sight.categories), None)
-    others = [name for name in sight.categories if name != x]
-    if len(sight.groups(others)[1]) > (_MOST_CURVES if x in sight.numbers else len(SERIES)):
+    if x is None and len(shown.numbers) < 2:
+        x = next(iter(shown.numbers + shown.categories), None)
+    others = [name for name in shown.categories if name != x]
+    if len(shown.groups(others)[1]) > (_MOST_CURVES if x in shown.numbers else len(SERIES)):
         x, others = None, []
     shape: dict[str, Any] = {"sharex": True, "height_ratios": (3.2, 1)} if residuals else {}
     main, *below = picture.panels((7.2, 5.4 if residuals else 4.4), 1 + bool(residuals), **shape)
-    scene = Scene(picture, sight, main, others, level if bands else None, (log_x, log_y))
-    places, label = scene.along(x) if x else scene.against_fitted() if problem.model.predictors else scene.by_row()
-    name_axes(main, "" if below else label, scene.y_label)
+    panel = Panel(picture, shown, main, others, level if bands else None, (log_x, log_y))
+    places, label = panel.along(x) if x else panel.against_fitted() if problem.model.predictors else panel.by_row()
+    name_axes(main, "" if below else label, panel.y_label)
     for axes in below:
-        values, name = sight.residuals
+        values, name = shown.residuals
         axes.axhline(0, color=QUIET, linewidth=0.8)
-        scene.scatter(axes, places, values, keyed=False)
+        panel.scatter(axes, places, values, keyed=False)
         if 0 < (reach := 1.2 * np.nanmax(np.abs(values), initial=0.0)) < math.inf:
             axes.set_ylim(-reach, reach)
         name_axes(axes, label, name)
-        if sight.label != sight.left_label:
-            picture.remarks.append(f"The residuals are those of {sight.left_label}.")
+        if shown.label != shown.left_label:
+            picture.remarks.append(f"The residuals are those of {shown.left_label}.")
     picture.align_ylabels()
 
 
 def effects(picture: Picture, problem: Problem, solution: Solution, level: float = 0.95) -> None:
     """A panel for each predictor, with the others held at typical values."""
     critical_value(solution, level)
-    sight, names = Sight(picture, problem, solution), problem.model.predictors[:_MOST_EFFECTS]
+    shown, names = PlotData(picture, problem, solution), problem.model.predictors[:_MOST_EFFECTS]
     if not names:
         raise FormulaError("The model has no predictor, so there is no effect to draw.", 'Use kind="fit".')
     if len(names) < len(problem.model.predictors):
@@ -66,8 +66,8 @@ def effects(picture: Picture, problem: Problem, solution: Solution, level: float
     panels = picture.multiples(len(names))
     limits: list[float] = []
     for axes, name in zip(panels, names, strict=True):
-        scene = Scene(picture, sight, axes, [], level, (None, False), small=True)
-        name_axes(axes, scene.along(name)[1], scene.y_label * starts_row(axes))
+        panel = Panel(picture, shown, axes, [], level, (None, False), small=True)
+        name_axes(axes, panel.along(name)[1], panel.y_label * starts_row(axes))
         limits += axes.get_ylim()
     panels[0].set_ylim(min(limits), max(limits))
 

@@ -17,19 +17,19 @@ from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node
 from piazzi.formula.model import Model
 from piazzi.formula.names import suggest
-from piazzi.inference.prediction import with_slopes
+from piazzi.inference.prediction import with_jacobian
 from piazzi.inference.readings import noise_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
+from piazzi.model.domain import evaluate_model
+from piazzi.model.parameters import finite_number, named_values
+from piazzi.model.problem import Problem
 from piazzi.present.numbers import significant
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, Picture, annotate, dots, name_axes
 from piazzi.present.plots.lettering import shortened
-from piazzi.present.plots.sight import Sight
-from piazzi.solve.domain import evaluate_model
-from piazzi.solve.problem import Problem
-from piazzi.solve.settings import finite_number, named_values
+from piazzi.present.plots.plot_data import PlotData
+from piazzi.solve.objective import objective_of
 from piazzi.solve.solution import Coordinates, Solution
-from piazzi.solve.surface import surface_of
 
 _MOST_SQUARES = 300
 _VIEW = np.array([[1.0, 0.0], [0.55, 0.36], [0.0, 0.95]])  # Where the plane's two axes and its normal fall on paper.
@@ -55,39 +55,39 @@ class Squares(PolyCollection):
 def squares(picture: Picture, problem: Problem, solution: Solution, values: Mapping[str, float] | None = None) -> None:
     """The square on each residual: at the fit, or with some parameters set to other `values`."""
     _require_squares(problem, "squares")
-    sight, at = Sight(picture, problem, solution, _MOST_SQUARES), solution.working
+    shown, at = PlotData(picture, problem, solution, _MOST_SQUARES), solution.working
     name, total = "χ²" if problem.known_scale else "Sum of squares", solution.rss
     remark = f"{name}: {significant(total, 4)}, the least possible"
     if values := _trial(problem, values):
         at = solution.user._replace(values=solution.user.values | values)
-        surface = surface_of(problem.holding(at.values))
-        total = surface.measured(surface.point({})).objective
+        objective = objective_of(problem.holding(at.values))
+        total = objective.measured(objective.point({})).cost
         tried = ", ".join(f"{parameter} = {value:g}" for parameter, value in values.items())
         remark = f"{name}: {significant(total, 4)} at {tried}. The least is {significant(solution.rss, 4)}"
     elif problem.settings.prior or problem.settings.ridge:
         remark = f"{name}: {significant(total, 4)}, before the penalty"
-    fitted, root = evaluate_model(problem.model, [at.curve, problem.root_weight], sight.rows, at.values)
+    fitted, root = evaluate_model(problem.model, [at.curve, problem.root_weight], shown.rows, at.values)
     picture.remarks.insert(0, remark + (". Darker squares weigh more." if np.ptp(root) else "."))
 
     axes = picture.panels((6.4, 4.6))[0]
-    if len(problem.model.predictors) == 1 and sight.numbers:
-        x, label = sight.rows[sight.numbers[0]], sight.numbers[0]
+    if len(problem.model.predictors) == 1 and shown.numbers:
+        x, label = shown.rows[shown.numbers[0]], shown.numbers[0]
         places = np.union1d(np.linspace(x.min(), x.max(), 1500), x)
         curve = evaluate_model(problem.model, [at.curve], Rows({label: places}, len(places)), at.values)[0]
     elif problem.model.predictors:
-        x, label, places, curve = fitted, f"fitted {sight.left_label}", np.sort(fitted), np.sort(fitted)
+        x, label, places, curve = fitted, f"fitted {shown.left_label}", np.sort(fitted), np.sort(fitted)
     else:
-        x, label = sight.rows.number(np.arange(sight.rows.count)).astype(np.float64), "row"
+        x, label = shown.rows.number(np.arange(shown.rows.count)).astype(np.float64), "row"
         places, curve = np.array([x.min() - 0.5, x.max() + 0.5]), fitted[[0, 0]]
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     shades = [to_rgba(AMBER, 0.06 + (0.5 if np.ptp(root) else 0.2) * share) for share in (root / root.max()) ** 2]
-    drawn = Squares(x, sight.left, fitted, facecolors=shades, edgecolors=AMBER, linewidths=0.9)
+    drawn = Squares(x, shown.left, fitted, facecolors=shades, edgecolors=AMBER, linewidths=0.9)
     axes.add_collection(drawn, autolim=False)
-    dots(axes, x, sight.left)
+    dots(axes, x, shown.left)
     axes.update_datalim(np.column_stack([x, fitted]))
     axes.margins(0.1, 0.08)
     axes.plot(places, curve, color=BLUE, linewidth=1.8, scaley=False)
-    name_axes(axes, label, sight.left_label)
+    name_axes(axes, label, shown.left_label)
 
 
 def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
@@ -129,7 +129,7 @@ def _shadows(model: Model, weight: Node, at: Coordinates, user: Coordinates, row
     """A row for the fit and, if there are two parameters, for the slope along each: its place in the plane; |v|²."""
 
     def weighted(point: Coordinates) -> Floats:
-        nodes = [weight * node for node in with_slopes(point.curve, point.free)]
+        nodes = [weight * node for node in with_jacobian(point.curve, point.free)]
         return evaluate_model(model, nodes, rows, point.values, point.free)
 
     out = weighted(at)
@@ -170,7 +170,7 @@ def _arrow(axes: Axes, start: Any, end: Any, colour: str, width: float) -> None:
 
 
 def _require_squares(problem: Problem, kind: str) -> None:
-    if noise_of(problem.settings) != "normal" or problem.x_spreads:
+    if noise_of(problem.settings) != "normal" or problem.x_sigmas:
         raise FormulaError(
             f"The {kind} plot shows ordinary least squares, and this fit minimises something else.",
             'Use kind="contours" to see its objective.',

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from piazzi.formula.blackbox import BlackBox
 from piazzi.kernels.rows import Rows
+from piazzi.model.external import BlackBox
 
 _TRIALS = 6
 

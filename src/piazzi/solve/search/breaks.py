@@ -11,12 +11,12 @@ from piazzi.formula.graph import ZERO, Node, parameter, substitute, walk
 from piazzi.formula.inverse import solve_for
 from piazzi.formula.operators import KINKS, STEPS
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.solve.problem import SAMPLE
-from piazzi.solve.search.readable import resolution
-from piazzi.solve.surface import Minimum, Surface
+from piazzi.model.problem import SAMPLE
+from piazzi.solve.objective import Minimum, Objective
+from piazzi.solve.search.canonical import resolution
 
 _NEIGHBOURS = 24  # Gaps tried on each side.
 _MOST_PASSES = 20
@@ -31,24 +31,24 @@ def _switches(curve: Node, name: str) -> tuple[Node, ...]:
     return tuple(dict.fromkeys(node for node in solved if node is not None))
 
 
-def place_breaks(surface: Surface, minimum: Minimum) -> Minimum:
+def place_breaks(objective: Objective, minimum: Minimum) -> Minimum:
     """The minimum with each break in its best gap, and each step in the middle of its gap."""
     for _ in range(_MOST_PASSES):
         before = minimum
-        for name in surface.layout.rough:
-            switches = _switches(surface.objective.curve, name)
-            if switches and surface.rows.count <= SAMPLE:
-                minimum = _refit_in_each_gap(surface, minimum, name, switches)
-            elif switches and name in surface.layout.jumps:
-                minimum = _slide(surface, minimum, name, switches[0])
-        if minimum.objective >= before.objective - resolution(before):
+        for name in objective.layout.rough:
+            switches = _switches(objective.loss.curve, name)
+            if switches and objective.rows.count <= SAMPLE:
+                minimum = _refit_in_each_gap(objective, minimum, name, switches)
+            elif switches and name in objective.layout.jumps:
+                minimum = _slide(objective, minimum, name, switches[0])
+        if minimum.cost >= before.cost - resolution(before):
             break
     return minimum
 
 
-def _refit_in_each_gap(surface: Surface, minimum: Minimum, name: str, switches: tuple[Node, ...]) -> Minimum:
-    j = surface.layout.free.index(name)
-    edges = np.unique(evaluate(switches, surface.rows.sample(SAMPLE), surface.named(minimum.values)))
+def _refit_in_each_gap(objective: Objective, minimum: Minimum, name: str, switches: tuple[Node, ...]) -> Minimum:
+    j = objective.layout.free.index(name)
+    edges = np.unique(evaluate(switches, objective.rows.sample(SAMPLE), objective.named(minimum.values)))
     edges = edges[np.isfinite(edges)]
     middles, here = (edges[1:] + edges[:-1]) / 2, int(np.searchsorted(edges, minimum.values[j]))
     near = middles[max(here - _NEIGHBOURS, 0) : here + _NEIGHBOURS]
@@ -56,29 +56,29 @@ def _refit_in_each_gap(surface: Surface, minimum: Minimum, name: str, switches: 
         return minimum
     points = np.repeat(minimum.values[None], len(near), axis=0)
     points[:, j] = near[np.argsort(np.abs(near - minimum.values[j]))]
-    objectives = surface.descend(surface.clip(points), 6, 1e-8)[:, OBJECTIVE]
-    return _better(surface, minimum, points[np.argmax(objectives <= objectives.min() + resolution(minimum))])
+    costs = objective.minimise_each(objective.clip(points), 6, 1e-8)[:, COST]
+    return _better(objective, minimum, points[np.argmax(costs <= costs.min() + resolution(minimum))])
 
 
-def _slide(surface: Surface, minimum: Minimum, name: str, switch: Node) -> Minimum:
+def _slide(objective: Objective, minimum: Minimum, name: str, switch: Node) -> Minimum:
     """For many rows: with all else held, the best gap follows from a running sum of what each row would gain."""
-    values, objective = surface.named(minimum.values), surface.objective
-    edges = np.unique(evaluate([switch], surface.rows.sample(SAMPLE), values))
+    values, loss = objective.named(minimum.values), objective.loss
+    edges = np.unique(evaluate([switch], objective.rows.sample(SAMPLE), values))
     here = int(np.searchsorted(edges, values[name]))
     low, high = float(edges[max(here - _NEIGHBOURS, 0)]), float(edges[min(here + _NEIGHBOURS, len(edges) - 1)])
-    loss = objective.loss or (objective.weight * objective.residual) ** 2
-    change = substitute(loss, {parameter(name): parameter("\0high")}) - substitute(
-        loss, {parameter(name): parameter("\0low")}
+    term = loss.term or (loss.weight * loss.residual) ** 2
+    change = substitute(term, {parameter(name): parameter("\0high")}) - substitute(
+        term, {parameter(name): parameter("\0low")}
     )
     job = partial(_in_window, (switch, change), values | {"\0low": low, "\0high": high})
-    crossings, changes = surface.rows.fold(job, lambda a, b: np.hstack([a, b]))
+    crossings, changes = objective.rows.fold(job, lambda a, b: np.hstack([a, b]))
     edges, gap = np.unique(crossings, return_inverse=True)
     if len(edges) < 2:
         return minimum
     best = int(np.bincount(gap, changes).cumsum()[:-1].argmin())
     point = minimum.values.copy()
-    point[surface.layout.free.index(name)] = (edges[best] + edges[best + 1]) / 2
-    return _better(surface, minimum, surface.clip(point))
+    point[objective.layout.free.index(name)] = (edges[best] + edges[best + 1]) / 2
+    return _better(objective, minimum, objective.clip(point))
 
 
 def _in_window(nodes: tuple[Node, Node], values: Mapping[str, float], rows: Rows) -> Floats:
@@ -86,6 +86,6 @@ def _in_window(nodes: tuple[Node, Node], values: Mapping[str, float], rows: Rows
     return out[:, (values["\0low"] <= out[0]) & (out[0] <= values["\0high"])]
 
 
-def _better(surface: Surface, minimum: Minimum, point: Floats) -> Minimum:
-    trial = surface.minimum(point)
-    return trial if trial.objective <= minimum.objective + resolution(minimum) else minimum
+def _better(objective: Objective, minimum: Minimum, point: Floats) -> Minimum:
+    trial = objective.minimise(point)
+    return trial if trial.cost <= minimum.cost + resolution(minimum) else minimum

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.minimise import OBJECTIVE
+from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.solve.objective import Objective
 from piazzi.solve.search.proposals import Proposer
-from piazzi.solve.surface import Surface
 
 # For each nonlinear parameter, in each round.
 _DRAWS = 160
@@ -27,39 +27,39 @@ class Exploration:
     def __init__(self, proposer: Proposer, start: Mapping[str, float], floor: float) -> None:
         """Objectives below `floor` are rounding."""
         self.proposer, self.floor = proposer, floor
-        self.surface: Surface = proposer.surface._replace(rows=proposer.sample)
+        self.objective: Objective = proposer.objective._replace(rows=proposer.sample)
         self.start = np.array([start.get(name, math.nan) for name in proposer.names])
         self.related = proposer.related()
-        self.points = np.empty((0, len(self.surface.layout.slots)))
-        self.objectives = np.empty(0)
+        self.points = np.empty((0, len(self.objective.layout.slots)))
+        self.costs = np.empty(0)
         self.confirmations = 0  # Descents from fresh draws that ended at the best point.
         self.rounds = self.quiet_rounds = 0
 
     def add(self, points: Floats, fresh: bool = False) -> None:
         """Descend from these points, and keep the best."""
-        objectives = self.surface.descend(points, 60, 1e-6)[:, OBJECTIVE]
-        before = self.objectives[0] if len(self.objectives) else math.inf
-        everything = np.concatenate([self.objectives, objectives])
+        costs = self.objective.minimise_each(points, 60, 1e-6)[:, COST]
+        before = self.costs[0] if len(self.costs) else math.inf
+        everything = np.concatenate([self.costs, costs])
         order = distinct(everything, self.floor)[:_POOL]
-        self.points, self.objectives = np.concatenate([self.points, points])[order], everything[order]
-        if len(order) and self.objectives[0] * (1 + _SAME) + self.floor < before:
+        self.points, self.costs = np.concatenate([self.points, points])[order], everything[order]
+        if len(order) and self.costs[0] * (1 + _SAME) + self.floor < before:
             self.confirmations = self.quiet_rounds = 0
-            self.proposer.attend(self.surface.named(self.points[0]))
+            self.proposer.attend(self.objective.named(self.points[0]))
         if len(order) and fresh:
-            self.confirmations += int((objectives <= self.objectives[0] * (1 + _SAME) + self.floor).sum())
+            self.confirmations += int((costs <= self.costs[0] * (1 + _SAME) + self.floor).sum())
 
     def run(self, most_rounds: int, patience: int, wanted: int) -> None:
         """Stop once the best point has stood for `patience` rounds and been found `wanted` times."""
         for _ in range(most_rounds):
             self._round()
-            exact = len(self.objectives) and self.objectives[0] <= self.floor
+            exact = len(self.costs) and self.costs[0] <= self.floor
             if exact or (self.quiet_rounds > patience and self.confirmations >= wanted):
                 return
 
     def _round(self) -> None:
         k, rng = len(self.start), self.proposer.rng
         fresh = self.rounds % 2 == 0 or k == 1 or len(self.points) == 0
-        effort = min(k, 8) / (3 if self.surface.blackbox else 1)
+        effort = min(k, 8) / (3 if self.objective.blackbox else 1)
         count, descents = int(_DRAWS * effort), int(_DESCENTS * effort) + 2
         keep = np.full((k, count), math.nan)
         if fresh:
@@ -68,14 +68,14 @@ class Exploration:
         else:
             self._keep_most(keep)
         points = self.proposer.draw(keep)
-        scores = self.surface.scores(points)
+        scores = self.objective.scores(points)
         ranked = np.argsort(scores)[: np.isfinite(scores).sum()]
         if len(ranked) > descents:  # A poor score often lies on the slope to the best optimum.
             lucky = descents // 2 + (rng.random(descents - descents // 2) ** 2 * (len(ranked) - descents // 2))
             ranked = ranked[np.concatenate([np.arange(descents // 2), lucky.astype(np.int64)])]
         if len(ranked):
             points = points[ranked]
-            reached = self.surface.descend(points, 8, 1e-4)[:, OBJECTIVE]
+            reached = self.objective.minimise_each(points, 8, 1e-4)[:, COST]
             self.add(
                 points[
                     np.union1d(np.argsort(reached)[: _FINALISTS - 1], distinct(reached, self.floor, 1e-3)[:_FINALISTS])
@@ -87,7 +87,7 @@ class Exploration:
 
     def _keep_most(self, keep: Floats) -> None:
         """Fill `keep` from the best points, but for one or two parameters and, often, those that depend on them."""
-        rng, layout = self.proposer.rng, self.surface.layout
+        rng, layout = self.proposer.rng, self.objective.layout
         k, count = keep.shape
         source = np.asarray(rng.random(count) ** 3 * min(len(self.points), 4), dtype=np.int64)
         keep[:] = self.points[source, layout.linear : len(layout.free)].T
@@ -97,8 +97,8 @@ class Exploration:
         keep[np.where(whole, self.related[first].T, alone[first].T) | (self.related[second].T & twice)] = math.nan
 
 
-def distinct(objectives: Floats, floor: float, share: float = _SAME) -> np.ndarray:
+def distinct(costs: Floats, floor: float, share: float = _SAME) -> np.ndarray:
     """The indices of the finite objectives, best first, with one for each run of equal values."""
-    order = np.argsort(objectives, kind="stable")[: np.isfinite(objectives).sum()]
-    ranked = objectives[order]
+    order = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
+    ranked = costs[order]
     return order[np.concatenate([[True], ranked[1:] > ranked[:-1] * (1 + share) + floor])[: len(order)]]

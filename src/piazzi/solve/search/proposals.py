@@ -12,11 +12,11 @@ from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate, evaluate_tape
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import make_tape
-from piazzi.solve.domain import evaluate_model
-from piazzi.solve.problem import Problem
+from piazzi.model.domain import evaluate_model
+from piazzi.model.problem import Problem
+from piazzi.solve.objective import Objective
 from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum
 from piazzi.solve.search.sites import RANDOM, Recipe, random_column, recipes, row_column
-from piazzi.solve.surface import Surface
 
 
 class Proposer:
@@ -25,10 +25,10 @@ class Proposer:
     Periodograms are taken of the `record`, which may be longer.
     """
 
-    def __init__(self, problem: Problem, surface: Surface, sample: Rows, record: Rows, rng: np.random.Generator):
+    def __init__(self, problem: Problem, objective: Objective, sample: Rows, record: Rows, rng: np.random.Generator):
         self.model, self.weight = problem.model, problem.root_weight
-        self.surface, self.sample, self.record, self.rng = surface, sample, record, rng
-        layout = surface.layout
+        self.objective, self.sample, self.record, self.rng = objective, sample, record, rng
+        layout = objective.layout
         self.names = layout.free[layout.linear :]
         self.recipes: tuple[Recipe, ...] = ()
         if self.model.blackbox is None:
@@ -60,13 +60,13 @@ class Proposer:
 
     def draw(self, keep: Floats) -> Floats:
         """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""
-        layout, count = self.surface.layout, keep.shape[1]
+        layout, count = self.objective.layout, keep.shape[1]
         drawn = self._blind(keep) if self.model.blackbox else self._from_recipes(keep)
-        if self.surface.box is not layout.open_box:
+        if self.objective.box is not layout.open_box:
             self._into_bounds(drawn)
         points = np.zeros((count, len(layout.slots)))
-        points[:, layout.linear : len(layout.free)], points[:, len(layout.free) :] = drawn.T, self.surface.held
-        return self.surface.clip(points)
+        points[:, layout.linear : len(layout.free)], points[:, len(layout.free) :] = drawn.T, self.objective.held
+        return self.objective.clip(points)
 
     def related(self) -> np.ndarray:
         """related[i, j]: parameter j is drawn given i, so that a new i usually wants a new j."""
@@ -120,9 +120,9 @@ class Proposer:
             for name, pair in zip(self.model.columns, self.data[:, rows[j]], strict=True):
                 columns[row_column(recipe.name, 0, name)], columns[row_column(recipe.name, 1, name)] = pair
         graphs = {recipe.name: recipe.graph for recipe in self.recipes}
-        layout = self.surface.layout
+        layout = self.objective.layout
         tape = make_tape(tuple(graphs[name] for name in self.names), layout.slots[len(layout.free) :], tuple(columns))
-        return evaluate_tape(tape, np.array(self.surface.held, dtype=np.float64), Rows(columns, count))
+        return evaluate_tape(tape, np.array(self.objective.held, dtype=np.float64), Rows(columns, count))
 
     def _blind(self, keep: Floats) -> Floats:
         """With no graph to read, each parameter may be a place, a width, a rate, a height or a pure number."""
@@ -142,7 +142,7 @@ class Proposer:
 
     def _into_bounds(self, drawn: Floats) -> None:
         """Mirror what is outside the bounds, since a sign is often all that was wrong; or else draw within them."""
-        low, high = self.surface.box[0, :, self.surface.layout.linear :, None]
+        low, high = self.objective.box[0, :, self.objective.layout.linear :, None]
         share = self.rng.random(drawn.shape)
         with np.errstate(all="ignore"):
             within = np.where(np.isfinite(high - low), low + share * (high - low), np.nan)

@@ -10,8 +10,8 @@ import numpy as np
 from piazzi.formula.graph import Node
 from piazzi.formula.model import Model
 from piazzi.kernels.rows import Rows
-from piazzi.solve.domain import evaluate_model
-from piazzi.solve.problem import SAMPLE, Problem
+from piazzi.model.domain import evaluate_model
+from piazzi.model.problem import SAMPLE, Problem
 
 
 class WholeRows(Rows):

@@ -39,8 +39,8 @@ def symmetries_of(curve: Node, linear: tuple[str, ...], nonlinear: tuple[str, ..
                 angles.setdefault(name, Angle(name, node.args[0], slope))
     phases = tuple(angle for angle in angles.values() if not angle.slope.has_data)
     frequencies = tuple(angle for angle in angles.values() if angle.slope.has_data)
-    slopes = gradient(curve, list(map(parameter, linear)))
-    offsets = tuple(name for name, slope in zip(linear, slopes, strict=True) if not slope.has_data)
+    jacobian = gradient(curve, list(map(parameter, linear)))
+    offsets = tuple(name for name, slope in zip(linear, jacobian, strict=True) if not slope.has_data)
     return Symmetries(_families(curve, linear, nonlinear, frequencies, phases), phases, frequencies, offsets)
 
 

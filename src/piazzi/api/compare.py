@@ -1,0 +1,102 @@
+"""`pz.compare`: information criteria for the user's own candidates, and tests between those that are nested."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from piazzi.choice.common_scale import log_likelihoods, same_left_side, same_weights
+from piazzi.choice.criteria import corrected_aic, evidence_weights
+from piazzi.choice.nesting import nesting
+from piazzi.errors import DataError
+from piazzi.results.fit import Fit
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class _Test(NamedTuple):
+    against: str | None = None
+    test: str | None = None
+    statistic: float | None = None
+    df: float | None = None
+    p_value: float | None = None
+
+
+def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
+    """A row for each fit, in the order given: AICc, BIC, their weights, and a test where the fit extends another.
+
+    Each fit is tested against the largest of the others that is a special case of it: by F where the
+    scale is estimated, and otherwise by the likelihood ratio. Fits to different data are refused.
+    """
+    import polars as pl
+
+    given = _as_fits(fits)
+    loglik, counted = np.array(log_likelihoods(given)), np.array([fit._solution.counted for fit in given], dtype=float)
+    count = given[0].nobs
+    aicc = [corrected_aic(*pair, count) for pair in zip(loglik.tolist(), counted.tolist(), strict=True)]
+    bic = math.log(count) * counted - 2 * loglik
+    tests = zip(*(_best_test(fit, given) for fit in given), strict=True)
+    kinds = (pl.String, pl.String, pl.Float64, pl.Float64, pl.Float64)
+    return pl.DataFrame(
+        {
+            "model": [fit.name for fit in given],
+            "parameters": [float(fit.nobs - fit.dof) for fit in given],
+            "rss": [fit.rss for fit in given],
+            "loglik": loglik,
+            "aic": 2 * counted - 2 * loglik,
+            "aicc": aicc,
+            "bic": bic,
+            "weight": evidence_weights(aicc),
+            "bic_weight": evidence_weights(bic.tolist()),
+        }
+    ).with_columns(pl.Series(*parts) for parts in zip(_Test._fields, tests, kinds, strict=True))
+
+
+def _as_fits(arguments: Sequence[Any]) -> list[Fit]:
+    if len(arguments) == 1 and isinstance(arguments[0], Iterable) and not isinstance(arguments[0], str):
+        arguments = list(arguments[0])
+    for argument in arguments:
+        if not isinstance(argument, Fit):
+            raise DataError(f"compare takes fits, not {type(argument).__name__}.", "Pass what pz.fit returns.")
+    if len(arguments) < 2:
+        raise DataError("compare needs at least two fits.", "Write pz.compare(fit1, fit2).")
+    return list(arguments)
+
+
+def _best_test(large: Fit, fits: list[Fit]) -> _Test:
+    for small in sorted(fits, key=lambda fit: fit.dof):
+        may_hold = small.dof > large.dof and (small.loglik <= large.loglik + 1e-6 or small.rss >= large.rss)
+        if may_hold and _same_errors(small, large) and (kind := nesting(small, large)):
+            test = _test(small, large)
+            return test if kind == "regular" else test._replace(test=f"{test.test}, approximate")
+    return _Test()
+
+
+def _same_errors(one: Fit, other: Fit) -> bool:
+    """Whether both maximise the same likelihood, with no penalty."""
+    a, b = one._problem.settings, other._problem.settings
+    return (
+        (a.family, a.loss, a.df, a.quantile, a.dispersion) == (b.family, b.loss, b.df, b.quantile, b.dispersion)
+        and not any(s.prior or s.ridge or s.firth for s in (a, b))
+        and same_left_side(one._problem, other._problem)
+        and same_weights(one._problem, other._problem)
+    )
+
+
+def _test(small: Fit, large: Fit) -> _Test:
+    from scipy import special
+
+    solution, settings, extra = large._solution, large._problem.settings, float(small.dof - large.dof)
+    if settings.loss != "squared" or settings.quantile is not None or settings.family in ("laplace", "student"):
+        gain = 2 * (large.loglik - small.loglik)
+    else:
+        with np.errstate(all="ignore"):
+            gain = float(np.float64(small.deviance - large.deviance) / solution.scale**2)
+        if not solution.known_scale:
+            statistic = max(gain, 0.0) / extra
+            return _Test(small.name, "F", statistic, extra, float(special.fdtrc(extra, large.dof, statistic)))
+    return _Test(small.name, "likelihood ratio", max(gain, 0.0), extra, float(special.chdtrc(extra, max(gain, 0.0))))

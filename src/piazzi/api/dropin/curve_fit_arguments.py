@@ -1,0 +1,184 @@
+"""Read the arguments of `curve_fit` by SciPy's rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piazzi.errors import DataError, FormulaError, PiazziError
+from piazzi.formula.tracing import Record, SymbolRows, Trace
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import Rows
+from piazzi.model.functions import argument_names
+from piazzi.model.parameters import UNBOUNDED, Settings, checked
+from piazzi.solve.search.sample import WholeRows
+
+_ACCEPTED = frozenset(
+    {
+        "col_deriv", "diag", "diff_step", "epsfcn", "f_scale", "factor", "ftol", "gtol", "jac_sparsity", "loss",
+        "max_nfev", "maxfev", "tr_options", "tr_solver", "verbose", "workers", "x_scale", "xtol",
+    }
+)  # fmt: skip
+
+
+class CallError(PiazziError, TypeError, ValueError):
+    """A fault for which SciPy raises TypeError."""
+
+
+class Shape(NamedTuple):
+    """How xdata was split into columns: the axis that runs over predictors, if there is one."""
+
+    predictors: int  # 0 if xdata is not an array with a value per row: it is then passed on as it is.
+    axis: int | None = None
+
+
+@lru_cache(maxsize=64)
+def _numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{stem}[{j}]" for j in range(count))
+
+
+@dataclass(slots=True)
+class ArrayCall:
+    """The user's function, as a function of columns and named values."""
+
+    function: Callable[..., Any]
+    names: tuple[str, ...]
+    shape: Shape
+    original: Any
+    transposed: bool = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("xdata",) if self.shape == (1, None) else _numbered("xdata", self.shape.predictors)
+
+    def __call__(self, data: Mapping[str, Floats], values: Mapping[str, float]) -> Any:
+        if self.shape.axis is not None:
+            x = np.stack([data[name] for name in self.columns], axis=self.shape.axis)
+        else:
+            x = data["xdata"] if self.shape.predictors else self.original
+        result = self.function(x, *[values[name] for name in self.names])
+        return np.transpose(result) if self.transposed else result
+
+    def record(self) -> Record | None:
+        if not self.shape.predictors:
+            return None
+        trace = Trace()
+        data = [trace.add("column", name) for name in self.columns]
+        x = data[0] if self.shape.axis is None else SymbolRows(data)
+        return trace.record(self.function, x, *[trace.add("parameter", name) for name in self.names])
+
+
+def parameter_names(function: Callable[..., Any], p0: Any) -> tuple[str, ...]:
+    """The function's own names, where it has them, so that messages can use them."""
+    if type(function) is FunctionType and not function.__dict__:  # inspect.signature would double a small fit's time.
+        own = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+    else:
+        own = argument_names(function)[0][1:]
+    count = len(own) if p0 is None else len(p0) if isinstance(p0, (list, tuple)) else np.size(p0)
+    if count == 0:
+        raise FormulaError("Unable to determine number of fit parameters.", "Name them, as in f(x, a, b), or give p0.")
+    return own[:count] if count <= len(own) else _numbered("p", count)
+
+
+def to_settings(names: tuple[str, ...], p0: Any, bounds: Any) -> Settings:
+    start = (
+        {}
+        if p0 is None
+        else dict(zip(names, p0 if isinstance(p0, (list, tuple)) else np.ravel(p0).tolist(), strict=True))
+    )
+    if type(bounds) is tuple and bounds and type(bounds[0]) is float and bounds == UNBOUNDED:
+        return checked(Settings(start), names)
+    try:
+        lower, upper = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+        ends = [np.broadcast_to(np.asarray(end, dtype=np.float64), len(names)).tolist() for end in (lower, upper)]
+    except (TypeError, ValueError):
+        remedy = f"Give (lower, upper), each a number or a list of {len(names)}."
+        raise FormulaError("The bounds do not match the parameters.", remedy) from None
+    pairs = {name: pair for name, pair in zip(names, zip(*ends, strict=True), strict=True) if pair != UNBOUNDED}
+    return checked(Settings(start, pairs), names)
+
+
+def check_choices(method: str | None, nan_policy: str | None, bounded: bool, extras: Mapping[str, Any]) -> None:
+    if method not in (None, "lm", "trf", "dogbox"):
+        raise FormulaError(f"method is {method!r}.", "Use 'lm', 'trf' or 'dogbox', or leave it out.")
+    if method == "lm" and bounded:
+        raise FormulaError("Method 'lm' only works for unconstrained problems.", "Leave the method out.")
+    if nan_policy not in (None, "raise", "omit"):
+        raise FormulaError(f"nan_policy is {nan_policy!r}.", "Use None, 'raise' or 'omit'.")
+    for name in extras:
+        if name not in _ACCEPTED:
+            raise CallError(f"curve_fit does not support the keyword argument {name!r}.", "Leave it out.")
+
+
+def _numbers(name: str, values: Any) -> Floats:
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            return np.ma.filled(values.astype(np.float64), math.nan)
+        array = np.asarray(values)
+        if array.dtype.kind != "c":
+            return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        pass
+    raise DataError(
+        f"{name} is not an array of real numbers.", "Convert it, or use pz.fit, which reads dates and text."
+    )
+
+
+def _split(xdata: Any, count: int) -> tuple[dict[str, Floats], Shape]:
+    if isinstance(xdata, (list, tuple, range, np.ndarray)) or type(xdata).__name__ == "Series":
+        x = _numbers("xdata", xdata)
+        if x.shape == (count,):
+            return {"xdata": x}, Shape(1)
+        if x.ndim == 2 and count in x.shape:
+            axis = 0 if x.shape[1] == count else 1
+            return dict(zip(_numbered("xdata", x.shape[axis]), x.T if axis else x, strict=True)), Shape(
+                x.shape[axis], axis
+            )
+    return {}, Shape(0)
+
+
+def to_columns(xdata: Any, ydata: Any, sigma: Any, omit: bool, unknowns: int) -> tuple[Rows, Shape, Floats | None]:
+    """The rows, how xdata maps to them, and the covariance if `sigma` is one."""
+    y = _numbers("ydata", ydata).reshape(-1)
+    count, covariance = len(y), None
+    if count == 0:
+        raise DataError("`ydata` must not be empty!", "Give a value for each point.")
+    columns, shape = _split(xdata, count)
+    columns["ydata"] = y
+    if sigma is not None:
+        sigma = _numbers("sigma", sigma)
+        if sigma.shape == (count, count):
+            covariance, sigma = sigma, np.sqrt(np.abs(sigma.diagonal()))
+        elif sigma.size != 1 and sigma.shape != (count,):
+            raise DataError(
+                "`sigma` has incorrect shape.", f"Give a number, {count} values, or a {count} × {count} matrix."
+            )
+        columns["sigma"] = np.abs(np.broadcast_to(sigma.reshape(-1), count))
+    rows = (Rows if shape.predictors else WholeRows)(columns, count)
+    if not rows.all_finite():
+        if omit and shape.predictors:
+            kept = np.flatnonzero(~np.isnan([columns[name] for name in columns if name != "sigma"]).any(axis=0))
+            rows, covariance = rows.take(kept), None if covariance is None else covariance[np.ix_(kept, kept)]
+        for name, values in rows.columns().items():
+            # An infinite sigma is SciPy's way to give a point no weight.
+            usable = ~np.isnan(values) if name == "sigma" and covariance is None else np.isfinite(values)
+            if not usable.all():
+                index = rows.number(usable.argmin()) - 1
+                cause = f"{name} must not contain infs or NaNs, but does at index {index}."
+                raise DataError(cause, 'Correct it; nan_policy="omit" leaves out points with NaN.')
+    if sigma is not None and not rows["sigma"].all():
+        raise DataError(
+            f"sigma is 0 at index {rows.number(rows['sigma'].argmin()) - 1}.", "Give a positive value for each point."
+        )
+    if sigma is not None and rows.count and rows["sigma"].min() == math.inf:
+        raise DataError("sigma is infinite at every point.", "Give finite values.")
+    if rows.count < unknowns:
+        cause = f"The number of func parameters={unknowns} must not exceed the number of data points={rows.count}."
+        raise CallError(cause, "Add data, or use a simpler model.")
+    return rows, shape, covariance

@@ -1,0 +1,227 @@
+"""`pz.Online`: a linear fit that takes its rows as they come."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from piazzi.data.decoding import Decoder
+from piazzi.data.tables import FileTable, LazyTable, Table, as_table
+from piazzi.data.values import typed_values
+from piazzi.errors import DataError, FormulaError
+from piazzi.formula.graph import ONE
+from piazzi.formula.model import Model
+from piazzi.formula.names import listed
+from piazzi.formula.regression import Regression
+from piazzi.kernels.rows import AbsentRows, Rows
+from piazzi.model.external import BlackBox
+from piazzi.model.parameters import finite_number
+from piazzi.model.problem import Problem
+from piazzi.pipeline.prepare import Request, Specification, none_usable, specify
+from piazzi.pipeline.queue import RowQueue
+from piazzi.pipeline.recursive import Memory, memory_of, refuse_unusable, solution_of
+from piazzi.results.fit import Fit
+from piazzi.solve.functions import trace_holds
+from piazzi.solve.least_squares import is_linear
+from piazzi.solve.moments import Design
+
+
+class _State(NamedTuple):
+    """An update replaces it whole, so one that fails changes nothing."""
+
+    names: tuple[str, ...]  # The columns of the first update, which decided what is data.
+    plan: Specification
+    design: Design
+    decoder: Decoder
+    dropped: int = 0
+    memory: Memory | None = None
+
+    def remembering(self, later: Memory | None, forget: float) -> _State:
+        if self.memory is None or later is None:
+            return self._replace(memory=later or self.memory)
+        return self._replace(memory=self.memory.followed_by(later, forget))
+
+
+class Online:
+    """Recursive least squares for a model that is linear in its parameters.
+
+    Each new row multiplies the weight of all earlier ones by `forget`, so the fit remembers about
+    1/(1 - forget) rows. Its size and the cost of an update do not grow. The other options are those of
+    `pz.fit`; `sigma` and `weights` are a number, a column's name or an expression.
+    """
+
+    def __init__(
+        self, model: str | Callable[..., Any], forget: float = 1.0, *, sigma: float | str | None = None,
+        weights: float | str | None = None, parameters: Sequence[str] | None = None, x: str | None = None,
+        y: str | None = None, origin: Any = None,
+    ) -> None:  # fmt: skip
+        self._model, self._forget = model, finite_number(forget, "forget")
+        if not 0 < self._forget <= 1:
+            raise FormulaError(f"forget is {forget!r}.", "Give a number above 0 and at most 1, such as 0.999.")
+        if any(hasattr(value, "__len__") and not isinstance(value, str) for value in (sigma, weights)):
+            raise FormulaError("An online fit cannot take an array of sigma or weights.", "Name a column instead.")
+        self._request = Request(sigma=sigma, weights=weights, parameters=parameters, x=x, y=y, origin=origin)
+        self._state: _State | None = None
+        self._queue: RowQueue | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def forget(self) -> float:
+        return self._forget
+
+    @property
+    def count(self) -> int:
+        """The rows taken so far, forgotten or not."""
+        with self._lock:
+            memory = self._state.memory if self._state else None
+            return (memory.used if memory else 0) + (self._queue.count if self._queue else 0)
+
+    def update(self, data: Any) -> Self:
+        """Add rows, oldest first: any table that `pz.fit` takes, or a mapping of names to single values."""
+        with self._lock:
+            queue = self._queue
+            if queue is not None and type(data) is dict and queue.offer(data):
+                return self
+            if hasattr(data, "_asdict"):  # A row from pandas' itertuples.
+                data = data._asdict()
+            if isinstance(data, Mapping) or (hasattr(data, "items") and getattr(data, "ndim", 0) == 1):  # Or iterrows.
+                data = {key: [value] if _is_single(value) else value for key, value in data.items()}
+            self._take(as_table(data))
+        return self
+
+    def merge(self, other: Online) -> Self:
+        """Add the rows of another fit of the same model, as if they came after these. `other` is not changed."""
+        if not isinstance(other, Online):
+            raise FormulaError(f"An online fit cannot be merged with a {type(other).__name__}.", "Use `update`.")
+        theirs = other._settled()
+        with self._lock:
+            ours = self._settled()
+            if other._forget != self._forget:
+                cause = f"These fits forget at different rates, {self._forget} and {other._forget}."
+                raise FormulaError(cause, "Give both the same `forget`.")
+            if theirs is not None:
+                ours = ours or self._first_state(theirs.names)
+                decoder = _common_decoder(ours, theirs)
+                ours = ours._replace(decoder=decoder, dropped=ours.dropped + theirs.dropped)
+                self._adopt(ours.remembering(theirs.memory, self._forget))
+        return self
+
+    def result(self) -> Fit:
+        """The fit to the rows so far. Later updates do not change it."""
+        state = self._settled()
+        if state is None:
+            raise DataError("This online fit has no rows yet.", "Give it some with `update`.")
+        if state.memory is None:
+            raise none_usable(state.dropped, [name for name in state.plan.needed if name not in state.decoder.kinds])
+        memory, notes = state.memory, tuple[str, ...]()
+        rows = AbsentRows(state.plan.needed, memory.used, memory.final_statistics(), "an online fit does not keep them")
+        if self._forget < 1:
+            notes = (f"With forget={self._forget}, the {memory.used:,} rows count for {memory.moments.mass:,.1f}.",)
+        coding = state.decoder.coding._replace(levels=memory.moments.levels)
+        problem = state.plan.problem(rows, coding, state.dropped, notes)
+        return Fit(problem, solution_of(problem, memory, self._forget))
+
+    def __repr__(self) -> str:
+        return f"<Online {self._model!r}, forget={self._forget}, {self.count:,} rows>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return vars(self) | {"_state": self._settled(), "_queue": None, "_lock": None}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved, _lock=threading.RLock())
+
+    def _first_state(self, names: tuple[str, ...]) -> _State:
+        plan = specify(self._model, names, self._request)
+        if plan.function is not None and not _is_traced(plan.draft, plan.function):
+            raise FormulaError(
+                "An online fit needs a function that works row by row, in NumPy's arithmetic, and this one does not.",
+                "Write the model as a formula, or use pz.fit.",
+            )
+        if not (isinstance(plan.draft, Regression) or is_linear(plan.draft, plan.draft.parameters)):
+            raise FormulaError(
+                "An online fit needs a model that is linear in its parameters, and this one is not.",
+                "Transform it, as in log(y) = a + b*x, or use pz.fit, which streams large files.",
+            )
+        design = Design(plan.draft, plan.weights.root_weight if plan.weights else ONE, plan.needed)
+        return _State(names, plan, design, Decoder(plan.roles, plan.all_weights))
+
+    def _take(self, table: Table) -> None:
+        plan = (self._state or self._first_state(table.names)).plan
+        if missing := [name for name in plan.needed if name not in table.names]:
+            raise DataError(f"These rows lack {listed(missing)}.", f"Each update needs {listed(plan.needed)}.")
+        if isinstance(table, (FileTable, LazyTable)):
+            frames = table.batches(plan.needed, plan.roles.labels)
+            self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table.names)
+            return
+        raw = table.fetch(plan.needed, plan.roles.labels)
+        if self._queue is not None:
+            raw = {name: typed_values(name, values, {}, labels=True) for name, values in raw.items()}
+            if self._queue.offer(raw):
+                return
+        self._absorb(iter([raw]), table.names)
+
+    def _absorb(self, batches: Iterator[dict[str, Any]], names: tuple[str, ...]) -> None:
+        state, first_row = self._settled() or self._first_state(names), 0
+        for raw in batches:
+            (rows, coding, _, length, _), decoder = state.decoder.decode(raw, first_row)
+            later = None
+            if rows.count:
+                refuse_unusable(state.design, coding.levels, rows)
+                later = memory_of(state.design, coding.levels, rows, self._forget)
+            state = state._replace(decoder=decoder, dropped=state.dropped + length - rows.count)
+            state, first_row = state.remembering(later, self._forget), first_row + length
+        self._adopt(state)
+
+    def _adopt(self, state: _State) -> None:
+        self._state = state
+        if state.memory and (self._queue is None or self._queue.levels != state.memory.moments.levels):
+            self._queue = RowQueue(state.design, state.decoder.coding._replace(levels=state.memory.moments.levels))
+
+    def _settled(self) -> _State | None:
+        """The state, once the waiting rows are in it."""
+        with self._lock:
+            if self._state is not None and self._queue is not None and self._queue.count:
+                later = memory_of(self._state.design, self._queue.levels, self._queue.waiting(), self._forget)
+                self._state, self._queue.count = self._state.remembering(later, self._forget), 0
+            return self._state
+
+
+def _is_traced(model: Model | Regression, function: BlackBox) -> bool:
+    """Tried on made-up rows: the real ones may come singly, and one row cannot show that it looks at the others."""
+    values = np.random.default_rng(0).uniform(0.1, 0.9, (len(function.columns), 8))
+    rows = Rows(dict(zip(function.columns, values, strict=True)), 8)
+    return isinstance(model, Model) and model.blackbox is None and trace_holds(Problem(model, rows), function)
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def _common_decoder(ours: _State, theirs: _State) -> Decoder:
+    def meaning(state: _State) -> tuple[Any, ...]:
+        draft, spread = state.plan.draft, state.plan.weights
+        right = (draft.terms, draft.offset) if isinstance(draft, Regression) else (draft.right, draft.parameters)
+        return draft.left, right, state.design.columns, spread and spread[:2]
+
+    if meaning(ours) != meaning(theirs):
+        raise FormulaError("These online fits differ in their model or their weights.", "Merge only like with like.")
+    first, second = ours.decoder, theirs.decoder
+    for name, kind in first.kinds.items():
+        if second.kinds.get(name, kind) != kind:
+            cause = f"{name!r} holds {kind} in one fit and {second.kinds[name]} in the other."
+            raise DataError(cause, "Give it one kind of value throughout.")
+    for name, origin in first.coding.origins.items():
+        if second.coding.origins.get(name, origin) != origin:
+            cause = f"These fits count the days of {name!r} from {origin} and from {second.coding.origins[name]}."
+            raise DataError(cause, "Give both the same `origin`.")
+    coding = first.coding._replace(
+        origins={**second.coding.origins, **first.coding.origins},
+        seconds=tuple(dict.fromkeys(first.coding.seconds + second.coding.seconds)),
+    )
+    return first._replace(
+        coding=coding, kinds={**second.kinds, **first.kinds}, readers={**second.readers, **first.readers}
+    )

@@ -1,0 +1,134 @@
+"""What the first pass over a stream learns of its rows, in a form that merges."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piazzi.data.coding import Coding, is_worded, merge_levels, recoded
+from piazzi.data.decoding import Batch
+from piazzi.errors import DataError
+from piazzi.formula.design import Levels
+from piazzi.formula.model import MOST_PARAMETERS
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.fingerprint import hash_rows
+from piazzi.kernels.simd import WIDTH
+from piazzi.kernels.statistics import DIGEST, merge_statistics
+
+KEPT = 4096  # Rows in the sample of a stream.
+_IRRATIONALS = np.sqrt([[2.0], [5.0]]) / [[1], [2]]
+
+
+class Sample(NamedTuple):
+    """Each row of the table has a lot between 0 and 1, and those with the lowest are kept, in their order."""
+
+    lots: Floats
+    numbers: Integers  # Counted from the first row of the scan.
+    values: Floats  # (columns, rows)
+
+    def at(self, index: Any) -> Sample:
+        return Sample(self.lots[index], self.numbers[index], self.values[:, index])
+
+    def lowest(self, size: int) -> Sample:
+        return self if len(self.lots) <= size else self.at(np.sort(np.argpartition(self.lots, size)[:size]))
+
+
+class Scan(NamedTuple):
+    """Of consecutive batches. Text is coded by the levels that they hold between them."""
+
+    names: tuple[str, ...]
+    length: int
+    used: int  # The rows that can be fitted.
+    fingerprint: int
+    coding: Coding
+    statistics: Floats
+    sample: Sample
+    level_counts: Mapping[str, Counter[str]]  # How many rows have each level of text.
+
+    def merge(self, other: Scan) -> Scan:
+        length = self.length + other.length
+        later = other.sample._replace(numbers=other.sample.numbers + self.length)
+        if not (self.used and other.used):
+            return self._replace(length=length) if self.used else other._replace(length=length, sample=later)
+        levels = merge_levels(self.coding.levels, other.coding.levels)
+        _check_levels(levels)
+        pair = zip(self._recoded(self.sample, levels), other._recoded(later, levels), strict=True)
+        sample = Sample(*(np.concatenate(parts, axis=-1) for parts in pair))
+        return Scan(
+            self.names,
+            length,
+            self.used + other.used,
+            (self.fingerprint + other.fingerprint) % 2**64,
+            self.coding._replace(levels=levels),
+            merge_statistics([self.statistics, other.statistics], [self.used, other.used]),
+            sample.lowest(KEPT) if len(sample.lots) > 1.5 * KEPT else sample,  # Thinning costs more than joining.
+            {name: counted + other.level_counts[name] for name, counted in self.level_counts.items()},
+        )
+
+    def final_statistics(self) -> Floats:
+        """The statistics, with text as its final codes: each batch was surveyed with codes of its own."""
+        statistics = self.statistics.copy()
+        for name, counted in self.level_counts.items():
+            counts, codes = np.array([counted[level] for level in sorted(counted)]), np.arange(len(counted))
+            mean = counts @ codes / self.used
+            statistics[self.names.index(name), :DIGEST] = 0, codes[-1], mean, counts @ (codes - mean) ** 2
+        return statistics
+
+    def _recoded(self, sample: Sample, levels: Mapping[str, Levels]) -> Sample:
+        columns = dict(zip(self.names, sample.values, strict=True))
+        changed = recoded(columns, self.coding.levels, levels)
+        return sample._replace(values=np.array(list((columns | changed).values()))) if changed else sample
+
+
+def scan_of(batch: Batch) -> Scan:
+    rows, levels = batch.rows, batch.coding.levels if batch.rows.count else {}
+    _check_levels(levels)
+    level_counts = {
+        name: Counter(dict(zip(map(str, found), np.bincount(rows[name].astype(np.intp)).tolist(), strict=True)))
+        for name, found in levels.items()
+        if is_worded(found)
+    }
+    mark = fingerprint(batch)
+    return Scan(
+        rows.names, batch.length, rows.count, mark, batch.coding, rows.statistics, _draw(batch, mark), level_counts
+    )
+
+
+def fingerprint(batch: Batch) -> int:
+    """These add modulo 2⁶⁴, in any order: a query with a join need not give its rows in the same one twice."""
+    rows = batch.rows
+    if not rows.count:
+        return 0
+    words = {
+        name: np.array([float(zlib.crc32(str(level).encode())) for level in found])[rows[name].astype(np.intp)]
+        for name, found in batch.coding.levels.items()
+        if is_worded(found)
+    }
+    rows = rows.with_columns(words) if words else rows
+    scratch = np.empty(WIDTH)
+    return hash_rows(rows.table, rows.count, scratch, scratch.view(np.int64)) % 2**64
+
+
+def _draw(batch: Batch, seed: int) -> Sample:
+    """Only lots below KEPT/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
+    rows = batch.rows
+    size = min(rows.count, KEPT, 2 * KEPT * batch.length // (batch.first_row + batch.length + 1) + 1)
+    # Multiples of irrationals are spread evenly, at less cost than starting a random generator for each batch.
+    jitter, lots = (np.arange(size) * _IRRATIONALS + (seed % 2**32) / 2**32) % 1
+    edges = np.arange(size + 1) * rows.count // max(size, 1)
+    index = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
+    lots *= size / max(rows.count, 1)
+    return Sample(lots, rows.number(index) - 1 - batch.first_row, np.array([a[index] for a in rows.arrays]))
+
+
+def _check_levels(levels: Mapping[str, Levels]) -> None:
+    for name, found in levels.items():
+        if len(found) > MOST_PARAMETERS:
+            raise DataError(
+                f"The category {name!r} has more than {MOST_PARAMETERS:,} levels, which is the limit on parameters.",
+                "Leave it out of the formula, or fit the groups apart with `by`.",
+            )

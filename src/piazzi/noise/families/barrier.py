@@ -1,0 +1,88 @@
+"""An easier deviance, which leads a mean into its family's range and along the range's edge.
+
+A least-squares curve may leave the range, where the deviance is infinite. Here each response is
+moved slightly inwards, which acts as a logarithmic barrier, and close to the edge the deviance
+goes on as a parabola, so that it is finite everywhere.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from piazzi.formula.graph import Node, apply, parameter
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.compile import Floats
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.model.sums import totals
+from piazzi.noise.families.families import deviance_loss
+from piazzi.solve.objective import Loss, Minimum, Objective, objective_of
+
+_BARRIER, _MARGIN = HIDDEN + "barrier", HIDDEN + "margin"
+_SHARES = (1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11)  # Of a typical response, by which each is moved.
+
+
+def typical_response(problem: Problem) -> float:
+    """How far a sample's mean response is from the nearest end of its range; never 0."""
+    sample = problem.rows.sample(SAMPLE)
+    mean = totals(problem.model, sample, [problem.model.left], {})[0] / sample.count
+    return (min(mean, 1 - mean) if problem.settings.family == "binomial" else mean) or 1 / problem.rows.count
+
+
+def is_inside(objective: Objective, point: Floats) -> bool:
+    return objective.sweep(point, np.empty((1, 1))) < math.inf
+
+
+@lru_cache(maxsize=256)
+def _eased(family: str, y: Node, mean: Node, root_weight: Node) -> Loss:
+    barrier, margin = parameter(_BARRIER), parameter(_MARGIN)
+    kept = apply("max", mean, margin)
+    if family == "binomial":
+        y, kept = (y + barrier) / (1 + 2 * barrier), apply("min", kept, 1 - apply("max", margin, 1e-15))
+    elif family == "poisson":
+        y = y + barrier
+    _, residual, weight, term = deviance_loss(family, "identity", y, kept, root_weight)
+    assert term is not None
+    score, excess = weight * weight * residual, mean - kept
+    outside = apply("ne", excess, 0)
+    stiffness = apply("max", weight * weight, apply("abs", score) / margin)
+    return Loss(
+        mean,
+        apply("where", outside, score / stiffness - excess, residual),
+        apply("where", outside, apply("sqrt", stiffness), weight),
+        term + excess * (stiffness * excess - 2 * score),
+    )
+
+
+class Barrier:
+    def __init__(self, problem: Problem, objective: Objective) -> None:
+        loss = _eased(problem.settings.family, problem.model.left, problem.model.curve, problem.root_weight)
+        eased = objective_of(problem, loss, {_BARRIER: 0.0, _MARGIN: 0.0})
+        self.eased = eased._replace(rows=objective.rows, penalty=objective.penalty)
+        self.objective, self.typical = objective, typical_response(problem)
+
+    def _descend(self, point: Floats, share: float, limit: int, tolerance: float) -> Floats:
+        barrier = share * self.typical
+        return self.eased.minimise(np.array([*point, barrier, max(share, 1e-4) * barrier]), limit, tolerance).values[
+            :-2
+        ]
+
+    def into_range(self, point: Floats) -> Floats:
+        """A point in range, if one is found, and far enough from the edges for Fisher scoring to move."""
+        for share in _SHARES[2 * is_inside(self.objective, point) :]:
+            earlier, point = point, self._descend(point, share, 40, 1e-9)
+            if is_inside(self.objective, point):
+                return point
+            if is_inside(self.objective, earlier):
+                return earlier
+        return point
+
+    def along_edge(self, minimum: Minimum) -> Minimum:
+        """A descent stops where it meets the edge, which the barrier lets it follow instead."""
+        point = minimum.values
+        for share in _SHARES[1:]:
+            point = self._descend(point, share, 300, 1e-12)
+            minimum = min(minimum, self.objective.minimise(point, 100), key=lambda m: m.cost)
+        return minimum

@@ -1,0 +1,147 @@
+"""M-estimates: descend at a fixed scale, and seek the scale that the residuals then give back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.graph import column
+from piazzi.formula.model import HIDDEN, restated
+from piazzi.kernels.compile import Floats
+from piazzi.model.parameters import Values
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.noise.robust.losses import BISQUARE, HUBER, Rho, loss_surface, next_scale
+from piazzi.solve.centred import evaluate_at, on_rows, rows_in_memory, weighted_residuals
+from piazzi.solve.objective import Objective, objective_of
+
+_TARGET = HIDDEN + "target"
+_FAR = 1e4  # Scales.
+_MOST_SCALES = 400
+_ROUNDING = 2.0**-49
+
+
+class Settled(NamedTuple):
+    values: Values
+    scale: float  # Zero where most rows lie exactly on the curve.
+    residuals: Floats  # Weighted.
+    history: list[float]
+    converged: bool
+
+
+def rounding_floor(problem: Problem) -> float:
+    """The size of weighted residual that arithmetic alone leaves in a typical row."""
+    left = problem.root_weight * problem.model.left
+    sizes = np.abs(evaluate_at(problem._replace(rows=problem.rows.sample(SAMPLE)), [left], _zeros(problem))[0])
+    sizes = np.sort(sizes[sizes > 0])
+    return _ROUNDING * float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 1e-150
+
+
+def _zeros(problem: Problem) -> Values:
+    return dict.fromkeys(problem.free, 0.0)
+
+
+def on_curve(problem: Problem, residuals: Floats, floor: float) -> np.ndarray:
+    """Which residuals are only rounding."""
+    left = evaluate_at(problem, [problem.root_weight * problem.model.left], _zeros(problem))[0]
+    return np.abs(residuals) <= 64 * (floor + _ROUNDING * np.abs(left))
+
+
+def inliers(problem: Problem, fit: Settled, floor: float) -> np.ndarray:
+    """The rows to which the bisquare loss gives some weight."""
+    if fit.scale == 0:
+        return on_curve(problem, fit.residuals, floor)
+    return np.abs(fit.residuals) < BISQUARE.tuning * fit.scale
+
+
+def fixed_point(update: Callable[[float], float], scale: float, floor: float, tolerance: float) -> float:
+    """The s with update(s) = s, by secants in a bracket: 0 if it is below `floor`, NaN if there is none."""
+    low, high, last, last_gap = 0.0, math.inf, math.nan, math.nan
+    for _ in range(_MOST_SCALES):
+        if not scale > floor:
+            return 0.0 if scale <= floor else math.nan
+        wanted = update(scale)
+        gap = wanted - scale
+        low, high = (scale, high) if gap > 0 else (low, scale)
+        if min(abs(gap), high - low) <= max(tolerance * scale, floor / 64):
+            return scale
+        trial = scale - gap * (scale - last) / (gap - last_gap) if gap != last_gap else math.nan
+        if not (trial - scale) * gap > 0:
+            trial = wanted if math.isnan(last) else scale + math.copysign(max(abs(gap), 2 * abs(scale - last)), gap)
+        trial = min(max(trial, 0.1 * wanted if wanted > floor else 0.0), 4 * max(wanted, scale))
+        crawling = low > 0 and high < math.inf and abs(gap) > 0.7 * abs(last_gap)
+        if crawling or not (low < trial < high or trial == low == 0):
+            trial = (low + high) / 2
+        last, last_gap, scale = scale, gap, trial
+    return math.nan
+
+
+def pulled_in(problem: Problem, values: Values, residuals: Floats, scale: float) -> Problem:
+    """The problem with rows that would swamp a sum of absolute values brought nearer. Their pull is the same."""
+    if not max(residuals.max(), -residuals.min()) > _FAR * scale:
+        return problem
+    model = problem.model
+    left, curve, weight = evaluate_at(problem, [model.left, model.curve, problem.root_weight], values)
+    target = np.where(np.abs(residuals) > _FAR * scale, curve + np.sign(residuals) * (_FAR * scale) / weight, left)
+    rows = rows_in_memory(problem).with_columns({_TARGET: target})
+    return problem._replace(model=restated(model, column(_TARGET), model.right), rows=rows)
+
+
+def surface_near(
+    problem: Problem, rho: Rho, scale: float, values: Values, residuals: Floats, factor: float = 1.0
+) -> Objective:
+    return loss_surface(pulled_in(problem, values, residuals, scale) if rho == HUBER else problem, rho, scale, factor)
+
+
+def minimise_at_scale(
+    problem: Problem, rho: Rho, start: Settled, scale: float, tolerance: float, limit: int
+) -> Settled:
+    """The minimum at this scale."""
+    while True:
+        objective = surface_near(problem, rho, scale, start.values, start.residuals)
+        minimum = objective.minimise(objective.clip(objective.point(start.values)), limit, tolerance)
+        values = dict(zip(objective.layout.free, minimum.values.tolist(), strict=False))
+        residuals = weighted_residuals(problem, values)
+        end = Settled(values, scale, residuals, [*start.history, minimum.cost], minimum.converged)
+        if objective.rows is problem.rows or not minimum.converged:
+            return end
+        far = np.abs(start.residuals) > _FAR * scale
+        if not np.abs(residuals[far] - start.residuals[far]).max() > _FAR * scale / 2:
+            return end  # Otherwise the fit has reached rows that were pulled in.
+        start = end
+
+
+def unsettled(problem: Problem, values: Values, scale: float = math.nan) -> Settled:
+    return Settled(values, scale, weighted_residuals(problem, values), [], False)
+
+
+def settle(
+    problem: Problem, rho: Rho, start: Settled, floor: float, tolerance: float = 1e-11, limit: int = 1000
+) -> Settled:
+    """The estimates and the scale that agree with each other, from those of `start`."""
+    state = start
+
+    def update(scale: float) -> float:
+        nonlocal state
+        state = minimise_at_scale(problem, rho, state, scale, tolerance / 10, limit)
+        return next_scale(rho, state.residuals, scale, len(problem.free))
+
+    scale = fixed_point(update, start.scale, floor, tolerance)
+    if scale <= 1e4 * floor:  # A scale that shrinks slowly can stall just above the rounding.
+        exact = _exact_fit(problem, state, max(floor, scale / 8))
+        if scale == 0 or np.median(np.abs(exact.residuals)) <= floor:
+            return exact
+    return state._replace(converged=state.converged and scale > 0)
+
+
+def _exact_fit(problem: Problem, state: Settled, floor: float) -> Settled:
+    """Least squares on the rows that the curve passes through, which gives the last digits."""
+    exact = on_curve(problem, state.residuals, floor)
+    if not exact.any():
+        return state._replace(scale=0.0, converged=True)
+    objective = objective_of(on_rows(problem, exact))
+    point = objective.minimise(objective.point(state.values)).values
+    values = dict(zip(objective.layout.free, point.tolist(), strict=False))
+    return Settled(values, 0.0, weighted_residuals(problem, values), state.history or [0.0], True)

@@ -1,0 +1,164 @@
+"""A start that up to half of the rows cannot spoil, however far out they lie in x or y.
+
+Candidates come from fits to trimmed rows and to random handfuls of rows. The best are refined into
+S-estimates (Rousseeuw and Yohai 1984; Salibián-Barrera and Yohai 2006), whose least scale then serves
+for a bisquare descent: the MM-estimate of Yohai (1987), Ann. Stat. 15(2), 642-656.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.model.parameters import Values
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.noise.robust.losses import BISQUARE, RESISTANT, median_scale, median_scales
+from piazzi.noise.robust.reweighting import Settled, inliers, minimise_at_scale, on_curve, settle, unsettled
+from piazzi.solve.centred import (
+    evaluate_at,
+    jacobian_of,
+    on_rows,
+    residuals_at_each,
+    rows_in_memory,
+    weighted_residuals,
+)
+from piazzi.solve.least_absolute import linear_vertex
+from piazzi.solve.nonlinear import starting_points
+from piazzi.solve.objective import objective_of
+
+_REFINED = 6  # Candidates from handfuls.
+_TRIMMED = 0.6  # The share of rows that a trimmed fit keeps.
+_MOST_UNKNOWNS = 40  # Beyond this, hardly any handful of contaminated data is clean.
+
+
+def linear_start(problem: Problem, floor: float) -> Settled:
+    median = linear_vertex(problem, 0.5).values
+    sample = _sample(problem, SAMPLE // 4)
+    design = evaluate_at(sample, jacobian_of(sample.model.curve, sample.free, sample.root_weight), median)
+    found = [median]
+    remoteness = _remoteness(design)
+    for share in (_TRIMMED, 0.85):
+        found.append(linear_vertex(sample, 0.5, np.where(_smallest(remoteness, share), 1.0, 1e-9)).values)
+    # Enough for 99 chances in 100 of a clean handful when 35% of the rows are bad.
+    count = int(min(max(4.6 / 0.65 ** min(len(problem.free), _MOST_UNKNOWNS), 100), 2000))
+    best = _best_of(sample, found + _from_handfuls(sample, found, count, 0, floor), floor)
+    return unsettled(problem, best.values, best.scale)
+
+
+def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]]:
+    """The resistant start, and the optima of least squares, from which other losses may do better."""
+    sample, start = _sample(problem, SAMPLE), dict(problem.settings.start)
+    given = [start] if start.keys() >= set(problem.free) else []
+    if given and np.isfinite(weighted_residuals(sample, start)).all():
+        local = _best_of(sample, given, floor)
+        if local.converged and local.scale <= 0.1 * median_scale(_about_median(sample, start)):
+            return unsettled(problem, local.values, local.scale), given
+    try:
+        plain, failure = starting_points(problem)[:2], None
+    except FitError as error:  # Outliers can leave least squares with no finite optimum.
+        plain, failure = [], error
+    found = given + plain + [values for kept in _trimmings(sample) for values in _searched(sample, kept)]
+    found = [values for values in found if np.isfinite(weighted_residuals(sample, values)).all()]
+    if not found:
+        raise failure or FitError("No values were found at which the model is finite.", "Give some in `start`.")
+    count = 30 if problem.model.blackbox else 200
+    best = _best_of(sample, found + _from_handfuls(sample, found, count, 12, floor), floor)
+    for _ in range(3):
+        # A search on the rows that now look good can place what no descent can, such as a step.
+        kept = inliers(sample, best, floor)
+        best = _best_of(sample, [*_searched(sample, kept), best.values], floor)
+        if (inliers(sample, best, floor) == kept).all():
+            break
+    return unsettled(problem, best.values, best.scale), plain
+
+
+def _sample(problem: Problem, size: int) -> Problem:
+    return problem._replace(rows=problem.rows.sample(max(size, 20 * len(problem.free))))
+
+
+def _about_median(problem: Problem, values: Values) -> Floats:
+    left, weight = evaluate_at(problem, [problem.model.left, problem.root_weight], values)
+    return weight * (left - np.median(left))
+
+
+def _remoteness(columns: Floats) -> Floats:
+    """Squared distances from the medians of these columns, in units of their median deviations."""
+    deviations = np.abs(columns - np.median(columns, axis=1, keepdims=True))
+    units = np.median(deviations, axis=1, keepdims=True)
+    return np.minimum(deviations / np.where(units > 0, units, np.inf), 1e100) ** 2
+
+
+def _smallest(sizes: Floats, share: float) -> np.ndarray:
+    total = sizes.sum(axis=0)
+    return total <= np.sort(total)[int(share * len(total))]
+
+
+def _trimmings(problem: Problem) -> Iterator[np.ndarray]:
+    """Masks that leave out spikes, extreme responses and extreme predictors, with no help from the model."""
+    rows, predictors = rows_in_memory(problem), problem.model.predictors
+    left = evaluate_at(problem, [problem.model.left], dict.fromkeys(problem.free, 0.0))
+    if len(predictors) == 1 and rows.count >= 8:
+        order, reach = np.argsort(rows[predictors[0]], kind="stable"), 2 if rows.count < 40 else 3
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(left[0, order], reach, "reflect"), 2 * reach + 1)
+        spikes = np.empty_like(left)
+        spikes[0, order] = np.abs(left[0, order] - np.median(windows, axis=1))
+        yield _smallest(spikes, _TRIMMED)
+    yield _smallest(_remoteness(left), 0.75)
+    if predictors:
+        yield _smallest(_remoteness(np.array([rows[name] for name in predictors])), _TRIMMED)
+
+
+def _searched(problem: Problem, kept: np.ndarray) -> list[Values]:
+    try:
+        found = starting_points(on_rows(problem, kept))[:2] if kept.sum() > len(problem.free) else []
+    except FitError:
+        return []
+    return [values for values in found if np.isfinite(weighted_residuals(problem, values)).all()]
+
+
+@lru_cache(maxsize=16)
+def _handfuls(seed: int, rows: int, size: int, count: int) -> Integers:
+    """Kept, since groups, resamples and the samples of large data ask for the same ones again."""
+    generator = np.random.default_rng(seed)
+    return np.array([generator.choice(rows, size, replace=False) for _ in range(count)])
+
+
+def _from_handfuls(problem: Problem, starts: list[Values], count: int, limit: int, floor: float) -> list[Values]:
+    """The best of many fits to barely enough rows. What a handful does not determine keeps its start."""
+    rows, p = rows_in_memory(problem), len(problem.free)
+    size = p + (limit > 0)
+    if not 0 < p <= _MOST_UNKNOWNS or rows.count <= size:
+        return []
+    drawn, objective = _handfuls(problem.settings.seed, rows.count, size, count), objective_of(problem)
+    points = objective.clip(np.array([objective.point(values) for values in starts])[np.arange(count) % len(starts)])
+    if problem.model.blackbox:
+        for index, point in zip(drawn, points, strict=True):
+            objective._replace(rows=rows.take(index)).minimise_each(point[None], limit, 1e-6)
+    else:
+        handfuls, edges = rows.take(drawn.ravel()), np.arange(count + 1) * size
+        objective.minimise_each(points, limit, 1e-6, batch=(handfuls.table, np.column_stack([edges[:-1], edges[1:]])))
+    residuals = residuals_at_each(problem, objective.layout.slots, points)
+    scales = np.where(np.isfinite(residuals).all(axis=1), np.maximum(median_scales(residuals, p), floor), np.inf)
+    return [objective.named(points[i]) for i in np.argsort(scales, kind="stable")[:_REFINED] if scales[i] < np.inf]
+
+
+def _best_of(problem: Problem, candidates: list[Values], floor: float) -> Settled:
+    """Among those with about the least scale, the one that fits most rows. The first of equals wins."""
+    refined = []
+    for values in candidates:
+        start = unsettled(problem, values)
+        start = start._replace(scale=median_scale(start.residuals, len(problem.free)))
+        refined.append((start, settle(problem, RESISTANT, start, floor, 1e-2, 5)))
+    scale = min(fit.scale for _, fit in refined)
+    if scale == 0:
+        exact = [fit for _, fit in refined if fit.scale == 0]
+        return max(exact, key=lambda fit: on_curve(problem, fit.residuals, floor).sum())
+    # The scale heeds only half of the rows, and cannot tell a curve that follows a narrow peak from one that does not.
+    rivals = [fit for _, fit in refined if fit.scale <= 1.1 * scale]
+    ends = [minimise_at_scale(problem, BISQUARE, fit._replace(history=[]), scale, 1e-5, 100) for fit in rivals]
+    least = min(end.history[-1] for end in ends)
+    return next(end for end in ends if end.history[-1] <= least + 1e-3)

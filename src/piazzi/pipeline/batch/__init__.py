@@ -1,0 +1,1 @@
+"""Many curves, fitted apart and side by side."""

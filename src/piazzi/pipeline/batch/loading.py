@@ -1,0 +1,170 @@
+"""From what the user passed to a batch of curves. A fault in one curve's values is that curve's alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from piazzi.data.cleaning import common_length, usable_rows
+from piazzi.data.coding import Coding, learn, without_empty_levels
+from piazzi.data.tables import FileTable, Table
+from piazzi.errors import DataError, PiazziError
+from piazzi.formula.graph import columns_in
+from piazzi.formula.model import HIDDEN
+from piazzi.formula.regression import Regression
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.model.parameters import checked
+from piazzi.pipeline.batch import keys
+from piazzi.pipeline.batch.curves import Batch, Curves, no_rows, spans_of
+from piazzi.pipeline.batch.fingerprints import Fingerprints, is_borrowed
+from piazzi.pipeline.prepare import Specification, nothing_to_fit
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Loaded(NamedTuple):
+    batch: Batch
+    keys: pl.DataFrame | None  # A row per group; None for the rows of a 2-D response.
+    faults: dict[int, PiazziError]
+    fingerprints: Fingerprints | None  # None if all the rows were copied.
+
+
+def load_groups(table: Table, plan: Specification) -> Loaded:
+    """A curve for each value of the `by` columns."""
+    raw = table.fetch(plan.needed, plan.roles.labels)
+    named = {name: keys.key_series(name, raw[name]) for name in plan.groups}
+    used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
+    forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
+    columns, coding = learn(
+        {n: v for n, v in raw.items() if n in used} | plan.arrays, plan.roles._replace(labels=forced)
+    )
+    count = common_length({**columns, **named})  # type: ignore[dict-item]
+    if count == 0:
+        raise nothing_to_fit(columns)
+    found, lengths, order = keys.group_rows(named)
+    for name, values in columns.items():
+        columns[name] = values[order] if order is not None else values if is_borrowed(values) else values.copy()
+    loaded = _cleaned(table, plan, coding, Curves(columns, spans_of(lengths), order))
+    found = keys.as_written(found) if isinstance(table, FileTable) else found
+    problem = loaded.batch.problem._replace(dropped=count - int(lengths.sum()))  # The rows with no key.
+    return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
+
+
+def load_grid(table: Table, plan: Specification) -> Loaded:
+    """A curve for each row of a 2-D response."""
+    raw = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
+    responses = columns_in(plan.draft.left)
+    shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]
+    if not shapes or len(shapes[0]) != 2:
+        found = f"has shape {shapes[0]}" if shapes else "is a single column"
+        raise DataError(
+            f"The response {responses[0]!r} {found}, and `by` is not given.",
+            'Name the column that holds the groups, as in by="well", or give a 2-D response with a row per curve.',
+        )
+    count, length = shapes[0]
+    if count * length == 0:
+        raise DataError(f"The response has shape {shapes[0]}, so there is nothing to fit.", "Check what produced it.")
+    raw = {name: _fitted_to(name, values, count, length) for name, values in raw.items()}
+    flat, coding = learn({name: v.ravel() if np.ndim(v) == 2 else v for name, v in raw.items()}, plan.roles)
+    columns = {}
+    for name, values in flat.items():
+        kept = (values if is_borrowed(values) and len(values) == count * length else values.copy()).reshape(
+            raw[name].shape
+        )
+        columns[name] = np.broadcast_to(kept, (count, length)) if kept.ndim == 2 else kept
+    return _cleaned(table, plan, coding, Curves(columns, np.tile([0, length], (count, 1))))
+
+
+def _array(name: str, raw: Any) -> Any:
+    """A 1-D column as it is stored, and anything else as an array."""
+    if getattr(raw, "ndim", 0) == 1 and not isinstance(raw, np.ndarray):
+        return raw
+    try:
+        return np.asarray(raw) if isinstance(raw, np.matrix) else np.asanyarray(raw)
+    except ValueError:
+        raise DataError(
+            f"The rows of {name.lstrip(HIDDEN)!r} differ in length.",
+            "Pad them with NaN, or give one long table and name its groups with `by`.",
+        ) from None
+
+
+def _fitted_to(name: str, values: Any, count: int, length: int) -> Any:
+    shape = np.shape(values)
+    if shape in ((length,), (count, length), (count, 1)):
+        return values
+    if shape in ((1, length), (length, 1)):
+        return values.ravel()
+    hint = " If the response has a column per curve, transpose it." if shape == (count,) else ""
+    raise DataError(
+        f"{name.lstrip(HIDDEN)!r} has shape {shape}, but the response holds {count:,} curves of {length:,} points.",
+        f"Give it the shape ({length},) for all curves, ({count}, 1) for a value each, or ({count}, {length}).{hint}",
+    )
+
+
+def _cleaned(table: Table, plan: Specification, coding: Coding, curves: Curves) -> Loaded:
+    """Drop the rows that `usable_rows` would, and note the curves for which it would raise."""
+    faults: dict[int, PiazziError] = {}
+    dropped = None
+    prints = Fingerprints(curves)
+    if not (prints.all_finite and _all_weighted(curves.columns, plan)):
+        columns, numbers = _one_long_table(curves)
+        owner = np.repeat(np.arange(len(curves)), curves.lengths)
+        kept, wrong = _judge_rows(columns, plan)
+        spoiled, first = np.unique(owner[wrong], return_index=True)
+        for curve, row in zip(spoiled.tolist(), np.flatnonzero(wrong)[first].tolist(), strict=True):
+            try:
+                usable_rows({n: a[row : row + 1] for n, a in columns.items()}, plan.all_weights, int(numbers[row]))
+            except DataError as error:
+                faults[curve] = error.with_traceback(None)
+        lengths = np.bincount(owner[kept], minlength=len(curves))
+        dropped = curves.lengths - lengths
+        columns = {name: values[kept] for name, values in columns.items()}
+        coding = without_empty_levels(columns, coding) if kept.any() else coding
+        curves = Curves(columns, spans_of(lengths), numbers[kept])
+    problem = plan.problem(no_rows(tuple(curves.columns)), coding, 0, table.notes)
+    problem = problem._replace(settings=checked(problem.settings, problem.model.parameters))
+    return Loaded(Batch(problem, curves, dropped), None, faults, prints if prints.curves is curves else None)
+
+
+def _all_weighted(columns: Mapping[str, Floats], plan: Specification) -> bool:
+    return all(((values > 0) & (values < np.inf)).all() for values, _ in _spreads(columns, plan))
+
+
+def _spreads(columns: Mapping[str, Floats], plan: Specification) -> list[tuple[Floats, bool]]:
+    """The values of each `sigma`, `weights` or `x_sigma` that holds data, and whether they may be zero."""
+    found = []
+    for weights in plan.all_weights:
+        if names := columns_in(weights.node):
+            flat = [values.ravel() for values in np.broadcast_arrays(*(columns[name] for name in names))]
+            rows = Rows(dict(zip(names, flat, strict=True)), len(flat[0]))
+            found.append(
+                (
+                    flat[0] if weights.node.op == "column" else evaluate([weights.node], rows)[0],
+                    weights.option == "weights",
+                )
+            )
+    return found
+
+
+def _one_long_table(curves: Curves) -> tuple[dict[str, Floats], Integers]:
+    if all(values.ndim == 1 for values in curves.columns.values()):
+        return curves.columns, np.arange(curves.lengths.sum()) if curves.numbers is None else curves.numbers
+    shape = len(curves), int(curves.lengths[0])
+    columns = {name: np.broadcast_to(values, shape).ravel() for name, values in curves.columns.items()}
+    return columns, np.tile(np.arange(shape[1]), shape[0])
+
+
+def _judge_rows(columns: Mapping[str, Floats], plan: Specification) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows can be fitted, and which cannot be right."""
+    kept = np.logical_and.reduce([np.isfinite(values) for values in columns.values()])
+    wrong = np.logical_or.reduce([np.isinf(values) for values in columns.values()])
+    for values, may_be_zero in _spreads(columns, plan):
+        good = (values > 0) & (values < np.inf)
+        wrong |= kept & ~good & ~((values == 0) & may_be_zero)
+        kept &= good
+    return kept, wrong

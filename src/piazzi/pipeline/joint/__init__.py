@@ -1,0 +1,1 @@
+"""One fit to several groups, with some parameters in common."""

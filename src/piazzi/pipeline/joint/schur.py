@@ -1,0 +1,128 @@
+"""The objective of a joint fit as a function of the shared parameters alone.
+
+For given shared values the groups are independent, so each descends to its own minimum. The factor
+R of [own | shared | residual] then has a last block in which its own parameters are already
+eliminated, and those blocks merge like any summaries. This is variable projection with Kaufman's
+Jacobian, and costs one batch of small fits an iteration.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.kernels.qr import absorb_rows
+from piazzi.kernels.rows import Rows
+from piazzi.pipeline.batch.curves import Curves
+from piazzi.pipeline.batch.solver import minimise_curves
+from piazzi.solve.covariance import rank_tolerance
+from piazzi.solve.objective import Minimum, Objective, layout_of
+
+
+class Schur:
+    """Holds a point for each group: its own values, then the shared ones, then those that are fixed."""
+
+    def __init__(self, inner: Objective, shared_box: Floats, curves: Curves, boxes: Floats, sample: Rows) -> None:
+        """`inner` is one group's objective, with the shared parameters first among those that it holds."""
+        self.inner, self.curves, self.boxes, self.sample = inner, curves, boxes, sample
+        self.q, self.s = len(inner.layout.free), shared_box.shape[2]
+        self.shared_box = shared_box
+        layout = inner.layout._replace(free=inner.layout.slots[: self.q + self.s], linear=0)
+        self.whole = inner._replace(layout=layout, box=np.concatenate([inner.box, shared_box], axis=2))
+        self.points = self.clipped(np.tile(inner.point({}), (len(curves), 1)))
+        self.costs = np.full(len(curves), math.inf)
+
+    @property
+    def shared(self) -> dict[str, float]:
+        names = self.whole.layout.free[self.q :]
+        return dict(zip(names, self.points[0, self.q :].tolist(), strict=False))
+
+    def clipped(self, points: Floats) -> Floats:
+        points[:, : self.q] = np.clip(points[:, : self.q], self.boxes[:, 0], self.boxes[:, 1])
+        return points
+
+    def restart(self, shared: Mapping[str, float], starts: Iterable[Mapping[str, float]]) -> None:
+        """Take these shared values, and let each group descend from the best of these starts."""
+        values = [shared.get(name, 0.0) for name in self.shared]
+        self.points[:, self.q : self.q + self.s] = np.clip(values, *self.shared_box[0])
+        self.costs[:] = math.inf
+        for start in starts:
+            self.offer(self.inner.point(start)[: self.q], 20)
+
+    def offer(self, own: Floats, limit: int = 100, on_ties: bool = False) -> bool:
+        """Let each group descend from its row of `own` as well, and keep the better. Says whether any gained."""
+        points = self.points.copy()
+        points[:, : self.q] = np.where(np.isnan(own), points[:, : self.q], own)
+        costs = minimise_curves(self.inner, self.curves, self.clipped(points), limit, self.boxes)[0][:, COST]
+        slack = 1e-8 * np.abs(costs[np.isfinite(costs)]).sum() / len(points)
+        gained = costs + slack < self.costs
+        kept = (costs <= self.costs + slack) if on_ties else gained
+        self.points[kept], self.costs[kept] = points[kept], costs[kept]
+        return bool(gained.any())
+
+    def at(self, shared: Floats, keep: bool = False) -> tuple[Floats, Floats]:
+        """Each group's minimum for these shared values: the points and the outcomes. The best so far are kept."""
+        points = self.points.copy()
+        points[:, self.q : self.q + self.s] = shared[: self.s]
+        outcomes = minimise_curves(self.inner, self.curves, points, 100, self.boxes)[0]
+        if keep or outcomes[:, COST].sum() < self.costs.sum():
+            self.points, self.costs = points, outcomes[:, COST].copy()
+        return points, outcomes
+
+    def factors(self, points: Floats, objective: Objective | None = None) -> Floats:
+        return minimise_curves(objective or self.whole, self.curves, points.copy(), 0)[1]
+
+    def eliminate(self, points: Floats, factors: Floats) -> tuple[Floats, int]:
+        """R for the shared parameters, and the rank of all the own ones. One at a bound absorbs nothing."""
+        q, s, tolerance = self.q, self.s, rank_tolerance(self.inner)
+        norms = np.hypot.reduce(factors, axis=1)
+        moving = (self.boxes[:, 0] < points[:, :q]) & (points[:, :q] < self.boxes[:, 1]) & (norms[:, :q] > 1e-300)
+        turns, singular, _ = np.linalg.svd(factors[:, :q, :q] * (moving / np.maximum(norms[:, :q], 1e-300))[:, None])
+        spare = singular <= tolerance * singular[:, :1]  # Directions that a group's own parameters cannot take.
+        rows = np.concatenate([(turns.mT @ factors[:, :q, q:])[spare], factors[:, q:, q:].reshape(-1, s + 1)])
+        factor = np.zeros((s + 1, s + 1))
+        absorb_rows(factor, rows)
+        rounding = np.hypot.reduce(factor, axis=0) <= tolerance * np.hypot.reduce(norms[:, q:], axis=0)
+        factor[:, :s] *= ~rounding[:s]
+        return factor, int((~spare).sum())
+
+    def profile(self) -> ReducedObjective:
+        names, slots = tuple(self.shared), self.inner.layout.slots
+        held = slots[self.q + self.s :] + slots[: self.q]
+        layout = layout_of(self.inner.loss, names, held, ())
+        values = self.inner.named(self.points[0])
+        box = self.shared_box if np.isfinite(self.shared_box).any() else layout.open_box
+        # Having a penalty, though an empty one, makes its descents call `sweep`.
+        profile = ReducedObjective(
+            self.inner.loss, layout, self.sample, [values[name] for name in held], box, self.inner.blackbox,
+            np.empty((0, self.s + 1)),
+        )  # fmt: skip
+        profile.elimination = self
+        return profile
+
+    def minimise(self, limit: int = 300, tolerance: float = 1e-12) -> Minimum:
+        profile = self.profile()
+        return profile.minimise(profile.point(self.shared), limit, tolerance)
+
+
+class ReducedObjective(Objective):
+    """The objective of the shared parameters, on which the single fit's descents and checks can run."""
+
+    elimination: Schur
+
+    def sweep(self, values: Floats, factor: Floats) -> float:
+        points, outcomes = self.elimination.at(values)
+        cost = float(outcomes[:, COST].sum())
+        if not math.isfinite(cost):
+            return math.inf
+        factors = self.elimination.factors(points)
+        if not np.isfinite(factors).all():
+            return math.inf
+        whole, moving = self.elimination.eliminate(points, factors)[0], len(factor) - 1
+        factor[:moving] = np.column_stack([whole[:moving, :moving], whole[:moving, -1]])
+        factor[moving], factor[moving, moving] = 0.0, np.hypot.reduce(whole[moving:, -1])
+        return cost

@@ -1,0 +1,184 @@
+"""Find the optimum of a joint fit: descend in the shared parameters, search each group for them, and repeat."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.formula.graph import column
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.compile import Floats
+from piazzi.model.baseline import Baseline
+from piazzi.model.domain import evaluate_model, refuse_not_finite
+from piazzi.pipeline.batch.fitting import fit_batch
+from piazzi.pipeline.batch.warm_start import subsample
+from piazzi.pipeline.joint.problem import Joint
+from piazzi.pipeline.joint.schur import Schur
+from piazzi.pipeline.joint.starts import searched_starts
+from piazzi.solve.acceptance import SUSPECT_PATTERN, tolerated_share
+from piazzi.solve.objective import Loss, Minimum, objective_of, squares
+from piazzi.solve.patterns import is_rounding, keyed_residuals, pattern_score
+from piazzi.solve.search.breaks import place_breaks
+from piazzi.solve.search.canonical import Canonicaliser
+from piazzi.solve.search.multistart import Multistart
+from piazzi.solve.search.runaway import examine
+
+_ROUNDS = 8
+_CONTENDERS = 3
+_TARGET = HIDDEN + "fitted curve"
+
+
+class JointSolver:
+    def __init__(self, joint: Joint, loss: Loss | None, baseline: Baseline) -> None:
+        """With no objective, the sum of squares."""
+        self.joint, self.baseline = joint, baseline
+        self.groups = joint.elimination(loss, {})
+        self.faults: dict[int, FitError] = {}
+
+    def nonlinear(self) -> Minimum:
+        joint, groups = self.joint, self.groups
+        start = joint.pooled.settings.start
+        own = joint.by_group(joint.whole.settings.start, groups.inner.layout.free, math.nan)
+        layout, minima = objective_of(joint.pooled).layout, []
+        given = {
+            name for name, values in zip(groups.inner.layout.free, own.T, strict=True) if np.isfinite(values).all()
+        }
+        if given.union(start).issuperset(layout.free[layout.linear :]):
+            groups.restart(start, [])
+            groups.offer(own)
+            minima.append(self._settled(True))
+        if not (minima and self._is_sound(minima[0][0])):
+            for shared, library in searched_starts(joint)[:_CONTENDERS]:
+                groups.restart(shared, library)
+                if not minima or groups.minimise(10, 1e-4).cost < 2 * min(m[0].cost for m in minima):
+                    minima.append(self._settled(False))
+                if self._is_sound(minima[-1][0]):
+                    break
+        floor = min(m[0].cost for m in minima) * (1 + 1e-8) + 1e-26 * self.baseline.size
+        minimum, groups.points, self.faults = next(m for m in minima if m[0].cost <= floor)
+        groups.at(minimum.values, keep=True)
+        return self.checked(self._canonical(minimum))
+
+    def convex(self, scout: Loss) -> Minimum:
+        """A family whose link is linear: least squares on the link of the response is start enough."""
+        rough = self.joint.elimination(scout, {})
+        rough.restart({}, [{}])
+        rough.minimise(10, 1e-4)
+        self.groups.points = rough.points
+        return self.checked(self._settled(True)[0])
+
+    def _settled(self, started: bool) -> tuple[Minimum, Floats, dict[int, FitError]]:
+        """The minimum near the groups' present points, those points there, and the groups that have no optimum."""
+        if not started:
+            self._search_groups(False)
+        for _ in range(_ROUNDS):
+            minimum = self.groups.minimise()
+            if minimum.cost < math.inf and (profile := self.groups.profile()).layout.rough:
+                minimum = place_breaks(profile, minimum)
+            self.groups.at(minimum.values, keep=True)
+            if not self._search_groups(True):
+                break
+        else:
+            minimum = self.groups.minimise()
+        return minimum, self.groups.points.copy(), self.faults
+
+    def _search_groups(self, started: bool) -> bool:
+        """Fit the groups apart with the shared values held, and say whether any gained."""
+        joint, groups = self.joint, self.groups
+        batch, names = joint.apart(groups.shared), groups.inner.layout.free
+        if started and np.isfinite(groups.costs).all():
+            own = groups.inner.clip(groups.points.copy())
+            batch = batch._replace(starts={name: own[:, j] for j, name in enumerate(names)})
+        results = fit_batch(batch, {})
+        found = results.params[[results.names.index(name) for name in names]].T
+        for g, values in results.open_values.items():  # Any of many points: no reason to leave one that is as good.
+            gains = results.deviance[g] * (1 + 1e-8) + 1e-26 * self.baseline.size < groups.costs[g]
+            found[g] = [values[name] for name in names] if gains else math.nan
+        usual = (groups.boxes == groups.inner.box).all(axis=(1, 2))
+        self.faults = {g: error for g, error in results.faults.items() if isinstance(error, FitError) and usual[g]}
+        before = groups.costs.sum()
+        groups.offer(found, on_ties=True)
+        return bool(groups.costs.sum() * (1 + 1e-10) + 1e-26 * self.baseline.size < before)
+
+    def _is_sound(self, minimum: Minimum) -> bool:
+        """As for a single fit, with the patterns of some groups pooled."""
+        joint, groups = self.joint, self.groups
+        layout = objective_of(joint.pooled).layout
+        if self.faults or layout.jumps or not math.isfinite(minimum.cost):
+            return False
+        if is_rounding(minimum.cost, self.baseline.size):
+            return True
+        batch, curve, weight = joint.apart({}), joint.pooled.model.curve, joint.pooled.root_weight
+        scores, unexplained, varying = [], 0.0, 0.0
+        for g in subsample(np.arange(len(joint.curves)), 32).tolist():
+            problem = batch.single(g)
+            keyed = keyed_residuals(problem, curve, curve, weight, groups.inner.named(groups.points[g]))
+            left, weights = evaluate_model(problem.model, [problem.model.left, weight], joint.curves.rows(g), {})
+            scores.append(pattern_score(keyed))
+            unexplained += float(np.square(keyed[1]).mean())
+            varying += float(np.square(weights * (left - np.average(left, weights=weights**2))).mean())
+        explains = unexplained < tolerated_share(layout) * varying
+        return minimum.converged and explains and sum(scores) < SUSPECT_PATTERN * math.sqrt(len(scores))
+
+    def _canonical(self, minimum: Minimum) -> Minimum:
+        """The twin with canonical shared values. The longest group's fitted curve stands in for all."""
+        joint, groups = self.joint, self.groups
+        if not (joint.shared and math.isfinite(minimum.cost)):
+            return minimum
+        g = int(joint.curves.lengths.argmax())
+        problem, values = joint.apart({}).single(g), groups.inner.named(groups.points[g])
+        model, rows = problem.model, joint.curves.rows(g)
+        rows = rows.with_columns({_TARGET: evaluate_model(model, [model.curve], rows, values)[0]})
+        objective = objective_of(
+            problem._replace(rows=rows), squares(column(_TARGET), model.curve, problem.root_weight)
+        )
+        exact = objective.minimise(objective.clip(objective.point(values)), 0)._replace(cost=1e-20 * self.baseline.size)
+        twin = objective.named(Canonicaliser(objective, exact, problem.settings.start).canonical())
+        if all(math.isclose(twin[name], values[name], rel_tol=1e-6) for name in joint.shared):
+            return minimum
+        before = groups.points.copy(), self.faults
+        groups.restart(twin, [twin])
+        groups.offer(before[0][:, : groups.q])
+        if np.isfinite(groups.costs).all():
+            moved = self._settled(False)[0]
+            if moved.cost <= minimum.cost * (1 + 1e-8) + 1e-26 * self.baseline.size:
+                return moved._replace(history=minimum.history)
+        groups.points, self.faults = before
+        groups.at(minimum.values, keep=True)
+        return minimum
+
+    def checked(self, minimum: Minimum) -> Minimum:
+        """The minimum, or the error that says why it is none."""
+        joint, groups = self.joint, self.groups
+        for g, error in self.faults.items():
+            raise FitError(f"In the group {joint.groups.labels[g]!r}: {error.cause}", error.remedy)
+        refuse_unbounded(joint, groups, minimum)
+        minimum = minimum._replace(converged=minimum.converged or is_rounding(minimum.cost, self.baseline.size))
+        if joint.shared:
+            minimum = examine(groups.profile(), minimum, self.baseline.size, self._typical)[0]
+        return minimum
+
+    def _typical(self, values: Floats, name: str | None, count: int) -> Floats:
+        """Points at which one shared parameter, or every one, has a value that a search would try."""
+        multistart, points = Multistart(self.joint.pooled), np.tile(values, (count, 1))
+        layout = multistart.objective.layout
+        drawn = multistart.typical(multistart.objective.point({}), None, count)
+        for j, shared in enumerate(self.joint.shared):
+            if name in (None, shared):
+                k = layout.free.index(shared)
+                points[:, j] = drawn[:, k] if k >= layout.linear else values[j] * np.linspace(-3, 3, count)
+        return self.groups.profile().clip(points)
+
+
+def refuse_unbounded(joint: Joint, groups: Schur, minimum: Minimum) -> None:
+    if not math.isfinite(minimum.cost):
+        g = int(np.isfinite(groups.costs).argmin())
+        problem = joint.apart({}).single(g)
+        values = groups.inner.named(groups.points[g])
+        refuse_not_finite(problem, [groups.inner.loss.curve], values, "The model")
+        raise FitError(
+            f"No values were found at which the objective is finite in the group {joint.groups.labels[g]!r}.",
+            "Give values in `start`.",
+        )

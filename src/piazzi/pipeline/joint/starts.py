@@ -1,0 +1,95 @@
+"""Where a joint fit begins. Searches of a few groups propose shared values, and those groups together judge them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+
+import numpy as np
+
+from piazzi.errors import FormulaError
+from piazzi.formula.graph import apply, column, parameter, substitute
+from piazzi.formula.model import HIDDEN
+from piazzi.kernels.rows import Rows
+from piazzi.model.parameters import Values
+from piazzi.model.problem import Problem
+from piazzi.noise.normal import least_squares_starts
+from piazzi.pipeline.batch.warm_start import subsample
+from piazzi.pipeline.joint.problem import Joint, settings_by_group
+from piazzi.solve.objective import objective_of
+from piazzi.solve.search.canonical import resolution
+from piazzi.solve.search.sample import WholeRows
+
+_SEARCHED = 5  # Groups.
+_JUDGES = 64  # The most groups that judge, which small ones need.
+_SPARE_ROWS = 60  # That the judges should have beyond their own parameters.
+_WILD = 1e30
+_SECOND = HIDDEN + "second group"
+
+
+def searched_starts(joint: Joint) -> list[tuple[Values, list[Values]]]:
+    """Shared values, best first, each with the own values that suited some groups."""
+    lengths, unknowns = joint.curves.lengths, len(joint.pooled.free)
+    ample = np.flatnonzero(lengths >= max(min(np.median(lengths), 2 * unknowns), 1))
+    searched = subsample(ample, _SEARCHED)
+    apart = joint.apart({})
+    library = [start for g in searched if lengths[g] >= unknowns for start in _optima(apart.single(g))]
+    if not isinstance(joint.pooled.rows, WholeRows):  # Such a function is never given two groups at once.
+        library += _optima(joint.pooled)
+    if len(searched) > 1 and joint.shared and joint.pooled.model.blackbox is None:
+        library += _of_a_pair(joint, searched[0], searched[-1])
+    library = library or [dict.fromkeys(joint.pooled.free, 1.0) | dict(joint.pooled.settings.start)]
+
+    spare = max(float(np.median(lengths[ample])) - len(joint.own), 1.0)
+    wanted = min(int(_SPARE_ROWS / spare), _JUDGES)
+    judges = joint.elimination(
+        None, {}, searched if wanted <= _SEARCHED else np.union1d(searched, subsample(ample, wanted))
+    )
+    results = []
+    for shared in dict.fromkeys(tuple(start[name] for name in joint.shared) for start in library):
+        judges.restart(dict(zip(joint.shared, shared, strict=True)), library)
+        judges.minimise(20, 1e-5)
+        own = [judges.inner.named(point) for point in subsample(judges.points, _SEARCHED)]
+        results.append((float(judges.costs.sum()), judges.shared, own))
+    results.sort(key=lambda result: result[0])
+    distinct = [r for i, r in enumerate(results) if i == 0 or r[0] > results[i - 1][0] * (1 + 1e-4)]
+    return [(shared, own + library[-2:]) for _, shared, own in distinct]
+
+
+def _optima(problem: Problem) -> list[Values]:
+    with contextlib.suppress(FormulaError):  # Too many parameters to search.
+        return [_tamed(problem, values) for values in least_squares_starts(problem)[:2]]
+    return []
+
+
+def _tamed(problem: Problem, values: Values) -> Values:
+    """A redundant model, as a·exp(b·x + c), may be left on the brink of overflow, where no other group could follow."""
+    objective = objective_of(problem)
+    if all(value == 0 or 1 / _WILD < abs(value) < _WILD for value in values.values()):
+        return values
+    layout, found = objective.layout, objective.minimise(objective.point(values), 0)
+    linear = dict.fromkeys(layout.free[: layout.linear], 0.0)
+    for name in layout.free[layout.linear :]:
+        moved = objective.minimise(objective.clip(objective.point(values | linear | {name: 1.0})), 0)
+        if moved.cost <= found.cost + resolution(found):
+            values = objective.named(moved.values)
+    return values
+
+
+def _of_a_pair(joint: Joint, first: int, second: int) -> list[Values]:
+    """The search of two groups at once. Alone, a group cannot tell which of two like components is the shared one."""
+    pooled, names = joint.pooled, {name: joint.groups.name(name, second) for name in joint.own}
+    one, other = joint.curves.rows(first), joint.curves.rows(second)
+    columns = {name: np.concatenate([one[name], other[name]]) for name in one.names}
+    columns[_SECOND] = np.repeat([0.0, 1.0], [one.count, other.count])
+    curve = pooled.model.right
+    twin = substitute(curve, {parameter(name): parameter(copy) for name, copy in names.items()})
+    right = apply("where", column(_SECOND), twin, curve)
+    model = dataclasses.replace(pooled.model, right=right, parameters=(*pooled.model.parameters, *names.values()))
+    given = pooled.settings
+    copies = settings_by_group(
+        given, dataclasses.replace(joint.groups, labels=[joint.groups.labels[second]]), joint.own
+    )
+    settings = given._replace(start={**given.start, **copies.start}, bounds={**given.bounds, **copies.bounds})
+    found = _optima(pooled._replace(model=model, rows=Rows(columns, len(columns[_SECOND])), settings=settings))
+    return found + [values | {name: values[copy] for name, copy in names.items()} for values in found]

@@ -1,0 +1,91 @@
+"""The rows of small online updates, waiting until there are enough to be worth summarising."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from piazzi.data.coding import Coding, is_worded
+from piazzi.kernels.interpreter import evaluate_rows
+from piazzi.kernels.rows import Rows
+from piazzi.pipeline.recursive import LARGEST_TERM, size_tape
+from piazzi.solve.moments import Design
+
+_ROOM = 1024
+_NUMBERS = (float, int, np.floating, np.integer)
+_FEW_CELLS = 64  # More are coded faster by Polars than one at a time.
+
+
+class RowQueue:
+    """It takes only rows that are plainly sound. Any other goes the long way, which drops it or names its fault."""
+
+    def __init__(self, design: Design, coding: Coding) -> None:
+        plan, self.levels, self.count = design.plan(coding.levels), coding.levels, 0
+        self._rows = Rows({name: np.zeros(_ROOM) for name in design.columns}, _ROOM)
+        self._columns = [(name, cells, _coder(name, coding)) for name, cells in self._rows.columns().items()]
+        self._tape = size_tape(plan, design.weight)
+        self._zeros, self._work, self._sizes = np.zeros(len(plan.slots)), self._tape.memory(), np.empty((1, _ROOM))
+
+    def offer(self, data: Mapping[str, Any]) -> bool:
+        """Take all of these rows, or none."""
+        start = self.count
+        try:
+            stop = self._write(data, start)
+        except (LookupError, TypeError, ArithmeticError):
+            return False
+        if stop < 0:
+            return False
+        evaluate_rows(self._tape.code, self._zeros, self._rows.table, start, stop, self._work, self._sizes)
+        size = self._sizes[0, start] if stop == start + 1 else self._sizes[0, start:stop].max(initial=0.0)
+        if size < LARGEST_TERM:
+            self.count = stop
+            return True
+        return False
+
+    def waiting(self) -> Rows:
+        worded = [name for name, found in self.levels.items() if is_worded(found)]
+        return Rows({name: cells[: self.count] - (name in worded) for name, cells, _ in self._columns}, self.count)
+
+    def _write(self, data: Mapping[str, Any], start: int) -> int:
+        """Where the rows end; negative, or an error, if they are not plain or there is no room."""
+        stop = -1
+        for name, cells, code in self._columns:
+            values, end = data[name], start + 1
+            if code is None and isinstance(values, _NUMBERS):
+                cells[start] = values
+            elif code is not None and isinstance(values, (str, dt.date, dt.timedelta, *_NUMBERS)):
+                cells[start] = code(values)
+            elif (end := start + len(values)) > _ROOM:
+                return -1
+            elif code is None and type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
+                cells[start:end] = values
+            elif code is not None and end - start <= _FEW_CELLS and hasattr(values, "dtype"):
+                cells[start:end] = [code(value) for value in values]
+            else:
+                return -1
+            if stop not in (-1, end):
+                return -1
+            stop = end
+        return stop
+
+
+def _coder(name: str, coding: Coding) -> Callable[[Any], float] | None:
+    """From one Python value to its number; it raises for a value of another kind. None for a column of numbers."""
+    if name in coding.levels:
+        found = coding.levels[name]
+        codes: Any = range(1, len(found) + 1) if is_worded(found) else found  # As `Design.model` has them.
+        return dict(zip(found, codes, strict=True)).__getitem__
+    if name in coding.seconds:
+        return dt.timedelta.total_seconds
+    if name not in coding.origins:
+        return None
+    origin, tick = coding.origins[name], dt.timedelta(microseconds=1)
+
+    def days(value: Any) -> float:
+        moment = dt.datetime.combine(value, dt.time()) if type(value) is dt.date else value
+        return ((moment - origin) // tick) / 86_400e6
+
+    return days

@@ -1,0 +1,195 @@
+"""One panel of points with the model through them, along a number, across levels, or against the fit."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.model.domain import evaluate_model
+from piazzi.noise.families.families import mean_of
+from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, SERIES, SHAPES, Picture, dots
+from piazzi.present.plots.lines import Drawn, at_levels, trace
+from piazzi.present.plots.plot_data import PlotData
+from piazzi.present.plots.scales import date_offset, set_labels, set_scale
+
+_MOST_BANDS = 4  # Groups. The bands of more would hide each other.
+_MOST_BARS = 1000
+_CROWD = 3000  # Points.
+
+
+class Panel:
+    """One panel of points, coloured by group, and the model through them."""
+
+    def __init__(
+        self, picture: Picture, shown: PlotData, axes: Axes, categories: list[str], level: float | None,
+        logs: tuple[bool | None, bool | None], small: bool = False,
+    ) -> None:  # fmt: skip
+        self.picture, self.shown, self.axes, self.categories = picture, shown, axes, categories
+        self.group, self.labels = shown.groups(categories)
+        self.level = level if len(self.labels) <= _MOST_BANDS else None
+        self.log_x, self.log_y = logs
+        self.among = shown.rows.count * (3 if small else 1)
+        self.y_label = shown.label
+        levels = shown.problem.coding.levels.get(shown.label)
+        if shown.family == "binomial" and levels:
+            self.y_label = f"P({shown.label} = {shown.level(shown.label, len(levels) - 1)})"
+
+    def members(self, group: int) -> slice | np.ndarray:
+        return slice(None) if len(self.labels) == 1 else np.flatnonzero(self.group == group)
+
+    def scatter(self, axes: Axes, x: Floats, y: Floats, keyed: bool = True) -> None:
+        for k, label in enumerate(self.labels):
+            own, colour = self.members(k), INK if len(self.labels) == 1 else SERIES[k % len(SERIES)]
+            drawn = dots(axes, x[own], y[own], colour, SHAPES[k % len(SHAPES)], self.among)
+            if keyed and 1 < len(self.labels) <= len(SERIES):
+                self.picture.key(label, drawn)
+
+    def along(self, name: str) -> tuple[Floats, str]:
+        """Draw against one predictor. Returns the points' places on the x axis, and its label."""
+        shown, axes = self.shown, self.axes
+        held = {n: shown.typical(n) for n in shown.problem.model.predictors if n != name and n not in self.categories}
+        moved = bool(held) and shown.family != "binomial"  # A yes or a no cannot be moved.
+        y = self._moved_to(held) if moved else shown.observed
+        if held:
+            remark = "Other predictors are held at their median or commonest level"
+            remark += ", and each point is moved to match." if moved else "."
+            self.picture.remarks += [remark] * (remark not in self.picture.remarks)
+        if name in shown.categories:
+            return self._by_level(name, y, held), name
+        x, origin = shown.rows[name], shown.problem.coding.origins.get(name)
+        offset = 0.0 if origin is None else date_offset(axes.xaxis, origin)
+        if origin is None:
+            set_scale(axes, "x", x, self.log_x)
+        else:
+            self.picture.remarks.append(f"In the formula, {name} is in days since {origin}.".replace(" 00:00:00", ""))
+        traces = [
+            trace(shown, axes.xaxis, name, self.members(k), held, self.level, readings=not held)
+            for k in range(len(self.labels))
+        ]
+        steps = np.diff(traces[0].curve)
+        # A peak's tails cover decades too, but nobody draws a peak on a log axis.
+        suitable = axes.get_xscale() == "log" or not ((steps > 0).any() and (steps < 0).any())
+        self._draw(x + offset, y, [t._replace(x=t.x + offset) for t in traces], suitable, whole=not held)
+        if name in shown.problem.x_sigmas and len(x) <= _MOST_BARS:
+            error = evaluate([shown.problem.x_sigmas[name].node], shown.rows)[0]
+            axes.errorbar(x + offset, y, xerr=error, fmt="none", ecolor=QUIET, elinewidth=0.9, zorder=2.5)
+        return x + offset, name
+
+    def by_row(self) -> tuple[Floats, str]:
+        shown = self.shown
+        x = shown.rows.number(np.arange(shown.rows.count)).astype(np.float64)
+        ends = at_levels(shown, np.array([0, 0]), {}, self.level, readings=True)
+        self.axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        self._draw(x, shown.observed, [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))], True, whole=True)
+        return x, "row"
+
+    def against_fitted(self) -> tuple[Floats, str]:
+        shown = self.shown
+        if len(self.labels) > len(SERIES):
+            self.group, self.labels = shown.groups([])
+        x, y = shown.in_units(shown.influence.fitted), shown.observed
+        both = np.concatenate([x, y])
+        set_scale(self.axes, "x", both[np.isfinite(both)], self.log_x, both.min() > 0)
+        self.log_y = self.axes.get_xscale() == "log" if self.log_y is None else self.log_y
+        ends = np.array([np.nanmin(x), np.nanmax(x)])
+        self._draw(x, y, [], True, whole=True)
+        self.picture.key("observed = fitted", self.axes.plot(ends, ends, color=BLUE, linewidth=1.8, zorder=4)[0])
+        return x, f"fitted {self.y_label}"
+
+    def _draw(self, x: Floats, y: Floats, traces: list[Drawn], log_suitable: bool, whole: bool) -> None:
+        """`whole` says that the model drawn is that of the rows as they are, with no predictor held."""
+        axes, finite = self.axes, y[np.isfinite(y)]
+        if len(finite):
+            positive = all(np.nanmin(t.curve, initial=1.0) > 0 for t in traces)
+            set_scale(axes, "y", finite, self.log_y, log_suitable and positive)
+        self.scatter(axes, x, y)
+        if whole:
+            self._error_bars(x, y)
+            self._proportions(x, y)
+        low, high = self._limits(traces)
+        for k, found in enumerate(traces):
+            colour, several = SERIES[k % len(SERIES)], len(traces) > 1
+            for label, alpha, ends in found.bands:
+                ends = np.clip(ends, low / 10 if axes.get_yscale() == "log" else 2 * low - high, 2 * high - low)
+                patch = axes.fill_between(found.x, *ends, color=colour, alpha=alpha, linewidth=0, zorder=1.5)
+                self.picture.key(label, patch)
+                if len(x) > _CROWD:  # The points hide the band, so its edges go over them.
+                    axes.plot(found.x, ends.T, color=colour, linewidth=0.8, zorder=4)
+            # A pole is left as a gap, and not joined by a steep line.
+            curve = np.where(np.abs(found.curve - (low + high) / 2) < 3 * (high - low), found.curve, np.nan)
+            colour = AMBER if len(x) > _CROWD and not several else colour
+            width, depth = 1.8 if len(traces) < 9 else 1, 4 if len(x) > 300 else 2  # Over a crowd, under a few.
+            line = axes.plot(found.x, curve, color=colour, linewidth=width, zorder=depth)[0]
+            if not several:
+                self.picture.keys = {"fit": line} | self.picture.keys
+        axes.set_ylim(low, high)
+
+    def _limits(self, traces: list[Drawn]) -> tuple[float, float]:
+        """All of the points, and as much of the curves and bands as lies near them."""
+        transform = self.axes.yaxis.get_transform()
+        ends = transform.transform(np.array(self.axes.dataLim.intervaly))
+        low, high = ends if np.isfinite(ends).all() else transform.transform(np.array(self.axes.get_ylim()))
+        span = high - low or 0.2 * abs(high) or 1.0
+        parts = [values.ravel() for t in traces for values in (t.curve, *(band[2] for band in t.bands))]
+        drawn = transform.transform(np.concatenate([[], *parts]))
+        room = span * (0.35 if self.shown.problem.model.predictors and self.axes.get_yscale() == "linear" else 0.15)
+        room = room if self.shown.problem.model.predictors else 2 * span
+        low, high = max(np.nanmin(drawn, initial=low), low - room), min(np.nanmax(drawn, initial=high), high + room)
+        low, high = transform.inverted().transform(np.array([low - 0.05 * span, high + 0.05 * span]))
+        return float(low), float(high)
+
+    def _error_bars(self, x: Floats, y: Floats) -> None:
+        shown, spread = self.shown, self.shown.problem.weights
+        if spread is None or not shown.problem.known_scale or len(x) > _MOST_BARS:
+            return
+        sigma = evaluate([spread.node], shown.rows)[0]
+        ends = np.sort([shown.in_units(shown.left + side * sigma) for side in (-1, 1)], axis=0)
+        lengths = np.array([y - ends[0], ends[1] - y])
+        lengths[:, (lengths < 0).any(axis=0)] = np.nan  # The bar would pass through a pole, as of 1/y.
+        for k in range(len(self.labels)):
+            own, colour = self.members(k), QUIET if len(self.labels) == 1 else SERIES[k % len(SERIES)]
+            width = 0.9 if len(x) < 200 else 0.4
+            self.axes.errorbar(x[own], y[own], lengths[:, own], fmt="none", ecolor=colour, elinewidth=width, zorder=2.5)
+
+    def _proportions(self, x: Floats, y: Floats) -> None:
+        """Rows of 0 and 1 are hard to judge a curve by, so neighbours are pooled."""
+        pooled = self.shown.family == "binomial" and len(self.labels) == 1 and self.shown.numbers
+        if not (pooled and len(x) >= 30 and np.isin(y, (0, 1)).all()):
+            return
+        pools = np.array_split(np.argsort(x), min(max(len(x) // 12, 4), 15))
+        across, up = ([values[pool].mean() for pool in pools] for values in (x, y))
+        marks = self.axes.plot(across, up, "D", color=AMBER, markersize=5, markeredgecolor="white", zorder=5)[0]
+        self.picture.key("pooled neighbours", marks)
+
+    def _by_level(self, name: str, y: Floats, held: dict[str, float]) -> Floats:
+        """The points of each level side by side, with the fitted mean and its interval."""
+        shown, axes, count = self.shown, self.axes, len(self.labels)
+        level, names = shown.groups([name])
+        centre = level + 0.7 * ((self.group + 0.5) / count - 0.5)
+        half = 0.25 / count
+        x = centre + half * 0.7 * np.random.default_rng(0).uniform(-1, 1, len(y))
+        first = np.unique(level * count + self.group, return_index=True)[1]
+        means = at_levels(shown, first, held, self.level, readings=False)
+        set_labels(axes, names)
+        self._draw(x, y, [], True, whole=not held)
+        colours = [SERIES[k] for k in self.group[first]]
+        for label, alpha, (low, high) in means.bands:
+            bars = axes.bar(centre[first], high - low, 2 * half, low, color=colours, alpha=alpha, linewidth=0)
+            self.picture.key(label, bars[0])
+        lines = axes.hlines(means.curve, centre[first] - half, centre[first] + half, colours, linewidth=1.8, zorder=4)
+        self.picture.keys = ({"fit": lines} if count == 1 else {}) | self.picture.keys
+        axes.set(xlim=(-0.6, len(names) - 0.4), ylim=self._limits([means]))
+        axes.grid(False, axis="x")
+        return x
+
+    def _moved_to(self, held: dict[str, float]) -> Floats:
+        """Each row's response if these predictors had been as held, and its residual the same."""
+        shown, at = self.shown, self.shown.solution.working
+        rows: Rows = shown.rows.with_columns({name: np.full(shown.rows.count, value) for name, value in held.items()})
+        mean = evaluate_model(shown.problem.model, [mean_of(at.curve, shown.solution.link)], rows, at.values)[0]
+        if shown.solution.link == "log":
+            return shown.left * mean / shown.influence.fitted
+        return shown.in_units(mean + shown.influence.residual, rows)

@@ -1,0 +1,121 @@
+"""A fit as the pictures see it: its rows, what kind each predictor is, and the response."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from piazzi.errors import FormulaError
+from piazzi.formula.design import level_label
+from piazzi.formula.graph import columns_in
+from piazzi.formula.names import suggest
+from piazzi.inference.diagnostics import Influence, influence
+from piazzi.inference.prediction import own_response, response_graph, to_response
+from piazzi.inference.refits import gathered
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.noise.families.families import LINKS
+from piazzi.present.plots.canvas import Picture
+from piazzi.solve.solution import Solution
+
+
+class PlotData:
+    def __init__(self, picture: Picture, problem: Problem, solution: Solution, most: int | None = None) -> None:
+        problem = gathered(problem)
+        whole = isinstance(problem.rows, Rows) and most is None
+        self.rows: Rows = problem.rows if whole else problem.rows.sample(most or SAMPLE)  # type: ignore[assignment]
+        if self.rows.count < problem.rows.count:
+            picture.remarks.append(f"{self.rows.count:,} of the {problem.rows.count:,} rows are drawn.")
+        self.problem, self.solution = problem, solution
+        self.family = problem.settings.family
+        self.categories = [name for name in problem.model.predictors if name in problem.coding.levels]
+        self.numbers = [name for name in problem.model.predictors if name not in self.categories]
+        # Where the left side can be undone, as log(y) can, the response is drawn in its own units.
+        self.response = own_response(problem.model) if response_graph(problem, solution) else None
+
+    @cached_property
+    def influence(self) -> Influence:
+        return influence(self.problem._replace(rows=self.rows), self.solution)
+
+    @cached_property
+    def left(self) -> Floats:
+        return evaluate([self.problem.model.left], self.rows)[0]
+
+    @property
+    def left_label(self) -> str:
+        model = self.problem.model
+        return model.left.name if model.left.op == "column" else re.split("[=~]", model.text)[0].strip()
+
+    @property
+    def observed(self) -> Floats:
+        return self.left if self.response is None else self.rows[self.response]
+
+    @property
+    def label(self) -> str:
+        return self.left_label if self.response is None else self.response
+
+    def in_units(self, left: Floats, rows: Rows | None = None) -> Floats:
+        """Values of the left side, as values of the response."""
+        return to_response(self.problem, self.solution._replace(link="identity"), rows or self.rows, left, "response")
+
+    @property
+    def residuals(self) -> tuple[Floats, str]:
+        """Residuals that should all scatter alike, and what they are called."""
+        varied = self.problem.root_weight.has_data or self.family in LINKS or self.problem.x_sigmas
+        if varied and np.isfinite(self.influence.standardised).any():
+            return self.influence.standardised, "residual / σ"
+        return self.influence.residual, "residual"
+
+    def groups(self, names: list[str]) -> tuple[Integers, list[str]]:
+        """Each row's group by these categories, and the groups' labels."""
+        group = np.zeros(self.rows.count, dtype=np.int64)
+        first = group[:1]
+        for name in names:
+            codes = np.unique(self.rows[name], return_inverse=True)[1]
+            _, first, group = np.unique(group * (codes.max() + 1) + codes, return_index=True, return_inverse=True)
+        return group, [", ".join(self.level(name, self.rows[name][row]) for name in names) for row in first]
+
+    def level(self, name: str, code: float) -> str:
+        levels = self.problem.coding.levels[name]
+        return levels[int(code)] if isinstance(levels[0], str) else level_label(float(code))
+
+    def typical(self, name: str) -> float:
+        """A column's median, or its commonest level."""
+        if name in self.problem.coding.levels:
+            values, counts = np.unique(self.rows[name], return_counts=True)
+            return float(values[counts.argmax()])
+        return float(np.median(self.rows[name]))
+
+    @property
+    def spread_columns(self) -> list[str]:
+        """Columns that `sigma` or `weights` needs, and that the model knows nothing of."""
+        spread, model = self.problem.weights, self.problem.model
+        return [name for name in columns_in(spread.node) if name not in model.columns] if spread else []
+
+
+def has_scatter(solution: Solution) -> bool:
+    """Whether there is a scale of error, beyond that of rounding."""
+    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)
+
+
+def chosen_parameters(problem: Problem, solution: Solution, given: Any, most: int) -> list[str]:
+    """The parameters that an option names, or by default all that the data determines."""
+    known = [name for name in problem.free if not math.isnan(solution.params[name])]
+    if not known:
+        raise FormulaError("The fit has no parameter that is both free and determined.", 'Use kind="fit".')
+    if given is None:
+        return known
+    names = list(dict.fromkeys(map(str, given if isinstance(given, (list, tuple)) else [given])))
+    for name in names:
+        if name not in known:
+            reason = "is fixed or undetermined" if name in solution.params else "is not a parameter"
+            raise FormulaError(f"{name!r} {reason}.", suggest(name, known, "choices"))
+    if not 0 < len(names) <= most:
+        raise FormulaError(f"This plot cannot show {len(names)} parameters.", f"Name from 1 to {most}.")
+    return names

@@ -1,0 +1,1 @@
+"""`Fit` and `Fits`: thin fronts over inference, presentation and storage."""

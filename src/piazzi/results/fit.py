@@ -1,0 +1,246 @@
+"""`Fit`, the one result type: a thin front over `inference` and `present`."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from piazzi.inference import prediction
+from piazzi.inference.coefficients import Coefficient, coefficients, covariance
+from piazzi.inference.goodness import goodness
+from piazzi.kernels.compile import Floats
+from piazzi.model.problem import Problem
+from piazzi.solve.solution import Finding, Solution
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+    from piazzi.inference.derived import Estimate
+    from piazzi.present.summary import Summary
+
+
+class Fit:
+    """A fitted model. It never changes: every mapping and array that it gives is the caller's own."""
+
+    _problem: Problem
+    _solution: Solution
+
+    def __init__(self, problem: Problem, solution: Solution, findings: tuple[Finding, ...] | None = None) -> None:
+        vars(self).update(_problem=problem, _solution=solution)
+        if findings is not None:
+            vars(self)["findings"] = findings
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("A Fit cannot be changed.")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("A Fit cannot be changed.")
+
+    @property
+    def model(self) -> str:
+        """The model's formula."""
+        return self._problem.model.text
+
+    @property
+    def name(self) -> str:
+        """The model's name in the catalogue, or else its formula."""
+        return self._problem.model.name or self.model
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        """The columns on the left side."""
+        return self._problem.model.responses
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The columns on the right side."""
+        return self._problem.model.predictors
+
+    @property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        """The levels of each category, starting with the reference."""
+        return dict(self._problem.coding.levels)
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The estimates: NaN for a parameter that the data does not determine."""
+        return dict(self._solution.params)
+
+    @property
+    def stderr(self) -> dict[str, float]:
+        """Standard errors: 0 for a fixed parameter, and NaN for one that is undetermined, at a bound or at a step."""
+        return dict(self._solution.stderr)
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance matrix, in the order of `params`."""
+        return covariance(self._solution)
+
+    @property
+    def nobs(self) -> int:
+        return self._solution.nobs
+
+    @property
+    def dof(self) -> float:
+        """The rows used, less the parameters that the data determines."""
+        return self._solution.dof
+
+    @property
+    def rss(self) -> float:
+        """The weighted sum of squared residuals: χ² when `sigma` is given."""
+        return self._solution.rss
+
+    @property
+    def rmse(self) -> float:
+        """√(RSS/n)."""
+        return goodness(self._solution).rmse
+
+    @property
+    def sigma(self) -> float:
+        """√(RSS/dof)."""
+        return goodness(self._solution).sigma
+
+    @property
+    def r2(self) -> float:
+        """1 - RSS/TSS, about the weighted mean even for a model with no intercept."""
+        return goodness(self._solution).r2
+
+    @property
+    def loglik(self) -> float:
+        return self._solution.loglik
+
+    @property
+    def aic(self) -> float:
+        return goodness(self._solution).aic
+
+    @property
+    def bic(self) -> float:
+        return goodness(self._solution).bic
+
+    @property
+    def deviance(self) -> float:
+        """The deviance of a family; for least squares, the RSS."""
+        return self._solution.figures.get("deviance", self.rss)
+
+    @property
+    def history(self) -> Floats:
+        """The objective at each iteration."""
+        return np.array(self._solution.history, dtype=np.float64)
+
+    @property
+    def fitted(self) -> Floats:
+        """The model's value in each row used, on the scale of the left side."""
+        mean = prediction.mean_of(self._solution.working.curve, self._solution.link)
+        return prediction.on_fitted_rows(self._problem, self._solution, [mean])[0]
+
+    @property
+    def residuals(self) -> Floats:
+        """The left side less `fitted`, unweighted."""
+        mean = prediction.mean_of(self._solution.working.curve, self._solution.link)
+        return prediction.on_fitted_rows(self._problem, self._solution, [self._problem.model.left - mean])[0]
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """What a reader must know before trusting the estimates. Empty for a sound fit."""
+        from piazzi.pipeline.verdict import findings_of
+
+        return findings_of(self._problem, self._solution)
+
+    def table(self, stderr: str = "classical", level: float = 0.95) -> pl.DataFrame:
+        """A row per parameter: estimate, error, statistic, p-value and interval. `stderr` may be "HC1" or "HC3"."""
+        import polars as pl
+
+        solution = self._solution
+        if stderr != "classical":
+            from piazzi.inference.sandwich import with_sandwich_errors
+
+            solution = with_sandwich_errors(self._problem, solution, stderr)
+        return pl.DataFrame(
+            coefficients(self._problem, solution, level), schema=list(Coefficient._fields), orient="row"
+        )
+
+    def predict(self, data: Any, *, scale: str = "response") -> Floats:
+        """The response for new data, in its own units; with scale="model", the right side."""
+        return prediction.predict(self._problem, self._solution, data, scale)
+
+    def interval(
+        self, data: Any, kind: str = "confidence", level: float = 0.95, *, scale: str = "response",
+        sigma: Any = None, weights: Any = None,
+    ) -> tuple[Floats, Floats]:  # fmt: skip
+        """(low, high) for the curve at new data; with kind="prediction", for a new observation."""
+        from piazzi.inference.bands import interval
+
+        return interval(self._problem, self._solution, data, kind, level, scale, sigma, weights)
+
+    def confint(
+        self, level: float = 0.95, method: str = "wald", *, resamples: int = 2000, seed: int = 0
+    ) -> dict[str, tuple[float, float]]:
+        """(low, high) for each parameter, by the method "wald", "profile" or "bootstrap"."""
+        from piazzi.inference.confint import confint
+
+        return confint(self._problem, self._solution, level, method, resamples, seed)
+
+    def derive(self, expression: str, level: float = 0.95) -> Estimate:
+        """A function of the parameters, such as "log(2)/k", with its uncertainty."""
+        from piazzi.inference.derived import derive
+
+        return derive(self._problem, self._solution, expression, level)
+
+    def invert(self, y: float, level: float = 0.95, **options: Any) -> Estimate:
+        """The x at which a new reading y was taken, with its uncertainty.
+
+        Options: `at`, `within`, `replicates`, `kind`, `sigma`, `weights` and `scale`.
+        """
+        from piazzi.inference.calibration import invert
+
+        return invert(self._problem, self._solution, y, level, **options)
+
+    def diagnostics(self) -> pl.DataFrame:
+        """A row per observation: fitted value, residual, leverage, studentised residual and Cook's distance."""
+        from piazzi.inference.diagnostics import diagnostics
+
+        return diagnostics(self._problem, self._solution)
+
+    def plot(self, kind: str = "fit", **options: Any) -> Figure:
+        """A Matplotlib figure."""
+        from piazzi.present.plots import plot
+
+        return plot(self._problem, self._solution, kind, **options)
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained HTML page, which is also written to `path` if that is given."""
+        from piazzi.present.report import report
+
+        return report(self._problem, self._solution, self.findings, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, without its rows, as JSON that `pz.load` opens."""
+        from piazzi.storage.writing import save
+
+        save(self._problem, self._solution, self.findings, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `piazzi fit --json` prints."""
+        from piazzi.present.summary import as_json
+
+        return as_json(self._problem, self._solution, self.findings)
+
+    def summary(self) -> Summary:
+        """The cells of the printed report, rounded to their uncertainty, for other layouts."""
+        from piazzi.present.summary import summarise_fit
+
+        return summarise_fit(self._problem, self._solution, self.findings)
+
+    def __repr__(self) -> str:
+        from piazzi.present.text import report_text
+
+        return report_text(self.summary())
+
+    def _repr_html_(self) -> str:
+        from piazzi.present.html import summary_html
+
+        return summary_html(self.summary())

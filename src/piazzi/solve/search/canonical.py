@@ -1,0 +1,221 @@
+"""Among points that fit equally well, choose the one that a person would write.
+
+That is the lowest alias, positive widths and then positive amplitudes, phases within ±π, and like
+components in order. Where the user gave a start, its signs, turns and order are followed instead.
+The graph only suggests moves: one is made if the objective does not notice it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from piazzi.formula.graph import Node, column, columns_in
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.model.problem import SAMPLE
+from piazzi.solve.objective import Minimum, Objective
+from piazzi.solve.search.symmetries import Angle, Component, symmetries_of
+
+_MOST_EXCHANGED = 6  # Nonlinear parameters. The exchanges to try grow as the fourth power.
+
+
+def resolution(minimum: Minimum) -> float:
+    """How much rounding can change the objective near a minimum."""
+    factor, cost = minimum.factor, abs(minimum.cost)
+    with np.errstate(all="ignore"):
+        noise = 2e-15 * float(np.abs(factor[:, :-1]).max(axis=0) @ np.abs(minimum.values[: len(factor) - 1]))
+    # Parameters that have run off to cancel each other say nothing about the rounding elsewhere.
+    return 1e-9 * cost + min(noise * (noise + 4 * math.sqrt(cost)), 1e-3 * cost + 10 * noise * noise)
+
+
+def keeps_labelling(objective: Objective, values: Mapping[str, float], start: Mapping[str, float]) -> bool:
+    """Whether a descent from `start` has kept the signs and the order of its nonlinear parameters."""
+    layout = objective.layout
+    nonlinear = layout.free[layout.linear :]
+    for name in nonlinear:
+        if values[name] * start[name] < 0:
+            return False
+    families = symmetries_of(objective.loss.curve, layout.free[: layout.linear], nonlinear).families
+    return keeps_order(families, values, start)
+
+
+def keeps_order(
+    families: Iterable[tuple[Component, ...]], values: Mapping[str, float], start: Mapping[str, float]
+) -> bool:
+    return all(_arranged(family, values, start) == list(family) for family in families)
+
+
+def _arranged(
+    family: tuple[Component, ...], values: Mapping[str, float], start: Mapping[str, float]
+) -> list[Component]:
+    """For each component, the one whose values it should take."""
+    for key in range(len(family[0])):
+        given = {c: start[c[key]] for c in family if c[key] in start}
+        rising = sorted(family, key=lambda c: values[c[key]])
+        if len(set(given.values())) == len(family):
+            source = dict(zip(sorted(family, key=given.__getitem__), rising, strict=True))
+            return [source[c] for c in family]
+        if given and len(given) < len(family):
+            source = {}
+            for c, wanted in given.items():
+                source[c] = rising.pop(int(np.argmin([abs(values[other[key]] - wanted) for other in rising])))
+            return [source[c] if c in source else rising.pop(0) for c in family]
+    return sorted(family, key=lambda c: values[c[0]])
+
+
+class Canonicaliser:
+    def __init__(self, objective: Objective, minimum: Minimum, start: Mapping[str, float]) -> None:
+        layout = objective.layout
+        self.objective, self.start, self.point = objective, start, minimum.values
+        self.ceiling = minimum.cost + resolution(minimum)
+        self.rows: Rows = objective.rows.sample(SAMPLE)
+        self.index = {name: j for j, name in enumerate(layout.free)}
+        self.symmetries = symmetries_of(
+            objective.loss.curve, layout.free[: layout.linear], layout.free[layout.linear :]
+        )
+        self.signs = np.array([math.copysign(1, start.get(name) or 1) for name in layout.free])
+        # A sign that the user chose counts most; a phase or an offset has no right sign.
+        self.stakes = np.array(
+            [(100 if j >= layout.linear else 1) * (1000 if start.get(name) else 1) for name, j in self.index.items()]
+        )
+        self.stakes[[self.index[phase.name] for phase in self.symmetries.phases]] = 0
+        self.stakes[[self.index[name] for name in self.symmetries.offsets if name not in start]] = 0
+
+    def canonical(self) -> Floats:
+        for frequency in self.symmetries.frequencies:
+            self._lowest_alias(frequency)
+        self._right_signs()
+        for family in self.symmetries.families:
+            values = self.objective.named(self.point)
+            moves = zip(family, _arranged(family, values, self.start), strict=True)
+            changes = {
+                name: values[other]
+                for own, source in moves
+                if own != source
+                for name, other in zip(own, source, strict=True)
+            }
+            before = self.point
+            if changes and self._adopt([self._with(changes)], 12):
+                self._right_signs()
+                # In a·(exp(-x/u) - exp(-x/v)) the order decides the amplitude's sign, which counts for more.
+                if self.start.keys().isdisjoint(changes) and self._blame(self.point) > self._blame(before):
+                    self.point = before
+        for phase in self.symmetries.phases:
+            self._within_a_turn(phase)
+        return self.point
+
+    def _with(self, changes: Mapping[str, float], point: Floats | None = None) -> Floats:
+        moved = (self.point if point is None else point).copy()
+        moved[[self.index[name] for name in changes]] = list(changes.values())
+        return moved
+
+    def _at(self, node: Node, rows: Rows | None = None) -> Floats:
+        return evaluate([node], rows or self.rows, self.objective.named(self.point))[0]
+
+    def _blame(self, points: Floats) -> Any:
+        return (points[..., : len(self.signs)] * self.signs < 0) @ self.stakes
+
+    def _adopt(self, trials: Iterable[Floats], iterations: int, worst_blame: float = math.inf) -> bool:
+        """Move to the trial with the best signs among those that fit as well, after so many iterations."""
+        points = self.objective.clip(np.array(list(trials)))
+        costs = (
+            self.objective.minimise_each(points, iterations, 1e-10)[:, COST]
+            if iterations
+            else self.objective.scores(points)
+        )
+        blame = np.where(costs <= self.ceiling, self._blame(points), math.inf)
+        if not blame.min() < worst_blame:
+            return False
+        self.point = points[blame.argmin()]
+        return True
+
+    def _turned(self, points: list[Floats], phases: Iterable[Angle], turns: Iterable[float]) -> list[Floats]:
+        """The points, and each again with one phase advanced by each of these turns."""
+        shifts = [
+            (phase.name, 2 * math.pi * turn / self._at(phase.slope)[0])
+            for phase, turn in itertools.product(phases, turns)
+        ]
+        return points + [self._with({name: p[self.index[name]] + shift}, p) for p in points for name, shift in shifts]
+
+    def _right_signs(self) -> None:
+        nonlinear = range(self.objective.layout.linear, len(self.signs))
+        while blame := self._blame(self.point):
+            wrong = [j for j in nonlinear if self.stakes[j] and self.point[j] * self.signs[j] < 0]
+            # A width may flip alone, a frequency with its phase, and a sigmoid's slope with its midpoint.
+            groups = {
+                frozenset(pair)
+                for pair in itertools.product(wrong or nonlinear, nonlinear)
+                if wrong or pair[0] == pair[1]
+            }
+            flipped = [
+                self.point * [-1 if j in group else 1 for j in range(len(self.point))]
+                for group in sorted(groups, key=sorted)
+            ]
+            with np.errstate(all="ignore"):
+                trials = self._turned([self.point, *flipped], self.symmetries.phases, [0.5, 0.25])
+                inverted = [
+                    self._with({name: 1 / p[j]}, p)
+                    for p in flipped[: 4 * len(wrong)]
+                    for name, j in self.index.items()
+                    if j in nonlinear
+                ]
+            if not self._adopt(trials + inverted + self._exchanged(wrong), 0, blame):
+                return
+
+    def _exchanged(self, wrong: list[int]) -> list[Floats]:
+        """Points where two parameters without a start have traded places, or, as in exp(a·x) + exp(-b·x), signs too."""
+        layout = self.objective.layout
+        movable = [self.index[name] for name in layout.free[layout.linear :] if name not in self.start]
+        if len(movable) > _MOST_EXCHANGED:
+            return []
+
+        def exchange(point: Floats, pair: tuple[int, int], sign: int = 1) -> Floats:
+            moved = point.copy()
+            moved[list(pair)] = sign * point[list(pair[::-1])]
+            return moved
+
+        pairs = list(itertools.combinations(movable, 2))
+        plain = [exchange(self.point, pair) for pair in pairs]
+        return plain + [
+            exchange(p, pair, -1) for pair in pairs if set(pair) <= set(wrong) for p in (self.point, *plain)
+        ]
+
+    def _within_a_turn(self, phase: Angle) -> None:
+        slope, value = float(self._at(phase.slope)[0]), self.point[self.index[phase.name]]
+        if phase.name in self.start or phase.slope.op == "constant":
+            excess = slope * (value - self.start.get(phase.name, 0.0))
+        else:  # A time of arrival, as in sin(w·(t - t0)), belongs near the data.
+            excess = self._at(phase.argument)[np.abs(self.rows[columns_in(phase.argument)[0]]).argmin()]
+        # The period is half a turn for sin² and tan. It may also be several, as in sin(x + φ) + sin(x + φ/2).
+        for period, iterations, blame in (math.pi, 0, self._blame(self.point) + 1), (2 * math.pi, 2, math.inf):
+            if period / 2 < abs(excess) < math.inf:
+                moved = self._with({phase.name: value - period * round(excess / period) / slope})
+                if self._adopt([moved], iterations, blame):
+                    return
+
+    def _lowest_alias(self, frequency: Angle) -> None:
+        angles = np.unique(self._at(frequency.argument, self.rows))
+        gaps = np.diff(np.unique(self._at(column(columns_in(frequency.argument)[0]))))
+        if len(angles) < 2 or not np.isfinite(angles).all():
+            return
+        step = float(np.ptp(angles) * gaps.min() / gaps.sum())  # The phase between the closest points.
+        folded = abs(math.remainder(step, 2 * math.pi))
+        if step <= math.pi * (1 + 1e-9) or folded == 0:
+            return
+        value = self.point[self.index[frequency.name]]
+        before = self.point
+        trials = [self._with({frequency.name: value * ratio}) for ratio in (folded / step, step / folded)]
+        phases = [phase for phase in self.symmetries.phases if phase.argument is frequency.argument]
+        for trial in self._turned(trials, phases, [0.25, 0.5, 0.75]):
+            if self._adopt([trial], 12) and np.ptp(self._at(frequency.argument)) < np.ptp(angles) * (1 - 1e-6):
+                closer = abs(self.point[self.index[frequency.name]] - self.start.get(frequency.name, math.nan))
+                if not closer > abs(value - self.start.get(frequency.name, math.nan)):
+                    return
+            self.point = before

@@ -1,0 +1,81 @@
+"""From the points that the search found to distinct, canonical minima on all the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from piazzi.kernels.compile import Floats
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.solve.objective import TOLERANCE, Minimum, Objective
+from piazzi.solve.search.breaks import place_breaks
+from piazzi.solve.search.canonical import Canonicaliser, resolution
+
+_LARGE = 8 * SAMPLE  # Rows beyond which descents begin on a sample.
+
+
+def tolerance_for(objective: Objective) -> float:
+    """With many rows the estimates are far more precise than the residual is large, so the last sweep is spared."""
+    return TOLERANCE if objective.rows.count <= _LARGE else 100 * TOLERANCE
+
+
+def thinned(objective: Objective) -> Objective:
+    """The objective on a sample of the rows, if they are many."""
+    sample = objective.rows.sample(SAMPLE) if objective.rows.count > _LARGE else objective.rows
+    return objective if sample is objective.rows else objective._replace(rows=sample)
+
+
+def relabelled(problem: Problem, objective: Objective, minimum: Minimum) -> Minimum:
+    """The canonical twin of a minimum. Moves are tried on a sample, and the choice is checked on all rows."""
+    small = thinned(objective)
+    twin = minimum if small is objective else small.minimise(minimum.values)
+    point = Canonicaliser(small, twin, problem.settings.start).canonical()
+    if point is twin.values:
+        return minimum
+    moved = objective.minimise(point, tolerance=tolerance_for(objective))
+    kept = moved.cost <= minimum.cost + resolution(minimum) and moved.converged >= minimum.converged
+    return moved._replace(history=[*minimum.history, *moved.history[1:]]) if kept else minimum
+
+
+def local_minima(
+    objective: Objective, points: Iterable[Floats], start: dict[str, float] | None = None
+) -> list[Minimum]:
+    """The distinct minima below these points, best first. With a `start`, even an empty one, they are relabelled."""
+    small = thinned(objective)
+    minima = _ranked([small.minimise(point, 300) for point in points])
+    if objective.layout.rough:
+        minima = _ranked([place_breaks(small, minimum) for minimum in minima[:3]] + minima[3:])
+    if start is not None:
+        for i, minimum in enumerate(minima[:3]):
+            point = (
+                Canonicaliser(small, minimum, start).canonical()
+                if chi_square(small, minimum, minima[0]) < 30
+                else minimum.values
+            )
+            if point is not minimum.values:
+                moved = small.minimise(point, 300)
+                minima[i] = moved if moved.converged >= minimum.converged else minimum
+    if small is objective:
+        return minima
+    contenders = [
+        m for i, m in enumerate(minima[:3]) if i == 0 or (m.converged and chi_square(small, m, minima[0]) < 30)
+    ]
+    minima = _ranked([objective.minimise(minimum.values, 100, tolerance_for(objective)) for minimum in contenders])
+    return [place_breaks(objective, minima[0]), *minima[1:]] if objective.layout.jumps and minima else minima
+
+
+def _ranked(minima: list[Minimum]) -> list[Minimum]:
+    """Best first. Of those that tie, one is kept, and one that has converged if there is such."""
+    ranked: list[Minimum] = []
+    for minimum in sorted((m for m in minima if m.cost < math.inf), key=lambda m: m.cost):
+        if not ranked or minimum.cost > ranked[-1].cost + min(resolution(minimum), resolution(ranked[-1])):
+            ranked.append(minimum)
+        elif minimum.converged > ranked[-1].converged:
+            ranked[-1] = minimum
+    return ranked
+
+
+def chi_square(objective: Objective, worse: Minimum, better: Minimum) -> float:
+    """The gap between two minima, in units of the residual variance."""
+    variance = better.factor[-1, -1] ** 2 / max(objective.rows.count - len(objective.layout.free), 1)
+    return (worse.cost - better.cost) / max(float(variance), 1e-300)

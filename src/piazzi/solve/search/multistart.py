@@ -1,0 +1,111 @@
+"""A whole search: a quick stage, and a thorough one on more rows if its result does not look right."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from piazzi.errors import FitError, FormulaError
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import Rows
+from piazzi.model.domain import evaluate_model, refuse_not_finite
+from piazzi.model.problem import SAMPLE, Problem
+from piazzi.solve.objective import Objective, layout_of, objective_of
+from piazzi.solve.search.affine import affine_parameters
+from piazzi.solve.search.explore import Exploration
+from piazzi.solve.search.proposals import Proposer
+from piazzi.solve.search.sample import search_sample
+
+MOST_SEARCHED = 60  # Nonlinear parameters.
+
+_QUICK_ROWS = 256
+_THOROUGH_ROWS = 1024
+
+
+class Multistart:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.rng = problem, np.random.default_rng(problem.settings.seed)
+        self.sample = search_sample(problem, _QUICK_ROWS)
+        self.objective = objective_of(problem)
+        self.proposer = self._proposer(self.sample, problem.rows.sample(SAMPLE))
+        if problem.model.blackbox is not None:
+            self._find_linear_parameters()
+        self.exploration: Exploration | None = None
+
+    def _proposer(self, sample: Rows, record: Rows) -> Proposer:
+        return Proposer(self.problem, self.objective, sample, record, self.rng)
+
+    def _find_linear_parameters(self) -> None:
+        objective, free = self.objective, self.problem.free
+        assert objective.blackbox is not None
+        points = [objective.named(point) for point in self.proposer.draw(np.full((len(free), 40), math.nan))]
+        linear = affine_parameters(objective.blackbox, self.sample, free, points)
+        layout = layout_of(objective.loss, free, objective.layout.slots[len(free) :], linear)
+        self.objective = objective._replace(layout=layout, box=layout.box(self.problem.settings.bounds))
+        self.proposer = self._proposer(self.sample, self.proposer.record)
+
+    def typical(self, values: Floats, name: str | None, count: int) -> Floats:
+        """Draws of one parameter given the others' `values`, or with None of them all."""
+        names, linear = self.proposer.names, self.objective.layout.linear
+        keep = np.repeat(values[linear : linear + len(names), None], count, axis=1)
+        keep[slice(None) if name is None else names.index(name)] = math.nan
+        return self.proposer.draw(keep)
+
+    def quick(self) -> Floats:
+        """The best distinct points, best first."""
+        k = len(self.proposer.names)
+        if k > MOST_SEARCHED:
+            raise FormulaError(
+                f"The model has {k} nonlinear parameters; the limit for a search is {MOST_SEARCHED}.",
+                "Give each of them a value in `start`, close enough for a local fit.",
+            )
+        if k == 0:
+            return self.objective.clip(self.objective.point({}))[None]
+        self.exploration = exploration = self._exploration()
+        if not np.isnan(exploration.start).any():
+            exploration.add(self.objective.clip(self.objective.point(self.problem.settings.start))[None])
+        exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
+        if len(exploration.points) == 0:
+            self.refuse(self.proposer.draw(np.full((k, 32), math.nan)))
+        return exploration.points
+
+    def thorough(self, known: Floats) -> Floats:
+        """Search on from the `known` points, with more rows, those that the first of them fits worst included."""
+        if self.exploration is None:
+            return known
+        rows, k = self.problem.rows, len(self.proposer.names)
+        if rows.count > self.sample.count:
+            sample = search_sample(self.problem, _THOROUGH_ROWS, self.objective.named(known[0]))
+            self.proposer = self._proposer(sample, rows if isinstance(rows, Rows) else rows.sample(SAMPLE))
+            self.exploration = self._exploration()
+            self.exploration.add(known.copy())
+            self.exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
+        else:
+            self.exploration.run(2 + 4 * min(k, 8), patience=min(2 * k, 10), wanted=8)
+        return self.exploration.points
+
+    def _exploration(self) -> Exploration:
+        model = self.problem.model
+        response = evaluate_model(model, [self.problem.root_weight * model.left], self.proposer.sample, {})[0]
+        return Exploration(self.proposer, self.problem.settings.start, 1e-26 * float(response @ response))
+
+    def refuse(self, points: Floats) -> None:
+        """Raise the error for a model that is finite at none of these points, from the one that fails least."""
+        model = self.problem.model
+        named = [
+            self.objective.named(point) | dict.fromkeys(self.objective.layout.free[: self.objective.layout.linear], 1.0)
+            for point in points
+        ]
+        best = max(
+            named, key=lambda values: np.isfinite(evaluate_model(model, [model.curve], self.sample, values)).sum()
+        )
+        refuse_not_finite(self.problem, [model.curve], best, "For every value of the parameters tried, the model")
+        raise FitError(
+            "The model's derivatives are not finite for any value of the parameters tried.",
+            "Rescale the data, or give `start`.",
+        )
+
+
+def searchable(objective: Objective) -> bool:
+    return len(objective.layout.free) - objective.layout.linear <= MOST_SEARCHED
