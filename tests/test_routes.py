@@ -57,8 +57,8 @@ def answer(fit):
 
 def by_batch(model, function, responses, options):
     fits = pz.fit_many(model, {"x": X, "y": responses}, **options)
-    assert fits._results.together.sum() > CURVES // 2
-    index = int(fits._results.together.argmax())
+    assert fits._results.batched.sum() > CURVES // 2
+    index = int(fits._results.batched.argmax())
     assert fits.status[index] == (codes(fits[index]) or ["ok"])[0]
     params, stderr = ([values[index] for values in named.values()] for named in (fits.params, fits.stderr))
     return index, (params, stderr, codes(fits[index]))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from piazzi.api.dropin.linear import lstsq, polyfit, polyval
     from piazzi.api.fit import fit
     from piazzi.api.fit_many import fit_many
+    from piazzi.api.load import load
     from piazzi.api.online import Online
     from piazzi.api.projection import project
     from piazzi.data.files import read
@@ -22,22 +23,23 @@ if TYPE_CHECKING:
     from piazzi.inference.derived import Estimate
     from piazzi.inference.extrapolation import ExtrapolationWarning
     from piazzi.results.fit import Fit
-    from piazzi.solve.solution import Finding
-    from piazzi.storage.reading import load
+    from piazzi.results.fits import Fits
+    from piazzi.solve.optimum import Finding
 
 __version__ = "0.1.0"
 __all__ = [
-    "DataError", "Estimate", "ExtrapolationWarning", "Finding", "Fit", "FitError", "FormulaError", "Online",
-    "PiazziError", "column_names", "compare", "curve_fit", "discover", "fit", "fit_many", "load", "lstsq", "models",
-    "polyfit", "polyval", "project", "read",
+    "DataError", "Estimate", "ExtrapolationWarning", "Finding", "Fit", "FitError", "Fits", "FormulaError",
+    "Online", "PiazziError", "column_names", "compare", "curve_fit", "discover", "fit", "fit_many", "load", "lstsq",
+    "models", "polyfit", "polyval", "project", "read",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that `import piazzi` loads no heavy library.
 _HOMES = {
     "Estimate": "inference.derived",
     "ExtrapolationWarning": "inference.extrapolation",
-    "Finding": "solve.solution",
+    "Finding": "solve.optimum",
     "Fit": "results.fit",
+    "Fits": "results.fits",
     "Online": "api.online",
     "column_names": "data.tables",
     "compare": "api.compare",
@@ -45,7 +47,7 @@ _HOMES = {
     "discover": "api.discover",
     "fit": "api.fit",
     "fit_many": "api.fit_many",
-    "load": "storage.reading",
+    "load": "api.load",
     "lstsq": "api.dropin.linear",
     "models": "formula.catalogue",
     "polyfit": "api.dropin.linear",

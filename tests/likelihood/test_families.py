@@ -17,7 +17,7 @@ import piazzi as pz
 from piazzi.formula.graph import column
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.noise.families.families import stirling_excess
+from piazzi.noise.families.distributions import stirling_excess
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

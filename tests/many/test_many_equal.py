@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import piazzi as pz
-from piazzi.pipeline.batch import curves, warm_start
+from piazzi.pipeline.batch import results, warm_start
 
 X = np.linspace(0, 10, 48)
 DOSE = np.concatenate([[0], np.geomspace(0.01, 100, 11)])
@@ -82,7 +82,7 @@ def assert_equals_single(fits, index, single):
 def test_each_fit_equals_the_single_fit(case):
     model, x, y, options = CASES[case](Maker(80))
     fits = pz.fit_many(model, {"x": x, "y": y}, **options)
-    together = np.flatnonzero(fits._results.together)
+    together = np.flatnonzero(fits._results.batched)
     assert len(together) > 50
     for index in together[:14]:
         assert_equals_single(fits, index, pz.fit(model, {"x": x, "y": y[index]}, **options))
@@ -101,7 +101,7 @@ def test_a_curve_unlike_the_rest_finds_its_own_optimum(start):
     for index, values in odd.items():
         y[index] = values + make.noise(0.01)[0]
     fits = pz.fit_many(PEAK, {"x": X, "y": y}, start=start)
-    assert fits.ok.all() and fits._results.together.mean() > 0.98
+    assert fits.ok.all() and fits._results.batched.mean() > 0.98
     for index in (0, 1999, *odd):
         assert_equals_single(fits, index, pz.fit(PEAK, {"x": X, "y": y[index]}, start=start))
 
@@ -143,18 +143,18 @@ def test_other_options_go_through_their_own_solvers(options):
 
 def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
     make = Maker(5000)
-    data, results = {"x": X, "y": make.peaks(4, 6) + make.noise(0.05)}, []
+    data, tables = {"x": X, "y": make.peaks(4, 6) + make.noise(0.05)}, []
     for threads in "13":
         monkeypatch.setenv("PIAZZI_THREADS", threads)
-        results.append(pz.fit_many(PEAK, data, start={"m": 5, "s": 1}).table())
-    assert results[0].equals(results[1])
+        tables.append(pz.fit_many(PEAK, data, start={"m": 5, "s": 1}).table())
+    assert tables[0].equals(tables[1])
 
 
 def test_a_search_that_misses_does_not_replace_a_better_fit(monkeypatch):
     make = Maker(40)
     data = {"x": X, "y": make.peaks() + make.noise(0.05)}
-    expected, solve = pz.fit_many(PEAK, data), curves.solve
-    monkeypatch.setattr(curves, "solve", lambda problem: solve(problem.holding({"m": -50, "s": 1})))
+    expected, solve = pz.fit_many(PEAK, data), results.solve
+    monkeypatch.setattr(results, "solve", lambda problem: solve(problem.holding({"m": -50, "s": 1})))
     fits = pz.fit_many(PEAK, data)
     assert fits.rss == pytest.approx(expected.rss) and "unidentifiable" not in fits.status
 

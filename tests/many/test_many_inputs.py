@@ -201,12 +201,12 @@ def test_an_interrupt_leaves_the_remaining_jobs_undone(monkeypatch):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_a_change_to_borrowed_data_shows(grouped):
+def test_a_later_change_to_large_data_changes_nothing(grouped):
     y = lines(20_000)
     data = {"g": np.arange(len(y)).repeat(8), "x": np.tile(X, len(y)), "y": y.ravel()} if grouped else {"x": X, "y": y}
     fits = pz.fit_many(LINE, data, by="g" if grouped else None)
     copy, slope = pickle.loads(pickle.dumps(fits)), fits.params["b"][-1]
-    y[-1, -1] = 0
-    with pytest.raises(pz.DataError, match="changed"):
-        fits[-1]
-    assert fits.params["b"][-1] == slope == pytest.approx(copy[-1].params["b"], rel=1e-14)
+    status = copy.status
+    y[:] = X**4
+    assert fits[-1].params["b"] == pytest.approx(slope, rel=1e-14) == copy[-1].params["b"]
+    assert fits.status == status

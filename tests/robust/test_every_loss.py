@@ -4,10 +4,10 @@ import math
 import pickle
 
 import numpy as np
+import polars as pl
 import pytest
 
 import piazzi as pz
-from piazzi.noise.robust.fitting import fit_robust
 
 LOSSES = [{"loss": "absolute"}, {"quantile": 0.6}, {"loss": "huber"}, {"loss": "bisquare"}, {"family": "student"}]
 pytestmark = pytest.mark.parametrize("options", LOSSES, ids=lambda options: str(*options.values()))
@@ -135,6 +135,5 @@ def test_bad_input_is_named(options):
 
 
 def test_rows_that_are_not_in_memory_are_refused(options):
-    problem = pz.fit("y ~ x", {"x": X, "y": Y}, **options)._problem
     with pytest.raises(pz.DataError, match="in memory"):
-        fit_robust(problem._replace(rows=object()))
+        pz.fit("y ~ x", pl.LazyFrame({"x": X, "y": Y}), stream=True, **options)

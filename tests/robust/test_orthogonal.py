@@ -1,7 +1,6 @@
 """Errors in x, against closed forms and a direct minimisation over every unknown."""
 
 import math
-import sys
 
 import numpy as np
 import pytest
@@ -83,14 +82,11 @@ def test_a_vertical_line_is_an_error():
         pz.fit("y = a + b*x", {"x": [1, 1, 2, 2], "y": [0, 10, 0, 10]}, sigma=0.1, x_sigma={"x": 1})
 
 
-def test_what_is_missing_is_named(monkeypatch):
+def test_what_is_missing_is_named():
     with pytest.raises(pz.FormulaError, match="sigma"):
         pz.fit("y ~ x", {"x": X, "y": Y}, x_sigma={"x": 0.1})
     with pytest.raises(pz.FormulaError, match="category"):
         pz.fit("y ~ g", {"g": ["a", "b"] * 5, "y": Y}, sigma=1, x_sigma={"g": 0.1})
-    monkeypatch.setitem(sys.modules, "odrpack", None)
-    with pytest.raises(pz.PiazziError, match="`odr` extra"):
-        york()
 
 
 @pytest.mark.parametrize("seed", [4, 10, 13])

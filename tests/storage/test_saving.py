@@ -1,3 +1,4 @@
+import dataclasses
 import datetime as dt
 import json
 import math
@@ -12,9 +13,11 @@ import pytest
 import piazzi as pz
 from piazzi.data.coding import Coding
 from piazzi.formula.operators import OPERATORS
-from piazzi.model.parameters import Settings
-from piazzi.model.problem import Problem
-from piazzi.solve.solution import Coordinates, Solution
+from piazzi.model.parameters import Parameters
+from piazzi.noise.base import NoiseOptions
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.optimum import Coordinates
+from piazzi.solve.solution import Solution
 from piazzi.storage.envelope import seal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the fitted range")
@@ -132,7 +135,8 @@ def test_the_operators_of_version_1_keep_their_names():
 
 def test_a_new_field_is_not_forgotten():
     """Whoever adds one to these must decide how it is saved."""
-    assert [len(kind._fields) for kind in (Problem, Settings, Coding, Solution, Coordinates)] == [8, 13, 3, 18, 7]
+    assert [len(kind._fields) for kind in (Parameters, NoiseOptions, Coding, Coordinates)] == [5, 8, 3, 7]
+    assert [len(dataclasses.fields(kind)) for kind in (Estimation, Solution)] == [10, 19]
 
 
 def test_online_streamed_and_grouped_fits(tmp_path):

@@ -12,7 +12,8 @@ from piazzi.choice.common_scale import log_likelihoods, same_left_side, same_wei
 from piazzi.choice.criteria import corrected_aic, evidence_weights
 from piazzi.choice.nesting import nesting
 from piazzi.errors import DataError
-from piazzi.results.fit import Fit
+from piazzi.pipeline.estimation import Estimation
+from piazzi.results.fit import Fit, parts_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,7 +36,10 @@ def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
     import polars as pl
 
     given = _as_fits(fits)
-    loglik, counted = np.array(log_likelihoods(given)), np.array([fit._solution.counted for fit in given], dtype=float)
+    loglik, counted = (
+        np.array(log_likelihoods(given)),
+        np.array([parts_of(fit)[1].counted for fit in given], dtype=float),
+    )
     count = given[0].nobs
     aicc = [corrected_aic(*pair, count) for pair in zip(loglik.tolist(), counted.tolist(), strict=True)]
     bic = math.log(count) * counted - 2 * loglik
@@ -70,28 +74,28 @@ def _as_fits(arguments: Sequence[Any]) -> list[Fit]:
 def _best_test(large: Fit, fits: list[Fit]) -> _Test:
     for small in sorted(fits, key=lambda fit: fit.dof):
         may_hold = small.dof > large.dof and (small.loglik <= large.loglik + 1e-6 or small.rss >= large.rss)
-        if may_hold and _same_errors(small, large) and (kind := nesting(small, large)):
+        if (
+            may_hold
+            and _same_errors(parts_of(small)[0], parts_of(large)[0])
+            and (kind := nesting(parts_of(small), parts_of(large)))
+        ):
             test = _test(small, large)
             return test if kind == "regular" else test._replace(test=f"{test.test}, approximate")
     return _Test()
 
 
-def _same_errors(one: Fit, other: Fit) -> bool:
+def _same_errors(one: Estimation, other: Estimation) -> bool:
     """Whether both maximise the same likelihood, with no penalty."""
-    a, b = one._problem.settings, other._problem.settings
-    return (
-        (a.family, a.loss, a.df, a.quantile, a.dispersion) == (b.family, b.loss, b.df, b.quantile, b.dispersion)
-        and not any(s.prior or s.ridge or s.firth for s in (a, b))
-        and same_left_side(one._problem, other._problem)
-        and same_weights(one._problem, other._problem)
-    )
+    a, b = (problem.noise.options._replace(method="auto", x_sigma={}) for problem in (one, other))
+    penalised = a.firth or one.parameters.penalised or other.parameters.penalised
+    return a == b and not penalised and same_left_side(one, other) and same_weights(one, other)
 
 
 def _test(small: Fit, large: Fit) -> _Test:
     from scipy import special
 
-    solution, settings, extra = large._solution, large._problem.settings, float(small.dof - large.dof)
-    if settings.loss != "squared" or settings.quantile is not None or settings.family in ("laplace", "student"):
+    (problem, solution), extra = parts_of(large), float(small.dof - large.dof)
+    if problem.noise.resistant:
         gain = 2 * (large.loglik - small.loglik)
     else:
         with np.errstate(all="ignore"):

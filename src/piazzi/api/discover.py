@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Never
 
-from piazzi.api.fit import make_request
+from piazzi.api.options import Column, make_request
 from piazzi.choice.candidates import MISFIT_CODES, ROUNDING, Candidate, fit_candidates
 from piazzi.choice.criteria import charge, sign_charge
 from piazzi.choice.ranking import Ranked, Ranking
@@ -15,9 +15,9 @@ from piazzi.errors import DataError, FormulaError
 from piazzi.formula.catalogue import bind_from, find_entry, models
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import quote
-from piazzi.inference.extrapolation import column_range
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.prepare import load_problem, specify
+from piazzi.results.fit import parts_of
 
 _ONE_MODEL_ONLY = (
     "start", "bounds", "fixed", "prior", "ridge", "parameters", "by", "shared", "x_sigma", "method", "firth", "stream",
@@ -28,21 +28,28 @@ _CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
 
 
 def discover(
-    data: Any, x: str | None = None, y: str | None = None, *, models: Sequence[str] | None = None, **options: Any
-) -> Ranking:
+    data: Any, x: str | None = None, y: str | None = None, *, models: Sequence[str] | None = None,
+    sigma: Column | None = None, weights: Column | None = None, origin: Any = None, seed: int | None = None,
+    family: str | None = None, df: float | None = None, dispersion: float | None = None,
+    sheet: str | int | None = None, encoding: str | None = None, separator: str | None = None,
+    decimal: str | None = None, header_row: int | None = None, day_first: bool | None = None,
+    **unknown: Never,
+) -> Ranking:  # fmt: skip
     """Fit the catalogue's models to y against x, and rank them: a sequence of `Fit`, best first.
 
     `x` and `y` may be left out when the data has two columns. `models` limits the choice to these names,
     and has each of them fitted in full, however far behind.
     `sigma`, `weights`, `family`, `df`, `dispersion`, `origin`, `seed` and the options of `pz.read` are as for `pz.fit`.
     """
-    _refuse_options(options)
-    request = make_request(x=x, y=y, **options)
+    _refuse_options(unknown)
+    request = make_request(discover, locals())
     table = as_table(data, request.reading)
     problem = load_problem(table, specify("line", table.names, request))
+    if not problem.noise.rankable:
+        raise _unrankable()
     (x,), (y,) = problem.model.predictors, problem.model.responses
     _require_a_curve(problem, x)
-    low, high = column_range(problem, x)
+    low, high = problem.column_range(x)
     origin = low if min(abs(low), abs(high)) > _FAR * (high - low) else 0.0
     choices = [bind_from(name, x, y, origin) for name in _names(models)]
 
@@ -67,27 +74,30 @@ def _names(chosen: Sequence[str] | None) -> list[str]:
 
 
 def _refuse_options(options: dict[str, Any]) -> None:
-    for name in _ONE_MODEL_ONLY:
-        value = options.pop(name, None)
-        if not (
-            value is None or (isinstance(value, (bool, str, dict, list, tuple)) and (not value or value == "auto"))
+    """Take out the options of `pz.fit` that ask for nothing, and refuse the rest of them."""
+    for name in options.keys() & {*_ONE_MODEL_ONLY, "loss", "quantile"}:
+        value = options.pop(name)
+        if value is None or (
+            isinstance(value, (bool, str, dict, list, tuple)) and (not value or value in ("auto", "squared"))
         ):
+            continue
+        if name in _ONE_MODEL_ONLY:
             raise FormulaError(f"`{name}` needs one model, and discovery tries many.", "Leave it out, or name a model.")
-    robust = options.get("loss") not in (None, "squared") or options.get("quantile") is not None
-    if robust or options.get("family") == "laplace":
-        raise FormulaError(
-            "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile.",
-            'For data with outliers, use family="student".',
-        )
+        raise _unrankable()
 
 
-def _require_a_curve(problem: Problem, x: str) -> None:
+def _unrankable() -> FormulaError:
+    cause = "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile."
+    return FormulaError(cause, 'For data with outliers, use family="student".')
+
+
+def _require_a_curve(problem: Estimation, x: str) -> None:
     if problem.rows.count < _FEWEST_ROWS:
         raise DataError(
             f"Too few rows to choose a model: the data has {problem.rows.count}, and {_FEWEST_ROWS} are the least.",
             "Add data, or name a model.",
         )
-    low, high = column_range(problem, x)
+    low, high = problem.column_range(x)
     if low == high:
         raise DataError(f"{x!r} is {low:g} in every row, so there is no curve to find.", "Choose another column as x.")
 
@@ -118,7 +128,9 @@ def _is_rival(entry: Ranked, best: Ranked) -> bool:
     """A larger model that gains nothing can be close behind, so it must earn half of its extra charge."""
     behind = entry.score - best.score
     larger = len(entry.fit.params) > len(best.fit.params)
-    return behind < _CLOSE and not (larger and 2 * behind > charge(entry.fit._problem) - charge(best.fit._problem))
+    return behind < _CLOSE and not (
+        larger and 2 * behind > charge(parts_of(entry.fit)[0]) - charge(parts_of(best.fit)[0])
+    )
 
 
 def _notes(ranked: list[Ranked], x: str, y: str, uneven: bool) -> tuple[str, ...]:

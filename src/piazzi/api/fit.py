@@ -4,31 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Never
 
+from piazzi.api.options import Column, Limits, make_request
 from piazzi.data.tables import SOURCES, as_table
 from piazzi.errors import FormulaError
-from piazzi.formula.names import suggest
-from piazzi.model.parameters import Settings, named_values
-from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import solve
-from piazzi.pipeline.prepare import Request, load_problem, specify
+from piazzi.pipeline.prepare import load_problem, specify
 from piazzi.results.fit import Fit
-from piazzi.solve.solution import Solution, Solver
-
-_READING = ("sheet", "encoding", "separator", "decimal", "header_row", "day_first")
 
 
 def fit(
-    model: str | Callable[..., Any],
-    data: Any,
-    *,
-    start: Mapping[str, float] | None = None,
-    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-    fixed: Mapping[str, float] | None = None,
-    shared: Sequence[str] | None = None,
-    **options: Any,
-) -> Fit:
+    model: str | Callable[..., Any], data: Any, *,
+    start: Mapping[str, float] | None = None, fixed: Mapping[str, float] | None = None,
+    bounds: Limits | None = None, sigma: Column | None = None, weights: Column | None = None,
+    x_sigma: Column | Mapping[str, Column] | None = None,
+    family: str | None = None, df: float | None = None, dispersion: float | None = None, firth: bool | None = None,
+    loss: str | None = None, quantile: float | None = None, method: str | None = None, seed: int | None = None,
+    prior: Mapping[str, tuple[float, float]] | None = None, ridge: float | None = None,
+    parameters: Sequence[str] | None = None, x: str | None = None, y: str | None = None, origin: Any = None,
+    sheet: str | int | None = None, encoding: str | None = None, separator: str | None = None,
+    decimal: str | None = None, header_row: int | None = None, day_first: bool | None = None,
+    by: str | Sequence[str] | None = None, shared: Sequence[str] | None = None, stream: bool | None = None,
+    **unknown: Never,
+) -> Fit:  # fmt: skip
     """Fit a model to data. No starting values are needed.
 
     model
@@ -59,56 +58,21 @@ def fit(
     sheet, encoding, separator, decimal, header_row, day_first
         As for `pz.read`.
     """
+    request = make_request(fit, locals())
     if type(model) is not str and isinstance(data, str) and not callable(model):
         raise FormulaError("The model comes before the data.", 'Write pz.fit("y = a + b*x", data).')
-    request = make_request(start, bounds, fixed, **options)
     table = as_table(data, request.reading)
     plan = specify(model, table.names, request)
-    solver: Solver = _solved
     if plan.groups:
         from piazzi.pipeline.joint.fitting import fit_joint
 
-        if request.stream:
+        if stream:
             raise FormulaError("A joint fit needs all the rows in memory.", "Leave out `stream`.")
-        solver = partial(fit_joint, groups=plan.groups, shared=shared)
-    elif shared is not None:
+        return Fit(*solve(load_problem(table, plan), partial(fit_joint, groups=plan.groups, shared=shared)))
+    if shared is not None:
         raise FormulaError("`shared` is given without `by`.", 'Name the column that holds the groups: by="state".')
-    if plan.function is not None:
-        from piazzi.solve.functions import fit_function
+    if isinstance(table, SOURCES):
+        from piazzi.pipeline.streaming import source_problem
 
-        solver = partial(fit_function, box=plan.function, solver=solver)
-    if isinstance(table, SOURCES) and not plan.groups:
-        from piazzi.pipeline.streaming import fit_source
-
-        return Fit(*fit_source(table, plan, request.stream, solver))
-    return Fit(*solver(load_problem(table, plan)))
-
-
-def _solved(problem: Problem) -> tuple[Problem, Solution]:
-    return problem, solve(problem)
-
-
-def make_request(
-    start: Any = None, bounds: Any = None, fixed: Any = None, prior: Any = None, **options: Any
-) -> Request:
-    """Sort keyword options by the stage that uses them. None stands for an option's default."""
-    if not options and bounds is fixed is prior is None:
-        return Request(Settings(named_values("start", start)))
-    named: list[Any] = [
-        named_values(*pair) for pair in zip(Settings._fields, (start, bounds, fixed, prior), strict=False)
-    ]
-    if not options:
-        return Request(Settings(*named))
-    steering, shaping, reading = {}, {}, {}
-    for name, value in options.items():
-        if name in Settings._fields:
-            steering[name] = value
-        elif name in Request._fields[1:-1]:
-            shaping[name] = value
-        elif name in _READING:
-            reading[name] = value
-        else:
-            known = Settings._fields + Request._fields[1:-1] + _READING
-            raise FormulaError(f"There is no option {name!r}.", suggest(name, known, "options"))
-    settings = Settings(*named, **{name: value for name, value in steering.items() if value is not None})
-    return Request(settings, reading={name: value for name, value in reading.items() if value is not None}, **shaping)
+        return Fit(*solve(source_problem(table, plan, stream)))
+    return Fit(*solve(load_problem(table, plan)))

@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from piazzi.api.fit import make_request
+from piazzi.api.options import Column, Limits, make_request
 from piazzi.data.tables import as_table
-from piazzi.errors import FormulaError, PiazziError
+from piazzi.errors import FormulaError
 from piazzi.kernels.compile import Floats
-from piazzi.model.external import BlackBox
-from piazzi.model.parameters import checked, named_values
+from piazzi.model.parameters import named_values
 from piazzi.model.problem import Problem
-from piazzi.pipeline.batch.curves import Batch
-from piazzi.pipeline.batch.fitting import fit_batch
+from piazzi.pipeline.batch.fitting import solve_batch
 from piazzi.pipeline.batch.loading import load_grid, load_groups
-from piazzi.pipeline.batch.results import BatchResults
-from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.prepare import specify
 from piazzi.present.summary import coding_notes
 from piazzi.results.fits import Fits
-from piazzi.solve.functions import trace_holds, untraced
-
-_CHECKED = 8  # Curves on which a traced function is called for real.
 
 
 def fit_many(
-    model: str | Callable[..., Any],
-    data: Any,
-    by: str | Sequence[str] | None = None,
-    *,
-    start: Mapping[str, Any] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> Fits:
+    model: str | Callable[..., Any], data: Any, by: str | Sequence[str] | None = None, *,
+    start: Mapping[str, ArrayLike] | None = None, fixed: Mapping[str, ArrayLike] | None = None,
+    bounds: Limits | None = None, sigma: Column | None = None, weights: Column | None = None,
+    x_sigma: Column | Mapping[str, Column] | None = None,
+    family: str | None = None, df: float | None = None, dispersion: float | None = None, firth: bool | None = None,
+    loss: str | None = None, quantile: float | None = None, method: str | None = None, seed: int | None = None,
+    prior: Mapping[str, tuple[float, float]] | None = None, ridge: float | None = None,
+    parameters: Sequence[str] | None = None, x: str | None = None, y: str | None = None, origin: Any = None,
+    sheet: str | int | None = None, encoding: str | None = None, separator: str | None = None,
+    decimal: str | None = None, header_row: int | None = None, day_first: bool | None = None,
+    stream: bool | None = None, **unknown: Never,
+) -> Fits:  # fmt: skip
     """Fit one model to each of many curves. No starting values are needed.
 
     by
@@ -47,36 +45,17 @@ def fit_many(
     The model, the data and all other options are as for `pz.fit`. A curve that cannot be fitted
     keeps its place, with `ok` false, and never stops the rest.
     """
-    if options.pop("shared", None) is not None:
+    if unknown.pop("shared", None) is not None:
         raise FormulaError("fit_many fits each curve apart, so nothing is shared.", "Use pz.fit(..., by=, shared=).")
-    (start, own_starts), (fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
-    request = make_request(start=start, fixed=fixed, by=by, **options)
+    request = make_request(fit_many, locals())
+    (common_start, own_starts), (common_fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
     table = as_table(data, request.reading)
-    plan = specify(model, table.names, request)
-    batch, keys, faults, fingerprints = (load_groups if plan.groups else load_grid)(table, plan)
+    plan = specify(model, table.names, request._replace(start=common_start, fixed=common_fixed))
+    batch, keys, faults = (load_groups if plan.groups else load_grid)(table, plan)
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
         _check_each(batch.problem, option, own, len(batch.curves))
-    batch = batch._replace(starts=own_starts, fixed=own_fixed)
-    traced = plan.function if batch.problem.model.blackbox is None else None
-    results = fit_batch(batch, faults) if traced is None else _fit_traced(batch, faults, traced)
-    return Fits(results, keys, (*table.notes, *coding_notes(batch.problem)), fingerprints)
-
-
-def _fit_traced(batch: Batch, faults: Mapping[int, PiazziError], function: BlackBox) -> BatchResults:
-    """The trace is checked by real calls, before the fit and at the optima. If they differ, it is not used."""
-    lengths = batch.curves.lengths
-    some = [i for i in {int(lengths.argmax()), *subsample(np.arange(len(lengths)), _CHECKED).tolist()} if lengths[i]]
-    if all(trace_holds(batch.single(i), function) for i in some if i not in faults):
-        results = fit_batch(batch, faults)
-        optima = {
-            i: results.open_values.get(i) or dict(zip(results.names, results.params[:, i].tolist(), strict=True))
-            for i in some
-            if i not in results.faults
-        }
-        if all(trace_holds(batch.single(i, values), function) for i, values in optima.items()):
-            return results
-    problem = batch.problem._replace(model=untraced(batch.problem.model, function))
-    return fit_batch(batch._replace(problem=problem), faults)
+    results = solve_batch(batch._replace(starts=own_starts, fixed=own_fixed), faults)
+    return Fits(results, keys, (*table.notes, *coding_notes(batch.problem)))
 
 
 def _split(option: str, given: Any) -> tuple[dict[str, Any], dict[str, Floats]]:
@@ -98,5 +77,4 @@ def _check_each(problem: Problem, option: str, own: Mapping[str, Floats], count:
             cause = f"{option} of {name} has shape {values.shape}, but there are {count:,} curves."
             raise FormulaError(cause, "Give one number, or one for each curve in the order of the result's keys.")
         for extreme in (values.min(), values.max()):
-            changed: dict[str, Any] = {option: {name: float(extreme)}}
-            checked(problem.settings._replace(**changed), problem.model.parameters)
+            problem.with_parameters(**{option: {name: float(extreme)}}).parameters.checked(problem.model.parameters)

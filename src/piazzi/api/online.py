@@ -12,20 +12,19 @@ from piazzi.data.decoding import Decoder
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
 from piazzi.data.values import typed_values
 from piazzi.errors import DataError, FormulaError
-from piazzi.formula.graph import ONE
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.formula.regression import Regression
+from piazzi.kernels.passes import ONE_ROW
 from piazzi.kernels.rows import AbsentRows, Rows
-from piazzi.model.external import BlackBox
-from piazzi.model.parameters import finite_number
+from piazzi.model.evaluator import Evaluator
+from piazzi.model.parameters import Names, finite_number
 from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation, estimate, fallback
 from piazzi.pipeline.prepare import Request, Specification, none_usable, specify
 from piazzi.pipeline.queue import RowQueue
-from piazzi.pipeline.recursive import Memory, memory_of, refuse_unusable, solution_of
+from piazzi.pipeline.recursive import Memory, keep_summaries, memory_of, refuse_unusable
 from piazzi.results.fit import Fit
-from piazzi.solve.functions import trace_holds
-from piazzi.solve.least_squares import is_linear
 from piazzi.solve.moments import Design
 
 
@@ -70,6 +69,7 @@ class Online:
 
     @property
     def forget(self) -> float:
+        """What each new row multiplies the weight of all earlier ones by."""
         return self._forget
 
     @property
@@ -122,7 +122,8 @@ class Online:
             notes = (f"With forget={self._forget}, the {memory.used:,} rows count for {memory.moments.mass:,.1f}.",)
         coding = state.decoder.coding._replace(levels=memory.moments.levels)
         problem = state.plan.problem(rows, coding, state.dropped, notes)
-        return Fit(problem, solution_of(problem, memory, self._forget))
+        keep_summaries(problem, rows, memory, self._forget)
+        return Fit(*estimate(problem))
 
     def __repr__(self) -> str:
         return f"<Online {self._model!r}, forget={self._forget}, {self.count:,} rows>"
@@ -136,17 +137,17 @@ class Online:
 
     def _first_state(self, names: tuple[str, ...]) -> _State:
         plan = specify(self._model, names, self._request)
-        if plan.function is not None and not _is_traced(plan.draft, plan.function):
+        if isinstance(plan.draft, Model) and not _is_traced(plan.draft, plan.evaluator, names):
             raise FormulaError(
                 "An online fit needs a function that works row by row, in NumPy's arithmetic, and this one does not.",
                 "Write the model as a formula, or use pz.fit.",
             )
-        if not (isinstance(plan.draft, Regression) or is_linear(plan.draft, plan.draft.parameters)):
+        if not (isinstance(plan.draft, Regression) or Problem(plan.draft, ONE_ROW).is_linear):
             raise FormulaError(
                 "An online fit needs a model that is linear in its parameters, and this one is not.",
                 "Transform it, as in log(y) = a + b*x, or use pz.fit, which streams large files.",
             )
-        design = Design(plan.draft, plan.weights.root_weight if plan.weights else ONE, plan.needed)
+        design = Design(plan.draft, plan.root_weight, plan.needed)
         return _State(names, plan, design, Decoder(plan.roles, plan.all_weights))
 
     def _take(self, table: Table) -> None:
@@ -190,11 +191,11 @@ class Online:
             return self._state
 
 
-def _is_traced(model: Model | Regression, function: BlackBox) -> bool:
+def _is_traced(model: Model, evaluator: Evaluator, names: Names) -> bool:
     """Tried on made-up rows: the real ones may come singly, and one row cannot show that it looks at the others."""
-    values = np.random.default_rng(0).uniform(0.1, 0.9, (len(function.columns), 8))
-    rows = Rows(dict(zip(function.columns, values, strict=True)), 8)
-    return isinstance(model, Model) and model.blackbox is None and trace_holds(Problem(model, rows), function)
+    values = np.random.default_rng(0).uniform(0.1, 0.9, (len(names), 8))
+    rows = Rows(dict(zip(names, values, strict=True)), 8)
+    return evaluator.compiled and fallback(Estimation(model, rows, evaluator=evaluator)) is None
 
 
 def _is_single(value: Any) -> bool:
@@ -203,9 +204,9 @@ def _is_single(value: Any) -> bool:
 
 def _common_decoder(ours: _State, theirs: _State) -> Decoder:
     def meaning(state: _State) -> tuple[Any, ...]:
-        draft, spread = state.plan.draft, state.plan.weights
+        draft, weights = state.plan.draft, state.plan.weights
         right = (draft.terms, draft.offset) if isinstance(draft, Regression) else (draft.right, draft.parameters)
-        return draft.left, right, state.design.columns, spread and spread[:2]
+        return draft.left, right, state.design.columns, weights and (weights.option, weights.node)
 
     if meaning(ours) != meaning(theirs):
         raise FormulaError("These online fits differ in their model or their weights.", "Merge only like with like.")

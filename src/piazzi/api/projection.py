@@ -65,12 +65,12 @@ def project(A: Any, b: Any) -> Projection:
     units, size = _binary_sizes(design), _binary_sizes(target)[0]
     design, target = np.asfortranarray(design / units), target[:, 0] / size
     rows = Rows({str(k): values for k, values in enumerate([*design.T, target])}, len(target))
-    triangle = np.asarray(np.linalg.qr(design, mode="r"))
-    root, null, null_error = pseudo_inverse_root(triangle)
+    r = np.asarray(np.linalg.qr(design, mode="r"))
+    root, null, null_error = pseudo_inverse_root(r)
 
     # A·root is nearly orthonormal. Formed without cancellation, it spans A's columns however alike they are.
     spanning = design @ root
-    lengths = np.linalg.norm(triangle, axis=0)
+    lengths = np.linalg.norm(r, axis=0)
     for j in np.flatnonzero(np.abs(root * lengths[:, None]).max(axis=0) > _TOLERABLE_ROOT):
         spanning[:, j] = _combine(rows, root[:, j], 0.0)
     basis, rest = np.linalg.qr(spanning)

@@ -16,6 +16,7 @@ from piazzi.formula.names import listed
 from piazzi.formula.tokens import tokenize
 from piazzi.inference.prediction import new_rows, right_side, to_response
 from piazzi.kernels.compile import Floats
+from piazzi.results.fit import parts_of
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -94,7 +95,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         if self.result_ is None or self.shortest_ is not None:
             return np.asarray(X, dtype=np.float64) @ self.shortest_[1:] + self.shortest_[0]  # type: ignore[index]
         # Unlike Fit.predict, this does not warn of extrapolation: nearly every held-out fold reaches past the rest.
-        problem, solution = self.result_._problem, self.result_._solution
+        problem, solution = parts_of(self.result_)
         rows = new_rows(problem, self._features(X), problem.model.predictors)
         return to_response(problem, solution, rows, right_side(problem, solution, rows)[0], "response")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,13 @@ from piazzi.formula.catalogue import bind_catalogue
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import baseline_of
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.pipeline.estimation import solve
+from piazzi.pipeline.estimation import Estimation, estimate
 from piazzi.results.fit import Fit
 from piazzi.solve.search.explore import Exploration
 from piazzi.solve.search.multistart import Multistart
+from piazzi.solve.solution import Solution
 
 ROUNDING = 1e-26  # An RSS below this share of Σy² is arithmetic, and no reason to prefer a model.
 MISFIT_CODES = ("residual_pattern", "sigma_mismatch")
@@ -33,32 +35,34 @@ _SCOUTED = "a brief search left it far behind"
 
 class Candidate(NamedTuple):
     fit: Fit
+    problem: Estimation
+    solution: Solution
     misfit: float  # -2·log-likelihood, up to a constant.
     curve: Floats  # Weighted, on a sample of the rows.
 
     @property
     def score(self) -> float:
-        return self.misfit + charge(self.fit._problem) + sign_charge(self.fit)
+        return self.misfit + charge(self.problem) + sign_charge(self.fit)
 
 
 class Contest:
     """The sound fits so far, and by name the reasons against the other models."""
 
-    def __init__(self, problem: Problem, left_out: dict[str, str]) -> None:
+    def __init__(self, problem: Estimation, left_out: dict[str, str]) -> None:
         self.problem, self.left_out = problem, left_out
         self.found: dict[Model, Candidate] = {}
         (x,), (y,) = problem.model.predictors, problem.model.responses
         self.grid, self.sample = grid_over(problem, x), problem.rows.sample(SAMPLE)
         self.least_rss = max(ROUNDING * baseline_of(problem).size, 1e-300)
-        self.least_squares = problem.settings.family == "normal"
+        self.least_squares = problem.noise.quadratic
         # What is wrong with the options or the response is an error, not a reason against one model.
-        self.constant = solve(problem._replace(model=bind_catalogue("constant", (x, y), x, y)))
+        self.constant = estimate(replace(problem, model=bind_catalogue("constant", (x, y), x, y)))[1]
 
     def enter(self, model: Model, start: Mapping[str, float] | None = None) -> None:
-        problem = self.problem._replace(model=model, settings=self.problem.settings._replace(start=start or {}))
+        problem = replace(self.problem, model=model).with_parameters(start=start or {})
         try:
             with np.errstate(all="ignore"):  # Most models are wrong for any one set of data, some wildly.
-                solution = solve(problem)
+                solution = estimate(problem)[1]
         except PiazziError as error:
             self.left_out[model.name] = error.cause[0].lower() + error.cause[1:].rstrip(".")
             return
@@ -72,7 +76,7 @@ class Contest:
         else:
             misfit = -2 * solution.loglik
         curve = evaluate([problem.root_weight * solution.working.curve], self.sample, solution.working.values)[0]
-        self.found[model] = Candidate(Fit(problem, solution), max(misfit, -1e300), curve)
+        self.found[model] = Candidate(Fit(problem, solution), problem, solution, max(misfit, -1e300), curve)
 
     def enter_promising(self, models: Sequence[Model]) -> None:
         """A model that is slow to fit gets a brief search first, and the whole one only if it has a chance."""
@@ -103,10 +107,10 @@ class Contest:
         if not found:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in list(self.left_out.items())[:3])
             raise FitError(f"None of the models fits soundly ({reasons}).", "Try more models, or type your own.")
-        if self.problem.settings.family not in ("binomial", "poisson"):
+        if not self.problem.noise.discrete:
             return found
         # Overdispersed counts would otherwise pay for any number of parameters.
-        dispersion = min(found, key=lambda candidate: candidate.misfit).fit._solution.scale ** 2
+        dispersion = min(found, key=lambda candidate: candidate.misfit).solution.scale ** 2
         return [candidate._replace(misfit=candidate.misfit / dispersion) for candidate in found]
 
     def _misfit(self, rss: float) -> float:
@@ -126,7 +130,7 @@ class Contest:
         return best is not None and not any(finding.code in MISFIT_CODES for finding in best.fit.findings)
 
     def _scouted_score(self, model: Model) -> float:
-        problem = self.problem._replace(model=model)
+        problem = replace(self.problem, model=model)
         try:
             multistart = Multistart(problem)
             exploration = Exploration(multistart.proposer, {}, self.least_rss)
@@ -142,7 +146,7 @@ class Contest:
 
 
 def fit_candidates(
-    problem: Problem, models: Sequence[Model], in_full: bool, left_out: dict[str, str]
+    problem: Estimation, models: Sequence[Model], in_full: bool, left_out: dict[str, str]
 ) -> list[Candidate]:
     """The sound fits, in the order given. Unless `in_full`, those that are far behind may be left out too."""
     count, contest = problem.rows.count, Contest(problem, left_out)
@@ -151,14 +155,14 @@ def fit_candidates(
             left_out[model.name] = "it has too many parameters for so few rows"
     models = [model for model in models if model.name not in left_out]
     if count > 4 * SAMPLE and not in_full:
-        trials = fit_candidates(problem._replace(rows=contest.sample), models, False, left_out)
+        trials = fit_candidates(replace(problem, rows=contest.sample), models, False, left_out)
         misfits = sorted(trial.misfit for trial in trials)
         limit = max(misfits[0] + _FAR_BEHIND, misfits[:_FEWEST_FINALISTS][-1])
-        for fit, misfit, _ in trials:
-            if misfit <= limit:
-                contest.enter(fit._problem.model, fit.params)
+        for trial in trials:
+            if trial.misfit <= limit:
+                contest.enter(trial.problem.model, trial.fit.params)
             else:
-                left_out[fit.name] = "it was far behind on a sample of the rows"
+                left_out[trial.fit.name] = "it was far behind on a sample of the rows"
         # All the rows can show a detail that the sample could not, and that a larger model explains.
         contest.enter_while_unexplained([m for m in models if left_out.get(m.name) == _SCOUTED])
     elif contest.least_squares and not in_full:

@@ -18,15 +18,12 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
-from piazzi.model.problem import Problem
-from piazzi.results.fit import Fit
-
-_COUNTS = ("binomial", "poisson")
+from piazzi.pipeline.estimation import Estimation
+from piazzi.results.fit import Fit, parts_of
 
 
 def log_likelihoods(fits: Sequence[Fit]) -> list[float]:
     """Each fit's log-likelihood; of the response in its own units, where the left sides differ."""
-    first = fits[0]
     for number, fit in enumerate(fits):
         if math.isnan(fit.loglik):
             raise DataError(
@@ -35,20 +32,20 @@ def log_likelihoods(fits: Sequence[Fit]) -> list[float]:
             )
         for earlier in fits[:number]:
             _require_same_data(earlier, fit)
-    if all(same_left_side(first._problem, fit._problem) for fit in fits):
+    if all(same_left_side(parts_of(fits[0])[0], parts_of(fit)[0]) for fit in fits):
         return [fit.loglik for fit in fits]
     return [fit.loglik + _log_jacobian(fit) for fit in fits]
 
 
-def same_left_side(one: Problem, other: Problem) -> bool:
+def same_left_side(one: Estimation, other: Estimation) -> bool:
     return one.model.left is other.model.left or one.model.left.op == other.model.left.op == "column"
 
 
-def same_weights(one: Problem, other: Problem) -> bool:
-    return _same_spread(one, one.weights, other, other.weights)
+def same_weights(one: Estimation, other: Estimation) -> bool:
+    return _same_weights(one, one.weights, other, other.weights)
 
 
-def _same_spread(one: Problem, mine: Weights | None, other: Problem, theirs: Weights | None) -> bool:
+def _same_weights(one: Estimation, mine: Weights | None, other: Estimation, theirs: Weights | None) -> bool:
     if mine is None or theirs is None or mine.option != theirs.option:
         return mine is theirs
     if mine.node.op == theirs.node.op == "column":
@@ -57,7 +54,7 @@ def _same_spread(one: Problem, mine: Weights | None, other: Problem, theirs: Wei
 
 
 def _require_same_data(one: Fit, other: Fit) -> None:
-    a, b, both = one._problem, other._problem, f"{one.name!r} and {other.name!r}"
+    (a, _), (b, _), both = parts_of(one), parts_of(other), f"{one.name!r} and {other.name!r}"
     if one.nobs != other.nobs:
         hint = " Rows with a missing value are left out model by model: drop them first." * bool(a.dropped + b.dropped)
         raise DataError(
@@ -85,19 +82,21 @@ def _require_same_data(one: Fit, other: Fit) -> None:
         ):
             raise DataError(f"{both} were fitted to different data: their rows differ.", "Fit both to the same rows.")
 
-    families = a.settings.family, b.settings.family
-    if families[0] != families[1] and any(family in _COUNTS for family in families):
+    if (a.noise.discrete, a.noise.support) != (b.noise.discrete, b.noise.support) and (
+        a.noise.discrete or b.noise.discrete
+    ):
         raise DataError(
-            f"The likelihoods of the {families[0]} and {families[1]} families are not on one scale.",
+            f"The likelihoods of {a.noise.name} and {b.noise.name} are not on one scale.",
             "Compare fits of counts only within one family.",
         )
-    if families[0] in _COUNTS and not same_weights(a, b):
+    if a.noise.discrete and not same_weights(a, b):
         raise DataError(f"{both} were fitted to different data: their weights differ.", "Give both the same weights.")
-    if not all(_same_spread(a, a.x_sigmas.get(x), b, b.x_sigmas.get(x)) for x in {*a.x_sigmas, *b.x_sigmas}):
+    ours, others = a.noise.options.x_sigma, b.noise.options.x_sigma
+    if not all(_same_weights(a, ours.get(x), b, others.get(x)) for x in {*ours, *others}):
         raise DataError(f"{both} allow for different errors in the predictors.", "Give both the same x_sigma.")
 
 
-def _coding_of(problem: Problem, name: str) -> tuple[object, list[str]]:
+def _coding_of(problem: Estimation, name: str) -> tuple[object, list[str]]:
     words = [level for level in problem.coding.levels.get(name, ()) if isinstance(level, str)]
     return problem.coding.origins.get(name), words
 
@@ -106,7 +105,7 @@ def _sorted(columns: list[Floats]) -> Floats:
     return np.array(columns)[:, np.lexsort(columns)]
 
 
-def _same_column(one: Problem, mine: str, other: Problem, theirs: str) -> bool:
+def _same_column(one: Estimation, mine: str, other: Estimation, theirs: str) -> bool:
     """Whether the range, mean and spread agree, which is all that a fit without rows can show."""
     a, b = one.rows.statistics[one.rows.names.index(mine)], other.rows.statistics[other.rows.names.index(theirs)]
     rounding = 1e-13 * max(abs(a[LOW]), abs(a[HIGH]))
@@ -119,22 +118,21 @@ def _same_column(one: Problem, mine: str, other: Problem, theirs: str) -> bool:
 
 
 def _response(fit: Fit) -> str:
-    own = [name for name in fit.responses if name not in fit.predictors] or list(fit.responses)
-    if len(own) > 1:
+    if (own := parts_of(fit)[0].model.own_response) is None:
         raise DataError(
-            f"The left side of {fit.name!r} holds {listed(own)}, so it is not clear which is the response.",
+            f"The left side of {fit.name!r} holds {listed(fit.responses)}, so it is not clear which is the response.",
             "Give every model the same left side.",
         )
-    return own[0]
+    return own
 
 
 def _log_jacobian(fit: Fit) -> float:
     """Σ log|∂left/∂y|, which turns a density of the left side into one of y. Box and Cox (1964)."""
-    problem = fit._problem
+    problem = parts_of(fit)[0]
     if problem.model.left.op == "column":
         return 0.0
     remedy = "Give every model the same left side."
-    if problem.settings.family in _COUNTS:
+    if problem.noise.discrete:
         raise DataError(f"{fit.name!r} transforms its counts, so its likelihood is on another scale.", remedy)
     if isinstance(problem.rows, AbsentRows):
         cause = f"Bringing {fit.name!r} to the scale of the others needs its rows, and {problem.rows.reason}."

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.model import Model
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.results.fit import Fit
 
 _MARGIN = 2.0  # Added to BIC's price of a parameter, since dozens of models each get a chance to fit the noise.
@@ -45,10 +45,10 @@ def evidence_weights(scores: Sequence[float]) -> list[float]:
     return [odd / sum(odds) for odd in odds]
 
 
-def charge(problem: Problem) -> float:
+def charge(problem: Estimation) -> float:
     """What `discover` adds to a model's misfit for its parameters and its rarity."""
     size, count = len(problem.model.parameters), problem.rows.count
-    known_scale = problem.known_scale or problem.settings.family in ("binomial", "poisson")
+    known_scale = problem.known_scale or problem.noise.discrete
     searched = _SEARCHED * nonlinear_count(problem.model) * count / (count - size)
     return _price(size, count, known_scale) + searched + _SPECIALISED * (problem.model.name not in _EVERYDAY)
 

@@ -12,7 +12,7 @@ from piazzi.errors import printable
 from piazzi.present.numbers import significant
 from piazzi.present.summary import strict
 from piazzi.present.text import aligned
-from piazzi.results.fit import Fit
+from piazzi.results.fit import Fit, parts_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -74,7 +74,7 @@ class Ranking(Sequence[Fit]):
                 "rss": fit.rss,
                 "rmse": fit.rmse,
                 "r2": fit.r2,
-                "aicc": corrected_aic(fit.loglik, fit._solution.counted, fit.nobs),
+                "aicc": corrected_aic(fit.loglik, parts_of(fit)[1].counted, fit.nobs),
                 "bic": fit.bic,
                 "same_as": list(same_as),
             }

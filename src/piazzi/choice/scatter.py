@@ -11,7 +11,7 @@ import numpy as np
 
 from piazzi.choice.candidates import Candidate
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import SAMPLE
+from piazzi.kernels.rows import SAMPLE
 
 _CLEAR = 3.5  # Standard errors by which the scatter must be seen to grow.
 _LOG_CHI_SQUARE = (-1.2704, math.pi**2 / 2)  # The mean and variance of log z², for a standard normal z.
@@ -19,8 +19,8 @@ _LOG_CHI_SQUARE = (-1.2704, math.pi**2 / 2)  # The mean and variance of log z²,
 
 def growing_variances(best: Candidate) -> Floats | None:
     """Each sampled row's variance as a power of the curve, if it clearly grows. Harvey (1976), Econometrica 44."""
-    problem = best.fit._problem
-    if problem.weights or problem.settings.family != "normal" or not best.fit.predictors:
+    problem = best.problem
+    if problem.weights or not problem.noise.quadratic or not best.fit.predictors:
         return None
     sample, sizes = problem.rows.sample(SAMPLE), np.abs(best.curve)
     if not best.fit.rmse > 1e-10 * sizes.max() > 0:  # Rounding grows with the response too.

@@ -9,29 +9,28 @@ import numpy as np
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column, walk
 from piazzi.formula.names import listed
-from piazzi.inference.extrapolation import column_range
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 _GRID = 512
 _WILDEST = 10  # Times the range of the response by which a curve may leave that range between the points.
 
 
-def grid_over(problem: Problem, x: str) -> Rows:
-    return Rows({x: np.linspace(*column_range(problem, x), _GRID)}, _GRID)
+def grid_over(problem: Estimation, x: str) -> Rows:
+    return Rows({x: np.linspace(*problem.column_range(x), _GRID)}, _GRID)
 
 
-def objection(problem: Problem, solution: Solution, grid: Rows) -> str:
+def objection(problem: Estimation, solution: Solution, grid: Rows) -> str:
     """Why the fit must be left out; empty if it may stay."""
     if unknown := solution.user.undetermined():
         return f"the data does not determine {listed(unknown)}"
     if _has_pole(problem.model.right, solution.user.values, grid):
         return "it has a pole inside the data"
     curve = evaluate([solution.working.curve], grid, solution.working.values)[0]
-    low, high = column_range(problem, problem.model.responses[0])
+    low, high = problem.column_range(problem.model.responses[0])
     reach = _WILDEST * (high - low) + 1e-9 * abs(high)
     if not (low - reach <= curve.min() and curve.max() <= high + reach):
         return "it swings far from the data between the points"

@@ -99,3 +99,13 @@ def _with_weight(rows: Rows, weights: Weights) -> Rows:
         f"{weights.option}{given} is {values[index]:g} in row {rows.number(index)}, but must be {rule}.",
         remedy,
     )
+
+
+def chosen_weights(sigma: Any, weights: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Weights | None:
+    """Whichever of the two options is given."""
+    if sigma is None:
+        return None if weights is None else bind_weights("weights", weights, names, arrays)
+    if weights is not None:
+        remedy = "Use sigma for known standard deviations, or weights for relative ones."
+        raise FormulaError("`sigma` and `weights` are both given.", remedy)
+    return bind_weights("sigma", sigma, names, arrays)

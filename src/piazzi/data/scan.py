@@ -16,10 +16,10 @@ from piazzi.formula.design import Levels
 from piazzi.formula.model import MOST_PARAMETERS
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.fingerprint import hash_rows
+from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import DIGEST, merge_statistics
 
-KEPT = 4096  # Rows in the sample of a stream.
 _IRRATIONALS = np.sqrt([[2.0], [5.0]]) / [[1], [2]]
 
 
@@ -65,7 +65,7 @@ class Scan(NamedTuple):
             (self.fingerprint + other.fingerprint) % 2**64,
             self.coding._replace(levels=levels),
             merge_statistics([self.statistics, other.statistics], [self.used, other.used]),
-            sample.lowest(KEPT) if len(sample.lots) > 1.5 * KEPT else sample,  # Thinning costs more than joining.
+            sample.lowest(SAMPLE) if len(sample.lots) > 1.5 * SAMPLE else sample,  # Thinning costs more than joining.
             {name: counted + other.level_counts[name] for name, counted in self.level_counts.items()},
         )
 
@@ -114,9 +114,9 @@ def fingerprint(batch: Batch) -> int:
 
 
 def _draw(batch: Batch, seed: int) -> Sample:
-    """Only lots below KEPT/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
+    """Only lots below SAMPLE/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
     rows = batch.rows
-    size = min(rows.count, KEPT, 2 * KEPT * batch.length // (batch.first_row + batch.length + 1) + 1)
+    size = min(rows.count, SAMPLE, 2 * SAMPLE * batch.length // (batch.first_row + batch.length + 1) + 1)
     # Multiples of irrationals are spread evenly, at less cost than starting a random generator for each batch.
     jitter, lots = (np.arange(size) * _IRRATIONALS + (seed % 2**32) / 2**32) % 1
     edges = np.arange(size + 1) * rows.count // max(size, 1)

@@ -11,12 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 from piazzi.data.coding import recoded
 from piazzi.data.decoding import Batch
 from piazzi.data.feeds import Feed
-from piazzi.data.scan import KEPT, Scan, fingerprint
+from piazzi.data.scan import Scan, fingerprint
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels
-from piazzi.formula.graph import Node
-from piazzi.kernels.passes import QrSummary
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import SAMPLE, Rows
 
 T = TypeVar("T")
 
@@ -30,9 +28,9 @@ class _Checked(NamedTuple):
 class Stream:
     """Every pass proves by its fingerprint that it saw the rows of the first, or raises DataError."""
 
-    def __init__(self, feed: Feed, scan: Scan, baselines: Mapping[tuple[Node, Node], QrSummary]) -> None:
+    def __init__(self, feed: Feed, scan: Scan) -> None:
         self.names, self.count, self.statistics = scan.names, scan.used, scan.final_statistics()
-        self.baselines = baselines  # By left side and root weight.
+        self.summaries: dict[Any, Any] = {}
         self._feed: Feed | None = feed
         self._scan = scan
         self._samples: dict[int, Rows] = {}
@@ -57,7 +55,7 @@ class Stream:
 
     def sample(self, size: int) -> Rows:
         if size not in self._samples:
-            _, numbers, values = self._scan.sample.lowest(min(size, KEPT))
+            _, numbers, values = self._scan.sample.lowest(min(size, SAMPLE))
             self._samples[size] = Rows(dict(zip(self.names, values, strict=True)), len(numbers), numbers)
         return self._samples[size]
 

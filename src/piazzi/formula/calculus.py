@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from piazzi.formula.graph import ONE, ZERO, Node, apply, parameter, parameters_in, walk
 from piazzi.formula.operators import OPERATORS, STEPS
@@ -34,6 +35,12 @@ def gradient(root: Node, variables: Sequence[Node]) -> list[Node]:
     return [adjoint.get(variable, ZERO) for variable in variables]
 
 
+@lru_cache(maxsize=512)
+def jacobian_of(curve: Node, free: tuple[str, ...], weight: Node = ONE) -> tuple[Node, ...]:
+    """weight·∂curve/∂θ for each of these parameters."""
+    return tuple(weight * partial for partial in gradient(curve, [parameter(name) for name in free]))
+
+
 def parameters_under(root: Node, ops: Collection[str]) -> tuple[str, ...]:
     """The parameters that stand inside one of these operators."""
     return parameters_in(*(node for node in walk([root]) if node.op in ops))
@@ -44,16 +51,24 @@ def step_parameters(root: Node) -> tuple[str, ...]:
     return parameters_under(root, STEPS)
 
 
-def linear_parameters(root: Node, free: Sequence[str]) -> tuple[str, ...]:
+@lru_cache(maxsize=512)
+def is_opaque(root: Node) -> bool:
+    """Whether some parameter acts through values that an evaluator supplies, so that the graph does not show how."""
+    return bool(parameters_under(root, {"tangent"}))
+
+
+@lru_cache(maxsize=512)
+def linear_parameters(root: Node, free: tuple[str, ...]) -> tuple[str, ...]:
     """Those of the free parameters in which the model is affine, all at once.
 
     In a·(1 + b·x) either a or b qualifies but not both. The one that multiplies the most others
     is taken, since an overall scale is the hardest to guess.
     """
-    slopes = gradient(root, [parameter(name) for name in free])
     conditions = [node.args[0] for node in walk([root]) if node.op == "where"]
-    movable, steps = set(free), parameters_under(root, STEPS | {"eq", "ne"}) + parameters_in(*conditions)
-    coupled = {name: movable.intersection(parameters_in(d)) for name, d in zip(free, slopes, strict=True)}
+    movable, steps = set(free), parameters_under(root, STEPS | {"eq", "ne", "tangent"}) + parameters_in(*conditions)
+    coupled = {
+        name: movable.intersection(parameters_in(d)) for name, d in zip(free, jacobian_of(root, free), strict=True)
+    }
     chosen: set[str] = set()
     for name in sorted(free, key=lambda name: -len(coupled[name])):
         if name not in steps and name not in coupled[name] and chosen.isdisjoint(coupled[name]):

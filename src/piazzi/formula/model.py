@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node, columns_in
@@ -14,6 +14,7 @@ MOST_PARAMETERS = 2000
 
 # Names that the library adds to a graph start with a character that no formula can hold.
 HIDDEN = "\0"
+SUPPLIED = HIDDEN + "="  # Starts the name of a column that an evaluator computes.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,7 +28,6 @@ class Model:
     # A "regression" model's right side is a linear predictor, which a family passes through its link.
     kind: Literal["equation", "regression", "function"] = "equation"
     name: str = ""  # In the catalogue.
-    blackbox: Any = field(default=None, repr=False)  # A function that could not be traced.
 
     def __post_init__(self) -> None:
         check_parameter_count(len(self.parameters))
@@ -43,11 +43,17 @@ class Model:
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        return self.blackbox.columns if self.blackbox else columns_in(self.right)
+        return tuple(name for name in columns_in(self.right) if not name.startswith(SUPPLIED))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.responses + self.predictors))
+
+    @cached_property
+    def own_response(self) -> str | None:
+        """The column that the left side measures, if there is just one."""
+        own = [name for name in self.responses if name not in self.predictors] or list(self.responses)
+        return own[0] if len(own) == 1 else None
 
 
 class JointModel(Model):

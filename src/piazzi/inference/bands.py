@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -10,29 +12,24 @@ import numpy as np
 from piazzi.errors import FormulaError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column
+from piazzi.formula.links import mean_of
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
-from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, norms, response_graph, to_response
-from piazzi.inference.readings import (
-    Reading,
-    deviations,
-    family_limits,
-    reach_of_reading,
-    root_weights,
-    rows_for_readings,
-)
+from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, response_graph, to_response
+from piazzi.inference.readings import Reading, is_absolute, root_weights, rows_for_readings
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.model.problem import Problem
-from piazzi.noise.families.families import LINKS, mean_of
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.noise.base import NewMeans
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 Ends = tuple[Floats, Floats]
 
 
 def interval(
-    problem: Problem, solution: Solution, data: Any, kind: str, level: float, scale: str, sigma: Any, weights: Any
+    problem: Estimation, solution: Solution, data: Any, kind: str, level: float, scale: str, sigma: Any, weights: Any
 ) -> Ends:
     if is_prediction(kind):
         rows, reading = rows_for_readings(problem, data, sigma, weights)
@@ -50,31 +47,34 @@ def is_prediction(kind: str) -> bool:
 
 
 def band(
-    problem: Problem, solution: Solution, rows: Rows, kind: str = "confidence", level: float = 0.95,
+    problem: Estimation, solution: Solution, rows: Rows, kind: str = "confidence", level: float = 0.95,
     scale: str = "response", reading: Reading | None = None,
 ) -> Ends:  # fmt: skip
     """(low, high) at rows that are already coded, with no warning of extrapolation.
 
     New readings have the fit's own `sigma` or `weights`, unless `reading` says otherwise.
     """
-    family = problem.settings.family
+    noise, critical, linked = problem.noise, critical_value(solution, level), solution.link != "identity"
     right, error = curve_and_error(problem, solution, rows)
     with np.errstate(all="ignore"):
-        reach = critical_value(solution, level) * error
-        if is_prediction(kind):
-            reading = reading or Reading(problem.weights)
-            roots = root_weights(problem, solution, rows, right, reading)
-            if family in LINKS:
-                if scale != "response" and solution.link != "identity":
-                    cause = f"A new reading has no value on the {solution.link} scale of the right side."
-                    raise FormulaError(cause, 'Use scale="response", or kind="confidence".')
-                ends = _family_readings(problem, solution, right, error, roots, reading, level)
-                return _in_units(problem, solution._replace(link="identity"), rows, ends[0], ends, scale)
-            reach = norms(np.array([reach, reach_of_reading(problem, solution, roots, reading, level)]))
-        ends = right - reach, right + reach
-        if family in LINKS and solution.link == "identity":
-            ends = _within_range(family, ends)
-        return _in_units(problem, solution, rows, right, ends, scale)
+        ends = right - critical * error, right + critical * error
+        if noise.support != UNBOUNDED and not linked:
+            ends = np.clip(ends[0], *noise.support), np.clip(ends[1], *noise.support)
+        if not is_prediction(kind):
+            return _in_units(problem, solution, rows, right, ends, scale)
+        if scale != "response" and linked:
+            cause = f"A new reading has no value on the {solution.link} scale of the right side."
+            raise FormulaError(cause, 'Use scale="response", or kind="confidence".')
+        reading = reading or Reading(problem.weights)
+        roots, mean = root_weights(problem, solution, rows, right, reading), NewMeans(right, error, *ends, critical)
+        if linked:
+            (value, slope), (low, _), (high, _) = (mean_and_slope(solution, part) for part in (right, *ends))
+            mean, solution = NewMeans(value, error * slope, low, high, critical), replace(solution, link="identity")
+        ends = noise.reading_limits(solution, mean, roots, reading.whole)
+        if is_absolute(problem, reading):
+            reach = np.hypot(critical * error, NormalDist().inv_cdf((1 + level) / 2) / roots)
+            ends = right - reach, right + reach
+        return _in_units(problem, solution, rows, mean.value, ends, scale)
 
 
 def mean_and_slope(solution: Solution, right: Floats) -> Floats:
@@ -83,31 +83,7 @@ def mean_and_slope(solution: Solution, right: Floats) -> Floats:
     return evaluate([mean, *gradient(mean, [column(RIGHT_SIDE)])], Rows({RIGHT_SIDE: right}, len(right)))
 
 
-def _within_range(family: str, ends: Ends) -> Ends:
-    top = 1.0 if family == "binomial" else math.inf
-    return np.clip(ends[0], 0.0, top), np.clip(ends[1], 0.0, top)
-
-
-def _family_readings(
-    problem: Problem, solution: Solution, right: Floats, error: Floats, roots: Floats, reading: Reading, level: float
-) -> Ends:
-    family, critical, weight = problem.settings.family, critical_value(solution, level), roots * roots
-    mean, slope = mean_and_slope(solution, right)
-    least, most = _within_range(
-        family,
-        (mean_and_slope(solution, right - critical * error)[0], mean_and_slope(solution, right + critical * error)[0]),
-    )
-    if family != "gamma" and not reading.whole:  # The limits of the score test, as in Wilson's interval.
-        scatter = critical * deviations(problem, solution, mean, roots, reading)
-        return mean - np.hypot(scatter, mean - least), mean + np.hypot(scatter, most - mean)
-    low, high = family_limits(family, solution, mean, error * slope, weight, level)
-    if family != "gamma":
-        least, most = np.ceil(least * weight) / weight, np.floor(most * weight) / weight
-    # Where the mean is hardly known, two moments say too little: a reading may be anything that the mean may be.
-    return np.minimum(low, least), np.maximum(high, most)
-
-
-def _in_units(problem: Problem, solution: Solution, rows: Rows, right: Floats, ends: Ends, scale: str) -> Ends:
+def _in_units(problem: Estimation, solution: Solution, rows: Rows, right: Floats, ends: Ends, scale: str) -> Ends:
     """Carry an interval about `right` to the response's units. An end that crosses a pole, as of 1/y, is infinite."""
     low, high = (to_response(problem, solution, rows, end, scale) for end in ends)
     node = response_graph(problem, solution)

@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from piazzi.data.curves import Curves
 from piazzi.errors import DataError, FitError, FormulaError
-from piazzi.formula.calculus import step_parameters
+from piazzi.formula.calculus import jacobian_of, step_parameters
 from piazzi.formula.graph import column
-from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.links import mean_of
+from piazzi.formula.model import HIDDEN
 from piazzi.inference.coefficients import Intervals, wald_intervals
-from piazzi.inference.prediction import on_fitted_rows, with_jacobian
+from piazzi.inference.diagnostics import influence
+from piazzi.inference.prediction import on_fitted_rows
 from piazzi.inference.profile import profile_of, rough_intervals
-from piazzi.inference.readings import is_robust
 from piazzi.inference.refits import (
     MOST_GATHERED,
     MOST_REFITTED,
     gathered,
     is_quadratic,
-    own_surface,
     require_few_parameters,
-    solved_from,
     undetermined_intervals,
 )
-from piazzi.inference.refitter import DRAWN, Refitter
-from piazzi.inference.resampling import Population, population_of
+from piazzi.inference.refitter import Refitter
 from piazzi.inference.whitening import needs_whitening, whitened
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.model.parameters import UNBOUNDED, Settings, checked
-from piazzi.model.problem import Problem
+from piazzi.model.parameters import UNBOUNDED, checked_seed
+from piazzi.model.penalty import penalty_rows
+from piazzi.noise.resampling import Resampler
+from piazzi.pipeline.estimation import Estimation
 from piazzi.progress import Progress
-from piazzi.solve.penalty import penalty_rows
 from piazzi.solve.solution import Solution
 
 MOST_RESAMPLES = 1_000_000
 
-_SPREAD = HIDDEN + "fitted spread"
+_DRAWN, _WEIGHTS = HIDDEN + "drawn response", HIDDEN + "fitted weights"
 _LARGEST_PROJECTOR = 1 << 25  # Values.
 _CELLS = 1 << 20  # Responses drawn at a time.
 
@@ -49,37 +49,36 @@ _CELLS = 1 << 20  # Responses drawn at a time.
 Refits = Callable[[np.random.Generator, Floats], Floats]
 
 
-def bootstrap_intervals(problem: Problem, solution: Solution, level: float, resamples: Any, seed: Any) -> Intervals:
+def bootstrap_intervals(problem: Estimation, solution: Solution, level: float, resamples: Any, seed: Any) -> Intervals:
     fewest = math.ceil(2 / (1 - level) - 1 - 1e-9)
     if not (hasattr(resamples, "__index__") and fewest <= resamples <= MOST_RESAMPLES):
         remedy = f"Give a whole number up to {MOST_RESAMPLES:,}; the level {level:g} needs at least {fewest:,}."
         raise FormulaError(f"resamples is {resamples!r}.", remedy)
-    random = np.random.default_rng(checked(Settings(seed=0 if seed is None else seed), ()).seed)
-    if problem.settings.firth:
-        cause = "Firth's estimates stay finite however well a resample separates, so their spread is too narrow."
-        raise FormulaError(cause, 'Use method="profile".')
+    random = np.random.default_rng(checked_seed(seed))
     problem = gathered(problem)
     if not isinstance(problem.rows, Rows):
         raise DataError(
             f"The bootstrap holds its rows in memory, and the limit for streamed data is {MOST_GATHERED:,} values.",
             'With so many rows the "wald" interval serves, or table(stderr="HC3") if the noise is uneven.',
         )
-    if not problem.free or (solution.scale == 0 and is_robust(problem.settings)):
+    if not problem.free or (solution.scale == 0 and problem.noise.resistant):
         return wald_intervals(problem, solution, level) | undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
         weight = on_fitted_rows(problem, solution, [problem.root_weight])[0]
-        population = population_of(problem, solution, weight)
-        refits, found = _refits(problem, solution, population, level)
+        resampler = problem.noise.resampler(solution, influence(problem, solution), weight)
+        refits, found = _refits(problem, solution, resampler, level)
         share, parts = max(_CELLS // max(problem.rows.count, min(len(problem.free), MOST_REFITTED) ** 2), 1), []
-        share = min(share, 100) if problem.x_sigmas or problem.model.blackbox else share  # So that progress shows.
+        share = (
+            share if problem.evaluator.compiled and problem.noise.batches else min(share, 100)
+        )  # So that progress shows.
         with Progress("Bootstrap", resamples) as progress:
             for first in range(0, resamples, share):
-                parts.append(refits(random, population.stretches(random, min(share, resamples - first))))
+                parts.append(refits(random, resampler.stretches(random, min(share, resamples - first))))
                 progress.advance(len(parts[-1]))
     found |= undetermined_intervals(problem, solution)
     estimates = np.concatenate(parts).T
     return {
-        name: found.get(name) or _percentiles(values, level, problem.settings.bounds.get(name, UNBOUNDED))
+        name: found.get(name) or _percentiles(values, level, problem.parameters.bounds.get(name, UNBOUNDED))
         for name, values in zip(problem.free, estimates, strict=True)
     }
 
@@ -95,43 +94,37 @@ def _percentiles(values: Floats, level: float, bounds: tuple[float, float]) -> t
     return max(float(ordered[rank]), bounds[0]), min(float(ordered[len(values) - failed - 1 - rank]), bounds[1])
 
 
-def _refits(problem: Problem, solution: Solution, population: Population, level: float) -> tuple[Refits, Intervals]:
+def _refits(problem: Estimation, solution: Solution, resampler: Resampler, level: float) -> tuple[Refits, Intervals]:
     """The quickest way to refit, and the intervals that resampling cannot give: those of steps, from the profile."""
     if is_quadratic(problem) and len(problem.free) * problem.rows.count <= _LARGEST_PROJECTOR:
         at = solution.working
-        jacobian = on_fitted_rows(problem, solution, with_jacobian(at.curve, at.free)[1:])
-        return partial(_projected, problem, solution, population, at.root.T @ jacobian * population.root_weight**2), {}
+        pulls = on_fitted_rows(problem, solution, jacobian_of(at.curve, at.free, problem.root_weight**2))
+        return partial(_projected, problem, solution, resampler, at.root.T @ pulls), {}
     require_few_parameters(problem)
     if needs_whitening(problem, solution):
-        return partial(_unwhitened, problem, solution, _refits(*whitened(problem, solution), population, level)[0]), {}
-    surrogate = _with_drawn_response(problem, solution, population.mean)
-    objective = None if problem.x_sigmas else own_surface(surrogate, solution)
+        return partial(_unwhitened, problem, solution, _refits(*whitened(problem, solution), resampler, level)[0]), {}
+    surrogate = _with_drawn_response(problem, solution)
+    if (objective := problem.noise.objective(surrogate, solution)) is None:
+        raise FitError("The fit has no scale to refit its resamples at.", 'Use method="wald".')
     steps: Intervals = {}
     anchors: list[Floats] = []
     stepped = [name for name in step_parameters(problem.model.right) if name in solution.pinned]
     if stepped and (profile := profile_of(problem, solution, level)) is not None:
         rough, hollows = rough_intervals(profile)
         steps = {name: rough[name] for name in stepped}
-        anchors = [objective.point(profile.objective.named(point)) for point in hollows] if objective else []
-    if objective is None:
-        return partial(_by_solver, surrogate, solution, population), steps
+        anchors = [objective.point(profile.objective.named(point)) for point in hollows]
     starts = np.array([objective.point(solution.user.values), *anchors])
-    return partial(_descended, Refitter(surrogate, solution, objective), population, starts), steps
+    return partial(_descended, surrogate, Refitter(solution, objective), resampler, starts), steps
 
 
-@lru_cache(maxsize=64)
-def _drawn_model(model: Model) -> Model:
-    return dataclasses.replace(model, left=column(DRAWN))
-
-
-def _with_drawn_response(problem: Problem, solution: Solution, response: Floats) -> Problem:
+def _with_drawn_response(problem: Estimation, solution: Solution) -> Estimation:
     """The problem with one column for its left side. Its weights stay as they were, though they used the response."""
-    assert isinstance(problem.rows, Rows)
-    columns, spread = {DRAWN: response}, problem.weights
-    if spread is not None and spread.node.has_data:
-        columns[_SPREAD] = on_fitted_rows(problem, solution, [spread.node])[0]
-        spread = spread._replace(node=column(_SPREAD))
-    return problem._replace(model=_drawn_model(problem.model), rows=problem.rows.with_columns(columns), weights=spread)
+    weights, mean = problem.weights, mean_of(solution.working.curve, solution.link)
+    columns = {_DRAWN: on_fitted_rows(problem, solution, [mean])[0]}
+    if weights is not None and weights.node.has_data:
+        columns[_WEIGHTS], weights = problem.evaluate([weights.node])[0], weights._replace(node=column(_WEIGHTS))
+    drawn = problem.with_sides(column(_DRAWN), problem.model.right)
+    return replace(drawn, rows=problem.loaded.with_columns(columns), weights=weights)
 
 
 def _prior_errors(solution: Solution, penalty: Floats, random: np.random.Generator, stretches: Floats) -> Floats:
@@ -140,26 +133,27 @@ def _prior_errors(solution: Solution, penalty: Floats, random: np.random.Generat
 
 
 def _projected(
-    problem: Problem, solution: Solution, population: Population, projector: Floats, random: np.random.Generator,
+    problem: Estimation, solution: Solution, resampler: Resampler, projector: Floats, random: np.random.Generator,
     stretches: Floats,
 ) -> Floats:  # fmt: skip
     """A linear model's refit is one product: the change is root·(rootᵀ·JᵀW)·errors."""
     at = solution.user
-    moves = population.errors(random, stretches) @ projector.T
-    if problem.settings.prior or problem.settings.ridge:
-        penalty = penalty_rows(problem, at.free, solution.scale)
-        moves += _prior_errors(solution, penalty, random, stretches) @ (penalty[:, :-1] @ at.root)
+    moves = resampler.draw(random, stretches) @ projector.T
+    if (penalty := penalty_rows(problem, solution.scale)) is not None:
+        moves += _prior_errors(solution, penalty, random, stretches) @ (
+            penalty[:, [problem.free.index(name) for name in at.free]] @ at.root
+        )
     return _moved(problem, solution, moves)
 
 
 def _unwhitened(
-    problem: Problem, solution: Solution, refits: Refits, random: np.random.Generator, stretches: Floats
+    problem: Estimation, solution: Solution, refits: Refits, random: np.random.Generator, stretches: Floats
 ) -> Floats:
     moves = refits(random, stretches)
     return _moved(problem, solution, np.where(np.isfinite(moves), moves, math.nan))
 
 
-def _moved(problem: Problem, solution: Solution, moves: Floats) -> Floats:
+def _moved(problem: Estimation, solution: Solution, moves: Floats) -> Floats:
     """The user's parameters after these moves along the columns of the root."""
     at, place = solution.user, {name: j for j, name in enumerate(solution.user.free)}
     estimates = [at.values[name] for name in at.free] + moves @ at.root.T
@@ -167,26 +161,19 @@ def _moved(problem: Problem, solution: Solution, moves: Floats) -> Floats:
 
 
 def _descended(
-    batch: Refitter, population: Population, starts: Floats, random: np.random.Generator, stretches: Floats
-) -> Floats:
-    penalty, free = batch.objective.penalty, batch.objective.layout.free
-    responses, targets = population.responses(random, stretches), np.empty((len(stretches), 0))
+    problem: Estimation, refitter: Refitter, resampler: Resampler, starts: Floats, random: np.random.Generator,
+    stretches: Floats,
+) -> Floats:  # fmt: skip
+    """Predictors with known errors are drawn anew too."""
+    penalty, free, rows = refitter.objective.penalty, refitter.objective.layout.free, problem.loaded
+    columns, targets = rows.columns(), np.empty((len(stretches), 0))
+    columns[_DRAWN] = resampler.draw(random, stretches)
+    columns[_DRAWN] += resampler.centre
+    for name, sigma in problem.noise.options.x_sigma.items():
+        columns[name] = rows[name] + problem.evaluate([sigma.node]) * random.standard_normal(columns[_DRAWN].shape)
     if penalty is not None:
-        targets = penalty[:, :-1] @ starts[0, : len(free)] + _prior_errors(batch.solution, penalty, random, stretches)
-    return batch.estimates(responses, targets, starts)[:, [free.index(name) for name in batch.problem.free]]
-
-
-def _by_solver(
-    problem: Problem, solution: Solution, population: Population, random: np.random.Generator, stretches: Floats
-) -> Floats:
-    """Refit with the problem's own solver. Predictors with known errors are drawn anew too."""
-    rows = problem.rows
-    assert isinstance(rows, Rows)
-    sigmas = {name: on_fitted_rows(problem, solution, [spread.node])[0] for name, spread in problem.x_sigmas.items()}
-    estimates = np.full((len(stretches), len(problem.free)), math.nan)
-    for estimate, response in zip(estimates, population.responses(random, stretches), strict=True):
-        moved = {name: rows[name] + sigma * random.standard_normal(rows.count) for name, sigma in sigmas.items()}
-        refit = solved_from(problem._replace(rows=rows.with_columns({DRAWN: response} | moved)), solution.user.values)
-        if refit is not None:
-            estimate[:] = [refit.params[name] for name in problem.free]
-    return estimates
+        targets = penalty[:, :-1] @ starts[0, : len(free)] + _prior_errors(
+            refitter.solution, penalty, random, stretches
+        )
+    curves = Curves(columns, np.tile([0, rows.count], (len(stretches), 1)))
+    return refitter.estimates(curves, targets, starts)[:, [free.index(name) for name in problem.free]]

@@ -13,32 +13,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.errors import DataError, FitError, FormulaError
-from piazzi.formula.calculus import gradient
+from piazzi.formula.calculus import gradient, is_opaque
 from piazzi.formula.graph import column, columns_in
-from piazzi.formula.names import find_column, listed, suggest
+from piazzi.formula.links import mean_of
+from piazzi.formula.names import find_column, listed
 from piazzi.inference.bands import band, is_prediction, mean_and_slope
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.derived import Estimate
-from piazzi.inference.extrapolation import column_range, flag_extrapolation
-from piazzi.inference.prediction import curve_and_error, new_rows, own_response, response_graph, right_side, to_response
+from piazzi.inference.extrapolation import flag_extrapolation
+from piazzi.inference.prediction import curve_and_error, new_rows, response_graph, right_side, to_response
 from piazzi.inference.readings import Reading, deviations, root_weights, rows_for_readings
 from piazzi.inference.roots import Function, edge, onward, point_by_point, roots_between, roots_beyond, walk_until
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import UNBOUNDED, finite_number, named_values
-from piazzi.model.problem import Problem
-from piazzi.noise.families.families import mean_of
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
-_OPTIONS = ("at", "within", "kind", "replicates", "sigma", "weights", "scale")
 _MOST_SHOWN = 6
 
 
 class Line(NamedTuple):
     """The fitted curve along one predictor, with the others held."""
 
-    problem: Problem
+    problem: Estimation
     solution: Solution
     name: str
     held: Rows  # One row.
@@ -49,7 +47,7 @@ class Line(NamedTuple):
         return Rows(columns | {self.name: x}, len(x))
 
     def guarded(self, function: Function) -> Function:
-        return function if self.problem.model.blackbox is None else point_by_point(function)
+        return function if self.problem.evaluator.compiled else point_by_point(function)
 
     def predict(self, x: Floats) -> Floats:
         rows = self.rows(x)
@@ -58,13 +56,12 @@ class Line(NamedTuple):
 
 
 def invert(
-    problem: Problem, solution: Solution, y: float, level: float = 0.95, *, at: Mapping[str, Any] | None = None,
-    within: Any = None, kind: str | None = None, replicates: int = 1, sigma: Any = None, weights: Any = None,
-    scale: str = "response", **unknown: Any,
+    problem: Estimation, solution: Solution, y: float, level: float, at: Mapping[str, Any] | None, within: Any,
+    kind: str | None, replicates: int, sigma: Any, weights: Any, scale: str,
 ) -> Estimate:  # fmt: skip
-    for option in unknown:
-        hint = f"Give other columns as at={{{option!r}: ...}}. " * (option in problem.rows.names)
-        raise FormulaError(f"invert has no option {option!r}.", hint + suggest(option, _OPTIONS, "options"))
+    if problem.evaluator.coupled:
+        cause = "The model function's value in one row depends on the other rows, so it cannot be inverted."
+        raise FitError(cause, "Write it so that each row stands alone.")
     if np.ndim(y):
         remedy = "Call invert for each. For repeated readings of one sample, give their mean and `replicates`."
         raise DataError("y must be a single reading.", remedy)
@@ -72,11 +69,11 @@ def invert(
         raise FormulaError(f"replicates is {replicates!r}.", "Give the number of readings that y is the mean of.")
     y, given = finite_number(y, "y"), {str(key).strip(): value for key, value in named_values("at", at).items()}
     if kind is None:  # A probability is no reading: a single trial gives 0 or 1.
-        kind = "confidence" if problem.settings.family == "binomial" and weights is None else "prediction"
+        kind = "confidence" if problem.noise.is_probability and weights is None else "prediction"
     known = math.isfinite(critical_value(solution, level))
 
     name = _unknown_predictor(problem, given)
-    given[name] = column_range(problem, name)[0]
+    given[name] = problem.column_range(name)[0]
     if is_prediction(kind):
         held, reading = rows_for_readings(problem, given, sigma, weights)
         reading = reading._replace(replicates=int(replicates), whole=False)
@@ -96,7 +93,7 @@ def invert(
     return Estimate(root, error, low, high, level, name, outside, problem.coding.origins.get(name))
 
 
-def _unknown_predictor(problem: Problem, given: Mapping[str, Any]) -> str:
+def _unknown_predictor(problem: Estimation, given: Mapping[str, Any]) -> str:
     predictors = problem.model.predictors
     supplied = {find_column(name, [n for n in problem.rows.names if n.isprintable()]) for name in given}
     missing = [name for name in predictors if name not in supplied]
@@ -120,13 +117,11 @@ def _only_root(line: Line, y: float, within: Any) -> float:
         return line.predict(x) - y
 
     least, most = UNBOUNDED if within is None else _limits(line, within)
-    low, high = column_range(line.problem, line.name)
+    low, high = line.problem.column_range(line.name)
     low, high = least if least > -math.inf else min(low, most), most if most < math.inf else max(high, least)
     roots = roots_between(gap, low, high, _MOST_SHOWN + 1)
     roots = roots or [root for root in roots_beyond(gap, low, high) if least <= root <= most]
     if len(roots) == 1:
-        if line.problem.model.blackbox is not None:
-            _require_pointwise(line, roots[0], low, high)
         return roots[0]
     if roots:
         shown = ", ".join(f"{root:.6g}" for root in roots[:_MOST_SHOWN]) + " and more" * (len(roots) > _MOST_SHOWN)
@@ -140,13 +135,6 @@ def _only_root(line: Line, y: float, within: Any) -> float:
         f"between {np.fmin.reduce(curve):.6g} and {np.fmax.reduce(curve):.6g}.",
         "Check the reading and its units, or look elsewhere with within=(low, high).",
     )
-
-
-def _require_pointwise(line: Line, root: float, low: float, high: float) -> None:
-    among = line.predict(np.array([min(low, root), root, max(high, root)]))
-    if abs(line.predict(np.array([root]))[0] - among[1]) > 1e-6 * np.fmax.reduce(np.abs(among)):
-        cause = "The model function's value in one row depends on the other rows, so it cannot be inverted."
-        raise FitError(cause, "Write it so that each row stands alone.")
 
 
 def _limits(line: Line, within: Any) -> tuple[float, float]:
@@ -174,22 +162,17 @@ def _standard_error(line: Line, root: float, y: float, reading: Reading | None) 
     if reading is not None:
         roots = root_weights(problem, solution, rows, right, reading)
         error = np.hypot(error, deviations(problem, solution, mean, roots, reading))
-    return float(error[0] / abs(_slope(line, rows, root, y)))
+    return float(error[0] / abs(_slope(line, rows, y)))
 
 
-def _slope(line: Line, rows: Rows, root: float, y: float) -> float:
+def _slope(line: Line, rows: Rows, y: float) -> float:
     problem, solution = line.problem, line.solution
-    if problem.model.blackbox is not None:
-        low, high = column_range(problem, line.name)
-        x = root + 6e-6 * min(high - low, abs(root) or math.inf) * np.array([-1.0, 1.0])
-        below, above = mean_and_slope(solution, right_side(problem, solution, line.rows(x))[0])[0]
-        return (above - below) / (x[1] - x[0])
     equation = mean_of(solution.working.curve, solution.link)
-    own = own_response(problem.model)
+    own = problem.model.own_response
     if line.scale == "response" and own and own not in rows.names and response_graph(problem, solution):
         # The left side may hold x too, as y/x does.
         equation, rows = equation - problem.model.left, rows.with_columns({own: np.array([y])})
-    return evaluate(gradient(equation, [column(line.name)]), rows, solution.working.values)[0, 0]
+    return problem.evaluator.evaluate(gradient(equation, [column(line.name)]), rows, solution.working.values)[0, 0]
 
 
 def _interval(
@@ -199,7 +182,7 @@ def _interval(
     def limits(x: Floats) -> Floats:
         return np.array(band(line.problem, line.solution, line.rows(x), kind, level, line.scale, reading))
 
-    fitted = column_range(line.problem, line.name)
+    fitted = line.problem.column_range(line.name)
     low, high = (_end(limits, y, onward(root, side, *fitted)) for side in (-1, 1))
     if math.isinf(high - low) and _is_straight(line):
         return UNBOUNDED  # The slope may be zero, or of the other sign, so far values on both sides fit the reading.
@@ -220,4 +203,4 @@ def _end(limits: Function, y: float, path: Floats) -> float:
 
 def _is_straight(line: Line) -> bool:
     slope = gradient(line.solution.working.curve, [column(line.name)])
-    return line.problem.model.blackbox is None and line.name not in columns_in(*slope)
+    return not is_opaque(line.solution.working.curve) and line.name not in columns_in(*slope)

@@ -9,7 +9,7 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 Intervals = dict[str, tuple[float, float]]
@@ -47,14 +47,11 @@ def critical_value(solution: Solution, level: float) -> float:
     return -float(special.ndtri(tail) if solution.known_scale else special.stdtrit(solution.dof, tail))
 
 
-def coefficients(problem: Problem, solution: Solution, level: float = 0.95) -> list[Coefficient]:
+def coefficients(problem: Estimation, solution: Solution, level: float = 0.95) -> list[Coefficient]:
     from scipy import special
 
     estimates, errors = np.array(list(solution.params.values())), np.array(list(solution.stderr.values()))
-    settings = problem.settings
-    tested = np.array([name not in settings.fixed for name in solution.params]) & (
-        not (settings.prior or settings.ridge)
-    )
+    tested = [name not in problem.parameters.fixed and not problem.parameters.penalised for name in solution.params]
     with np.errstate(all="ignore"):
         statistics = np.where(tested, estimates / errors, math.nan)
     tails = special.ndtr(-abs(statistics)) if solution.known_scale else special.stdtr(solution.dof, -abs(statistics))
@@ -63,5 +60,5 @@ def coefficients(problem: Problem, solution: Solution, level: float = 0.95) -> l
     return [Coefficient(name, *row) for name, row in zip(solution.params, fields.T.tolist(), strict=True)]
 
 
-def wald_intervals(problem: Problem, solution: Solution, level: float) -> Intervals:
+def wald_intervals(problem: Estimation, solution: Solution, level: float) -> Intervals:
     return {row.parameter: (row.low, row.high) for row in coefficients(problem, solution, level)}

@@ -6,13 +6,13 @@ import math
 
 from piazzi.errors import FormulaError
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 METHODS = ("wald", "profile", "bootstrap")
 
 
-def confint(problem: Problem, solution: Solution, level: float, method: str, resamples: int, seed: int) -> Intervals:
+def confint(problem: Estimation, solution: Solution, level: float, method: str, resamples: int, seed: int) -> Intervals:
     if not isinstance(method, str) or method not in METHODS:
         raise FormulaError(f"method is {method!r}.", 'Use "wald", "profile" or "bootstrap".')
     if method == "wald" or math.isnan(critical_value(solution, level) * solution.scale):

@@ -19,17 +19,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from piazzi.errors import FitError, FormulaError
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import ONE, Node, column, constant, parameter, parameters_in, substitute, walk
 from piazzi.formula.names import is_pi, listed, suggest
 from piazzi.formula.parser import PI, parse_expression
 from piazzi.formula.tokens import Token, quote
 from piazzi.inference.coefficients import critical_value
-from piazzi.inference.prediction import with_jacobian
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.model.parameters import UNBOUNDED
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 _TOLERABLE_BEND = 0.5  # Of the symmetric reach. For a ratio, this is Finney's rule that g be below about 0.1.
@@ -66,10 +66,10 @@ def _date(origin: dt.datetime | None, days: float) -> dt.datetime | None:
         return None
 
 
-def derive(problem: Problem, solution: Solution, expression: str, level: float) -> Estimate:
+def derive(problem: Estimation, solution: Solution, expression: str, level: float) -> Estimate:
     critical, at = critical_value(solution, level), solution.user
     node = _graph(expression, solution.params)
-    node = substitute(node, {parameter(name): constant(value) for name, value in problem.settings.fixed.items()})
+    node = substitute(node, {parameter(name): constant(value) for name, value in problem.parameters.fixed.items()})
     names, (value, jacobian) = parameters_in(node), _linearised(solution, node)
     open_ended = [name for name in at.undetermined() if name in names]
     if open_ended and not (at.estimable(jacobian[None])[0] and all(jacobian[at.free.index(n)] for n in open_ended)):
@@ -145,7 +145,7 @@ def _is_expression_of(text: str, parameters: Collection[str]) -> bool:
 
 
 def _linearised(solution: Solution, node: Node) -> tuple[float, Floats]:
-    out = evaluate(with_jacobian(node, solution.user.free), values=solution.user.values)[:, 0]
+    out = evaluate((node, *jacobian_of(node, solution.user.free)), values=solution.user.values)[:, 0]
     return float(out[0]), out[1:]
 
 
@@ -202,7 +202,7 @@ def _image(outer: Node, inner: Node, ends: tuple[float, float]) -> tuple[float, 
     return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
-def _from_profile(problem: Problem, solution: Solution, node: Node, level: float) -> tuple[float, float]:
+def _from_profile(problem: Estimation, solution: Solution, node: Node, level: float) -> tuple[float, float]:
     """The interval of a function of one parameter that is at a bound or a step. Others have none."""
     names = parameters_in(node)
     if len(names) > 1 or isinstance(problem.rows, AbsentRows):

@@ -8,8 +8,7 @@ import warnings
 import numpy as np
 
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.statistics import HIGH, LOW
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 
 _ROUNDING = 1e-9  # Of a column's range: a grid that ends on the last point, give or take, is inside.
 
@@ -18,17 +17,12 @@ class ExtrapolationWarning(UserWarning):
     """An answer rests on the model's form alone, since a predictor is outside the range that was fitted."""
 
 
-def column_range(problem: Problem, name: str) -> tuple[float, float]:
-    field = problem.rows.statistics[problem.rows.names.index(name)]
-    return float(field[LOW]), float(field[HIGH])
-
-
-def flag_extrapolation(problem: Problem, rows: Rows) -> bool:
+def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
     """Warn if any predictor of these rows is outside its fitted range, and return whether one is."""
     for name in problem.model.predictors:
         if name in problem.coding.levels or not rows.count:
             continue
-        (low, high), values = column_range(problem, name), rows[name]
+        (low, high), values = problem.column_range(name), rows[name]
         margin = _ROUNDING * (high - low)
         if np.fmin.reduce(values) < low - margin or np.fmax.reduce(values) > high + margin:
             outside = (values < low - margin) | (values > high + margin)

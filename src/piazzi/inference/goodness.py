@@ -24,3 +24,8 @@ def goodness(solution: Solution) -> Goodness:
         aic=2 * solution.counted - 2 * solution.loglik,
         bic=math.log(solution.nobs) * solution.counted - 2 * solution.loglik,
     )
+
+
+def has_scatter(solution: Solution) -> bool:
+    """Whether there is a scale of error, beyond that of rounding."""
+    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)

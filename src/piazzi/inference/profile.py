@@ -13,22 +13,14 @@ from piazzi.formula.calculus import parameters_under, step_parameters
 from piazzi.formula.operators import KINKS
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.crossing import Ray, crossing
-from piazzi.inference.extrapolation import column_range
-from piazzi.inference.readings import is_robust
-from piazzi.inference.refits import (
-    gathered,
-    is_quadratic,
-    own_surface,
-    require_few_parameters,
-    solved_from,
-    undetermined_intervals,
-)
+from piazzi.inference.refits import gathered, is_quadratic, require_few_parameters, undetermined_intervals
 from piazzi.inference.whitening import needs_whitening, rotation_towards, whitened
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.kernels.rows import SAMPLE
 from piazzi.model.parameters import UNBOUNDED
-from piazzi.model.problem import Problem
-from piazzi.solve.objective import Objective, objective_of
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.objective import Objective
 from piazzi.solve.solution import Solution
 
 _ANCHORS = 33
@@ -38,9 +30,9 @@ _MOST_RESUMPTIONS = 6
 class Profile(NamedTuple):
     """The objective about the fit."""
 
-    problem: Problem
+    problem: Estimation
     solution: Solution
-    objective: Objective  # With errors in x, only its layout and box apply.
+    objective: Objective
     origin: Floats
     effects: Floats  # The length of each column of the Jacobian.
     floor: float  # The objective at the origin.
@@ -53,10 +45,7 @@ class Profile(NamedTuple):
         objective, each = self.objective, np.arange(len(points))
         boxes = objective.box.repeat(len(points), axis=0)
         boxes[each, :, held] = objective.clip(points)[each, held][:, None]
-        if self.problem.x_sigmas:
-            costs = np.array([self._by_solver(point, slot) for point, slot in zip(points, held, strict=True)])
-        else:
-            costs = objective.minimise_each(points, 200, 1e-6, boxes)[:, COST]
+        costs = objective.minimise_each(points, 200, 1e-6, boxes)[:, COST]
         best = int(costs.argmin())
         drop = self.floor - costs[best]
         if drop > self.cutoff:  # The fit itself would then lie outside the intervals.
@@ -65,13 +54,24 @@ class Profile(NamedTuple):
                 raise _not_the_optimum(objective, points[best])
         return (costs - self.floor) / self.cutoff
 
-    def _by_solver(self, point: Floats, slot: int) -> float:
-        start, name = self.objective.named(point), self.objective.layout.free[slot]
-        refit = solved_from(self.problem.holding({name: start[name]}), start)
-        if refit is None:
-            return math.inf
-        point[:] = self.objective.point(refit.user.values)
-        return refit.rss
+    def curve(self, name: str, places: Floats) -> Floats:
+        """The rise at these values of a parameter. Each refit starts from the last, and the roots are interpolated."""
+        from scipy.interpolate import PchipInterpolator
+
+        slot = self.objective.layout.free.index(name)
+        centre, roots = self.origin[slot], {self.origin[slot]: 0.0}
+        steps = 6 if self.problem.rows.count > 8 * SAMPLE else 200 if name in self.rough else 25
+        for end in {places[0], places[-1]} - {centre}:
+            point = self.origin[None].copy()
+            for place in np.linspace(centre, end, steps)[1:]:
+                trial = point.copy()
+                trial[0, slot] = place
+                rise = float(self.rises(trial, [slot])[0])
+                point = trial if math.isfinite(rise) else point
+                roots[place] = math.copysign(math.sqrt(max(rise, 0) if rise < 1e4 else 1e4), end - centre)
+        if len(roots) < 2:
+            return np.zeros(len(places))
+        return PchipInterpolator(*zip(*sorted(roots.items()), strict=True))(places) ** 2
 
     def reach(self, name: str) -> float:
         """A first guess at the distance to the end of an interval."""
@@ -79,12 +79,12 @@ class Profile(NamedTuple):
         effect = float(self.effects[self.objective.layout.free.index(name)])
         if 0 < effect < 1e50:  # Beyond that, it is a slope that is infinite at a bound.
             least = math.sqrt(self.cutoff) / effect  # Were the others held too.
-            return wald if wald > (0.0 if self.problem.x_sigmas else least) else least
-        ranges = (column_range(self.problem, x) for x in self.problem.model.predictors)
+            return wald if wald > least else least
+        ranges = (self.problem.column_range(x) for x in self.problem.model.predictors)
         return min((high - low for low, high in ranges if high > low), default=1.0) / min(self.solution.nobs, 1000)
 
 
-def profile_intervals(problem: Problem, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
+def profile_intervals(problem: Estimation, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
     found = undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
         if not is_quadratic(problem) and needs_whitening(problem, solution):
@@ -97,7 +97,7 @@ def profile_intervals(problem: Problem, solution: Solution, level: float, names:
         return rough | found | _intervals(profile, [name for name in names if name not in rough | found], anchors)
 
 
-def _along_axis(problem: Problem, solution: Solution, level: float, name: str) -> tuple[float, float]:
+def _along_axis(problem: Estimation, solution: Solution, level: float, name: str) -> tuple[float, float]:
     """The interval from whitened parameters, turned so that this one depends on the first alone."""
     require_few_parameters(problem)
     at, j = solution.user, solution.user.free.index(name)
@@ -106,10 +106,10 @@ def _along_axis(problem: Problem, solution: Solution, level: float, name: str) -
     return at.values[name] + at.norms[j] * low, at.values[name] + at.norms[j] * high
 
 
-def profile_of(problem: Problem, solution: Solution, level: float) -> Profile | None:
+def profile_of(problem: Estimation, solution: Solution, level: float) -> Profile | None:
     """None if the fit has no scale to measure a rise by."""
     require_few_parameters(problem)
-    objective = objective_of(problem) if problem.x_sigmas else own_surface(problem, solution)
+    objective = problem.noise.objective(problem, solution)
     critical = critical_value(solution, level)
     if objective is None or math.isnan(critical * solution.scale):
         return None
@@ -119,8 +119,7 @@ def profile_of(problem: Problem, solution: Solution, level: float) -> Profile | 
     effects = np.hypot.reduce(factor[:, :p], axis=0)
     noise = _noise(effects, origin)
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
-    cutoff = max(critical * (1.0 if is_robust(problem.settings) else solution.scale), noise, 1e-150) ** 2
-    floor = solution.rss if problem.x_sigmas else floor
+    cutoff = max(critical * solution.scale, noise, 1e-150) ** 2
     right = problem.model.right  # As typed: the curve also tests for its removable singularities.
     placing = step_parameters(right) + parameters_under(right, KINKS)
     rough = tuple(name for name in objective.layout.rough if name in placing)
@@ -157,7 +156,7 @@ def _intervals(profile: Profile, names: Sequence[str], anchors: Floats) -> Inter
         tangent, reach = np.zeros(len(profile.origin)), profile.reach(name)
         if name in at.free and 0 < (spread := at.norms[at.free.index(name)]) < math.inf:
             tangent[order] = at.root @ (at.root[at.free.index(name)] / spread) / spread
-        for side, bound in zip((-1, 1), profile.problem.settings.bounds.get(name, UNBOUNDED), strict=True):
+        for side, bound in zip((-1, 1), profile.problem.parameters.bounds.get(name, UNBOUNDED), strict=True):
             jagged = name in profile.rough
             rays.append(Ray(free.index(name), side, profile.origin, 0.0, tangent, reach, bound, anchors, jagged))
 

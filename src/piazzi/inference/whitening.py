@@ -6,28 +6,32 @@ are ĉ + working.root·u, which keeps the curve's digits, and the user's are θ�
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.graph import constant, parameter, substitute
 from piazzi.formula.model import HIDDEN, Model
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import Problem
-from piazzi.solve.solution import Coordinates, Solution
+from piazzi.model.parameters import UNCONSTRAINED
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.optimum import Coordinates
+from piazzi.solve.solution import Solution
 
 _CORRELATED = 1e5  # A coefficient's spread, over that of its centred twin.
 _NOTICEABLE, _RUINOUS = 1e-8, 1e-3  # The rounding of the coefficients, in standard errors of the curve.
 
 
-def needs_whitening(problem: Problem, solution: Solution) -> bool:
+def needs_whitening(problem: Estimation, solution: Solution) -> bool:
     """Whether refits should be made in u. Bounds and priors have no form there, so they may be refused."""
-    user, working, settings = solution.user, solution.working, problem.settings
+    user, working, given = solution.user, solution.working, problem.parameters
     if user.curve is working.curve or not solution.scale > 0:
         return False
     sizes = np.maximum(np.abs([user.values[name] for name in user.free]) / solution.scale, user.norms)
     correlated = np.array(user.norms) > _CORRELATED * np.array(working.norms)
     rounding = (np.finfo(float).eps * sizes / working.norms)[correlated].max(initial=0.0)
-    if not (settings.bounds or settings.prior or settings.ridge or solution.pinned):
+    if not (given.bounds or given.penalised or solution.pinned):
         return bool(rounding > _NOTICEABLE)
     if rounding > _RUINOUS:
         raise FitError(
@@ -38,7 +42,7 @@ def needs_whitening(problem: Problem, solution: Solution) -> bool:
     return False
 
 
-def whitened(problem: Problem, solution: Solution, rotation: Floats | None = None) -> tuple[Problem, Solution]:
+def whitened(problem: Estimation, solution: Solution, rotation: Floats | None = None) -> tuple[Estimation, Solution]:
     """The same fit with parameters u, or with rotationᵀ·u."""
     at, model = solution.working, problem.model
     root = at.root if rotation is None else at.root @ rotation
@@ -52,12 +56,12 @@ def whitened(problem: Problem, solution: Solution, rotation: Floats | None = Non
     values = dict.fromkeys(names, 0.0)
     at = Coordinates(model.curve, values, names, np.eye(len(names)), [1.0] * len(names))
     return (
-        problem._replace(model=model, settings=problem.settings._replace(start={}, fixed={})),
-        solution._replace(params=values, stderr=dict.fromkeys(names, solution.scale), user=at, working=at),
+        replace(problem, model=model, parameters=UNCONSTRAINED),
+        replace(solution, params=values, stderr=dict.fromkeys(names, solution.scale), user=at, working=at),
     )
 
 
 def rotation_towards(row: Floats) -> Floats:
     """An orthogonal matrix whose first column points along this row of a root."""
-    rotation, triangle = np.linalg.qr(row[:, None], mode="complete")
-    return rotation * np.sign(triangle[0, 0])
+    rotation, r = np.linalg.qr(row[:, None], mode="complete")
+    return rotation * np.sign(r[0, 0])

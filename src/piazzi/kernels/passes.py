@@ -89,3 +89,12 @@ def merge_grams(a: Floats, b: Floats) -> Floats:
     with np.errstate(all="ignore"):
         high, low = a[0] + b[0], a[1] + b[1] + sum_error(a[0], b[0])
         return np.array([high + low, sum_error(high, low)])
+
+
+def lengths(vectors: Floats) -> Floats:
+    """The length of each column. Squares are quicker than hypot, wherever they neither overflow nor vanish."""
+    plain = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+    if len(plain) and not (plain.min() > 1e-150 and plain.max() < 1e150):
+        unsquarable = (plain < 1e-150) | (plain > 1e150)
+        plain[unsquarable] = np.hypot.reduce(vectors[:, unsquarable], axis=0, initial=0.0)
+    return plain

@@ -29,3 +29,10 @@ def serial_score(keyed: Floats) -> float:
         products, squares, groups = products + pooled * previous, squares + pooled * pooled, groups + 1
         previous, pooled, members = pooled, 0.0, 0
     return products / squares * math.sqrt(groups) if 0.0 < squares < math.inf else 0.0
+
+
+@kernel
+def serial_scores(keyed: Floats, out: Floats) -> None:
+    """`serial_score` of each curve, from (curves, 2, rows)."""
+    for s in range(len(out)):
+        out[s] = serial_score(keyed[s])

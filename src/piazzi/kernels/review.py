@@ -12,10 +12,9 @@ from piazzi.kernels.simd import WIDTH, fma, load, splat, store, total
 from piazzi.kernels.tape import BLOCK, OUTPUTS, PITCH
 
 # The tape's outputs: what the residuals are ordered by, then the weighted residual, 1 and left side.
-# Each further output is summed.
-_KEY, _RESIDUAL, _WEIGHT, _LEFT, _FURTHER = range(5)
-# The fields of a row of facts. SIZE is the response's sum of squares about zero; further sums follow.
-RSS, TSS, SIZE, PATTERN, INDEPENDENCE, SUMS = range(6)
+_KEY, _RESIDUAL, _WEIGHT, _LEFT = range(4)
+# The fields of a row of facts. SIZE is the response's sum of squares about zero.
+RSS, TSS, SIZE, PATTERN, INDEPENDENCE, FACTS = range(6)
 
 
 @routine
@@ -61,28 +60,43 @@ def _invert(factor: Floats, point: Floats, box: Floats, root: Floats, norms: Flo
     return independence
 
 
+@routine
+def _evaluate_curve(
+    code: Integers, table: Integers, spans: Integers, curve: int, point: Floats, out: Floats, first: int, memory: Floats
+) -> int:
+    """Write one curve's outputs into `out` from column `first`, in whole sets of lanes. Returns its length."""
+    start, stop = spans[curve, 0], spans[curve, 1]
+    for row in range(start, stop, BLOCK):
+        count = min(BLOCK, stop - row)
+        run_block(code, point, table, curve, row, count, row == start, False, memory)
+        for j in range(code[0, OUTPUTS]):
+            for i in range(0, count, WIDTH):
+                store(out, j * out.shape[1] + first + row - start + i, load(memory, j * PITCH + i))
+    return stop - start
+
+
+@kernel
+def evaluate_curves(
+    code: Integers, table: Integers, spans: Integers, curves: Integers, points: Floats, out: Floats, memory: Floats
+) -> None:
+    """Fill `out` with the outputs of each curve at its own point, end to end. It needs WIDTH spare columns."""
+    memory, first = memory[misalignment(memory) :], 0
+    for s in range(len(curves)):
+        first += _evaluate_curve(code, table, spans, curves[s], points[s], out, first, memory)
+
+
 @kernel
 def review_curves(
     code: Integers, table: Integers, spans: Integers, curves: Integers, points: Floats, box: Floats, factors: Floats,
     roots: Floats, norms: Floats, facts: Floats, held: Floats, memory: Floats,
 ) -> None:  # fmt: skip
-    """Fill `roots`, `norms` and `facts`, which starts as zeros, for each point. Overwrites `factors`.
+    """Fill `roots`, `norms` and `facts` for each point. Overwrites `factors`.
 
     `held` has room for four outputs of the longest curve, in whole sets of lanes.
     """
     memory, pitch = memory[misalignment(memory) :], held.shape[1]
     for s in range(len(curves)):
-        start, stop = spans[curves[s], 0], spans[curves[s], 1]
-        for row in range(start, stop, BLOCK):
-            count = min(BLOCK, stop - row)
-            run_block(code, points[s], table, curves[s], row, count, row == start, False, memory)
-            for j in range(code[0, OUTPUTS]):
-                for i in range(0, count, WIDTH):
-                    if j < _FURTHER:
-                        store(held, j * pitch + row - start + i, load(memory, j * PITCH + i))
-                    else:
-                        facts[s, SUMS + j - _FURTHER] += total(load(memory, j * PITCH + i))
-        count = stop - start
+        count = _evaluate_curve(code, table, spans, curves[s], points[s], held, 0, memory)
         facts[s, RSS], facts[s, SIZE] = _inner(held, _RESIDUAL, _RESIDUAL, count), _inner(held, _LEFT, _LEFT, count)
         mean = _inner(held, _WEIGHT, _LEFT, count) / _inner(held, _WEIGHT, _WEIGHT, count)
         for i in range(0, count, WIDTH):

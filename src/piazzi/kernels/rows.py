@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from types import MappingProxyType
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from piazzi.kernels.threads import chunks, in_parallel
 
 T = TypeVar("T")
 
+SAMPLE = 4096  # Rows of large data that serve for pilot fits and checks of the residuals.
 LARGEST_COPY = 1 << 17  # Values. Copying more would cost as much as fitting them.
 
 
@@ -31,6 +33,10 @@ class Source(Protocol):
     def statistics(self) -> Floats:
         """A row per column, with the fields of `kernels.statistics`."""
 
+    @property
+    def summaries(self) -> Mapping[Any, Any]:
+        """Sums that were taken when the rows were first read, which spare a pass. Their keys say what they are of."""
+
     def fold(self, job: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Run `job` on each batch of rows and merge the results, in order."""
 
@@ -46,6 +52,7 @@ class AbsentRows:
 
     def __init__(self, names: tuple[str, ...], count: int, statistics: Floats, reason: str) -> None:
         self.names, self.count, self.statistics, self.reason = names, count, statistics, reason
+        self.summaries: dict[Any, Any] = {}
 
     def check_unchanged(self) -> NoReturn:
         raise DataError(f"This needs the rows that were fitted, and {self.reason}.", "Fit the data with pz.fit.")
@@ -66,6 +73,8 @@ def _spread_out(count: int, size: int) -> Integers:
 
 class Rows:
     """Equally long columns in memory. Small ones are copied; large ones are borrowed, whatever their strides."""
+
+    summaries: Mapping[Any, Any] = MappingProxyType({})
 
     def __init__(self, columns: Mapping[str, Floats], count: int, numbers: Integers | int = 0) -> None:
         """`numbers` gives each row's index in the user's table, or that of the first."""
@@ -104,6 +113,16 @@ class Rows:
             return Rows({name: values[index] for name, values in self.columns().items()}, len(index), numbers)
         taken = in_parallel(lambda values: values[index], [(values,) for values in self.arrays])
         return Rows(dict(zip(self.names, taken, strict=True)), len(index), numbers)
+
+    def pieces(self, length: int) -> Iterator[Rows]:
+        """Consecutive stretches of at most this many rows."""
+        if self.count <= length:
+            yield self
+            return
+        for start in range(0, self.count, length):
+            part = slice(start, min(start + length, self.count))
+            numbers = self.numbers + start if isinstance(self.numbers, int) else self.numbers[part]
+            yield Rows({name: values[part] for name, values in self.columns().items()}, part.stop - start, numbers)
 
     def with_columns(self, columns: Mapping[str, Floats]) -> Rows:
         return Rows(self.columns() | dict(columns), self.count, self.numbers)
@@ -145,3 +164,10 @@ class Rows:
     def _look_at(self, start: int, stop: int) -> tuple[Floats, bool]:
         out = np.zeros((len(self.names), FIELDS))
         return out, describe_rows(self.table, start, stop, out)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """The rows of each part in turn."""
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].names}
+    numbers = np.concatenate([part.number(np.arange(part.count)) - 1 for part in parts])
+    return Rows(columns, len(numbers), numbers)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Baseline(NamedTuple):
     tss: float  # The weighted sum of squares about the weighted mean.
     size: float  # The weighted sum of squares about zero.
     log_weight: float  # Σ log √weight, which the likelihood needs.
+    nobs: float  # The rows; with forgetting, what they still count for.
 
 
 @lru_cache(maxsize=256)
@@ -33,12 +34,13 @@ def baseline_tape(left: Node, weight: Node, columns: tuple[str, ...]) -> Tape:
 
 def baseline_of(problem: Problem) -> Baseline:
     left, weight, rows = problem.model.left, problem.root_weight, problem.rows
+    if rows.summaries and (known := rows.summaries.get((left, weight))):
+        return known
     if weight is ONE and left.op == "column":
         field = rows.statistics[rows.names.index(left.name)].tolist()
         _check_size(max(-field[LOW], field[HIGH]))
-        return Baseline(field[SQUARES], field[SQUARES] + rows.count * field[MEAN] ** 2, 0.0)
-    known = getattr(rows, "baselines", {}).get((left, weight))  # A stream takes it in its first pass.
-    return baseline_from(problem, known or rows.fold(partial(baseline_summary, left, weight), QrSummary.merge))
+        return Baseline(field[SQUARES], field[SQUARES] + rows.count * field[MEAN] ** 2, 0.0, rows.count)
+    return baseline_from(problem, rows.fold(partial(baseline_summary, left, weight), QrSummary.merge))
 
 
 def baseline_summary(left: Node, weight: Node, rows: Rows) -> QrSummary:
@@ -51,7 +53,7 @@ def baseline_from(problem: Problem, summary: QrSummary) -> Baseline:
         refuse_not_finite(problem, [problem.model.left], {}, "The left side of the model")
     (_, along), (_, across) = summary.factor.tolist()
     _check_size(math.hypot(along, across) / math.sqrt(problem.rows.count))
-    return Baseline(across * across, along * along + across * across, summary.cost)
+    return Baseline(across * across, along * along + across * across, summary.cost, problem.rows.count)
 
 
 def _check_size(size: float) -> None:
@@ -60,3 +62,8 @@ def _check_size(size: float) -> None:
             f"The weighted response is of size {size:.1e}; the limits are 1e-140 and 1e140.",
             "Express it in other units.",
         )
+
+
+def is_rounding(rss: Any, size: Any) -> Any:
+    """Whether the residuals are so small beside the response that only arithmetic made them. Elementwise."""
+    return rss <= 1e-24 * size

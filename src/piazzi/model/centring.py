@@ -10,15 +10,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from piazzi.formula.calculus import gradient
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import ONE, ZERO, Node, parameter, substitute
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.solve.solution import Coordinates
+from piazzi.model.parameters import Names
 
 Monomial = frozenset[tuple[Node, int]]
 
@@ -32,25 +32,22 @@ class Centring(NamedTuple):
     steps: Integers  # Rows (lower, higher, centre): c[lower] -= centres[centre]·c[higher], in order.
     factors: Floats | None  # The constant that multiplied each monomial, which b is then divided by.
 
-    def transform(self, centres: Floats) -> Floats:
-        """T, where b = T·c."""
-        matrix = np.eye(len(self.basis))
-        for lower, higher, centre in self.steps.tolist():
-            matrix[lower] -= centres[centre] * matrix[higher]
-        return matrix if self.factors is None else matrix / self.factors[:, None]
+    def to_user(self, rows: Floats, centres: Any) -> Floats:
+        """b, from c: the one affine map. The first axis of `rows` runs over `free`, and each centre broadcasts."""
+        rows = rows.copy()
+        for lower, higher, slot in self.steps.tolist():
+            rows[lower] -= centres[slot] * rows[higher]
+        return rows if self.factors is None else (rows.T / self.factors).T
 
-    def for_user(self, curve: Node, working: Coordinates) -> Coordinates:
-        """Coordinates in the user's parameters, from those in the centred ones, among any others."""
-        matrix, linear = np.eye(len(working.free)), [working.free.index(name) for name in self.free]
-        matrix[np.ix_(linear, linear)] = self.transform(np.array([working.values[name] for name in self.centres]))
-        estimates = matrix @ [working.values[name] for name in working.free]
-        values = {name: value for name, value in working.values.items() if name not in self.centres}
-        values.update(zip(working.free, estimates.tolist(), strict=True))
-        root = matrix @ working.root
-        user = Coordinates(curve, values, working.free, root, np.hypot.reduce(root, axis=1, initial=0.0).tolist())
-        if working.null is None or working.null_error is None:
-            return user
-        return user._replace(null=matrix @ working.null, null_error=np.abs(matrix) @ working.null_error)
+    def matrix(self, centres: Any) -> Floats:
+        """T, where b = T·c."""
+        return self.to_user(np.eye(len(self.free)), centres)
+
+    @property
+    def changed(self) -> Names:
+        """The parameters that differ from the user's, and whose bounds would therefore be a box no more."""
+        scaled = [] if self.factors is None else np.flatnonzero(self.factors != 1).tolist()
+        return tuple(self.free[j] for j in {*self.steps[:, 0].tolist(), *scaled})
 
 
 def _monomial(node: Node) -> tuple[float, Monomial]:
@@ -83,7 +80,7 @@ def _power(base: float, exponent: int) -> float:
 def centre(curve: Node, free: tuple[str, ...], allowed: bool = True) -> Centring:
     """The centred form of a curve that is linear in `free`. If not `allowed`, the curve as it stands."""
     variables = [parameter(name) for name in free]
-    basis = gradient(curve, variables)
+    basis = list(jacobian_of(curve, free))
     factors, monomials = zip(*map(_monomial, basis), strict=True) if free else ((), ())
     index = {monomial: j for j, monomial in enumerate(monomials)}
 

@@ -1,114 +1,219 @@
-"""A Python function that could not be traced. Its values and differences reach the graph as columns."""
+"""Evaluators that compute outside the tape. Their values and derivatives reach the graph as columns."""
 
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from piazzi.errors import FormulaError
-from piazzi.formula.graph import Node, apply, column, parameter
-from piazzi.formula.model import HIDDEN
+from piazzi.errors import DataError
+from piazzi.formula.graph import Node, apply, column, columns_in, parameter
+from piazzi.formula.model import HIDDEN, SUPPLIED, Model
+from piazzi.kernels.agreement import agree
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.kernels.tape import primitive
+from piazzi.model.evaluator import Evaluator
+from piazzi.model.groups import Groups
+from piazzi.model.parameters import UNBOUNDED, Bounds, Names
 
-Floats = NDArray[np.float64]
-Bounds = Mapping[str, tuple[float, float]]
+POSITION = HIDDEN + "position"  # The column of a fitted row's place among all those that a coupled model sees.
 
-VALUE = HIDDEN + "value"
-_OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
 _STEP = 6e-6  # The cube root of the rounding unit balances the two errors of a central difference.
-_GOOD_ENOUGH = 1e-4  # Of the second difference to the first; the slope is then good to about its square.
+_GOOD_ENOUGH = 1e-4  # Of the second difference to the first; the derivative is then good to about its square.
 _MOST_RESIZES = 5
 
 
-def slope_column(name: str) -> str:
-    return f"{HIDDEN}slope of {name}"
+@dataclass(frozen=True, kw_only=True, eq=False)
+class External(Evaluator):
+    """Computes several outputs for each row. A subclass gives `values`, and `linearise` if it has derivatives."""
 
+    compiled = False
+    rank_tolerance = 1e-8  # Differences are less exact than derivatives.
 
-@dataclass(frozen=True, eq=False)
-class BlackBox:
-    function: Callable[[Mapping[str, Floats], Mapping[str, float]], Any]  # Takes columns and parameters.
-    columns: tuple[str, ...]
-    parameters: tuple[str, ...]
-    jacobian: Callable[[Mapping[str, Floats], Mapping[str, float]], Any] | None = None
+    inputs: Names  # The columns that it reads.
+    parameters: Names
+    outputs: int = 1
 
-    def graph(self) -> Node:
-        tangents = (apply("tangent", column(slope_column(name)), parameter(name)) for name in self.parameters)
-        return sum(tangents, column(VALUE))
+    def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
+        """(outputs, rows), with NaN where the model is not defined."""
+        raise NotImplementedError
 
-    def value(self, data: Mapping[str, Floats], count: int, values: Mapping[str, float]) -> Floats:
-        data = {name: data[name].copy() for name in self.columns}  # The function may change its arguments.
-        try:
-            result = self._call(data, {name: np.float64(values[name]) for name in self.parameters})
-        except (ArithmeticError, ValueError) as error:
-            if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
-                raise  # A fault in the function, which its author needs to see.
-            return np.full(count, np.nan)
-        if result.dtype == np.float64 and result.shape == (count,):
-            return result.copy()  # The function may reuse its array.
-        if result.dtype.kind == "c":
-            result = np.where(result.imag == 0, result.real, np.nan)
-        if result.dtype.kind not in "fiub" or result.size not in (1, count):
-            raise FormulaError(
-                f"The model function returned {result.dtype} values of shape {result.shape} for {count} rows.",
-                "Return one number per row.",
+    def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
+        """The values, and then their derivative along each parameter or column: (1 + variables, outputs, rows)."""
+        out = np.zeros((1 + len(variables), self.outputs, rows.count))
+        out[0] = self.values(rows, values)
+        if variables and np.isfinite(out[0]).any():
+            with np.errstate(all="ignore"):
+                out[1:] = [self._difference(rows, values, variable, out[0], bounds) for variable in variables]
+        return out
+
+    def split(self, groups: Groups) -> list[External]:
+        """The evaluator for the rows of each group."""
+        return [self] * len(groups.labels)
+
+    def graph(self, output: int = 0) -> Node:
+        """The node that stands for an output. Its derivatives are the columns that `linearise` fills."""
+        variables = (*map(column, self.inputs), *map(parameter, self.parameters))
+        tangents = (apply("tangent", column(_supplied_name(output, variable)), variable) for variable in variables)
+        return sum(tangents, column(_supplied_name(output, None)))
+
+    def supplied(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float], bounds: Bounds) -> Rows:
+        variables, names = _wanted(tuple(nodes), self.outputs)
+        if not names:
+            return rows
+        found = self.linearise(rows, values, variables, bounds).reshape(len(names), rows.count)
+        return rows.with_columns(dict(zip(names, found, strict=True)))
+
+    def pieces(self, rows: Rows, width: int) -> Iterable[Rows]:
+        return [rows]
+
+    def negligible_gain(self, count: int) -> float:
+        return 1e-2 / count  # It may have noise of its own.
+
+    def by_group(self, groups: Groups, own: Names) -> Evaluator:
+        if not (own or self.coupled):
+            return self
+        return _Grouped(**self._shape(), parts=self.split(groups), groups=groups, own=own)
+
+    def fallback(
+        self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]
+    ) -> tuple[Model, Evaluator, Source] | None:
+        if self.coupled or all(self._is_row_by_row(rows, values) for values in points):
+            return None
+        return model, *self.coupled_over(rows)
+
+    def coupled_over(self, rows: Source) -> tuple[External, Rows]:
+        """The evaluator that always sees all of these rows, in their order, and the rows with their positions."""
+        if not isinstance(rows, Rows):
+            raise DataError(
+                "The model function needs all the rows at once, but this data is streamed.",
+                "Load it with pz.read, or write the model so that each row's value depends on that row alone.",
             )
-        return np.full(count, result.ravel(), dtype=np.float64)
+        record = rows.with_columns({POSITION: np.arange(float(rows.count))})
+        return _Coupled(**self._shape(), inner=self, record=record), record
 
-    @np.errstate(all="ignore")
-    def _call(self, data: Mapping[str, Floats], values: Mapping[str, Any]) -> np.ndarray:
-        return np.asarray(self.function(data, values))
+    def _shape(self) -> dict[str, Any]:
+        return {"inputs": self.inputs, "parameters": self.parameters, "outputs": self.outputs}
 
-    def linearise(
-        self, data: Mapping[str, Floats], count: int, values: Mapping[str, float], free: Sequence[str],
-        bounds: Bounds,
-    ) -> dict[str, Floats]:  # fmt: skip
-        """The columns that `graph` reads, at these parameter values."""
-        centre = self.value(data, count, values)
-        jacobian = dict.fromkeys(self.parameters, np.zeros(count))
-        if free and np.isfinite(centre).any():
-            if self.jacobian is not None:
-                with np.errstate(all="ignore"):
-                    matrix = np.asarray(self.jacobian(data, values), dtype=np.float64).reshape(count, -1)
-                jacobian = dict(zip(self.parameters, matrix.T, strict=True))
-            else:
-                jacobian |= {name: self._slope(data, values, name, centre, bounds) for name in free}
-        return {VALUE: centre} | {slope_column(name): slope for name, slope in jacobian.items()}
+    def _is_row_by_row(self, source: Source, values: Mapping[str, float]) -> bool:
+        """Whether each row's value is the same among other rows, in any order."""
+        rows = source if isinstance(source, Rows) else source.sample(SAMPLE)
+        index = np.random.default_rng(0).permutation(rows.count)[: min(rows.count // 2 + 1, SAMPLE)]
+        together = self.values(rows, values)
+        try:
+            return agree(self.values(rows.take(index), values).ravel(), together[:, index].ravel())
+        except Exception:  # It ran on all the rows, so it needs them all.
+            return False
 
-    def _slope(
-        self, data: Mapping[str, Floats], values: Mapping[str, float], name: str, centre: Floats, bounds: Bounds
+    def _difference(
+        self, rows: Rows, values: Mapping[str, float], variable: Node, centre: Floats, bounds: Bounds
     ) -> Floats:
         """A central difference whose step suits the curve: a parameter's size says little about its scale.
 
         The second difference measures the error. It falls with the step while curvature causes it,
         and rises once noise does, as from an ODE solver or float32.
         """
-        at, (low, high) = values[name], bounds.get(name, (-math.inf, math.inf))
+        name, size, is_column = variable.name, np.vdot(centre, centre), variable.op == "column"
+        at: Any = rows[name] if is_column else values[name]
+        low, high = UNBOUNDED if is_column else bounds.get(name, UNBOUNDED)
+        unit = np.minimum(abs(at), np.ptp(at) or math.inf) if is_column else abs(at)
 
-        def attempt(step: float) -> tuple[float, Floats]:
-            up, down = min(at + step, high), max(at - step, low)
-            above, below = (self.value(data, len(centre), {**values, name: v}) for v in (up, down))
-            slope = (above - below) / (up - down)
-            bend, change = above - centre - slope * (up - at), (above - below) @ (above - below)
-            error = math.sqrt((bend @ bend + 1e-24 * size) / change) if change > 0 else math.inf
+        def moved(to: Any) -> Floats:
+            return (
+                self.values(rows.with_columns({name: to}), values)
+                if is_column
+                else self.values(rows, {**values, name: to})
+            )
+
+        def attempt(step: Any) -> tuple[float, Floats]:
+            up, down = (at + step, at - step) if is_column else (min(at + step, high), max(at - step, low))
+            above = moved(up)
+            rise = above - moved(down)
+            slope = rise / (up - down)
+            bend, change = above - centre - slope * (up - at), np.vdot(rise, rise)
+            error = math.sqrt((np.vdot(bend, bend) + 1e-24 * size) / change) if change > 0 else math.inf
             return error if error == error else math.inf, slope
 
-        with np.errstate(all="ignore"):
-            size, first = centre @ centre, _STEP * (abs(at) or 1.0)
-            error, slope = attempt(first)
-            for factor in (1 / 64, 64.0):
-                step = first
-                for _ in range(_MOST_RESIZES):
-                    if error < _GOOD_ENOUGH:
-                        break
-                    step *= factor
-                    trial = attempt(step)
-                    flat = error == trial[0] == math.inf and factor > 1 and not trial[1].any()
-                    if not (trial[0] < error or flat or (factor < 1 and 0.2 < trial[0] < 0.6)):
-                        break
-                    error, slope = trial if trial[0] < error else (error, slope)
-        return slope if not 0.2 < error < math.inf else np.zeros(len(centre))  # No step resolves a jump.
+        first = _STEP * (unit + (unit == 0))
+        error, slope = attempt(first)
+        for factor in (1 / 64, 64.0):
+            for resizes in range(1, _MOST_RESIZES + 1):
+                if error < _GOOD_ENOUGH:
+                    break
+                trial = attempt(first * factor**resizes)
+                flat = error == trial[0] == math.inf and factor > 1 and not trial[1].any()
+                if not (trial[0] < error or flat or (factor < 1 and 0.2 < trial[0] < 0.6)):
+                    break
+                error, slope = trial if trial[0] < error else (error, slope)
+        return slope if not 0.2 < error < math.inf else np.zeros_like(centre)  # No step resolves a jump.
+
+
+def _supplied_name(output: int, variable: Node | None) -> str:
+    return f"{SUPPLIED}{output}" if variable is None else f"{SUPPLIED}{output} {variable.op} {variable.name}"
+
+
+@lru_cache(maxsize=256)
+def _wanted(nodes: tuple[Node, ...], outputs: int) -> tuple[tuple[Node, ...], Names]:
+    """The variables along which these graphs read a derivative, and the names of the columns to supply."""
+    read = [name.split(" ", 2) for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
+    leaves = {"column": column, "parameter": parameter}
+    variables = tuple(dict.fromkeys(leaves[words[1]](words[2]) for words in read if len(words) > 1))
+    names = (_supplied_name(k, variable) for variable in (None, *variables) for k in range(outputs))
+    return variables, tuple(names) if read else ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Coupled(External):
+    """Fitted rows are evaluated in their places in the whole record, so solvers may sample and reorder them freely.
+
+    New rows, which have no position, are a record of their own.
+    """
+
+    inner: External
+    record: Rows
+
+    @property
+    def coupled(self) -> bool:
+        return True
+
+    def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
+        if POSITION not in rows.names or rows is self.record:
+            return self.inner.linearise(rows, values, variables, bounds)
+        places = np.searchsorted(self.record[POSITION], rows[POSITION])
+        whole = {name: self.record[name].copy() for name in self.inputs}
+        for name, cells in whole.items():
+            cells[places] = rows[name]  # They may have been moved, as for errors in x.
+        return self.inner.linearise(Rows(whole, self.record.count), values, variables, bounds)[..., places]
+
+    def split(self, groups: Groups) -> list[External]:
+        return [replace(self, record=self.record.take(members)) for _, members in groups.split(self.record)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Grouped(External):
+    """Evaluates each group's rows in turn, with that group's copy of its `own` parameters."""
+
+    parts: Sequence[External]
+    groups: Groups
+    own: Names
+
+    @property
+    def coupled(self) -> bool:
+        return self.parts[0].coupled
+
+    def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
+        out = np.full((1 + len(variables), self.outputs, rows.count), math.nan)
+        for g, members in self.groups.split(rows):
+            names = {name: self.groups.name(name, g) if name in self.own else name for name in self.parameters}
+            limits = {name: bounds.get(copy, UNBOUNDED) for name, copy in names.items()}
+            mine = {name: values[copy] for name, copy in names.items()}
+            out[..., members] = self.parts[g].linearise(rows.take(members), mine, variables, limits)
+        return out
+
+    def fallback(self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]) -> None:
+        """It was checked before it was split."""

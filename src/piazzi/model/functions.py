@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node, column
@@ -14,7 +17,70 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, match_columns
 from piazzi.formula.tokens import Token
 from piazzi.formula.tracing import Record, Trace, graph_of
-from piazzi.model.external import BlackBox
+from piazzi.kernels.agreement import agree
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.model.evaluator import Evaluator
+from piazzi.model.external import External
+from piazzi.model.parameters import Bounds, Names
+
+_OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PythonFunction(External):
+    """A function that is called for each evaluation. Both callables take the columns and the parameters, by name."""
+
+    call: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any]
+    jacobian: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any] | None = None
+
+    def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
+        data = {name: rows[name].copy() for name in self.inputs}  # The function may change its arguments.
+        try:
+            with np.errstate(all="ignore"):
+                result = np.asarray(self.call(data, {name: np.float64(values[name]) for name in self.parameters}))
+        except (ArithmeticError, ValueError) as error:
+            if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
+                raise  # A fault in the function, which its author needs to see.
+            return np.full((1, rows.count), np.nan)
+        if result.dtype == np.float64 and result.shape == (rows.count,):
+            return result[None].copy()  # The function may reuse its array.
+        if result.dtype.kind == "c":
+            result = np.where(result.imag == 0, result.real, np.nan)
+        if result.dtype.kind not in "fiub" or result.size not in (1, rows.count):
+            raise FormulaError(
+                f"The model function returned {result.dtype} values of shape {result.shape} for {rows.count} rows.",
+                "Return one number per row.",
+            )
+        return np.full((1, rows.count), result.ravel(), dtype=np.float64)
+
+    def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
+        if self.jacobian is None or not variables:
+            return super().linearise(rows, values, variables, bounds)
+        with np.errstate(all="ignore"):
+            matrix = np.asarray(self.jacobian(rows.columns(), values), dtype=np.float64).reshape(rows.count, -1)
+        wanted = matrix.T[[self.parameters.index(variable.name) for variable in variables]]
+        return np.concatenate([self.values(rows, values), wanted])[:, None]
+
+
+class TracedFunction(Evaluator):
+    """The tape of a function's trace, which stands only while it agrees with real calls."""
+
+    def __init__(self, function: PythonFunction) -> None:
+        self.function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evaluator, ()  # A pickled fit needs only the trace, and a lambda could not go with it.
+
+    def fallback(
+        self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]
+    ) -> tuple[Model, Evaluator, Source] | None:
+        sample = rows.sample(SAMPLE)
+        for values in points:
+            if not agree(evaluate([model.curve], sample, values)[0], self.function.values(sample, values)[0]):
+                return *function_model(model.text, model.left, self.function, None), rows
+        return None
 
 
 @dataclass(slots=True)
@@ -45,8 +111,10 @@ def argument_names(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple
     )
 
 
-def _describe(function: Callable[..., Any], naming: Naming, x: str | None, y: str | None) -> tuple[str, str, BlackBox]:
-    """The model's text, its response, and the function as a black box."""
+def _describe(
+    function: Callable[..., Any], naming: Naming, x: str | None, y: str | None
+) -> tuple[str, str, PythonFunction]:
+    """The model's text, its response, and the evaluator that calls the function."""
     positional, keywords = argument_names(function)
     names = positional + keywords
     if not names:
@@ -64,24 +132,35 @@ def _describe(function: Callable[..., Any], naming: Naming, x: str | None, y: st
     columns = {name: matched[token.text] for name, token in zip(names, tokens, strict=True) if token.text in matched}
     parameters = tuple(name for name in names if name not in columns)
     call = NamedCall(function, positional, keywords, columns)
-    return text, response, BlackBox(call, tuple(dict.fromkeys(columns.values())), parameters)
+    return (
+        text,
+        response,
+        PythonFunction(call=call, inputs=tuple(dict.fromkeys(columns.values())), parameters=parameters),
+    )
 
 
-def bind_function(function: Callable[..., Any], naming: Naming, x: str | None, y: str | None) -> tuple[Model, BlackBox]:
-    text, response, box = _describe(function, naming, x, y)
+def bind_function(function: Any, naming: Naming, x: str | None, y: str | None) -> tuple[Model, Evaluator] | None:
+    """The model of a Python function, traced if it can be. None for anything else."""
+    if not callable(function):
+        return None
+    text, response, called = _describe(function, naming, x, y)
     trace = Trace()
-    data = {name: trace.add("column", name) for name in box.columns}
-    record = trace.record(box.function, data, {name: trace.add("parameter", name) for name in box.parameters})
-    return function_model(text, column(response), box, record), box
+    data = {name: trace.add("column", name) for name in called.inputs}
+    record = trace.record(called.call, data, {name: trace.add("parameter", name) for name in called.parameters})
+    return function_model(text, column(response), called, record)
 
 
-def function_model(text: str, left: Node, box: BlackBox, record: Record | None) -> Model:
-    """The traced model, or with no record the black box."""
+def function_model(text: str, left: Node, function: PythonFunction, record: Record | None) -> tuple[Model, Evaluator]:
+    """The traced model and its evaluator; or, with no record, the model that calls the function."""
     if record is None:
-        return Model(text=text, left=left, right=box.graph(), parameters=box.parameters, kind="function", blackbox=box)
-    return _traced_model(text, left, box.parameters, record)
+        return _model(text, left, function.parameters, function.graph()), function
+    return _traced_model(text, left, function.parameters, record), TracedFunction(function)
+
+
+def _model(text: str, left: Node, parameters: Names, right: Node) -> Model:
+    return Model(text=text, left=left, right=right, parameters=parameters, kind="function")
 
 
 @lru_cache(maxsize=256)
-def _traced_model(text: str, left: Node, parameters: tuple[str, ...], record: Record) -> Model:
-    return Model(text=text, left=left, right=graph_of(record), parameters=parameters, kind="function")
+def _traced_model(text: str, left: Node, parameters: Names, record: Record) -> Model:
+    return _model(text, left, parameters, graph_of(record))

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
 
 from piazzi.data.cleaning import Weights
 from piazzi.data.coding import PLAIN, Coding
+from piazzi.errors import DataError
+from piazzi.formula.calculus import jacobian_of, linear_parameters
 from piazzi.formula.graph import ONE, Node
-from piazzi.formula.model import Model
-from piazzi.kernels.rows import Source
-from piazzi.model.parameters import Settings
+from piazzi.formula.model import Model, restated
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.kernels.statistics import HIGH, LOW
+from piazzi.model.evaluator import TAPE, Evaluator
+from piazzi.model.parameters import UNBOUNDED, UNCONSTRAINED, Names, Parameters, Values
 
-SAMPLE = 4096  # Rows of large data that serve for pilot fits and checks of the residuals.
+MOST_CELLS = 250_000_000  # Of a Jacobian that is stored whole: 2 GB.
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A model, its rows with their weights, and what is known of its parameters. It says nothing of the noise."""
+
     model: Model
     rows: Source
-    settings: Settings = Settings()
+    parameters: Parameters = UNCONSTRAINED
     weights: Weights | None = None  # `sigma` or `weights`.
-    x_sigmas: Mapping[str, Weights] = {}
+    evaluator: Evaluator = TAPE
+    seed: int = 0
     coding: Coding = PLAIN
     dropped: int = 0
     notes: tuple[str, ...] = ()  # How the data was read.
@@ -35,10 +48,84 @@ class Problem(NamedTuple):
         return self.weights is not None and self.weights.option == "sigma"
 
     @property
-    def free(self) -> tuple[str, ...]:
-        fixed = self.settings.fixed
+    def free(self) -> Names:
+        fixed = self.parameters.fixed
         return tuple(name for name in self.model.parameters if name not in fixed) if fixed else self.model.parameters
 
-    def holding(self, values: Mapping[str, float]) -> Problem:
+    @property
+    def is_linear(self) -> bool:
+        """Whether the right side is linear in the free parameters."""
+        return self.model.kind == "regression" or linear_parameters(self.model.curve, free := self.free) == free
+
+    @property
+    def limits(self) -> Floats:
+        """The lower and upper bounds of the free parameters, (2, free)."""
+        return np.array([self.parameters.bounds.get(name, UNBOUNDED) for name in self.free]).reshape(-1, 2).T
+
+    @property
+    def loaded(self) -> Rows:
+        """The rows, for what needs them all in memory. A noise model that does so refuses a stream at the outset."""
+        assert isinstance(self.rows, Rows)
+        return self.rows
+
+    def with_parameters(self, **changes: Any) -> Self:
+        """The same problem with other fields of `Parameters`."""
+        return replace(self, parameters=self.parameters._replace(**changes))
+
+    def holding(self, values: Mapping[str, float]) -> Self:
         """The same problem with more parameters fixed."""
-        return self._replace(settings=self.settings._replace(fixed={**self.settings.fixed, **values}))
+        return self.with_parameters(fixed={**self.parameters.fixed, **values})
+
+    def with_sides(self, left: Node, right: Node) -> Self:
+        return replace(self, model=restated(self.model, left, right))
+
+    def sampled(self, size: int = SAMPLE) -> Self:
+        return replace(self, rows=self.rows.sample(size))
+
+    def on_rows(self, chosen: np.ndarray) -> Self:
+        """The problem on the rows that a mask or a list of indices picks."""
+        index = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return self if len(index) == self.rows.count else replace(self, rows=self.loaded.take(index))
+
+    def named(self, point: Floats) -> Values:
+        return dict(zip(self.free, point.tolist(), strict=True))
+
+    def evaluate(self, nodes: Sequence[Node], values: Mapping[str, float] = {}) -> Floats:
+        """Graphs in every row, (nodes, rows), at these values of the free parameters."""
+        known = (
+            {name: values[name] for name in self.free} | dict(self.parameters.fixed) if values or not self.free else {}
+        )
+        return self.evaluator.evaluate(nodes, self.loaded, known)
+
+    def residuals(self, values: Mapping[str, float]) -> Floats:
+        """Weighted."""
+        return self.evaluate([weighted_residual(self.model.left, self.model.curve, self.root_weight)], values)[0]
+
+    def jacobian(self, values: Mapping[str, float]) -> Floats:
+        """Weighted, (free, rows)."""
+        nodes = jacobian_of(self.model.curve, self.free, self.root_weight)
+        return self.evaluate(nodes, values) if nodes else np.empty((0, self.rows.count))
+
+    def require_rows(self, unknowns: int) -> None:
+        if self.rows.count < unknowns:
+            dropped = f" ({self.dropped:,} more had a missing value or no weight)" if self.dropped else ""
+            raise DataError(
+                f"Too few rows: the data has {self.rows.count:,}{dropped}, and the model has {unknowns:,} unknown "
+                "parameters.",
+                "Add data, use a simpler model, or hold some parameters with `fixed`.",
+            )
+
+    def require_room(self, subject: str) -> None:
+        """For a solver that stores the Jacobian."""
+        if (cells := self.rows.count * len(self.free)) > MOST_CELLS:
+            cause = f"{subject} stores rows × parameters = {cells:,} numbers; the limit is {MOST_CELLS:,}."
+            raise DataError(cause, "Fit a sample of the rows, or use fewer terms.")
+
+    def column_range(self, name: str) -> tuple[float, float]:
+        field = self.rows.statistics[self.rows.names.index(name)]
+        return float(field[LOW]), float(field[HIGH])
+
+
+@lru_cache(maxsize=256)
+def weighted_residual(left: Node, curve: Node, weight: Node) -> Node:
+    return weight * (left - curve)

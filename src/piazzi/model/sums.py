@@ -1,4 +1,4 @@
-"""Sums over all the rows, wherever they are kept, of graphs or of small matrix products."""
+"""Passes over all of a problem's rows, wherever they are kept: sums of graphs, and other jobs on their values."""
 
 from __future__ import annotations
 
@@ -8,60 +8,51 @@ from typing import TypeVar
 
 import numpy as np
 
-from piazzi.formula.graph import ONE, Node, columns_in
-from piazzi.formula.model import Model
-from piazzi.kernels.compile import Floats
+from piazzi.data.curves import Curves
+from piazzi.formula.graph import ONE, Node
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import gram_matrix, merge_grams
-from piazzi.kernels.rows import Rows, Source
+from piazzi.kernels.review import evaluate_curves
+from piazzi.kernels.rows import Rows
+from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.tape import make_tape
-from piazzi.model.domain import evaluate_model
-from piazzi.model.external import VALUE
+from piazzi.model.evaluator import Evaluator
+from piazzi.model.parameters import Names
+from piazzi.model.problem import Problem
 
 T = TypeVar("T")
 
-_PIECE = 1 << 20  # Values held at a time.
 
-
-def totals(model: Model, source: Source, nodes: Sequence[Node], values: Mapping[str, float]) -> list[float]:
+def totals(problem: Problem, nodes: Sequence[Node], values: Mapping[str, float]) -> Floats:
     """The sum of each graph over the rows."""
-    gram = source.fold(partial(_against_one, model, (ONE, *nodes), values), merge_grams)
-    return gram[0, 0, 1:].tolist()
+    return problem.rows.fold(partial(_against_one, problem.evaluator, (ONE, *nodes), values), merge_grams)[0, 0, 1:]
 
 
-def _against_one(model: Model, nodes: tuple[Node, ...], values: Mapping[str, float], rows: Rows) -> Floats:
-    if model.blackbox is not None and VALUE in columns_in(*nodes):
-        rows = rows.with_columns(model.blackbox.linearise(rows.columns(), rows.count, values, (), {}))
+def _against_one(evaluator: Evaluator, nodes: tuple[Node, ...], values: Mapping[str, float], rows: Rows) -> Floats:
+    rows = evaluator.supplied(nodes, rows, values, {})
     tape = make_tape(nodes, tuple(values), rows.names)
     return gram_matrix(tape, len(nodes), np.array(list(values.values()), dtype=np.float64), rows)
 
 
 def fold_values(
-    model: Model, source: Source, nodes: Sequence[Node], values: Mapping[str, float],
-    job: Callable[[Floats, Rows], T], merge: Callable[[T, T], T], free: Sequence[str] = (),
+    problem: Problem, nodes: Sequence[Node], values: Mapping[str, float], job: Callable[[Floats, Rows], T],
+    merge: Callable[[T, T], T],
 ) -> T:  # fmt: skip
-    """Merge job(the graphs' values, the rows) over pieces small enough to hold. `free` is as for `evaluate_model`."""
-    return source.fold(partial(_by_pieces, model, nodes, values, job, merge, free), merge)
+    """Merge job(the graphs' values, the rows) over pieces small enough to hold."""
+    return problem.rows.fold(partial(_by_pieces, problem.evaluator, nodes, values, job, merge), merge)
 
 
 def _by_pieces(
-    model: Model, nodes: Sequence[Node], values: Mapping[str, float], job: Callable[[Floats, Rows], T],
-    merge: Callable[[T, T], T], free: Sequence[str], rows: Rows,
+    evaluator: Evaluator, nodes: Sequence[Node], values: Mapping[str, float], job: Callable[[Floats, Rows], T],
+    merge: Callable[[T, T], T], rows: Rows,
 ) -> T:  # fmt: skip
-    length = max(_PIECE // len(nodes), 1024)
-    if rows.count <= length or model.blackbox is not None:  # A function may depend on seeing all of its rows.
-        return job(evaluate_model(model, nodes, rows, values, free), rows)
-    pieces = (_stretch(rows, start, min(start + length, rows.count)) for start in range(0, rows.count, length))
-    return reduce(merge, (job(evaluate_model(model, nodes, piece, values), piece) for piece in pieces))
+    pieces = evaluator.pieces(rows, len(nodes))
+    return reduce(merge, (job(evaluator.evaluate(nodes, piece, values), piece) for piece in pieces))
 
 
-def _stretch(rows: Rows, start: int, stop: int) -> Rows:
-    numbers = rows.numbers + start if isinstance(rows.numbers, int) else rows.numbers[start:stop]
-    return Rows({name: values[start:stop] for name, values in rows.columns().items()}, stop - start, numbers)
-
-
-def first_row(model: Model, source: Source, condition: Node, shown: Node) -> tuple[int, float] | None:
+def first_row(problem: Problem, condition: Node, shown: Node) -> tuple[int, float] | None:
     """The number of the first row whose data meets the condition, and the value of `shown` there."""
-    return fold_values(model, source, (condition, shown), {}, _first_true, _earlier)
+    return fold_values(problem, (condition, shown), {}, _first_true, earlier)
 
 
 def _first_true(values: Floats, rows: Rows) -> tuple[int, float] | None:
@@ -69,5 +60,20 @@ def _first_true(values: Floats, rows: Rows) -> tuple[int, float] | None:
     return (int(rows.number(found[0])), float(values[1, found[0]])) if len(found) else None
 
 
-def _earlier(first: T, second: T) -> T:
+def earlier(first: T, second: T) -> T:
     return first or second
+
+
+def values_at_each(
+    evaluator: Evaluator, nodes: Sequence[Node], curves: Curves, which: Integers, slots: Names, points: Floats
+) -> Floats:
+    """Graphs in the rows of these curves, each at its own point, end to end: (nodes, rows)."""
+    if not evaluator.compiled:
+        named = (dict(zip(slots, point, strict=True)) for point in points.tolist())
+        return np.hstack([evaluator.evaluate(nodes, curves.rows(i), at) for i, at in zip(which, named, strict=True)])
+    tape, out = (
+        make_tape(tuple(nodes), slots, curves.names),
+        np.empty((len(nodes), curves.lengths[which].sum() + WIDTH)),
+    )
+    evaluate_curves(tape.code, curves.table, curves.spans, which, points, out, tape.memory())
+    return out[:, :-WIDTH]

@@ -1,164 +1,150 @@
-"""Least squares under normal priors or a ridge penalty: the posterior mode and its covariance."""
+"""Normal errors: least squares, and with priors or a ridge the posterior mode."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 import numpy as np
 
-from piazzi.errors import DataError, FitError
+from piazzi.errors import FitError
 from piazzi.formula.graph import Node
 from piazzi.kernels.compile import Floats
-from piazzi.model.baseline import Baseline, baseline_of
-from piazzi.model.parameters import UNBOUNDED, Settings
+from piazzi.model.baseline import Baseline, is_rounding
+from piazzi.model.loss import Loss, squares
+from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
-from piazzi.solve.centred import Centred
-from piazzi.solve.covariance import covariance_at
-from piazzi.solve.least_squares import is_linear, require_enough_rows
-from piazzi.solve.nonlinear import best_minimum, starting_points
-from piazzi.solve.objective import Objective, objective_of
-from piazzi.solve.optimum import (
-    Optimum,
-    best_centred,
-    distinct_starts,
-    for_user,
-    on_sample,
-    optimum_of,
-    penalty_in,
-    unbounded_design,
-)
-from piazzi.solve.penalty import penalty_rows, settle_scale
-from piazzi.solve.solution import Finding, Solution, least_squares_solution, rescaled
+from piazzi.noise.base import Noise
+from piazzi.noise.checks import RARE, bends, neighbours_agree, poor_fit, residual_pattern, sigma_mismatch
+from piazzi.noise.evidence import Check, Evidence, Scatter
+from piazzi.noise.resampling import Influence, Resampler
+from piazzi.solve.acceptance import ordered_residual
+from piazzi.solve.fixed_point import settled_scale
+from piazzi.solve.least_squares import least_squares
+from piazzi.solve.optimum import Finding, Optimum
+from piazzi.solve.penalised import posterior_modes
+from piazzi.solve.solution import Errors, Solution, scale_source, solution_at, spare_rows
 
-_NO_DOF = 1e-6  # Fewer degrees of freedom than this are close to the rounding of the effective parameters.
 _NO_NOISE = 1e-9  # A scale this far below the response would let the data's rounding outweigh the priors.
+_FEWEST = 5  # Degrees of freedom below which residuals show nothing of the errors' shape, and normal ones serve.
+_PATTERN = (
+    ", so the model misses something or the errors are not independent and of one size. "
+    "The standard errors may be too small."
+)
 
 
-def require_rows_or_penalty(problem: Problem) -> None:
-    """A penalty stands in for the row that its parameter would need."""
-    if problem.rows.count < len(problem.free):
-        penalised = penalty_rows(problem, problem.free, 1.0)[:, :-1].any(axis=0)
-        require_enough_rows(problem, int((~penalised).sum()))
+class Normal(Noise):
+    takes: ClassVar[Names] = ("sigma", "weights", "bounds", "prior", "ridge")
+    batches = quadratic = True
 
+    def loss(self, problem: Problem, curve: Node) -> Loss:
+        return squares(problem.model.left, curve, problem.root_weight)
 
-def least_squares_starts(problem: Problem) -> list[dict[str, float]]:
-    """The optima of plain least squares, of which there may be none even where the real objective has one."""
-    given = problem.settings
-    try:
-        return starting_points(
-            problem._replace(settings=Settings(given.start, given.bounds, given.fixed, {}, given.seed))
-        )
-    except (DataError, FitError):
-        return []
+    def cost_name(self, problem: Problem) -> str:
+        return "χ²" if problem.known_scale else "sum of squares"
 
-
-def believed_starts(problem: Problem) -> list[dict[str, float]]:
-    """Where the user's starts and priors point, with the other parameters fitted to suit the priors."""
-    settings = problem.settings
-    believed = {
-        name: float(np.clip(mean, *settings.bounds.get(name, UNBOUNDED))) for name, (mean, _) in settings.prior.items()
-    }
-    starts = [dict.fromkeys(problem.free, 1.0) | believed | dict(settings.start)]
-    if believed and (held := problem.holding(believed)).free:
-        starts += [start | believed for start in least_squares_starts(held)[:1]]
-    return starts
-
-
-class _LinearModes:
-    """One pass reduces the data to a triangle of rows, which then serve as a penalty does."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.rss = problem, math.nan
-        self.triangles: dict[Node, Floats] = {}
-
-    def at(self, scale: float) -> Optimum:
-        return best_centred(self.problem, lambda frame: self._attempt(frame, scale))
-
-    def _attempt(self, frame: Centred, scale: float) -> Optimum:
-        objective = objective_of(frame.problem)._replace(penalty=penalty_in(frame, self.problem, scale))
-        assert objective.penalty is not None
-        triangle = self._triangle(frame, objective)
-        no_rows = self.problem.rows.sample(1).take(np.arange(0))
-        reduced = objective._replace(rows=no_rows, penalty=np.vstack([triangle, objective.penalty]))
-        minimum = reduced.minimise(reduced.clip(reduced.point({})))
-        residuals = triangle[:, -1] - triangle[:, :-1] @ minimum.values[: len(triangle) - 1]
-        self.rss = float(residuals @ residuals)
-        return for_user(frame, optimum_of(objective, covariance_at(objective, minimum), (minimum.cost,)))
-
-    def _triangle(self, frame: Centred, objective: Objective) -> Floats:
-        curve, width = frame.problem.model.curve, len(objective.layout.free) + 1
-        if curve not in self.triangles:
-            origin, self.triangles[curve] = objective.point({}), np.empty((width, width))
-            if objective._replace(penalty=None).sweep(origin, self.triangles[curve]) == math.inf:
-                raise unbounded_design(frame.problem, objective.named(origin))
-        return self.triangles[curve]
-
-
-class _NonlinearModes:
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.rss = problem, math.nan
-        self.starts = least_squares_starts(problem) + believed_starts(problem)
-
-    def at(self, scale: float) -> Optimum:
-        plain = objective_of(self.problem)
-        objective = plain._replace(penalty=penalty_rows(self.problem, plain.layout.free, scale))
-        points = [objective.clip(objective.point(start)) for start in self.starts]
-        starts = [objective.named(point) for point in distinct_starts(on_sample(objective), points) or points]
-        minimum, curvature = best_minimum(self.problem, objective, starts)
-        self.rss = plain.sweep(minimum.values, np.empty((1, 1)))
-        return optimum_of(objective, curvature, minimum.history)
-
-
-def fit_penalised(problem: Problem) -> Solution:
-    require_rows_or_penalty(problem)
-    baseline = baseline_of(problem)
-    modes = _LinearModes(problem) if is_linear(problem.model, problem.free) else _NonlinearModes(problem)
-    if problem.known_scale or not problem.settings.prior:
-        optimum, scale = modes.at(1.0), 1.0
-    else:
-        optimum, scale = _with_settled_scale(problem, baseline, modes)
-
-    dof = problem.rows.count - optimum.effective
-    solution = least_squares_solution(
-        problem, optimum.user, optimum.working, modes.rss, baseline, optimum.history, optimum.pinned, optimum.findings
-    )._replace(
-        dof=dof if dof > _NO_DOF else 0.0,
-        counted=optimum.effective + (not problem.known_scale),
-        figures={"effective_parameters": optimum.effective},
-    )
-    if problem.known_scale:
-        return rescaled(problem, solution, 1.0, True, "posterior, from the given sigma")
-    if not problem.settings.prior:
-        scale = math.sqrt(modes.rss / dof) if solution.dof > 0 else math.nan
-    elif solution.dof == 0:
+    def solve(self, problem: Problem, baseline: Baseline) -> Solution:
+        if not problem.parameters.penalised:
+            return self.solution(problem, self.optimum(problem, baseline), baseline)
+        mode_at = posterior_modes(problem)
+        if problem.known_scale or not problem.parameters.prior:
+            return self.solution(problem, mode_at(1.0), baseline)
+        optimum, scale = _with_settled_scale(problem, baseline, mode_at)
+        if spare_rows(baseline.nobs, optimum.effective) > 0:
+            return self.solution(problem, optimum, baseline, self.errors(problem, scale))
         message = (
             "The model passes through every point, so the errors of the data are taken as zero, and all the "
             "uncertainty shown is the priors'. Give sigma if the data has errors."
         )
-        solution = solution._replace(findings=(*solution.findings, Finding("no_dof", message)))
-        return rescaled(problem, solution, scale, True, "posterior, with the data taken as exact")
-    return rescaled(problem, solution, scale, False, "posterior, with the scale estimated from the residuals")
+        optimum = optimum._replace(findings=(*optimum.findings, Finding("no_dof", message)))
+        return self.solution(problem, optimum, baseline, Errors(scale, True, "posterior, with the data taken as exact"))
+
+    def optimum(self, problem: Problem, baseline: Baseline) -> Optimum:
+        return least_squares(problem, baseline)
+
+    def solution(
+        self, problem: Problem, optimum: Optimum, baseline: Baseline, errors: Errors | None = None
+    ) -> Solution:
+        known, count, rss = problem.known_scale, baseline.nobs, optimum.cost
+        dof = spare_rows(count, optimum.effective)
+        errors = errors or self.errors(problem, 1.0 if known else math.sqrt(rss / dof) if dof else math.nan)
+        misfit = rss if known else count * (1 + math.log(rss / count)) if rss / count > 0 else -math.inf
+        loglik = baseline.log_weight - 0.5 * (count * math.log(2 * math.pi) + misfit)
+        return solution_at(problem, optimum, baseline, errors, rss, loglik, scales=not known)
+
+    def errors(self, problem: Problem, scale: float) -> Errors:
+        known = problem.known_scale
+        kind = "posterior" if problem.parameters.penalised else "absolute" if known else "classical"
+        return Errors(scale, known, f"{kind}, {scale_source(problem)}")
+
+    def scatter(self, evidence: Evidence) -> Scatter:
+        known = evidence.problem.known_scale
+        variances = (
+            np.ones(len(evidence.dof)) if known else evidence.cost / np.where(evidence.dof > 0, evidence.dof, math.nan)
+        )
+        return Scatter(variances, np.full(len(variances), not known))
+
+    def checks(self, evidence: Evidence, null_cost: Floats, dispersion: Floats) -> Iterator[Check]:
+        from scipy import special
+
+        problem, rss, dof = evidence.problem, evidence.cost, evidence.dof
+        if problem.model.predictors and not problem.parameters.penalised:  # A penalty leaves a trend on purpose.
+            gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
+            detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
+            yield poor_fit(gain, evidence.nobs - dof - 1, dof, not problem.is_linear, detail=detail)
+            yield from self.pattern(evidence)
+        if problem.known_scale:
+            detail = f" (χ² = {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"
+            yield sigma_mismatch(np.sqrt(rss / dof), special.chdtrc(dof, rss) <= RARE, detail=detail)
+
+    def pattern(self, evidence: Evidence) -> Iterator[Check]:
+        problem, weight = evidence.problem, evidence.problem.root_weight
+        nodes = (*ordered_residual(problem.model, evidence.curve, weight), weight, weight * problem.model.left)
+        if (values := evidence.fitted.sampled(nodes)) is None:
+            return
+        (key, residuals, weights, _), (rss, size) = values, np.einsum("kcn,kcn->kc", values[1::2], values[1::2])
+        count, unknowns = evidence.nobs[0], evidence.nobs[0] - evidence.dof[0]
+        found = neighbours_agree(key, residuals) | bends(key, weights, residuals, unknowns, key.shape[1] < count)
+        yield residual_pattern(problem, found & ~is_rounding(rss, size), _PATTERN)
+
+    def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
+        """Residuals are restored to the size of errors, and pooled."""
+        pool = rows.standardised[np.isfinite(rows.standardised)]
+        pool = pool - pool.mean() if len(pool) else pool
+        size = math.sqrt(pool @ pool / max(len(pool), 1))
+        pooled = not solution.known_scale and size > 1e-6 and solution.dof >= _FEWEST
+
+        def draw(random: np.random.Generator, stretches: Floats) -> Floats:
+            shape = len(stretches), len(root_weight)
+            errors = pool.take(random.integers(len(pool), size=shape)) if pooled else random.standard_normal(shape)
+            errors *= solution.scale / (size if pooled else 1.0) / root_weight
+            errors *= stretches
+            return errors
+
+        return Resampler(rows.fitted, draw, solution.scale_dof)
+
+    def reading_reach(self, solution: Solution, critical: float) -> float:
+        return critical * solution.scale
 
 
 def _with_settled_scale(
-    problem: Problem, baseline: Baseline, modes: _LinearModes | _NonlinearModes
+    problem: Problem, baseline: Baseline, mode_at: Callable[[float], Optimum]
 ) -> tuple[Optimum, float]:
     """The mode at σ² = RSS/(n - effective parameters). MacKay (1992), Neural Comput. 4(3), 415-447."""
-    count, found = problem.rows.count, list[Optimum]()
-    size = math.sqrt(baseline.size / count) or 1.0
-    spread = max(math.sqrt(baseline.tss / count), 1e3 * _NO_NOISE * size)
+    count, found = baseline.nobs, list[Optimum]()
+    least = _NO_NOISE * (math.sqrt(baseline.size / count) or 1.0)
+    spread = max(math.sqrt(baseline.tss / count), 1e3 * least)
 
     def implied(scale: float) -> float:
-        found[:] = [modes.at(scale)]
-        dof = count - found[0].effective
-        if dof <= _NO_DOF or scale <= 1.001 * _NO_NOISE * size:
-            return 0.0
-        return max(math.sqrt(modes.rss / dof), _NO_NOISE * size)
+        found[:] = [mode_at(scale)]
+        dof = spare_rows(count, found[0].effective)
+        return max(math.sqrt(found[0].cost / dof), least) if dof and scale > 1.001 * least else scale
 
     # Where priors and data conflict there may be two solutions. That nearest the data's own is taken.
     try:
-        first = implied(1e-3 * spread) if count > len(problem.free) else 0.0
+        first = implied(1e-3 * spread) if count > len(problem.free) else spread
     except FitError:
-        first = 0.0
-    scale = settle_scale(implied, max(first, 2 * _NO_NOISE * size) if first else spread)
+        first = spread
+    scale = settled_scale(implied, max(first, 2 * least))
     return found[0], scale

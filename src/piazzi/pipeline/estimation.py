@@ -1,40 +1,67 @@
-"""Choose the solver that a problem's settings ask for. All but plain least squares are imported on use."""
+"""The one road from a problem to its solution, which every route takes."""
 
 from __future__ import annotations
 
-from importlib import import_module
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from piazzi.model.parameters import Settings
+from piazzi.errors import PiazziError
+from piazzi.model.baseline import baseline_of
+from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
-from piazzi.solve.least_squares import fit_least_squares
+from piazzi.noise.base import Noise
+from piazzi.noise.normal import Normal
 from piazzi.solve.solution import Solution
 
-_FIRST_CHOICE = Settings._fields.index("family")
-_PLAIN = Settings()[_FIRST_CHOICE:]
-_SOLVERS = {
-    "least squares": ("solve.least_squares", "fit_least_squares"),
-    "likelihood": ("noise.families.fitting", "fit_family"),
-    "method": ("solve.textbook", "fit_by_method"),
-    "orthogonal": ("noise.errors_in_x", "fit_orthogonal"),
-    "penalised": ("noise.normal", "fit_penalised"),
-    "robust": ("noise.robust.fitting", "fit_robust"),
-}
+NORMAL = Normal()
 
 
-def is_plain(problem: Problem) -> bool:
-    """Whether no option asks for anything but least squares."""
-    settings = problem.settings
-    try:
-        return settings[_FIRST_CHOICE:] == _PLAIN and not (settings.prior or problem.x_sigmas)
-    except (TypeError, ValueError):  # An array was given where one value belongs.
-        return False
+@dataclass(frozen=True, eq=False)
+class Estimation(Problem):
+    """A problem with its noise model. Solvers take a plain `Problem`, and so cannot ask about the noise."""
+
+    noise: Noise = NORMAL
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether the cost is a sum over rows and nothing else, as the batch and joint solvers need."""
+        return self.noise.batches and not self.parameters.penalised
 
 
-def solve(problem: Problem) -> Solution:
-    if is_plain(problem):
-        return fit_least_squares(problem)
-    from piazzi.noise.registry import check_combination
+Solved = tuple[Estimation, Solution]  # Fitting may restate the model: with a parameter per group, for one.
 
-    module, function = _SOLVERS[check_combination(problem).solver]
-    solution: Solution = getattr(import_module(f"piazzi.{module}"), function)(problem)
-    return solution
+
+def estimate(problem: Estimation) -> Solved:
+    """Fit the problem as it stands."""
+    require_rows_or_penalty(problem)
+    baseline = baseline_of(problem)
+    problem.noise.validate(problem)
+    return problem, problem.noise.solve(problem, baseline)
+
+
+def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
+    """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
+    other = None if problem.evaluator.compiled else fallback(problem)
+    if other is None:
+        try:
+            posed, solution = solver(problem)
+        except PiazziError:
+            if (other := fallback(problem)) is None:
+                raise
+        else:
+            # A term that a wrong trace has made useless is fitted as zero, where every evaluator agrees.
+            telling = solution.user.null is None and posed.model is problem.model
+            if (other := fallback(problem, [solution.user.values] if telling else ())) is None:
+                return posed, solution
+    return solve(other, solver)
+
+
+def fallback(problem: Estimation, points: Sequence[Mapping[str, float]] = ()) -> Estimation | None:
+    """What to fit instead, if the evaluator fails its own check at these points, or else at a few made-up ones."""
+    if not points:
+        given, names = {**problem.parameters.start, **problem.parameters.fixed}, problem.model.parameters
+        points = [
+            {name: given.get(name, size * (1 + 0.3 * j)) for j, name in enumerate(names)} for size in (0.7, 1e-3, 300)
+        ]
+    found = problem.evaluator.fallback(problem.model, problem.rows, points)
+    return found and replace(problem, model=found[0], evaluator=found[1], rows=found[2])

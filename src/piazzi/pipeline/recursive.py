@@ -20,16 +20,14 @@ from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter
 from piazzi.formula.model import HIDDEN, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate, evaluate_tape
-from piazzi.kernels.rows import Rows
-from piazzi.kernels.statistics import DIGEST, HIGH, LOW, MEAN, merge_statistics
+from piazzi.kernels.rows import AbsentRows, Rows
+from piazzi.kernels.statistics import DIGEST, MEAN, merge_statistics
 from piazzi.kernels.tape import Tape, make_tape
 from piazzi.model.baseline import Baseline
 from piazzi.model.domain import refuse_not_finite
 from piazzi.model.problem import Problem
-from piazzi.solve.least_squares import require_enough_rows
-from piazzi.solve.linear import SQUARABLE, Elimination, LinearPlan, linear_plan
+from piazzi.solve.linear import SQUARABLE, KnownGram, LinearPlan, gram_key, linear_plan
 from piazzi.solve.moments import Design, Moments, moments_of, padded_rows
-from piazzi.solve.solution import Solution, least_squares_solution
 
 LARGEST_TERM = 1e100  # And its reciprocal the smallest column.
 _FADE = HIDDEN + "fade"  # The column of √forget^age.
@@ -106,24 +104,23 @@ def memory_of(design: Design, levels: Mapping[str, Levels], rows: Rows, forget: 
     return Memory(rows.count, statistics, log_weight, moments._replace(mass=mass), constant._replace(mass=mass))
 
 
-def solution_of(problem: Problem, memory: Memory, forget: float) -> Solution:
-    """With forgetting, the rows count for Σ forget^age, in the degrees of freedom and all that follows from them."""
-    require_enough_rows(problem, len(problem.free))
-    for name, field in zip(problem.rows.names, memory.statistics.tolist(), strict=True):
-        if 0 < max(-field[LOW], field[HIGH]) < 1 / LARGEST_TERM:
+def keep_summaries(problem: Problem, rows: AbsentRows, memory: Memory, forget: float) -> None:
+    """Leave with the rows all that a fit needs of them.
+
+    With forgetting, they count for Σ forget^age, in the degrees of freedom and all that follows from them.
+    """
+    for name in rows.names:
+        if 0 < max(map(abs, problem.column_range(name))) < 1 / LARGEST_TERM:
             raise DataError(f"{name!r} is smaller than {1 / LARGEST_TERM:g} throughout.", "Express it in other units.")
-    plan, constant = linear_plan(problem), memory.constant.design.plan({})
-    result, values = _solved(plan, memory.moments)
-    baseline = Baseline(_solved(constant, memory.constant)[0].rss, math.nan, memory.log_weight)
-    count = memory.used if forget == 1 else max(memory.moments.mass, result.rank)
-    user, working = plan.coordinates(result, values)
-    counted = problem._replace(rows=Rows({}, count))  # type: ignore[arg-type]
-    solution = least_squares_solution(counted, user, working, result.rss, baseline, (result.rss,))
-    return solution._replace(nobs=round(count))
+    constant = memory.constant.design.plan({})
+    about_mean, count = _final(memory.constant, constant), memory.used if forget == 1 else memory.moments.mass
+    tss = constant.solve(about_mean.gram, about_mean.values).rss
+    rows.summaries[problem.model.left, problem.root_weight] = Baseline(tss, math.nan, memory.log_weight, count)
+    rows.summaries[gram_key(problem)] = _final(memory.moments, linear_plan(problem))
 
 
-def _solved(plan: LinearPlan, moments: Moments) -> tuple[Elimination, Floats]:
-    gram, values = moments.gram_for(plan), moments.values(plan)
-    forgotten = gram[0].diagonal() < SQUARABLE[0]  # A column that has long been zero has no digits left.
-    gram[:, forgotten] = gram[:, :, forgotten] = 0.0
-    return plan.solve(gram, values), values
+def _final(moments: Moments, plan: LinearPlan) -> KnownGram:
+    known = moments.known_gram(plan)
+    forgotten = known.gram[0].diagonal() < SQUARABLE[0]  # A column that has long been zero has no digits left.
+    known.gram[:, forgotten] = known.gram[:, :, forgotten] = 0.0
+    return known._replace(final=True)

@@ -1,12 +1,11 @@
-"""Fit a file, a LazyFrame or a Dask DataFrame: load it if it is small, and stream it if not."""
+"""The problem of a file, a LazyFrame or a Dask DataFrame: loaded if it is small, and streamed if not."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from piazzi.data.coding import is_worded
 from piazzi.data.decoding import Batch, Decoder
@@ -18,18 +17,14 @@ from piazzi.errors import DataError, FormulaError, PiazziError
 from piazzi.formula.graph import ONE, Node, columns_in
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.regression import Regression
-from piazzi.kernels.passes import QrSummary
+from piazzi.kernels.passes import ONE_ROW, QrSummary
 from piazzi.kernels.statistics import MEAN
-from piazzi.model.baseline import baseline_of, baseline_summary
-from piazzi.model.parameters import Settings, checked
+from piazzi.model.baseline import baseline_from, baseline_summary
 from piazzi.model.problem import Problem
-from piazzi.noise.registry import CHOICES, KINDS
+from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.prepare import Specification, load_problem, loaded, none_usable
-from piazzi.solve.least_squares import is_linear, require_enough_rows, within_bounds
-from piazzi.solve.linear import SQUARABLE, linear_plan
-from piazzi.solve.moments import Design, Moments, moments_of, redundant_suffices
-from piazzi.solve.patterns import is_rounding
-from piazzi.solve.solution import Solution, Solver, least_squares_solution
+from piazzi.solve.linear import gram_key, linear_plan
+from piazzi.solve.moments import Design, Moments, moments_of
 
 MEGABYTES = 128  # Of the columns that a model uses. More than this is streamed.
 _IF_NEEDED = 8  # Times as much is loaded for a solver that cannot stream.
@@ -47,25 +42,13 @@ def memory_limit() -> float:
     raise PiazziError(f"PIAZZI_MEMORY_MB is {setting!r}.", "Set it to a number of megabytes, or unset it.")
 
 
-def fit_source(
-    table: FileTable | LazyTable | DaskTable, plan: Specification, stream: bool | None, solver: Solver
-) -> tuple[Problem, Solution]:
-    source = _loaded_or_feed(table, plan, stream)
-    if isinstance(source, Problem):
-        return solver(source)
-    problem, moments = _first_pass(source, plan)
-    solution = None if moments is None else _from_moments(problem, moments)
-    return solver(problem) if solution is None else (problem, solution)
-
-
-def _loaded_or_feed(
-    table: FileTable | LazyTable | DaskTable, plan: Specification, stream: bool | None
-) -> Problem | Feed:
+def source_problem(table: FileTable | LazyTable | DaskTable, plan: Specification, stream: bool | None) -> Estimation:
     if stream not in (None, True, False):
         raise FormulaError(f"stream is {stream!r}.", "Give True or False, or leave it out to decide by size.")
     if stream is not None and not stream:
         return load_problem(table, plan)
-    option, decoder = _option_that_needs_rows(plan, stream), Decoder(plan.roles, plan.all_weights)
+    option = _UNTRACED if not (plan.evaluator.compiled or stream) else "" if plan.noise.streams else plan.noise.name
+    decoder = Decoder(plan.roles, plan.all_weights)
     if option and (stream or isinstance(table, DaskTable)):
         raise _cannot_stream(option, "")
     if isinstance(table, DaskTable):
@@ -73,10 +56,10 @@ def _loaded_or_feed(
 
         for name in plan.arrays:
             raise DataError(f"{name.lstrip(HIDDEN)} is an array, but the rows are on a cluster.", "Make it a column.")
-        return DaskFeed(table, plan.needed, decoder)
+        return _streamed(DaskFeed(table, plan.needed, decoder), plan)
     feed, limit = LocalFeed(table, plan.needed, plan.arrays, decoder), memory_limit() * (_IF_NEEDED if option else 1)
     if stream:
-        return feed
+        return _streamed(feed, plan)
     small_file = isinstance(table, FileTable) and table.file.size <= limit
     if small_file and table.is_bulky:  # type: ignore[union-attr]
         return load_problem(table, plan)
@@ -91,21 +74,7 @@ def _loaded_or_feed(
     if option:
         feed.close()
         raise _cannot_stream(option, f", and these take more than {limit / 1e6:,.0f} MB")
-    return feed
-
-
-def _option_that_needs_rows(plan: Specification, stream: bool | None) -> str:
-    settings = plan.settings
-    if getattr(plan.draft, "blackbox", None) and not stream:
-        return _UNTRACED
-    if plan.x_sigmas:
-        return "x_sigma"
-    if settings.quantile is not None:
-        return "quantile"
-    chosen = {f'{option}="{getattr(settings, option)}"' for option in CHOICES}
-    return next(
-        (option for kind in KINDS if "stream" not in kind.takes for option in kind.chosen_by if option in chosen), ""
-    )
+    return _streamed(feed, plan)
 
 
 def _cannot_stream(option: str, reason: str) -> DataError:
@@ -151,48 +120,27 @@ def _first_pass_of(left: Node, weight: Node, design: Design | None, batch: Batch
     return _FirstPass(scan, batch.filled, baseline, moments)
 
 
-def _first_pass(feed: Feed, plan: Specification) -> tuple[Problem, Moments | None]:
-    left, weight = plan.draft.left, plan.weights.root_weight if plan.weights else ONE
-    scan, filled, baseline, moments = feed.fold(
-        partial(_first_pass_of, left, weight, _design(plan, weight)), _FirstPass.merge
-    )
+def _streamed(feed: Feed, plan: Specification) -> Estimation:
+    """Make the first pass. What it sums is left with the rows, where the solvers look before they read again."""
+    left, weight = plan.draft.left, plan.root_weight
+    scan, filled, baseline, moments = feed.fold(partial(_first_pass_of, left, weight, _design(plan)), _FirstPass.merge)
     if not scan.used:
         raise none_usable(scan.length, [name for name in scan.names if name not in filled])
-    rows = Stream(feed, scan, {} if baseline is None else {(left, weight): baseline})
-    return plan.problem(rows, scan.coding, scan.length - scan.used, feed.notes), moments
+    problem = plan.problem(rows := Stream(feed, scan), scan.coding, scan.length - scan.used, feed.notes)
+    if baseline is not None:
+        rows.summaries[left, weight] = baseline_from(problem, baseline)
+    if moments is not None:
+        with contextlib.suppress(FormulaError):
+            rows.summaries[gram_key(problem)] = moments.known_gram(linear_plan(problem))
+    return problem
 
 
-def _design(plan: Specification, weight: Node) -> Design | None:
+def _design(plan: Specification) -> Design | None:
     """The model, if its moments are all that its fit needs."""
-    draft, settings = plan.draft, plan.settings
+    draft = plan.draft
     # Levels may add to a ~ formula's parameters, so for now any name passes. The rest fails before a row is read.
-    named = (*settings.start, *settings.bounds, *settings.fixed, *settings.prior)
-    settings = checked(settings, named if isinstance(draft, Regression) else draft.parameters)
-    if settings._replace(start={}, bounds={}, fixed={}, seed=0) != Settings() or plan.function:
-        return None
-    if isinstance(draft, Regression) or is_linear(draft, tuple(n for n in draft.parameters if n not in settings.fixed)):
-        return Design(draft, weight, (*plan.needed, *plan.arrays), settings.fixed)
+    given = plan.parameters.checked(plan.parameters.mentioned if isinstance(draft, Regression) else draft.parameters)
+    linear = isinstance(draft, Regression) or Problem(draft, ONE_ROW, given).is_linear
+    if linear and plan.noise.quadratic and not given.penalised:
+        return Design(draft, plan.root_weight, (*plan.needed, *plan.arrays), given.fixed)
     return None
-
-
-def _from_moments(problem: Problem, moments: Moments) -> Solution | None:
-    """None if the rows must be read again: to refine an answer that is short of digits, or to respect a bound."""
-    require_enough_rows(problem, len(problem.free))
-    baseline, plan = baseline_of(problem), linear_plan(problem)
-    try:
-        gram, values = moments.gram_for(plan), moments.values(plan)
-    except FormulaError:
-        return None
-    *squares, misfit = gram[0].diagonal().tolist()
-    if not (sum(squares) + misfit < SQUARABLE[1] and min(squares, default=1.0) > SQUARABLE[0]):
-        return None
-    result = plan.solve(gram, values)
-    if moments.loose and not redundant_suffices(result, len(plan.free), gram, baseline.size):
-        return None
-    # The RSS is what is left when terms of this size cancel, each with an error of about 1e-31.
-    terms = float(np.abs(result.coefficients - values[: len(squares)]) @ np.sqrt(squares))
-    exact_rss = result.rss > 1e-19 * (terms * terms + misfit) or is_rounding(result.rss, baseline.size)
-    if not (exact_rss and result.inflation < 1e14):
-        return None
-    solution = least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))
-    return solution if within_bounds(problem, solution) else None

@@ -10,8 +10,8 @@ from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label
 from piazzi.present import text
 from piazzi.present.numbers import significant, to_uncertainty
-from piazzi.present.summary import Summary
-from piazzi.solve.solution import Finding
+from piazzi.present.summary import Summary, option_roles
+from piazzi.solve.optimum import Finding
 
 _WHOLE = 384  # Curves that are all listed: a whole plate.
 _ENDS = 10  # Otherwise, so many from each end.
@@ -24,11 +24,7 @@ def batch_text(
     problem, count = results.batch.problem, len(keys)
     model = problem.model
     roles = [("data", ", ".join(model.columns)), ("parameters", ", ".join(model.parameters)), ("curves", f"{count:,}")]
-    if problem.weights:
-        roles.append((problem.weights.option, problem.weights.text or "an array"))
-    roles += [
-        (o, value) for o in ("family", "loss") if (value := getattr(problem.settings, o)) not in ("normal", "squared")
-    ]
+    roles += option_roles(problem)
     header = [", ".join(by) or "curve", *model.parameters, "χ²" if problem.known_scale else "RSS", "rows", "status"]
 
     def row(index: int) -> list[str]:

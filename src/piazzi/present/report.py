@@ -15,16 +15,18 @@ from piazzi import __version__
 from piazzi.atomic import write_atomically
 from piazzi.errors import FitError
 from piazzi.inference.coefficients import covariance
+from piazzi.inference.goodness import has_scatter
 from piazzi.inference.refits import gathered
 from piazzi.kernels.rows import AbsentRows
-from piazzi.model.problem import Problem
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present import html
 from piazzi.present.html import text
 from piazzi.present.mathml import typeset
 from piazzi.present.plots import plot
-from piazzi.present.plots.plot_data import has_scatter
 from piazzi.present.summary import summarise_fit
-from piazzi.solve.solution import Finding, Solution
+from piazzi.solve.optimum import Finding
+from piazzi.solve.solution import Solution
 
 _MOST_CORRELATED = 8  # Parameters. A larger table says nothing at a glance.
 _CHECKS = {
@@ -64,7 +66,7 @@ footer { margin-top: 3em; font-size: 13px; }
 
 
 def report(
-    problem: Problem, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str] | None = None
+    problem: Estimation, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str] | None = None
 ) -> str:
     model, summary = problem.model, summarise_fit(problem, solution, findings)
     formula = typeset(model.text, model.columns)
@@ -104,7 +106,7 @@ def report(
     return page
 
 
-def _pictures(problem: Problem, solution: Solution) -> Iterator[str]:
+def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
     yield "<h2>Data and fit</h2>"
     if isinstance(problem.rows, AbsentRows):
         yield f'<p class="quiet">There are no plots: they need the rows, and {text(problem.rows.reason)}.</p>'
@@ -119,7 +121,7 @@ def _pictures(problem: Problem, solution: Solution) -> Iterator[str]:
     if not (has_scatter(solution) and solution.dof > 0):  # An exact fit leaves nothing to check.
         return
     with contextlib.suppress(FitError):
-        normal = problem.settings.family not in ("binomial", "poisson", "gamma")
+        normal = problem.noise.support == UNBOUNDED
         figures = [
             f"<figure><figcaption>{caption}</figcaption>{_image(problem, solution, kind, f'The {kind} plot')}</figure>"
             for kind, caption in _CHECKS.items()
@@ -128,7 +130,7 @@ def _pictures(problem: Problem, solution: Solution) -> Iterator[str]:
         yield f'<h2>Checks</h2><div class="checks">{"".join(figures)}</div>'
 
 
-def _image(problem: Problem, solution: Solution, kind: str, words: str, screen: str = "", **options: Any) -> str:
+def _image(problem: Estimation, solution: Solution, kind: str, words: str, screen: str = "", **options: Any) -> str:
     content = io.BytesIO()
     figure = plot(problem, solution, kind, title=None, **options)
     figure.savefig(content, format="png", dpi=180, metadata={"Software": None}, pil_kwargs={"compress_level": 4})

@@ -10,9 +10,11 @@ from piazzi.formula.design import level_label
 from piazzi.formula.names import listed
 from piazzi.inference.coefficients import coefficients
 from piazzi.inference.goodness import goodness
-from piazzi.model.problem import Problem
+from piazzi.noise.base import NoiseOptions
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import probability, significant, to_uncertainty
-from piazzi.solve.solution import Finding, Solution
+from piazzi.solve.optimum import Finding
+from piazzi.solve.solution import Solution
 
 
 class Summary(NamedTuple):
@@ -26,27 +28,23 @@ class Summary(NamedTuple):
     errors: str
 
 
-def summarise_fit(problem: Problem, solution: Solution, findings: tuple[Finding, ...]) -> Summary:
-    model, settings = problem.model, problem.settings
+def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> Summary:
+    model = problem.model
     roles = [
         ("data", listed(model.columns, str)),
         ("parameters", listed(model.parameters, str)),
         ("rows", f"{solution.nobs:,}"),
     ]
-    if problem.weights:
-        roles.append((problem.weights.option, problem.weights.text or "an array"))
-    for option in ("family", "loss", "method", "df", "quantile", "ridge", "firth"):
-        if getattr(settings, option) != type(settings)._field_defaults[option]:
-            roles.append((option, str(getattr(settings, option))))
+    roles += option_roles(problem)
     if solution.link != "identity":
         roles.append(("link", solution.link))
 
-    penalised = bool(settings.prior or settings.ridge)
+    penalised = problem.parameters.penalised
     header = ["", "estimate", "std. error", "95% credible interval" if penalised else "95% interval", "p"]
     estimates = []
     for row in coefficients(problem, solution):
         value = "undetermined" if math.isnan(row.estimate) else to_uncertainty(row.estimate, row.stderr)
-        if row.parameter in settings.fixed:
+        if row.parameter in problem.parameters.fixed:
             estimates.append([row.parameter, value, "fixed", "", ""])
         elif math.isnan(row.stderr):
             estimates.append([row.parameter, value, "n/a", "", ""])
@@ -66,7 +64,16 @@ def summarise_fit(problem: Problem, solution: Solution, findings: tuple[Finding,
     )
 
 
-def as_json(problem: Problem, solution: Solution, findings: tuple[Finding, ...]) -> dict[str, Any]:
+def option_roles(problem: Estimation) -> list[tuple[str, str]]:
+    """The options that were given, and that change what is minimised."""
+    roles = [(problem.weights.option, problem.weights.text or "an array")] if problem.weights else []
+    options: dict[str, Any] = problem.noise.options._asdict() | {"ridge": problem.parameters.ridge, "x_sigma": {}}
+    return roles + [
+        (name, str(value)) for name, value in options.items() if value != NoiseOptions._field_defaults.get(name)
+    ]
+
+
+def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> dict[str, Any]:
     """The fit as strict JSON values: what is not finite is null."""
     return strict(
         {
@@ -96,7 +103,7 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def coding_notes(problem: Problem) -> list[str]:
+def coding_notes(problem: Estimation) -> list[str]:
     coding = problem.coding
     notes = [
         f"{name} is in days since {origin.date() if origin.time() == dt.time() else origin}."
@@ -111,7 +118,7 @@ def coding_notes(problem: Problem) -> list[str]:
     return notes
 
 
-def _figures(problem: Problem, solution: Solution) -> list[tuple[str, str]]:
+def _figures(problem: Estimation, solution: Solution) -> list[tuple[str, str]]:
     good = goodness(solution)
     nines = 0 if not 0.9 < good.r2 < 1 else int(-math.log10(1 - good.r2))
     figures = [("χ²" if problem.known_scale else "RSS", significant(solution.rss))]

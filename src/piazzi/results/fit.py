@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Never, NoReturn, TypedDict, Unpack
 
 import numpy as np
 
+from piazzi.errors import FormulaError
+from piazzi.formula.links import mean_of
+from piazzi.formula.names import keywords, suggest
 from piazzi.inference import prediction
 from piazzi.inference.coefficients import Coefficient, coefficients, covariance
 from piazzi.inference.goodness import goodness
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import Problem
-from piazzi.solve.solution import Finding, Solution
+from piazzi.pipeline.estimation import Estimation, Solved
+from piazzi.solve.optimum import Finding
+from piazzi.solve.solution import Solution
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,13 +28,31 @@ if TYPE_CHECKING:
     from piazzi.present.summary import Summary
 
 
+class PlotOptions(TypedDict, total=False):
+    """The options of `Fit.plot`. Every kind takes the first two, and refuses those of other kinds."""
+
+    title: str | None
+    size: tuple[float, float]
+    x: str
+    level: float
+    bands: bool
+    residuals: bool
+    estimates: bool
+    log_x: bool
+    log_y: bool
+    parameter: str | list[str]
+    parameters: Sequence[str]
+    start: Mapping[str, float]
+    values: Mapping[str, float]
+
+
 class Fit:
     """A fitted model. It never changes: every mapping and array that it gives is the caller's own."""
 
-    _problem: Problem
+    _problem: Estimation
     _solution: Solution
 
-    def __init__(self, problem: Problem, solution: Solution, findings: tuple[Finding, ...] | None = None) -> None:
+    def __init__(self, problem: Estimation, solution: Solution, findings: tuple[Finding, ...] | None = None) -> None:
         vars(self).update(_problem=problem, _solution=solution)
         if findings is not None:
             vars(self)["findings"] = findings
@@ -82,6 +105,7 @@ class Fit:
 
     @property
     def nobs(self) -> int:
+        """The rows used."""
         return self._solution.nobs
 
     @property
@@ -111,14 +135,17 @@ class Fit:
 
     @property
     def loglik(self) -> float:
+        """The log-likelihood, as R defines it; NaN for a loss that has none."""
         return self._solution.loglik
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion. An estimated scale counts as a parameter."""
         return goodness(self._solution).aic
 
     @property
     def bic(self) -> float:
+        """The Bayesian criterion, with the same count of parameters."""
         return goodness(self._solution).bic
 
     @property
@@ -134,13 +161,13 @@ class Fit:
     @property
     def fitted(self) -> Floats:
         """The model's value in each row used, on the scale of the left side."""
-        mean = prediction.mean_of(self._solution.working.curve, self._solution.link)
+        mean = mean_of(self._solution.working.curve, self._solution.link)
         return prediction.on_fitted_rows(self._problem, self._solution, [mean])[0]
 
     @property
     def residuals(self) -> Floats:
         """The left side less `fitted`, unweighted."""
-        mean = prediction.mean_of(self._solution.working.curve, self._solution.link)
+        mean = mean_of(self._solution.working.curve, self._solution.link)
         return prediction.on_fitted_rows(self._problem, self._solution, [self._problem.model.left - mean])[0]
 
     @cached_property
@@ -190,14 +217,24 @@ class Fit:
 
         return derive(self._problem, self._solution, expression, level)
 
-    def invert(self, y: float, level: float = 0.95, **options: Any) -> Estimate:
+    def invert(
+        self, y: float, level: float = 0.95, *, at: Mapping[str, Any] | None = None, within: Any = None,
+        kind: str | None = None, replicates: int = 1, sigma: Any = None, weights: Any = None, scale: str = "response",
+        **unknown: Never,
+    ) -> Estimate:  # fmt: skip
         """The x at which a new reading y was taken, with its uncertainty.
 
-        Options: `at`, `within`, `replicates`, `kind`, `sigma`, `weights` and `scale`.
+        `at` gives the other predictors, and `within` a range that picks one root. y is the mean of `replicates`
+        readings. `kind`, `sigma`, `weights` and `scale` are as for `interval`.
         """
         from piazzi.inference.calibration import invert
 
-        return invert(self._problem, self._solution, y, level, **options)
+        for option in unknown:
+            hint = f"Give other columns as at={{{option!r}: ...}}. " * (option in self._problem.rows.names)
+            raise FormulaError(
+                f"invert has no option {option!r}.", hint + suggest(option, keywords(Fit.invert), "options")
+            )
+        return invert(self._problem, self._solution, y, level, at, within, kind, replicates, sigma, weights, scale)
 
     def diagnostics(self) -> pl.DataFrame:
         """A row per observation: fitted value, residual, leverage, studentised residual and Cook's distance."""
@@ -205,8 +242,8 @@ class Fit:
 
         return diagnostics(self._problem, self._solution)
 
-    def plot(self, kind: str = "fit", **options: Any) -> Figure:
-        """A Matplotlib figure."""
+    def plot(self, kind: str = "fit", **options: Unpack[PlotOptions]) -> Figure:
+        """A Matplotlib figure of this kind: "fit", "effects", "diagnostics", "contours", "likelihood" and others."""
         from piazzi.present.plots import plot
 
         return plot(self._problem, self._solution, kind, **options)
@@ -244,3 +281,8 @@ class Fit:
         from piazzi.present.html import summary_html
 
         return summary_html(self.summary())
+
+
+def parts_of(fit: Fit) -> Solved:
+    """What a fit is a front for. This is how the rest of the library reads one."""
+    return fit._problem, fit._solution

@@ -11,13 +11,11 @@ import numpy as np
 
 from piazzi.errors import PiazziError
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.pipeline.batch.curves import solved_alone
-from piazzi.pipeline.batch.fingerprints import Fingerprints
 from piazzi.pipeline.batch.results import BatchResults
-from piazzi.pipeline.estimation import solve
+from piazzi.pipeline.estimation import estimate, solve
 from piazzi.present.batch import batch_text
 from piazzi.results.fit import Fit
-from piazzi.solve.solution import Finding
+from piazzi.solve.optimum import Finding
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,16 +27,14 @@ class Fits:
     _results: BatchResults
     _keys: pl.DataFrame | None
     _notes: tuple[str, ...]
-    _fingerprints: Fingerprints | None
 
     def __init__(
         self,
         results: BatchResults,
         keys: pl.DataFrame | None,
         notes: tuple[str, ...],
-        fingerprints: Fingerprints | None,
     ) -> None:
-        vars(self).update(_results=results, _keys=keys, _notes=notes, _fingerprints=fingerprints)
+        vars(self).update(_results=results, _keys=keys, _notes=notes)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Fits cannot be changed.")
@@ -48,6 +44,7 @@ class Fits:
 
     @property
     def model(self) -> str:
+        """The model's formula."""
         return self._results.batch.problem.model.text
 
     @property
@@ -73,10 +70,12 @@ class Fits:
 
     @property
     def stderr(self) -> dict[str, Floats]:
+        """Standard errors, as for `Fit.stderr`."""
         return dict(zip(self._results.names, self._results.stderr.copy(), strict=True))
 
     @property
     def rss(self) -> Floats:
+        """The weighted sum of squared residuals."""
         return self._results.rss.copy()
 
     @property
@@ -86,6 +85,7 @@ class Fits:
 
     @property
     def r2(self) -> Floats:
+        """1 - RSS/TSS, about each curve's weighted mean."""
         with np.errstate(all="ignore"):
             return np.where(self._results.tss > 0, 1 - self._results.rss / self._results.tss, np.nan)
 
@@ -96,6 +96,7 @@ class Fits:
 
     @property
     def dof(self) -> Floats:
+        """Each curve's rows, less the parameters that they determine."""
         return self._results.dof.copy()
 
     @property
@@ -130,13 +131,11 @@ class Fits:
         results = self._results
         if fault := results.faults.get(index):
             raise type(fault)(fault.cause, fault.remedy)
-        if self._fingerprints:
-            self._fingerprints.check_unchanged(index)
         problem = results.batch.single(index)
-        if not results.together[index]:
-            return Fit(*solved_alone(problem))
-        found = dict(zip(results.names, results.params[:, index].tolist(), strict=True))
-        return Fit(problem, solve(results.batch.single(index, {name: found[name] for name in problem.free})))
+        if not results.batched[index]:
+            return Fit(*solve(problem))
+        found = results.values(index)
+        return Fit(problem, estimate(results.batch.single(index, {name: found[name] for name in problem.free}))[1])
 
     def __iter__(self) -> Iterator[Fit | None]:
         """Each whole fit in turn, with None for a curve that failed."""
@@ -177,7 +176,7 @@ class Fits:
 
     @property
     def _figures(self) -> tuple[str, ...]:
-        counted = self._results.batch.problem.settings.family in ("binomial", "poisson", "gamma")
+        counted = (problem := self._results.batch.problem).noise.cost_name(problem) == "deviance"
         return "rss", *["deviance"] * counted, "r2", "nobs", "dof"
 
     def to_dict(self) -> dict[str, Any]:
@@ -185,13 +184,9 @@ class Fits:
         from piazzi.present.summary import strict
 
         def plain(key: Any) -> Any:
-            return (
-                list(map(plain, key))
-                if isinstance(key, tuple)
-                else key
-                if isinstance(key, (str, int, float))
-                else str(key)
-            )
+            if isinstance(key, tuple):
+                return list(map(plain, key))
+            return key if isinstance(key, (str, int, float)) else str(key)
 
         faults = self._results.faults
         return strict(

@@ -1,62 +1,75 @@
-"""When a least-squares minimum leaves no reason to look for a better one."""
+"""When a least-squares minimum leaves no reason to look for a better one.
+
+The rules take numbers or arrays alike, so that single fits, batches and joint fits share them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from functools import lru_cache
 from typing import Any
 
-from piazzi.model.baseline import Baseline
+import numpy as np
+
+from piazzi.formula.graph import Node, column
+from piazzi.formula.model import Model
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.pattern import serial_score
+from piazzi.kernels.rows import SAMPLE
+from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.problem import Problem
-from piazzi.solve.covariance import Curvature
-from piazzi.solve.objective import Layout, Minimum, Objective
-from piazzi.solve.patterns import is_rounding, keyed_residuals, pattern_score
+from piazzi.solve.objective import Layout, Objective
+from piazzi.solve.optimum import Optimum
 
-SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
-POOR_SHARE = 0.5
-
+_SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
+_POOR_SHARE = 0.5
 _FEW_ROWS = 25
 
 
-def visibility(cost: Any, count: Any, size: Any) -> Any:
-    """A change in the curve smaller than this is lost in the noise or in rounding. For numbers or arrays.
+def explains(layout: Layout, rss: Any, tss: Any, size: Any, count: Any, pattern: Any, searched: bool = False) -> Any:
+    """Whether so little is left, and with so little pattern in it, that no other minimum could do much better.
 
-    `size` is the response's sum of squares.
+    `size` is the response's sum of squares. Unless the minimum was `searched` for, more is asked: a wrong frequency
+    or a misplaced step can leave residuals like noise, and a few rows cannot show a pattern.
     """
+    share = _POOR_SHARE
+    if not searched:
+        share = 0.0 if layout.jumps else 0.02 if layout.periodic else share - 0.45 * (count < _FEW_ROWS)
+    return (share > 0) & (is_rounding(rss, size) | ((rss < share * tss) & (pattern <= _SUSPECT_PATTERN)))
+
+
+def visibility(cost: Any, count: Any, size: Any) -> Any:
+    """A change in the curve smaller than this is lost in the noise or in rounding."""
     return (1e-4 * abs(cost) / count + 1e-18 * size) ** 0.5
 
 
-def tolerated_share(layout: Layout, count: int = _FEW_ROWS) -> float:
-    """Of the variance, left unexplained by a descent from a start.
-
-    A wrong frequency or a misplaced step can leave residuals like noise, and a few rows cannot show a pattern.
-    """
-    return 0.0 if layout.jumps else 0.02 if layout.periodic else 0.05 if count < _FEW_ROWS else POOR_SHARE
-
-
-def faint(objective: Objective, minimum: Minimum, curvature: Curvature, size: float) -> list[str]:
+def faint(objective: Objective, optimum: Optimum, size: float) -> list[str]:
     """The nonlinear parameters that could double unnoticed."""
-    layout, at = objective.layout, curvature.coordinates
-    visible = visibility(minimum.cost, objective.rows.count, size)
-    linear, unknown = layout.free[: layout.linear], at.undetermined()
+    at, visible = optimum.working, visibility(optimum.cost, objective.rows.count, size)
+    linear, unknown = objective.layout.free[: objective.layout.linear], at.undetermined()
     return [
         name
-        for name, spread in zip(at.free, at.norms, strict=True)
-        if (abs(at.values[name]) < visible * spread or name in unknown) and name not in linear
+        for name, norm in zip(at.free, at.norms, strict=True)
+        if name not in linear and (not visible * norm <= abs(at.values[name]) < math.inf or name in unknown)
     ]
 
 
-def is_sound(
-    problem: Problem, objective: Objective, minimum: Minimum, curvature: Curvature, baseline: Baseline, share: float
-) -> bool:
-    """`share` is the most of the variance that may be left unexplained. With none, even an exact fit is suspect."""
-    at = curvature.coordinates
-    if not minimum.converged or at.null is not None or faint(objective, minimum, curvature, baseline.size):
+def is_sound(problem: Problem, objective: Objective, optimum: Optimum, baseline: Baseline, searched: bool) -> bool:
+    """Whether the search can stop at this converged minimum of one fit."""
+    if optimum.working.null is not None or faint(objective, optimum, baseline.size):
         return False
-    if is_rounding(minimum.cost, baseline.size):
-        return share > 0
-    return minimum.cost < share * baseline.tss and not _patterned(problem, at.values)
+    nodes = ordered_residual(problem.model, objective.loss.curve, problem.root_weight)
+    pattern = pattern_score(problem.evaluator.evaluate(nodes, problem.rows.sample(SAMPLE), optimum.working.values))
+    return explains(objective.layout, optimum.cost, baseline.tss, baseline.size, baseline.nobs, pattern, searched)
 
 
-def _patterned(problem: Problem, values: Mapping[str, float]) -> bool:
-    curve = problem.model.curve
-    return pattern_score(keyed_residuals(problem, curve, curve, problem.root_weight, values)) > SUSPECT_PATTERN
+@lru_cache(maxsize=512)
+def ordered_residual(model: Model, mean: Node, weight: Node) -> tuple[Node, Node]:
+    """What residuals are put in order by, which is the only predictor or else the mean; and the weighted residual."""
+    return column(model.predictors[0]) if len(model.predictors) == 1 else mean, weight * (model.left - mean)
+
+
+def pattern_score(keyed: Floats) -> float:
+    """About standard normal for independent residuals, and large where neighbours err together."""
+    score = serial_score(keyed)
+    return serial_score(np.take(keyed, np.argsort(keyed[0]), axis=1)) if math.isnan(score) else score

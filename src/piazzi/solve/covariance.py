@@ -3,56 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.qr import invert_factor
+from piazzi.model.evaluator import Evaluator
 from piazzi.solve.objective import Minimum, Objective
-from piazzi.solve.solution import Coordinates, Finding, at_bound
-
-# Singular values below this share of the largest are rounding. Columns are scaled to one length first,
-# so units play no part. Differences are less exact than derivatives.
-_RANK_TOLERANCE = 1e-12
-_DIFFERENCED_RANK_TOLERANCE = 1e-8
-CLEARLY_INDEPENDENT = 1e3 * _RANK_TOLERANCE
+from piazzi.solve.optimum import Coordinates, Finding, Optimum
 
 
-class Curvature(NamedTuple):
-    coordinates: Coordinates
-    pinned: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
-
-
-def rank_tolerance(objective: Objective) -> float:
-    return _RANK_TOLERANCE if objective.blackbox is None else _DIFFERENCED_RANK_TOLERANCE
-
-
-def covariance_at(objective: Objective, minimum: Minimum, redundant: Collection[str] = ()) -> Curvature:
+def covariance_at(objective: Objective, minimum: Minimum, redundant: Collection[str] = ()) -> Optimum:
     """`redundant` names the parameters that the data would not determine if there were no bounds."""
     layout, values, factor = objective.layout, objective.named(minimum.values), minimum.factor
     findings: tuple[Finding, ...] = ()
     if objective.box is not layout.open_box or layout.jumps:
         for j, (name, ends) in enumerate(zip(layout.free, objective.box[0].T.tolist(), strict=True)):
             if values[name] in ends and not (name in redundant and _made_up_for(objective, minimum, j)):
-                findings += (at_bound(name, values[name]),)
+                findings += (_at_bound(name, values[name]),)
             elif name in layout.jumps and not factor[:, j].any():
                 findings += (_at_step(name),)
-    pinned = tuple(finding.names[0] for finding in findings)
+    pinned = tuple(finding.names[0] for finding in findings) if findings else ()
 
-    free, p = layout.free, len(layout.free)
-    if not pinned:
-        root, norms = np.empty((p, p)), np.empty(p)
-        if invert_factor(factor, root, norms) > 1e3 * rank_tolerance(objective):
-            return Curvature(Coordinates(objective.loss.curve, values, free, root, norms.tolist()))
-    kept = [j for j, name in enumerate(free) if name not in pinned]
-    root, null, null_error = pseudo_inverse_root(factor[:, kept], rank_tolerance(objective))
-    norms = np.hypot.reduce(root, axis=1, initial=0.0)
-    coordinates = Coordinates(
-        objective.loss.curve, values, tuple(free[j] for j in kept), root, norms.tolist(), null, null_error
-    )
-    return Curvature(coordinates, pinned, findings)
+    free, p, tolerance = layout.free, len(layout.free), objective.evaluator.rank_tolerance
+    root, norms = np.empty((p, p)), np.empty(p)
+    kept: Any = slice(p)
+    if not pinned and invert_factor(factor, root, norms) > 1e3 * tolerance:
+        at = Coordinates(objective.loss.curve, values, free, root, norms.tolist())
+    else:
+        kept = [j for j, name in enumerate(free) if name not in pinned]
+        root, null, null_error = pseudo_inverse_root(factor[:, kept], tolerance)
+        at = Coordinates(objective.loss.curve, values, tuple(free[j] for j in kept), root, (), null, null_error)
+        at = at.with_root(root)
+    # With covariance C and penalty A, tr(ACAᵀ) of the parameters are not the data's.
+    settled = 0 if objective.penalty is None else float(np.square(objective.penalty[:, kept] @ root).sum())
+    return Optimum(at, at, minimum.cost, minimum.history, pinned, findings, settled)
 
 
 def _made_up_for(objective: Objective, minimum: Minimum, j: int) -> bool:
@@ -63,13 +49,14 @@ def _made_up_for(objective: Objective, minimum: Minimum, j: int) -> bool:
     if not (clear and factor[:, j].any()):
         return False
     ranks = [
-        pseudo_inverse_root(factor[:, kept], rank_tolerance(objective))[0].shape[1] for kept in (clear, [*clear, j])
+        pseudo_inverse_root(factor[:, kept], objective.evaluator.rank_tolerance)[0].shape[1]
+        for kept in (clear, [*clear, j])
     ]
     return ranks[0] == ranks[1]
 
 
 def pseudo_inverse_root(
-    matrix: Floats, tolerance: float = _RANK_TOLERANCE
+    matrix: Floats, tolerance: float = Evaluator.rank_tolerance
 ) -> tuple[Floats, Floats | None, Floats | None]:
     """The `root`, `null` and `null_error` of `Coordinates`, for any matrix A with AᵀA = JᵀJ."""
     norms = np.hypot.reduce(matrix, axis=0, initial=0.0)
@@ -93,3 +80,11 @@ def _at_step(name: str) -> Finding:
         "midway and has no standard error. Its profile interval holds."
     )
     return Finding("at_step", message, (name,))
+
+
+def _at_bound(name: str, value: float) -> Finding:
+    message = (
+        f"{name!r} is at its bound, {value:g}, so it has no standard error, and those of the others "
+        "take it as fixed. Its profile interval holds."
+    )
+    return Finding("at_bound", message, (name,))

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.formula.graph import ONE, ZERO, Node, apply, parameter, substitute
+from piazzi.formula.calculus import jacobian_of
+from piazzi.formula.graph import ZERO, Node, apply, parameter, substitute
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import gram_matrix, merge_grams
 from piazzi.kernels.qr import invert_factor
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import Tape, make_tape
-from piazzi.solve.centred import jacobian_of
+from piazzi.model.loss import Loss
 from piazzi.solve.levels import Levelled, Ordered, plan_by_level
-from piazzi.solve.objective import Loss, Objective
+from piazzi.solve.objective import Objective
 
 _LEAST_INDEPENDENCE = 3e-3  # Squaring the condition number then leaves the errors 10 digits or more.
 _WIDE = 64  # Columns beyond which a second factorisation costs less than an inverse.
@@ -50,15 +52,16 @@ def _level_plan(
         narrow = {curve: substitute(curve, dict.fromkeys(map(parameter, free), ZERO)) + total}
         return substitute(loss.weight, narrow), [substitute(n, narrow) for n in _residuals(loss, plain)]
 
-    return plan_by_level(jacobian_of(curve, free, ONE), outputs_at, slots, columns, exact=False)
+    return plan_by_level(jacobian_of(curve, free), outputs_at, slots, columns, exact=False)
 
 
+@dataclass(eq=False)
 class GramObjective(Objective):
     """R is the Cholesky factor of the Gram matrix, wherever that keeps the digits. The curve must be linear."""
 
-    plain: Node = ZERO  # The residual on the scale of the response, weighted.
-    misfit: Misfit | None = None  # As the last sweep found it.
-    _order: Ordered | None = None
+    plain: Node  # The residual on the scale of the response, weighted.
+    misfit: Misfit | None = field(default=None, init=False)  # As the last sweep found it.
+    _order: Ordered | None = field(default=None, init=False)
 
     def sweep(self, values: Floats, factor: Floats) -> float:
         p, self.misfit = len(factor) - 1, None

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from piazzi.formula.graph import apply
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.levenberg_marquardt import CONVERGED, OUT_OF_ITERATIONS
+from piazzi.model.loss import Loss
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
-from piazzi.solve.centred import by_name, evaluate_at, jacobian_of, limits_of, weighted_residuals
+from piazzi.solve.objective import Objective
 from piazzi.solve.simplex import best_vertex
 
 _MOST_PROGRAMMES = 400
@@ -29,12 +33,7 @@ def check_loss(residuals: Floats, quantile: float) -> float:
 
 def origin_of(problem: Problem) -> Values:
     """The point nearest to zero that the bounds allow."""
-    return by_name(problem, np.clip(0.0, *limits_of(problem)))
-
-
-def _jacobian(problem: Problem, values: Values) -> Floats:
-    jacobian = jacobian_of(problem.model.curve, problem.free, problem.root_weight)
-    return evaluate_at(problem, jacobian, values, jacobian=True) if jacobian else np.empty((0, problem.rows.count))
+    return problem.named(np.clip(0.0, *problem.limits))
 
 
 def _moved(point: Floats, design: Floats, residuals: Floats, quantile: float, box: Floats, fence: Floats) -> Floats:
@@ -53,16 +52,16 @@ def _moved(point: Floats, design: Floats, residuals: Floats, quantile: float, bo
 
 def linear_vertex(problem: Problem, quantile: float, emphasis: Floats | None = None) -> Vertex:
     """`emphasis` multiplies each row's loss."""
-    values, box = origin_of(problem), limits_of(problem)
-    point, residuals = np.array(list(values.values())), weighted_residuals(problem, values)
+    values, box = origin_of(problem), problem.limits
+    point, residuals = np.array(list(values.values())), problem.residuals(values)
     history = [check_loss(residuals, quantile)]
     while True:
-        design, before = _jacobian(problem, values), _typical(residuals)
+        design, before = problem.jacobian(values), _typical(residuals)
         if emphasis is not None:
             design, residuals = design * emphasis, residuals * emphasis
         point = _moved(point, design, residuals, quantile, box, np.empty((0, len(point))))
-        values = by_name(problem, point)
-        residuals = weighted_residuals(problem, values)
+        values = problem.named(point)
+        residuals = problem.residuals(values)
         history.append(check_loss(residuals, quantile))
         # Residuals far smaller than those that the pivots began with were blurred by their rounding.
         if not before > 1e3 * _typical(residuals):
@@ -83,30 +82,30 @@ def curved_vertex(
     a second programme corrects each step for the bend (Fletcher 1982), and Newton's method finishes.
     """
     weight, model = problem.root_weight, problem.model
-    box = limits_of(problem) if box is None else box
+    box = problem.limits if box is None else box
     point = np.clip([start[name] for name in problem.free], *box)
 
     def curve_at(point: Floats) -> Floats:
-        return evaluate_at(problem, [weight * model.curve], by_name(problem, point))[0]
+        return problem.evaluate([weight * model.curve], problem.named(point))[0]
 
-    left, curve = evaluate_at(problem, [weight * model.left], start)[0], curve_at(point)
+    left, curve = problem.evaluate([weight * model.left], start)[0], curve_at(point)
     history = [check_loss(left - curve, quantile)]
     radius = _typical(left - curve) * math.sqrt(len(left)) or history[0]
     last_held = np.empty(0, dtype=np.int64)
     for _ in range(min(limit, _MOST_PROGRAMMES)):
-        design, residuals = _jacobian(problem, by_name(problem, point)), left - curve
+        design, residuals = problem.jacobian(problem.named(point)), left - curve
         if not (np.isfinite(design).all() and history[-1] < math.inf):
             break
         fence, noise = _fence(design), 2.0**-52 * float(np.abs(curve).sum() + _typical(residuals) * len(left))
         while True:
             if not radius > 1e-3 * noise / len(left):
-                return Vertex(by_name(problem, point), history, True)
+                return Vertex(problem.named(point), history, True)
             trial = _moved(point, design.copy(), residuals, quantile, box, fence / radius)
             change, reach = (trial - point) @ design, float(np.abs(fence @ (trial - point)).max(initial=0.0))
             promised, trial_curve = _gain(residuals, change, quantile), curve_at(trial)
             gain = _gain(residuals, trial_curve - curve, quantile)
             if promised <= 2 * noise:
-                return Vertex(by_name(problem, trial if gain > -noise else point), history, True)
+                return Vertex(problem.named(trial if gain > -noise else point), history, True)
             if -math.inf < gain < 0.75 * promised:
                 second = _moved(point, design.copy(), left - trial_curve + change, quantile, box, fence / radius)
                 second_curve = curve_at(second)
@@ -123,7 +122,7 @@ def curved_vertex(
                 point, curve = trial, trial_curve
         last_held = held
         history.append(check_loss(left - curve, quantile))
-    return Vertex(by_name(problem, point), history, False)
+    return Vertex(problem.named(point), history, False)
 
 
 def _along_edge(problem: Problem, quantile: float, point: Floats, held: Integers, box: Floats) -> Floats:
@@ -133,12 +132,12 @@ def _along_edge(problem: Problem, quantile: float, point: Floats, held: Integers
     """
     moving = np.flatnonzero((box[0] < point) & (point < box[1]))
     p, k = len(moving), len(held)
-    costs = np.where(weighted_residuals(problem, by_name(problem, point)) < 0, quantile - 1, quantile)
+    costs = np.where(problem.residuals(problem.named(point)) < 0, quantile - 1, quantile)
     costs[held] = 0.0
     best, least = point, math.inf
     for _ in range(8 if k < p else 0):
-        residuals = weighted_residuals(problem, by_name(problem, point))
-        design = _jacobian(problem, by_name(problem, point))[moving]
+        residuals = problem.residuals(problem.named(point))
+        design = problem.jacobian(problem.named(point))[moving]
         try:
             # Along these directions the curve moves by one unit each, and independently.
             axes = np.zeros((p, len(point)))
@@ -148,9 +147,7 @@ def _along_edge(problem: Problem, quantile: float, point: Floats, held: Integers
                 break
             costs[held] -= np.linalg.lstsq(design[:, held], design @ costs)[0]  # Lagrange's multipliers.
             nudge = 1e-3 * _typical(residuals)
-            ends = [
-                [_jacobian(problem, by_name(problem, point + way * a)) @ costs for a in axes] for way in (nudge, -nudge)
-            ]
+            ends = [[problem.jacobian(problem.named(point + way * a)) @ costs for a in axes] for way in (nudge, -nudge)]
             bend = axes @ np.subtract(*np.array(ends)).T / (2 * nudge)
             system = np.block([[(bend + bend.T) / 2, design[:, held]], [design[:, held].T, np.zeros((k, k))]])
             step = np.linalg.solve(system, np.concatenate([-design @ costs, residuals[held]]))[:p]
@@ -176,15 +173,15 @@ def curved_vertices(problem: Problem, quantile: float, starts: list[Values]) -> 
 
 def gain_between(problem: Problem, quantile: float, old: Values, new: Values) -> float:
     curve = problem.root_weight * problem.model.curve
-    change = evaluate_at(problem, [curve], new)[0] - evaluate_at(problem, [curve], old)[0]
-    return _gain(weighted_residuals(problem, old), change, quantile)
+    change = problem.evaluate([curve], new)[0] - problem.evaluate([curve], old)[0]
+    return _gain(problem.residuals(old), change, quantile)
 
 
 def lowest_vertex(problem: Problem, quantile: float, ends: list[Vertex], floor: float) -> Vertex:
     """The first of those with the least loss."""
     best = ends[0]
     for end in ends[1:]:
-        margin = (1e-8 * _typical(weighted_residuals(problem, best.values)) + 8 * floor) * problem.rows.count
+        margin = (1e-8 * _typical(problem.residuals(best.values)) + 8 * floor) * problem.rows.count
         gain = gain_between(problem, quantile, best.values, end.values)
         if gain > (margin if best.converged >= end.converged else -margin):
             best = end
@@ -206,3 +203,38 @@ def _gain(residuals: Floats, change: Floats, quantile: float) -> float:
         np.where(residuals < 0, quantile - 1, quantile) @ change - np.abs(after[(after < 0) != (residuals < 0)]).sum()
     )
     return float(gain) if math.isfinite(gain) else -math.inf
+
+
+@dataclass(eq=False)
+class VertexObjective(Objective):
+    """The check loss. Its kinks would stop a smooth descent, so it descends by linear programmes."""
+
+    problem: Problem
+    quantile: float
+
+    patience = 5
+
+    def descend(
+        self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
+    ) -> None:
+        converged, p = True, len(self.layout.free)
+        if limit and p:
+            with np.errstate(all="ignore"):
+                vertex = curved_vertex(
+                    replace(self.problem, rows=self.rows), self.quantile, self.named(point), box, limit
+                )
+            point[:p], converged = list(vertex.values.values()), vertex.converged
+        outcome[:] = self.sweep(point, factor), CONVERGED if converged else OUT_OF_ITERATIONS, 0, 0.0
+
+
+def vertex_objective(problem: Problem, quantile: float, scale: float) -> VertexObjective:
+    """Scaled to curve, on average, as the sum of squares does whose standard errors at this scale are its own.
+
+    Koenker and Bassett (1982), Econometrica 50(6), 1577-1583.
+    """
+    model, weight = problem.model, problem.root_weight
+    residual = weight * (model.left - model.curve)
+    pull = 2 * scale / math.sqrt(quantile * (1 - quantile)) * (quantile - apply("lt", residual, 0))
+    return VertexObjective.of(
+        problem, Loss(model.curve, pull / (2 * weight), weight, pull * residual), problem=problem, quantile=quantile
+    )

@@ -8,9 +8,9 @@ refinement, and the RSS does not cancel.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cached_property, lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,14 +23,13 @@ from piazzi.kernels.rows import Rows, Source
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import MEAN
 from piazzi.kernels.tape import Tape, make_tape, primitive
-from piazzi.model.baseline import Baseline
+from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.centring import Centring, centre
 from piazzi.model.domain import refuse_not_finite
+from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
 from piazzi.solve.levels import levelled
-from piazzi.solve.solution import Coordinates, Solution, least_squares_solution
-
-Names = tuple[str, ...]
+from piazzi.solve.optimum import Coordinates, Optimum
 
 _CHEAP = 4e5  # Rows × columns² below which double-double costs little more than a pilot fit would.
 _PILOT = 512  # Rows.
@@ -55,15 +54,15 @@ class LinearPlan:
 
     def __init__(self, curve: Node, left: Node, weight: Node, free: Names, fixed: Names, columns: Names) -> None:
         self.curve, self.free, self.fixed, self.columns = curve, free, fixed, columns
-        self.centred: Centring = centre(curve, free)
-        self.slots = free + self.centred.centres + fixed
-        self.outputs = [weight * node for node in (*self.centred.basis, left - self.centred.curve)]
-        self.steps = self.centred.steps + np.array([0, 0, len(free)])
-        self.centred_at = [columns.index(name) for name in self.centred.columns]
-        offset = left - substitute(self.centred.curve, dict.fromkeys(map(parameter, free), ZERO))
-        self.by_level = levelled(self.centred.basis, offset, weight, self.slots, columns)
-        has_mean = left.op == "column" and ONE in self.centred.basis
-        self.intercept = (self.centred.basis.index(ONE), columns.index(left.name)) if has_mean else None
+        self.centring: Centring = centre(curve, free)
+        self.slots = free + self.centring.centres + fixed
+        self.outputs = [weight * node for node in (*self.centring.basis, left - self.centring.curve)]
+        self.steps = self.centring.steps + np.array([0, 0, len(free)])
+        self.centred_at = [columns.index(name) for name in self.centring.columns]
+        offset = left - substitute(self.centring.curve, dict.fromkeys(map(parameter, free), ZERO))
+        self.by_level = levelled(self.centring.basis, offset, weight, self.slots, columns)
+        has_mean = left.op == "column" and ONE in self.centring.basis
+        self.intercept = (self.centring.basis.index(ONE), columns.index(left.name)) if has_mean else None
 
     @cached_property
     def fast_tape(self) -> Tape:
@@ -88,11 +87,8 @@ class LinearPlan:
             size += float(gram[0, j, j]) * float(values[j]) * float(values[j])
         return size
 
-    def first_values(self, statistics: Floats, fixed: Sequence[float]) -> Floats:
+    def first_values(self, column_means: Floats, fixed: Iterable[float]) -> Floats:
         """Centres at the means, and a first curve that is the response's mean."""
-        return self.values_about(statistics[:, MEAN], fixed)
-
-    def values_about(self, column_means: Floats, fixed: Sequence[float]) -> Floats:
         means = column_means.tolist()
         values = [0.0] * len(self.free) + [means[k] for k in self.centred_at] + list(fixed)
         if self.intercept:
@@ -118,28 +114,28 @@ class LinearPlan:
         out = np.zeros((3, m + 1, m))
         return Elimination(out, *eliminate(gram, values, self.steps, np.zeros((2, m, 3 * (m + -m % WIDTH))), out))
 
-    def coordinates(self, result: Elimination, values: Floats) -> tuple[Coordinates, Coordinates]:
-        """The user's coordinates and the centred ones."""
+    def optimum(self, result: Elimination, values: Floats) -> Optimum:
+        """The kernel has already undone the centring, in double-double."""
         p, held = len(self.free), values[len(self.free) :].tolist()
         centred, user = result.out[0, :, :p], result.out[1, :, :p]
-        if self.centred.factors is not None:
-            user = user / self.centred.factors
+        if self.centring.factors is not None:
+            user = user / self.centring.factors
             user[p + 1] = np.abs(user[p + 1])
         pair = [
             _coordinates(self.curve, self.free + self.fixed, self.free, user, held[len(self.centred_at) :]),
-            _coordinates(self.centred.curve, self.slots, self.free, centred, held),
+            _coordinates(self.centring.curve, self.slots, self.free, centred, held),
         ]
         if result.rank < p:
             dependent, noise = result.out[2, 0, :p] != 0, result.out[2, 1, :p, None]
             # An entry of a null vector is rounding if its share of that vector's effect on the curve is.
             effect = (np.abs(pair[1].root[:, dependent]) * noise).sum(axis=0)
             null_error = min(1e-13 * result.inflation**0.5, 1e-5) * effect / np.where(noise > 0, noise, np.inf)
-            null_errors = np.abs(self.centred.transform(values[p:])) @ null_error, null_error
+            null_errors = np.abs(self.centring.matrix(values[p:])) @ null_error, null_error
             pair = [
                 c._replace(root=c.root[:, ~dependent], null=c.root[:, dependent], null_error=b)
                 for c, b in zip(pair, null_errors, strict=True)
             ]
-        return pair[0], pair[1]
+        return Optimum(pair[0], pair[1], result.rss, (result.rss,))
 
 
 def _coordinates(curve: Node, names: Names, free: Names, out: Floats, held: list[float]) -> Coordinates:
@@ -151,14 +147,32 @@ cached_plan = lru_cache(maxsize=256)(LinearPlan)
 
 
 def linear_plan(problem: Problem) -> LinearPlan:
-    model, fixed = problem.model, tuple(problem.settings.fixed)
+    model, fixed = problem.model, tuple(problem.parameters.fixed)
     return cached_plan(model.curve, model.left, problem.root_weight, problem.free, fixed, problem.rows.names)
 
 
-def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
-    """The fit without regard to bounds, or None if a column is too large or too small to be squared."""
+class KnownGram(NamedTuple):
+    """The Gram matrix of a plan that was summed as the rows were first read."""
+
+    gram: Floats
+    values: Floats
+    loose: bool = False  # Part of it is float64, and could not be checked because columns were redundant.
+    final: bool = False  # The rows cannot be read again.
+
+
+def gram_key(problem: Problem) -> tuple[Any, ...]:
+    """Where the problem's rows keep its `KnownGram`."""
+    return problem.model.left, problem.root_weight, problem.model.curve, *problem.parameters.fixed.items()
+
+
+def linear_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
+    """The optimum without regard to bounds, or None if a column is too large or too small to be squared."""
     plan, rows, p = linear_plan(problem), problem.rows, len(problem.free)
-    values = plan.first_values(rows.statistics, list(problem.settings.fixed.values()))
+    if rows.summaries and (known := rows.summaries.get(gram_key(problem))) and (known.final or _squarable(known.gram)):
+        result = plan.solve(known.gram, known.values)
+        if known.final or _suffices_unrefined(known, result, baseline.size):
+            return plan.optimum(result, known.values)
+    values = plan.first_values(rows.statistics[:, MEAN], problem.parameters.fixed.values())
     exact = not isinstance(rows, Rows) or rows.count * (p + 1) ** 2 < _CHEAP or rows.count < max(2 * _PILOT, 4 * p)
     exact |= plan.by_level is not None
     squared = True
@@ -173,25 +187,41 @@ def fit_linear(problem: Problem, baseline: Baseline) -> Solution | None:
     refinements = 2
     while True:
         gram = plan.gram(rows, values, exact) if exact or squared else plan.reflected_gram(rows, values)
-        *squares, misfit = gram[0].diagonal().tolist()
-        if not (sum(squares) + misfit < SQUARABLE[1] and min(squares, default=1.0) > SQUARABLE[0]):
-            named = dict(zip(plan.slots, values.tolist(), strict=True))
-            refuse_not_finite(problem, plan.outputs, named, "The model")
+        if not _squarable(gram):
+            refuse_not_finite(problem, plan.outputs, dict(zip(plan.slots, values.tolist(), strict=True)), "The model")
             return None
-        result = plan.solve(gram, values)
+        result, misfit = plan.solve(gram, values), gram.item(0, -1, -1)
         if exact:
             # The RSS is what is left when terms of about misfit·inflation cancel, each with an error of 1e-31.
             settled = result.rss >= misfit * max(1e-12, 1e-16 * result.inflation) and result.inflation < 1e14
             if settled or refinements == 0:
-                break
+                return plan.optimum(result, values)
             refinements -= 1
         elif float_suffices(result, p, baseline.size, squared) and result.rss > 0.01 * misfit:
-            break
+            return plan.optimum(result, values)
         exact, values[:p] = True, result.coefficients
-    return least_squares_solution(problem, *plan.coordinates(result, values), result.rss, baseline, (result.rss,))
+
+
+def _squarable(gram: Floats) -> bool:
+    *sizes, misfit = gram[0].diagonal().tolist()
+    return sum(sizes) + misfit < SQUARABLE[1] and min(sizes, default=1.0) > SQUARABLE[0]
+
+
+def _suffices_unrefined(known: KnownGram, result: Elimination, size: float) -> bool:
+    """Another pass over a stream is dear, so 12 digits of the RSS will do."""
+    *sizes, misfit = known.gram[0].diagonal().tolist()
+    if known.loose and not redundant_suffices(result, len(sizes), known.gram, size):
+        return False
+    terms = float(np.abs(result.coefficients - known.values[: len(sizes)]) @ np.sqrt(sizes))
+    return (result.rss > 1e-19 * (terms * terms + misfit) or is_rounding(result.rss, size)) and result.inflation < 1e14
 
 
 def float_suffices(result: Elimination, p: int, size: float, squared: bool = True) -> bool:
     """Residuals a ten-thousandth of the response carry 12 digits each, and their errors average out."""
     tolerable = _TOLERABLE_INFLATION if squared else _TOLERABLE_INFLATION**2
     return result.rank == p and result.inflation < tolerable and result.rss > 1e-8 * size
+
+
+def redundant_suffices(result: Elimination, p: int, gram: Floats, size: float) -> bool:
+    """Changing the reference level moves the residual by whole effects, so the RSS must not be far below them."""
+    return float_suffices(result, p, size) and result.rss > 1e-4 * gram[0, -1, -1]

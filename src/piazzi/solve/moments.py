@@ -23,7 +23,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import merge_grams
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.shift import scale_gram, shift_columns
-from piazzi.solve.linear import Elimination, LinearPlan, cached_plan, float_suffices
+from piazzi.solve.linear import KnownGram, LinearPlan, cached_plan, float_suffices, redundant_suffices
 
 _FEW_ROWS = 1 << 14  # For fewer, a pilot fit costs more than float64 saves.
 _PILOT = 1024  # Rows.
@@ -59,7 +59,7 @@ class Moments(NamedTuple):
     loose: bool = False  # Part of it is float64, and could not be checked because columns were redundant.
 
     def values(self, plan: LinearPlan, means: Floats | None = None) -> Floats:
-        return plan.values_about(self.means if means is None else means, list(self.design.fixed.values()))
+        return plan.first_values(self.means if means is None else means, list(self.design.fixed.values()))
 
     def merge(self, other: Moments) -> Moments:
         mass, levels = self.mass + other.mass, merge_levels(self.levels, other.levels)
@@ -74,13 +74,13 @@ class Moments(NamedTuple):
         scale_gram(gram, factor)
         return self._replace(mass=self.mass * factor, gram=gram)
 
-    def gram_for(self, plan: LinearPlan) -> Floats:
+    def known_gram(self, plan: LinearPlan) -> KnownGram:
         """The Gram matrix of a plan with other levels. A level that no row has gives a column of zeros."""
-        return self._moved(plan, self.means)
+        return KnownGram(self._moved(plan, self.means), self.values(plan), self.loose)
 
     def _moved(self, plan: LinearPlan, means: Floats) -> Floats:
         own, gram = self.design.plan(self.levels), self.gram.copy()
-        if set(own.centred.columns) != set(plan.centred.columns):
+        if set(own.centring.columns) != set(plan.centring.columns):
             raise FormulaError("A term repeats one level of a category, as I(k == 1) does beside C(k).", "Remove it.")
         shift_columns(gram, own.shifts, self.values(own), self.values(own, means))
         if plan.free == own.free:
@@ -100,7 +100,7 @@ def padded_rows(rows: Rows, levels: Mapping[str, Levels]) -> Rows:
 def moments_of(design: Design, levels: Mapping[str, Levels], rows: Rows, means: Floats, exact: bool) -> Moments:
     """The summary of one batch. Unless `exact`, it is float64 where that loses next to nothing."""
     plan, rows = design.plan(levels), padded_rows(rows, levels)
-    values = plan.values_about(means, list(design.fixed.values()))
+    values = plan.first_values(means, list(design.fixed.values()))
     quick = None if exact or rows.count < _FEW_ROWS else _float_gram(plan, rows, values, redundant=bool(levels))
     gram = plan.gram(rows, values, exact=True) if quick is None else quick
     return Moments(design, levels, rows.count, means, gram, quick is not None and bool(levels))
@@ -125,8 +125,3 @@ def _float_gram(plan: LinearPlan, rows: Rows, values: Floats, redundant: bool) -
             return None
     shift_columns(gram, np.array([(j, p, j) for j in range(p)], dtype=np.int64).reshape(-1, 3), refined, values)
     return gram
-
-
-def redundant_suffices(result: Elimination, p: int, gram: Floats, size: float) -> bool:
-    """Changing the reference level moves the residual by whole effects, so the RSS must not be far below them."""
-    return float_suffices(result, p, size) and result.rss > 1e-4 * gram[0, -1, -1]

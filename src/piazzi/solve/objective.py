@@ -1,53 +1,34 @@
-"""An objective as a function of the parameters, and local descents on it."""
+"""An objective: the cost and the factor R at any values of the parameters, and descents on it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from piazzi.formula.calculus import gradient, linear_parameters, parameters_under, step_parameters
-from piazzi.formula.graph import Node, apply, parameter
+from piazzi.data.curves import Curves
+from piazzi.formula.calculus import linear_parameters, parameters_under, step_parameters
+from piazzi.formula.graph import Node
 from piazzi.formula.operators import KINKS, PERIODIC
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.levenberg_marquardt import (
-    CONVERGED,
-    COST,
-    GAIN,
-    ITERATIONS,
-    STALLED,
-    STOP,
-    minimise,
-    minimise_rows,
-    work_shape,
-)
+from piazzi.kernels.levenberg_marquardt import CONVERGED, COST, GAIN, STALLED, STOP, minimise, minimise_rows, work_shape
 from piazzi.kernels.passes import QrSummary, summarise
 from piazzi.kernels.qr import absorb_rows
-from piazzi.kernels.rows import Rows, Source
-from piazzi.kernels.tape import Tape, make_tape
+from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import CELLS_PER_CHUNK, in_parallel
-from piazzi.model.external import BlackBox
-from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.evaluator import Evaluator
+from piazzi.model.loss import Loss, loss_outputs, squares
+from piazzi.model.parameters import UNBOUNDED, Bounds, Names, Values
 from piazzi.model.problem import Problem
 
 MOST_ITERATIONS = 1000
 TOLERANCE = 1e-12  # Of the last step's effect on the curve, relative to the residual.
-
-
-class Loss(NamedTuple):
-    """What is minimised. Each step solves weight·(∂curve/∂θ)·δ ≈ weight·residual by least squares.
-
-    The objective is Σ(weight·residual)², or else Σ loss, whose gradient must be
-    -2·Σ weight²·residual·∂curve/∂θ. A deviance with its Fisher-scoring weights is such a loss.
-    """
-
-    curve: Node
-    residual: Node
-    weight: Node
-    term: Node | None = None
+LARGE = 4 * SAMPLE  # Rows beyond which descents begin on a sample.
 
 
 class Layout(NamedTuple):
@@ -68,18 +49,9 @@ class Layout(NamedTuple):
         return np.array([bounds.get(name, UNBOUNDED) for name in self.free]).T[None].copy()
 
 
-class Minimum(NamedTuple):
-    """Where one descent ended."""
-
-    values: Floats
-    cost: float
-    converged: bool
-    factor: Floats
-    history: Sequence[float]
-
-
 @lru_cache(maxsize=512)
-def layout_of(loss: Loss, free: tuple[str, ...], held: tuple[str, ...], linear: tuple[str, ...] | None) -> Layout:
+def layout_of(loss: Loss, free: Names, held: Names, linear: Names | None = None) -> Layout:
+    """Unless they are given, the `linear` parameters are those that the graph shows a sum of squares to have."""
     if linear is None:
         linear = linear_parameters(loss.curve, free) if loss.term is None else ()
     free = linear + tuple(name for name in free if name not in linear)
@@ -90,54 +62,67 @@ def layout_of(loss: Loss, free: tuple[str, ...], held: tuple[str, ...], linear: 
     return Layout(free + held, free, len(linear), tuple(dict.fromkeys(jumps + kinks)), jumps, periodic, box)
 
 
-@lru_cache(maxsize=512)
-def loss_tape(loss: Loss, slots: tuple[str, ...], moving: int, columns: tuple[str, ...], bounded: bool) -> Tape:
-    """Outputs: the weighted Jacobian of the first `moving` slots, the weighted residual, and any loss."""
-    jacobian = gradient(loss.curve, [parameter(name) for name in slots[:moving]])
-    if bounded:
-        jacobian = [_capped(slope, name, loss.residual) for slope, name in zip(jacobian, slots, strict=False)]
-    outputs = [loss.weight * node for node in (*jacobian, loss.residual)]
-    return make_tape((*outputs, loss.term) if loss.term else tuple(outputs), slots, columns)
+class Minimum(NamedTuple):
+    """Where one descent ended."""
+
+    values: Floats
+    cost: float
+    converged: bool
+    factor: Floats
+    history: Sequence[float]
 
 
-def _capped(slope: Node, name: str, residual: Node) -> Node:
-    """A slope can be infinite at a bound, as that of √(x - b) is, and the bound must still be reached.
+@dataclass(eq=False)
+class Objective:
+    """The sum of a loss over rows, plus any penalty. Build one with `of`, and vary it with `dataclasses.replace`.
 
-    Rounding is estimated from slope times parameter, so the stand-in is steep, but in scale with the residual.
+    A subclass that overrides `sweep` gets every solver, since descents here call nothing else.
     """
-    if not slope.has_parameters:
-        return slope
-    steep = apply("min", apply("abs", apply("divz", 1e6 * residual, parameter(name))), 1e100)
-    return apply("where", apply("lt", 1e100, apply("abs", slope)), apply("sign", slope) * steep, slope)
-
-
-@lru_cache(maxsize=512)
-def squares(left: Node, curve: Node, weight: Node) -> Loss:
-    return Loss(curve, left - curve, weight)
-
-
-class Objective(NamedTuple):
-    """Build one with `objective_of`; vary it with `_replace`."""
 
     loss: Loss
     layout: Layout
     rows: Source
     held: list[float]
     box: Floats
-    blackbox: BlackBox | None = None
-    penalty: Floats | None = None  # Rows [A b] that add |b - Aθ|² to the objective, θ in the layout's order.
+    evaluator: Evaluator
+    penalty: Floats | None  # Rows [A b] that add |b - Aθ|² to the cost, θ in the layout's order.
 
-    def patience(self) -> int:
-        """Iterations that a mere probe of the objective is worth."""
-        return 40
+    patience: ClassVar[int] = 40  # Iterations that a mere probe is worth.
 
-    def tape(self, moving: int, rows: Rows) -> Tape:
-        return loss_tape(self.loss, self.layout.slots, moving, rows.names, self.box is not self.layout.open_box)
+    @classmethod
+    def of(
+        cls, problem: Problem, /, loss: Loss | None = None, hidden: Mapping[str, float] | None = None,
+        penalty: Floats | None = None, **own: Any,
+    ) -> Self:  # fmt: skip
+        """The problem's sum of squares, or another loss, whose `hidden` constants are given by name.
+
+        `penalty` is as `penalty_rows` gives it, and `own` holds the fields of a subclass.
+        """
+        model, given, free = problem.model, problem.parameters, problem.free
+        loss = loss or squares(model.left, model.curve, problem.root_weight)
+        held = {**given.fixed, **hidden} if hidden else given.fixed
+        layout = layout_of(loss, free, tuple(held))
+        if penalty is not None and layout.free != free:
+            penalty = penalty[:, [*map(free.index, layout.free), -1]]
+        return cls(
+            loss, layout, problem.rows, [*held.values()], layout.box(given.bounds), problem.evaluator, penalty, **own
+        )
+
+    @property
+    def compiled(self) -> bool:
+        """Whether whole descents run in the kernels, so that many are cheap."""
+        return False
+
+    @property
+    def tolerance(self) -> float:
+        """With many rows the estimates are far more precise than the residual is large, so the last sweep is spared."""
+        return TOLERANCE if self.rows.count <= LARGE else 100 * TOLERANCE
 
     def point(self, values: Mapping[str, float], default: float = 0.0) -> Floats:
-        return np.array([values.get(name, default) for name in self.layout.free] + self.held, dtype=np.float64)
+        """These values in the layout's order, brought into the box."""
+        return self.clip(np.array([values.get(name, default) for name in self.layout.free] + self.held, np.float64))
 
-    def named(self, point: Floats) -> dict[str, float]:
+    def named(self, point: Floats) -> Values:
         return dict(zip(self.layout.slots, point.tolist(), strict=True))
 
     def clip(self, points: Floats) -> Floats:
@@ -147,29 +132,71 @@ class Objective(NamedTuple):
             np.clip(free, *self.box[0], out=free)
         return points
 
-    def minimise(
-        self,
-        point: Floats,
-        limit: int = MOST_ITERATIONS,
-        tolerance: float = TOLERANCE,
-        box: Floats | None = None,
-    ) -> Minimum:
-        """Descend from one point. A `box` with equal bounds holds a parameter there."""
-        values, width = point.copy(), len(self.layout.free) + 1
-        factors, history = np.empty((1, width, width)), np.empty(limit)
-        outcome = self.minimise_each(values[None], limit, tolerance, box, factors, history).tolist()[0]
-        return Minimum(
-            values,
-            outcome[COST],
-            self.converged(outcome),
-            factors[0],
-            history[: int(outcome[ITERATIONS])].tolist(),
+    def thinned(self, size: int = SAMPLE) -> Self:
+        """The objective on a sample of large data, with any penalty weakened to match; or else itself."""
+        if self.rows.count <= 4 * size:
+            return self
+        rows, penalty = self.rows.sample(size), self.penalty
+        return replace(
+            self, rows=rows, penalty=None if penalty is None else penalty * (rows.count / self.rows.count) ** 0.5
         )
 
+    def sweep(self, values: Floats, factor: Floats) -> float:
+        """Overwrite `factor` with R for the first parameters at these values, and return the cost."""
+        bounds = {} if self.evaluator.compiled else dict(zip(self.layout.free, self.box[0].T.tolist(), strict=True))
+        job = partial(_summary, self.evaluator, self._outputs(len(factor) - 1), len(factor), self.named(values), bounds)
+        factor[:], cost = self.rows.fold(job, QrSummary.merge)
+        cost += self.penalise(values, factor)
+        return cost if math.isfinite(cost) else math.inf
+
+    def penalise(self, values: Floats, factor: Floats) -> float:
+        """Add any penalty's rows to `factor`, and return its part of the cost."""
+        if self.penalty is None:
+            return 0.0
+        misfit = self.penalty[:, -1] - self.penalty[:, :-1] @ values[: len(self.layout.free)]
+        absorb_rows(factor, np.column_stack([self.penalty[:, : len(factor) - 1], misfit]))
+        return float(misfit @ misfit)
+
+    def cost(self, point: Floats) -> float:
+        return self.sweep(point, np.empty((1, 1)))
+
     def measured(self, point: Floats) -> Minimum:
-        """The objective and R at a point, as it stands."""
+        """The cost and R at a point, as it stands."""
         factor = np.empty((len(self.layout.free) + 1,) * 2)
         return Minimum(point, self.sweep(point, factor), False, factor, ())
+
+    def minimise(
+        self, point: Floats, limit: int = MOST_ITERATIONS, tolerance: float = TOLERANCE, box: Floats | None = None
+    ) -> Minimum:
+        """Descend from one point. A `box` with equal bounds holds a parameter there."""
+        values, width, outcome = point.copy(), len(self.layout.free) + 1, np.empty(4)
+        factor, history = np.empty((width, width)), np.empty(limit)
+        self.descend(values, (self.box if box is None else box)[0], limit, tolerance, factor, history, outcome)
+        cost, _, iterations, _ = ended = outcome.tolist()
+        return Minimum(values, cost, self.converged(ended), factor, history[: int(iterations)].tolist())
+
+    def minimise_each(
+        self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,
+        curves: Curves | None = None,
+    ) -> Floats:  # fmt: skip
+        """Descend from each row of `points`, in place, and return a row of outcomes for each.
+
+        `boxes` and `factors` have an entry per point, and `curves` gives each point rows of its own.
+        """
+        boxes, outcomes = self.box if boxes is None else boxes, np.empty((len(points), 4))
+        for s, point in enumerate(points):
+            factor = np.empty((boxes.shape[2] + 1,) * 2) if factors is None else factors[s]
+            own = self if curves is None else replace(self, rows=curves.rows(s))
+            own.descend(point, boxes[min(s, len(boxes) - 1)], limit, tolerance, factor, np.empty(limit), outcomes[s])
+        return outcomes
+
+    def descend(
+        self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
+    ) -> None:
+        """One descent, in place, by `kernels.levenberg_marquardt.minimise`, which describes the arguments."""
+        work = np.empty(work_shape(len(factor) - 1))
+        with np.errstate(all="ignore"):
+            minimise(self.sweep, point, box, self.layout.linear, limit, tolerance, factor, work, history, outcome)
 
     def converged(self, outcome: Any) -> Any:
         """For one outcome, or for the transpose of a batch of them.
@@ -177,100 +204,73 @@ class Objective(NamedTuple):
         A descent that can go no further has arrived if it stands on a kink, or if what it was still
         promised is far below anything that the data could show.
         """
-        share = 1e-8 if self.blackbox is None else 1e-2 / self.rows.count  # A black box may have noise of its own.
-        near = bool(self.layout.rough) | (outcome[GAIN] <= share * abs(outcome[COST]))
-        return (outcome[STOP] == CONVERGED) | ((outcome[STOP] == STALLED) & near)
+        small = outcome[GAIN] <= self.evaluator.negligible_gain(self.rows.count) * abs(outcome[COST])
+        return (outcome[STOP] == CONVERGED) | ((outcome[STOP] == STALLED) & (bool(self.layout.rough) | small))
 
     def scores(self, points: Floats) -> Floats:
-        """The objective at each point once its linear parameters, which are overwritten, are solved for."""
+        """The cost at each point once its linear parameters, which are overwritten, are solved for."""
         return self.minimise_each(points, 0, 0.0, np.ascontiguousarray(self.box[:, :, : self.layout.linear]))[:, COST]
+
+    def _outputs(self, moving: int) -> tuple[Node, ...]:
+        return loss_outputs(self.loss, self.layout.slots[:moving], self.box is not self.layout.open_box)
+
+
+def _summary(
+    evaluator: Evaluator, outputs: tuple[Node, ...], width: int, values: Values, bounds: Bounds, rows: Rows
+) -> QrSummary:
+    rows = evaluator.supplied(outputs, rows, values, bounds)
+    return summarise(make_tape(outputs, tuple(values), rows.names), width, np.array([*values.values()]), rows)
+
+
+class CompiledObjective(Objective):
+    """The plain objective. Where nothing needs Python between sweeps, its descents run in a kernel."""
+
+    @property
+    def compiled(self) -> bool:
+        return self.evaluator.compiled and self.penalty is None and isinstance(self.rows, Rows)
+
+    def descend(
+        self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
+    ) -> None:
+        rows: Any = self.rows
+        if not self.compiled or rows.count * len(factor) > CELLS_PER_CHUNK:  # Large sweeps are shared among threads.
+            super().descend(point, box, limit, tolerance, factor, history, outcome)
+            return
+        tape = make_tape(self._outputs(len(factor) - 1), self.layout.slots, rows.names)
+        minimise_rows(
+            tape.code, rows.table, _whole(rows.count), 0, 1, point[None], box[None], self.layout.linear, limit,
+            tolerance, factor[None], outcome[None], history, np.empty(work_shape(len(factor) - 1)), tape.memory(),
+        )  # fmt: skip
 
     def minimise_each(
         self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,
-        history: Floats | None = None, batch: tuple[Integers, Integers] | None = None,
+        curves: Curves | None = None,
     ) -> Floats:  # fmt: skip
-        """Descend from each row of `points`, in place. Returns a row of outcomes for each.
-
-        `boxes` and `factors` have an entry per point; `history` is for a single point. `batch` gives
-        each point rows of its own: a column table and row ranges, as `minimise_rows` takes them.
-        """
-        boxes = self.box if boxes is None else boxes
-        count, moving, rows = len(points), boxes.shape[2], self.rows
-        outcomes = np.empty((count, 4))
-        compiled = self.blackbox is None and self.penalty is None and isinstance(rows, Rows)
-        compiled = compiled and (batch is not None or count > 3 or rows.count * (moving + 1) <= CELLS_PER_CHUNK)
+        rows: Any = self.rows if curves is None else curves
+        count, walls = len(points), self.box if boxes is None else boxes
+        if not self.compiled or (curves is None and count <= 3):
+            return super().minimise_each(points, limit, tolerance, boxes, factors, curves)
+        outcomes, width = np.empty((count, 4)), walls.shape[2] + 1
+        tape, table = make_tape(self._outputs(width - 1), self.layout.slots, rows.names), rows.table
+        spans, length = (
+            (_whole(rows.count), rows.count) if curves is None else (curves.spans, int(curves.lengths.mean()))
+        )
 
         def work(first: int, last: int) -> None:
-            out = np.empty((1, moving + 1, moving + 1)) if factors is None else factors
-            trail, scratch = np.empty(limit) if history is None else history, np.empty(work_shape(moving))
-            if compiled and isinstance(rows, Rows):
-                tape = self.tape(moving, rows)
-                table, spans = batch or (rows.table, np.array([[0, rows.count]]))
-                minimise_rows(
-                    tape.code, table, spans, first, last, points, boxes, self.layout.linear, limit, tolerance, out,
-                    outcomes, trail, scratch, tape.memory(),
-                )  # fmt: skip
-                return
-            for s in range(first, last):
-                box, factor = boxes[min(s, len(boxes) - 1)], out[min(s, len(out) - 1)]
-                with np.errstate(all="ignore"):
-                    minimise(
-                        self.sweep,
-                        points[s],
-                        box,
-                        self.layout.linear,
-                        limit,
-                        tolerance,
-                        factor,
-                        scratch,
-                        trail,
-                        outcomes[s],
-                    )
+            minimise_rows(
+                tape.code, table, spans, first, last, points, walls, self.layout.linear, limit, tolerance,
+                np.empty((1, width, width)) if factors is None else factors, outcomes, np.empty(limit),
+                np.empty(work_shape(width - 1)), tape.memory(),
+            )  # fmt: skip
 
-        if count == 1 or not compiled:
-            work(0, count)
-            return outcomes
-        length = rows.count if batch is None else int(np.diff(batch[1]).mean())
-        share = max(1, CELLS_PER_CHUNK // ((length + 100) * (moving + 1) * min(limit + 1, 10)), min(count // 64, 1024))
+        share = max(1, CELLS_PER_CHUNK // ((length + 100) * width * min(limit + 1, 10)), min(count // 64, 1024))
         in_parallel(work, [(first, min(first + share, count)) for first in range(0, count, share)])
         return outcomes
 
-    def sweep(self, values: Floats, factor: Floats) -> float:
-        """Overwrite `factor` with R at these values, and return the objective."""
-        moving = len(factor) - 1
-        factor[:], cost = self.rows.fold(
-            partial(_summary, self._replace(rows=_NO_ROWS), moving, values), QrSummary.merge
-        )
-        cost += self.penalise(values, factor)
-        return cost if math.isfinite(cost) else math.inf
 
-    def penalise(self, values: Floats, factor: Floats) -> float:
-        """Add any penalty's rows to `factor`, and return its part of the objective."""
-        if self.penalty is None:
-            return 0.0
-        misfit = self.penalty[:, -1] - self.penalty[:, :-1] @ values[: len(self.layout.free)]
-        absorb_rows(factor, np.column_stack([self.penalty[:, : len(factor) - 1], misfit]))
-        return float(misfit @ misfit)
+@lru_cache(maxsize=64)
+def _whole(count: int) -> Integers:
+    return np.array([[0, count]])
 
 
-_NO_ROWS = Rows({}, 0)  # A job that travels to a cluster must not carry the rows with it.
-
-
-def _summary(objective: Objective, moving: int, values: Floats, rows: Rows) -> QrSummary:
-    layout = objective.layout
-    if objective.blackbox is not None:
-        bounds = dict(zip(layout.free, map(tuple, objective.box[0].T.tolist()), strict=True))
-        linearised = objective.blackbox.linearise(
-            rows.columns(), rows.count, objective.named(values), layout.free[:moving], bounds
-        )
-        rows = rows.with_columns(linearised)
-    return summarise(objective.tape(moving, rows), moving + 1, values, rows)
-
-
-def objective_of(problem: Problem, loss: Loss | None = None, hidden: Mapping[str, float] | None = None) -> Objective:
-    """The problem's sum of squares, or another objective, whose `hidden` constants are given by name."""
-    model, settings = problem.model, problem.settings
-    loss = loss or squares(model.left, model.curve, problem.root_weight)
-    held = {**settings.fixed, **hidden} if hidden else settings.fixed
-    layout = layout_of(loss, problem.free, tuple(held), () if model.blackbox else None)
-    return Objective(loss, layout, problem.rows, list(held.values()), layout.box(settings.bounds), model.blackbox)
+objective_of = CompiledObjective.of

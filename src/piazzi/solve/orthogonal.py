@@ -1,113 +1,127 @@
-"""Misfits of rows whose predictors may move, and the Gauss-Newton step in both parameters and moves."""
+"""The objective of orthogonal distance regression, for known errors in the predictors.
+
+With each predictor moved by z of its sigmas, χ² = Σ [((left - curve)/σ)² + |z|²]. Each sweep finds the best z of
+every row, which leaves least squares in which a row's variance is σ² + Σ (σx·∂curve/∂x)². The parameters then
+descend as in any fit. Boggs, Byrd and Schnabel (1987), SIAM J. Sci. Stat. Comput. 8(6), 1052-1078.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from piazzi.data.cleaning import Weights
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import ONE, Node, column
+from piazzi.formula.graph import ONE, ZERO, Node, apply, column
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.steps import EPSILON
+from piazzi.model.loss import Loss
+from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
-from piazzi.solve.centred import by_name, evaluate_at, jacobian_of, limits_of, rows_in_memory
+from piazzi.solve.objective import Objective
 
-_EFFECTIVE = HIDDEN + "effective sigma"
-
-
-class Position(NamedTuple):
-    point: Floats  # The free parameters.
-    shifts: Floats  # z, (predictors with errors, rows).
+_MOST_MOVES = 60
+_ROOT_WEIGHT = HIDDEN + "root weight"
 
 
-class Step(NamedTuple):
-    chi_squared: float  # Where it begins.
-    end: Position
-    size: float  # In standard errors.
+def _observed(name: str) -> str:
+    return f"{HIDDEN}observed {name}"
 
 
-class Distances:
-    """The misfit (curve - left)/σ of each row once its predictors are moved, and its derivatives."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.rows, self.names = problem, rows_in_memory(problem), tuple(problem.x_sigmas)
-        norms = evaluate([problem.root_weight, *(s.node for s in problem.x_sigmas.values())], self.rows)
-        self.weight, self.sigmas = norms[0], norms[1:]
-        self.observed = np.array([self.rows[name] for name in self.names])
-        self.gap = problem.model.curve - problem.model.left
-        self.by_parameter = jacobian_of(self.gap, problem.free, ONE)
-        self.by_predictor = gradient(self.gap, [column(name) for name in self.names])
-        self.limits = limits_of(problem)
-
-    def moved(self, shifts: Floats) -> Problem:
-        columns = dict(zip(self.names, self.observed + self.sigmas * shifts, strict=True))
-        return self.problem._replace(rows=self.rows.with_columns(columns))
-
-    def _weighted(self, at: Position, nodes: Sequence[Node], jacobian: bool = False) -> Floats:
-        return self.weight * evaluate_at(self.moved(at.shifts), nodes, by_name(self.problem, at.point), jacobian)
-
-    def misfits(self, at: Position) -> Floats:
-        return self._unrounded(at, self._weighted(at, [self.gap])[0])
-
-    def _unrounded(self, at: Position, misfits: Floats) -> Floats:
-        """x + σx·z is rounded, which matters where x is far from zero."""
-        lost = at.shifts - ((self.observed + self.sigmas * at.shifts) - self.observed) / self.sigmas
-        if np.abs(lost).max() > 1e-12 and self.problem.model.blackbox is None:
-            misfits += (self.slopes_in_x(at) * lost).sum(axis=0)
-        return misfits
-
-    def slopes(self, at: Position) -> Floats:
-        return self._weighted(at, self.by_parameter, jacobian=True)
-
-    def slopes_in_x(self, at: Position) -> Floats:
-        if self.problem.model.blackbox is None:
-            return _or_flat(self.sigmas * self._weighted(at, self.by_predictor))
-        ends = [
-            [self.misfits(Position(at.point, at.shifts + way * nudge)) for way in (1, -1)]
-            for nudge in 1e-3 * np.eye(len(self.names))[:, :, None]
-        ]
-        return _or_flat(np.array([(above - below) / 2e-3 for above, below in ends]))
-
-    def expansion(self, at: Position) -> tuple[Floats, Floats, Floats]:
-        """`misfits`, `slopes` and `slopes_in_x`, in one pass where the model allows."""
-        if self.problem.model.blackbox is not None:
-            return self.misfits(at), self.slopes(at), self.slopes_in_x(at)
-        outputs, split = self._weighted(at, [self.gap, *self.by_parameter, *self.by_predictor]), 1 + len(at.point)
-        return self._unrounded(at, outputs[0]), outputs[1:split], _or_flat(self.sigmas * outputs[split:])
-
-    def gauss_newton(self, at: Position) -> Step:
-        """Parameters at a bound stay there."""
-        (misfits, slopes, across), limits = self.expansion(at), self.limits
-        total = float(misfits @ misfits + np.vdot(at.shifts, at.shifts))
-        total = total if math.isfinite(total) else math.inf
-        roots = 1 / np.sqrt(1 + (across * across).sum(axis=0))
-        residuals = roots * ((across * at.shifts).sum(axis=0) - misfits)
-        design = roots * slopes * self.inside(at)[:, None]
-        if not (np.isfinite(design).all() and np.isfinite(residuals).all()):
-            return Step(total, at, math.inf)
-        units = 1 / (np.abs(design).max(axis=1) + 1e-300)
-        step = units * np.linalg.lstsq(design.T * units, residuals, rcond=1e-12)[0]
-        change = step @ design
-        shifts = across * roots * (residuals - change)
-        size = math.sqrt(change @ change + np.vdot(moves := shifts - at.shifts, moves))
-        return Step(total, Position((at.point + step).clip(*limits), shifts), size)
-
-    def inside(self, at: Position) -> np.ndarray:
-        return (self.limits[0] < at.point) & (at.point < self.limits[1])
-
-    def linearised(self, at: Position) -> Problem:
-        """The least-squares problem with the same curvature."""
-        moved, sigma = self.moved(at.shifts), np.sqrt(1 + (self.slopes_in_x(at) ** 2).sum(axis=0)) / self.weight
-        rows: Rows = rows_in_memory(moved).with_columns({_EFFECTIVE: sigma})
-        return moved._replace(rows=rows, weights=Weights("sigma", column(_EFFECTIVE), ""), x_sigmas={})
+def _sigma(name: str) -> str:
+    return f"{HIDDEN}sigma of {name}"
 
 
-def _or_flat(slopes: Floats) -> Floats:
-    """At the edge of the domain, such as √x at 0, x stays."""
-    return np.where(np.isfinite(slopes), slopes, 0.0)
+def effective_weight(curve: Node, root_weight: Node, sigmas: Mapping[str, Node]) -> Node:
+    """1/σ, once each error in x is counted by its effect on the curve."""
+    effects = [
+        root_weight * slope * sigma for slope, sigma in zip(_slopes(curve, sigmas), sigmas.values(), strict=True)
+    ]
+    return root_weight / apply("sqrt", sum((effect * effect for effect in effects), ONE))
+
+
+def _slopes(curve: Node, names: Iterable[str]) -> list[Node]:
+    """Along each predictor. At the edge of the domain, such as √x at 0, it is taken as flat, so that x stays."""
+    slopes = gradient(curve, [column(name) for name in names])
+    return [apply("where", apply("lt", apply("abs", slope), math.inf), slope, 0) for slope in slopes]
+
+
+@lru_cache(maxsize=64)
+def _graphs(left: Node, curve: Node, names: Names) -> tuple[Loss, tuple[Node, ...]]:
+    """On rows whose predictors have been moved: the loss; and a row's χ², followed by each Gauss-Newton move."""
+    gap, root, sigmas = curve - left, column(_ROOT_WEIGHT), {name: column(_sigma(name)) for name in names}
+    moved = [column(name) - column(_observed(name)) for name in names]
+    parts = list(zip(_slopes(gap, names), moved, sigmas.values(), strict=True))
+    weight = effective_weight(gap, root, sigmas)
+    residual = sum((slope * shift for slope, shift, _ in parts), -gap)
+    exact = sum(((shift / sigma) ** 2 for _, shift, sigma in parts), (root * gap) ** 2)
+    # Far from zero the best x is rounded. The linearised χ² makes up for that, and is the true one at the best x.
+    linearised = (weight * residual) ** 2
+    rounding = sum(((4 * EPSILON * column(name) / sigma * root / weight) ** 2 for name, sigma in sigmas.items()), ZERO)
+    term = apply("where", apply("lt", exact - linearised, rounding), linearised, exact)
+    moves = [sigma * sigma * slope * weight * weight * residual - shift for slope, shift, sigma in parts]
+    return Loss(curve, residual, weight, term), (exact, *moves)
+
+
+@dataclass(eq=False)
+class OrthogonalObjective(Objective):
+    """Build one with `orthogonal_objective`. Each sweep moves the predictors on from the best places so far."""
+
+    sigmas: Mapping[str, Node]
+    root_weight: Node
+    steps: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        rows: Any = self.rows
+        root, *sigmas = evaluate([self.root_weight, *self.sigmas.values()], rows)
+        columns = {name: rows[name].copy() for name in self.sigmas} | {_observed(n): rows[n] for n in self.sigmas}
+        columns |= dict(zip(map(_sigma, self.sigmas), sigmas, strict=True))
+        self.moved, self.units = rows.with_columns(columns | {_ROOT_WEIGHT: root}), np.array(sigmas)
+        self.plain = Objective(self.loss, self.layout, self.moved, self.held, self.box, self.evaluator, self.penalty)
+        self.best, self.least = np.array([rows[name] for name in self.sigmas]), math.inf
+
+    def sweep(self, values: Floats, factor: Floats) -> float:
+        with np.errstate(all="ignore"):
+            places = self._nearest(self.named(values))
+        cost = self.plain.sweep(values, factor)
+        if cost <= self.least * (1 + 1e-10) and cost < math.inf:
+            self.best, self.least = places, cost
+        return cost
+
+    def _nearest(self, values: Values) -> Floats:
+        """Move each row's predictors to where its χ² is least. A step that does not gain is shortened, row by row."""
+        places, found = self.best, self._at(self.best, values)
+        share, enough = np.ones(self.rows.count), 0.0
+        for _ in range(_MOST_MOVES):
+            step = found[1:] * share
+            size = np.abs(((places + step) - places) / self.units).max()
+            if not size > (enough := enough or max(1e-4 * size, 1e-14 * math.sqrt(found[0].max()))):
+                break
+            trial = self._at(places + step, values)
+            if (gained := trial[0] <= found[0] * (1 + 1e-9)).all():
+                places, found = places + step, trial
+            else:
+                places, found = np.where(gained, places + step, places), np.where(gained, trial, found)
+                share = np.where(gained, share, 0.4 * share)
+        self._move_to(places)
+        return places
+
+    def _at(self, places: Floats, values: Values) -> Floats:
+        self._move_to(places)
+        return self.evaluator.evaluate(self.steps, self.moved, values)
+
+    def _move_to(self, places: Floats) -> None:
+        for name, cells in zip(self.sigmas, places, strict=True):
+            self.moved[name][:] = cells
+
+
+def orthogonal_objective(problem: Problem, sigmas: Mapping[str, Node]) -> OrthogonalObjective:
+    """`sigmas` has the graph of the standard deviation of each predictor that has one."""
+    loss, steps = _graphs(problem.model.left, problem.model.curve, tuple(sigmas))
+    return OrthogonalObjective.of(problem, loss, sigmas=sigmas, root_weight=problem.root_weight, steps=steps)

@@ -1,60 +1,39 @@
-"""What every solver returns."""
+"""A solution: an optimum with its standard errors and figures, whatever the noise."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from piazzi.formula.graph import Node
 from piazzi.formula.names import listed
-from piazzi.kernels.compile import Floats
 from piazzi.model.baseline import Baseline
+from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
+from piazzi.solve.optimum import Coordinates, Finding, Optimum
 
 
-class Finding(NamedTuple):
-    """Something that a reader must know before trusting the estimates."""
+class Errors(NamedTuple):
+    """What an optimum's root is multiplied by to give standard errors."""
 
-    code: str
-    message: str
-    names: tuple[str, ...] = ()
-
-
-class Coordinates(NamedTuple):
-    """The optimum and its uncertainty, in one set of parameters."""
-
-    curve: Node  # The right side.
-    values: dict[str, float]  # All that `curve` needs; finite even where the data does not determine them.
-    free: tuple[str, ...]  # Those that were estimated, and are neither at a bound nor at a step.
-    root: Floats  # (free, rank): their covariance is scale²·root·rootᵀ.
-    norms: Sequence[float]  # The norms of root's rows.
-    null: Floats | None = None  # (free, free - rank): the directions that the data does not determine.
-    null_error: Floats | None = None  # The rounding error that each entry of `null` may hold.
-
-    def estimable(self, gradients: Floats) -> np.ndarray:
-        """Whether the data determines each quantity with these gradients, (quantities, free)."""
-        if self.null is None or self.null_error is None:
-            return np.ones(len(gradients), dtype=bool)
-        return np.all(np.abs(gradients @ self.null) <= np.abs(gradients) @ self.null_error, axis=1)
-
-    def undetermined(self) -> tuple[str, ...]:
-        if self.null is None:
-            return ()
-        known = self.estimable(np.eye(len(self.free)))
-        return tuple(name for name, ok in zip(self.free, known, strict=True) if not ok)
-
-
-class Solution(NamedTuple):
-    params: dict[str, float]
-    stderr: dict[str, float]
-    user: Coordinates
-    working: Coordinates  # Where predictions keep their digits: a polynomial's x is centred here.
-    pinned: tuple[str, ...]  # At a bound or a step: estimated, but with no standard error.
     scale: float
-    known_scale: bool  # Then tests and intervals use the normal distribution, and otherwise Student's t.
+    known: bool  # Then tests and intervals use the normal distribution, and otherwise Student's t.
+    description: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Solution:
+    """Built by `solution_at`, or read from a saved fit."""
+
+    params: Values
+    stderr: Values
+    user: Coordinates
+    working: Coordinates
+    pinned: Names
+    scale: float
+    known_scale: bool
+    errors: str  # The kind of standard error, in words.
     rss: float
     tss: float
     nobs: int
@@ -63,57 +42,55 @@ class Solution(NamedTuple):
     counted: float  # The parameters that AIC counts, an estimated scale among them.
     history: Sequence[float]
     findings: tuple[Finding, ...]
-    errors: str  # The kind of standard error, in words.
-    link: str = "identity"  # From the mean to the right side: also "log" and "logit".
-    figures: Mapping[str, float] = {}  # Particular to the kind of fit, such as the deviance.
+    link: str  # From the mean to the right side: "identity", "log" or "logit".
+    figures: Mapping[str, float]  # Particular to the noise, such as the deviance.
+    null_cost: float = math.nan  # The cost of a constant mean, where that is not the TSS. Only the verdict needs it.
+
+    @property
+    def scale_dof(self) -> float:
+        return math.inf if self.known_scale else self.dof
+
+    @property
+    def noise_scale(self) -> float:
+        """The scale of a row of unit weight. In a robust fit it differs from that of the standard errors."""
+        return self.figures.get("scale", self.scale)
 
 
-# It gives back the problem too, since fitting may restate the model: with a parameter per group, for one.
-Solver = Callable[[Problem], tuple[Problem, Solution]]
-
-
-def least_squares_solution(
-    problem: Problem, user: Coordinates, working: Coordinates, rss: float, baseline: Baseline,
-    history: Sequence[float], pinned: tuple[str, ...] = (), findings: tuple[Finding, ...] = (),
+def solution_at(
+    problem: Problem, optimum: Optimum, baseline: Baseline, errors: Errors, rss: float, loglik: float, *,
+    scales: int, findings: tuple[Finding, ...] = (), figures: Mapping[str, float] = {}, link: str = "identity",
+    null_cost: float = math.nan,
 ) -> Solution:  # fmt: skip
-    """The solution under normal errors. Other solvers start from it, and `rescaled` gives it their errors."""
-    count, known = problem.rows.count, problem.known_scale
-    rank = user.root.shape[1] + len(pinned)
-    if known:
-        scale, misfit, errors = 1.0, rss, "absolute, from the given sigma"
-    else:
-        scale = math.sqrt(rss / (count - rank)) if count > rank else math.nan
-        misfit = count * (1 + math.log(rss / count)) if rss / count > 0 else -math.inf
-        errors = "classical, with the scale estimated from the residuals"
-    params, stderr, unknown = _estimates(problem, user, pinned, scale)
-    if unknown:
-        findings = (*findings, _unidentifiable(unknown))
-    loglik = baseline.log_weight - 0.5 * (count * math.log(2 * math.pi) + misfit)
+    """`scales` counts the parameters of the noise that were estimated, and `findings` are those of the noise."""
+    user, effective = optimum.user, optimum.effective
+    params = {name: user.values[name] for name in problem.model.parameters}
+    if unknown := user.undetermined():
+        params |= dict.fromkeys(unknown, math.nan)
+        findings = (_unidentifiable(unknown), *findings)
+    if problem.parameters.penalised:
+        figures = {**figures, "effective_parameters": effective}
     return Solution(
-        params, stderr, user, working, pinned, scale, known, rss, baseline.tss, count, count - rank, loglik,
-        rank + (not known), history, findings, errors,
+        params=params, stderr=standard_errors(params, user, optimum.pinned, errors.scale), user=user,
+        working=optimum.working, pinned=optimum.pinned, scale=errors.scale, known_scale=errors.known,
+        errors=errors.description, rss=rss, tss=baseline.tss, nobs=round(max(baseline.nobs, effective)),
+        dof=spare_rows(baseline.nobs, effective), loglik=loglik, counted=effective + scales, history=optimum.history,
+        findings=optimum.findings + findings, link=link, figures=figures, null_cost=null_cost,
     )  # fmt: skip
 
 
-def rescaled(problem: Problem, solution: Solution, scale: float, known_scale: bool, errors: str) -> Solution:
-    """The solution with standard errors worked out again, from its `user` coordinates and this scale."""
-    params, stderr, _ = _estimates(problem, solution.user, solution.pinned, scale)
-    return solution._replace(params=params, stderr=stderr, scale=scale, known_scale=known_scale, errors=errors)
+def spare_rows(count: float, effective: float) -> float:
+    """The degrees of freedom. A millionth of one is only the rounding of the effective parameters."""
+    return count - effective if count - effective > 1e-6 else 0
 
 
-def _estimates(
-    problem: Problem, user: Coordinates, pinned: tuple[str, ...], scale: float
-) -> tuple[dict[str, float], dict[str, float], tuple[str, ...]]:
-    params = {name: user.values[name] for name in problem.model.parameters}
+def standard_errors(params: Values, user: Coordinates, pinned: Names, scale: float) -> Values:
+    """0 for a fixed parameter, and NaN for one that is undetermined or pinned."""
     stderr = dict.fromkeys(params, 0.0)
-    for j, name in enumerate(user.free):
-        stderr[name] = scale * user.norms[j]
-    unknown = user.undetermined()
+    for name, norm in zip(user.free, user.norms, strict=True):
+        stderr[name] = scale * norm if params[name] == params[name] else math.nan
     for name in pinned:
         stderr[name] = math.nan
-    for name in unknown:
-        params[name] = stderr[name] = math.nan
-    return params, stderr, unknown
+    return stderr
 
 
 def _unidentifiable(names: tuple[str, ...]) -> Finding:
@@ -129,9 +106,5 @@ def _unidentifiable(names: tuple[str, ...]) -> Finding:
     return Finding("unidentifiable", message, names)
 
 
-def at_bound(name: str, value: float) -> Finding:
-    message = (
-        f"{name!r} is at its bound, {value:g}, so it has no standard error, and those of the others "
-        "take it as fixed. Its profile interval holds."
-    )
-    return Finding("at_bound", message, (name,))
+def scale_source(problem: Problem) -> str:
+    return "from the given sigma" if problem.known_scale else "with the scale estimated from the residuals"

@@ -13,17 +13,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from piazzi.errors import FitError
-from piazzi.formula.graph import ONE
+from piazzi.formula.calculus import is_opaque, jacobian_of
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
-from piazzi.model.baseline import baseline_of
-from piazzi.model.parameters import Values
+from piazzi.model.baseline import Baseline
 from piazzi.model.problem import Problem
-from piazzi.solve.centred import by_name, evaluate_at, jacobian_of, require_room, rows_in_memory, weighted_residuals
 from piazzi.solve.covariance import covariance_at
-from piazzi.solve.least_squares import fit_least_squares, is_linear
+from piazzi.solve.least_squares import least_squares
 from piazzi.solve.objective import objective_of
-from piazzi.solve.solution import Solution, least_squares_solution
+from piazzi.solve.optimum import Optimum
 
 _EPSILON = 2.0**-52
 _ACCURACY = 1e-6
@@ -37,9 +35,9 @@ class Tangent:
 
     def __init__(self, problem: Problem, point: Floats) -> None:
         model, weight = problem.model, problem.root_weight
-        self.problem, self.point, self.values = problem, point, by_name(problem, point)
+        self.problem, self.point, self.values = problem, point, problem.named(point)
         nodes = (*jacobian_of(model.curve, problem.free, weight), weight * (model.left - model.curve))
-        out = evaluate_at(problem, nodes, self.values, jacobian=True)
+        out = problem.evaluate(nodes, self.values)
         sizes = np.linalg.norm(out[:-1], axis=1)
         self.units = 1 / np.where(sizes > 0, sizes, 1.0)
         self.jacobian, self.residuals = out[:-1].T * self.units, out[-1]
@@ -50,19 +48,15 @@ class Tangent:
     def bend(self) -> Floats:
         """Σ r·∂²curve/∂θ∂θ, the part of the Hessian that Gauss and Newton differ by."""
         problem, free = self.problem, self.problem.free
-        if is_linear(problem.model, free):
+        if problem.is_linear:
             return np.zeros((len(free), len(free)))
         slopes = jacobian_of(problem.model.curve, free, problem.root_weight)
-        if problem.model.blackbox is None:
-            rows = [
-                evaluate_at(problem, jacobian_of(slope, free, ONE), self.values) @ self.residuals for slope in slopes
-            ]
+        if not is_opaque(problem.model.curve):
+            rows = [problem.evaluate(jacobian_of(slope, free), self.values) @ self.residuals for slope in slopes]
         else:
             rows = []
             for nudge in np.diag(1e-3 * self.units * (math.sqrt(self.rss) + 1e8 * self.noise)):
-                above, below = (
-                    evaluate_at(problem, slopes, by_name(problem, self.point + way * nudge), True) for way in (1, -1)
-                )
+                above, below = (problem.evaluate(slopes, problem.named(self.point + way * nudge)) for way in (1, -1))
                 rows.append((above - below) @ self.residuals / (2 * nudge.sum()))
         bend = np.array(rows) * self.units * self.units[:, None]
         return (bend + bend.T) / 2
@@ -103,31 +97,32 @@ _STEPS: dict[str, tuple[Callable[[Tangent], Floats], str]] = {
 }
 
 
-def fit_by_method(problem: Problem) -> Solution:
-    method = problem.settings.method
-    rows_in_memory(problem, f'method="{method}"')
-    require_room(problem, f'method="{method}"')
-    exact = fit_least_squares(problem)
+def textbook_optimum(problem: Problem, baseline: Baseline, method: str) -> Optimum:
+    """The method's own estimates and history, with the curvature of the exact optimum that they match."""
+    problem.require_room(f'method="{method}"')
+    exact = least_squares(problem, baseline)
     if not problem.free:
         return exact
     with np.errstate(all="ignore"):
-        starts = _starts(problem, exact)
+        starts = _starts(problem, method, exact)
         for start in starts:
-            point, history = _iterate(problem, start)
-            reference = _nearest_optimum(problem, exact, point) if start is starts[-1] else exact
-            if (error := _error(problem, reference, point)) <= _ACCURACY:
-                return _with_estimates(problem, reference, by_name(problem, point), history)
-        raise _failure(problem, exact, error, history)
+            history: list[float] = []
+            for at in path_of(problem, method, start):
+                history.append(min([at.rss, *history[-1:]]))
+            reference = _nearest_optimum(problem, baseline, exact, at.point) if start is starts[-1] else exact
+            if (error := _error(problem, reference, at.point)) <= _ACCURACY:
+                user = reference.user._replace(values=reference.user.values | at.values)
+                working = user if reference.working is reference.user else reference.working
+                return reference._replace(user=user, working=working, history=history)
+        raise _failure(problem, method, exact, error, history)
 
 
-def _starts(problem: Problem, exact: Solution) -> list[Floats]:
+def _starts(problem: Problem, method: str, exact: Optimum) -> list[Floats]:
     """Zero for a linear model. A curved one starts from the optimum rounded to one digit, or failing that to more."""
-    given, found = problem.settings.start, exact.user.values
-    if is_linear(problem.model, problem.free):
+    given, found = problem.parameters.start, exact.user.values
+    if problem.is_linear:
         return [np.array([given.get(name, 0.0) for name in problem.free])]
-    digits = (
-        (1,) if given.keys() >= set(problem.free) else (1, 3) if problem.settings.method == "gradient" else (1, 2, 4, 8)
-    )
+    digits = (1,) if given.keys() >= set(problem.free) else (1, 3) if method == "gradient" else (1, 2, 4, 8)
     steps = set(exact.pinned)  # No derivative can move these.
     return [
         np.array([given.get(n, found[n] if n in steps else float(f"{found[n]:.{d}g}")) for n in problem.free])
@@ -135,16 +130,15 @@ def _starts(problem: Problem, exact: Solution) -> list[Floats]:
     ]
 
 
-def _steps(at: Tangent) -> Iterator[Floats]:
+def _steps(at: Tangent, method: str) -> Iterator[Floats]:
     """The method's step, and then ever more cautious ones: damped for Gauss-Newton (Levenberg 1944), else halved."""
-    method, p = at.problem.settings.method, len(at.point)
-    solve = _STEPS[method][0]
+    solve, p = _STEPS[method][0], len(at.point)
     try:
         yield (step := solve(at))
         for tried in range(1, 60):
             if method in ("newton", "gradient"):
                 yield step * 0.5**tried
-            elif not is_linear(at.problem.model, at.problem.free):
+            elif not at.problem.is_linear:
                 damped = copy.copy(at)
                 damped.jacobian = np.concatenate([at.jacobian, 1e-7 * 2**tried * np.eye(p)])
                 damped.residuals = np.concatenate([at.residuals, np.zeros(p)])
@@ -153,19 +147,19 @@ def _steps(at: Tangent) -> Iterator[Floats]:
         return
 
 
-def path_of(problem: Problem, point: Floats) -> Iterator[Tangent]:
+def path_of(problem: Problem, method: str, point: Floats) -> Iterator[Tangent]:
     """The start, and where each step leads: the first that gains enough (Armijo's rule), until steps stop shrinking."""
-    method, at = problem.settings.method, Tangent(problem, point)
+    at = Tangent(problem, point)
     limit, patience = _MOST_ITERATIONS, 3
     if method == "gradient":
         limit, patience = int(min(max(_GRADIENT_BUDGET / at.jacobian.size, limit), _MOST_GRADIENT_STEPS)), 500
-    elif method != "newton" and is_linear(problem.model, problem.free):
+    elif method != "newton" and problem.is_linear:
         limit = 1
     least, idle, taken = math.inf, 0, 0
     yield at
     while taken < limit and idle < patience and at.rss < math.inf:
         slack = 8 * at.noise * math.sqrt(at.rss)  # Within this, the RSS cannot tell points apart.
-        for step in _steps(at):
+        for step in _steps(at, method):
             if (size := float(np.linalg.norm(at.jacobian @ step))) <= at.noise / 2:
                 return
             ahead = Tangent(problem, at.point + step * at.units)
@@ -178,58 +172,42 @@ def path_of(problem: Problem, point: Floats) -> Iterator[Tangent]:
         yield at
 
 
-def _iterate(problem: Problem, point: Floats) -> tuple[Floats, list[float]]:
-    history: list[float] = []
-    for at in path_of(problem, point):
-        history.append(min([at.rss, *history[-1:]]))
-    return at.point, history
-
-
-def _nearest_optimum(problem: Problem, exact: Solution, point: Floats) -> Solution:
+def _nearest_optimum(problem: Problem, baseline: Baseline, exact: Optimum, point: Floats) -> Optimum:
     """The method may have found a twin of the exact optimum, such as one with a width of the other sign."""
-    if is_linear(problem.model, problem.free) or _error(problem, exact, point) <= _ACCURACY:
+    if problem.is_linear or _error(problem, exact, point) <= _ACCURACY:
         return exact
-    objective, baseline = objective_of(problem), baseline_of(problem)
-    twin = objective.minimise(objective.point(by_name(problem, point)))
-    if not (twin.converged and twin.cost <= exact.rss * (1 + 1e-9) + 1e-28 * baseline.size):
+    objective = objective_of(problem)
+    twin = objective.minimise(objective.point(problem.named(point)))
+    if not (twin.converged and twin.cost <= exact.cost * (1 + 1e-9) + 1e-28 * baseline.size):
         return exact
-    found, pinned, findings = covariance_at(objective, twin)
-    return least_squares_solution(problem, found, found, twin.cost, baseline, (), pinned, findings)
+    return covariance_at(objective, twin)
 
 
-def _error(problem: Problem, exact: Solution, point: Floats) -> float:
+def _error(problem: Problem, exact: Optimum, point: Floats) -> float:
     """The largest relative error of an estimate. One that is zero but for rounding need only be that small."""
-    at, values = exact.user, by_name(problem, point)
-    left = evaluate_at(problem, [problem.root_weight * problem.model.left], values)[0]
+    at, values, unknown = exact.user, problem.named(point), exact.user.undetermined()
+    left = problem.evaluate([problem.root_weight * problem.model.left], values)[0]
     tiny = max(1e-9 * float(np.linalg.norm(left)), 1e-300)
     errors = [
         abs(values[name] - best) / (abs(best) if abs(best) > 0.01 * tiny * spread else 100 * tiny * spread)
         for name, spread in zip(at.free, at.norms, strict=True)
-        if not math.isnan(best := exact.params[name])
+        if not math.isnan(best := math.nan if name in unknown else at.values[name])
     ]
     # The curve itself must be right too, which is all that can be asked of undetermined parameters.
-    apart = np.linalg.norm(weighted_residuals(problem, values)) - math.sqrt(exact.rss)
-    errors.append(float(apart) / max(math.sqrt(exact.rss), 1e3 * tiny))
+    apart = np.linalg.norm(problem.residuals(values)) - math.sqrt(exact.cost)
+    errors.append(float(apart) / max(math.sqrt(exact.cost), 1e3 * tiny))
     return max(errors) if all(map(math.isfinite, errors)) else math.inf
 
 
-def _with_estimates(problem: Problem, exact: Solution, values: Values, history: list[float]) -> Solution:
-    """The method's own estimates, with the uncertainty of the optimum that they match."""
-    params = {name: value if math.isnan(value) else values.get(name, value) for name, value in exact.params.items()}
-    user = exact.user._replace(values=exact.user.values | values)
-    working = user if exact.working is exact.user else exact.working
-    return exact._replace(params=params, user=user, working=working, history=history)
-
-
-def _failure(problem: Problem, exact: Solution, error: float, history: list[float]) -> FitError:
-    method, steps = problem.settings.method, len(history) - 1
+def _failure(problem: Problem, method: str, exact: Optimum, error: float, history: list[float]) -> FitError:
+    steps = len(history) - 1
     digits = f"only {int(-math.log10(error))} of the 6 digits required" if error < 0.1 else "no correct digit"
     cause = f'method="{method}" cannot reach the answer: after {steps:,} step{"s" * (steps != 1)} it has {digits}.'
     jacobian = Tangent(problem, np.array([exact.user.values[name] for name in problem.free])).jacobian
     if unknown := exact.user.undetermined():
         cause += f" It needs full rank, and the data does not determine {listed(unknown)}."
-    elif not is_linear(problem.model, problem.free) and history[-1] > 1.01 * exact.rss and error >= 0.1:
-        cause += f" From its start it got to an RSS of {history[-1]:.6g}, where the best is {exact.rss:.6g}."
+    elif not problem.is_linear and history[-1] > 1.01 * exact.cost and error >= 0.1:
+        cause += f" From its start it got to an RSS of {history[-1]:.6g}, where the best is {exact.cost:.6g}."
     elif np.isfinite(jacobian).all():
         cause += f" The problem's condition number is {np.linalg.cond(jacobian):.1e}, and {_STEPS[method][1]}."
     return FitError(cause, 'Use method="auto".')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,30 +17,19 @@ from piazzi.formula.model import MOST_PARAMETERS, JointModel, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.kernels.statistics import FIELDS, HIGH, LOW, MEAN, SQUARES
-from piazzi.model.parameters import Settings
-from piazzi.model.problem import Problem
-from piazzi.results.fit import Fit
-from piazzi.solve.solution import Coordinates, Finding, Solution
+from piazzi.model.parameters import Parameters
+from piazzi.noise.base import Noise, NoiseOptions
+from piazzi.noise.registry import choices, choose_noise
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.optimum import Coordinates, Finding
+from piazzi.solve.solution import Solution
 from piazzi.storage.envelope import NOT_FINITE, damaged, unseal
 
 T = TypeVar("T")
 Fields = dict[str, Any]
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """The fit that `Fit.save` wrote. It reports, predicts and gives intervals, but has no rows."""
-    saved = unseal(path)
-    try:
-        problem = _problem(saved)
-        findings = tuple(Finding(_text(f["code"]), _text(f["message"]), _texts(f["names"])) for f in saved["findings"])
-        return Fit(problem, _solution(saved, problem, findings), findings)
-    except KeyError as error:
-        raise damaged(path, f"{error.args[0]!r:.60} is missing or unknown") from None
-    except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError):
-        raise damaged(path, "its fields do not describe a fit") from None
-
-
-def _problem(saved: Fields) -> Problem:
+def _problem(saved: Fields) -> Estimation:
     model, options, data, coding = saved["model"], saved["options"], saved["data"], saved["coding"]
     columns = _texts([column["name"] for column in saved["columns"]])
     parameters = _texts([parameter["name"] for parameter in saved["parameters"]])
@@ -48,11 +37,12 @@ def _problem(saved: Fields) -> Problem:
     for field, key in ((LOW, "low"), (HIGH, "high"), (MEAN, "mean"), (SQUARES, "squares")):
         statistics[:, field] = [_number(column[key]) for column in saved["columns"]]
 
-    def spread(fields: Fields) -> Weights:
+    def weights_of(fields: Fields) -> Weights:
         return Weights(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
 
+    weights = _optional(weights_of, options["spread"])
     model_type = JointModel if len(parameters) > MOST_PARAMETERS else Model
-    return Problem(
+    return Estimation(
         model=model_type(
             text=_text(model["text"]),
             left=_graph(model["left"], columns, ()),
@@ -62,9 +52,10 @@ def _problem(saved: Fields) -> Problem:
             name=_text(model["name"]),
         ),
         rows=AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them"),
-        settings=_settings(options),
-        weights=_optional(spread, options["spread"]),
-        x_sigmas=_each(spread, options["x_sigma"]),
+        parameters=_parameters(options),
+        weights=weights,
+        seed=int(options["seed"]),
+        noise=_noise(options, _each(weights_of, options["x_sigma"]), weights),
         coding=Coding(
             origins=_each(dt.datetime.fromisoformat, coding["origins"]),
             seconds=_texts(coding["seconds"]),
@@ -75,25 +66,25 @@ def _problem(saved: Fields) -> Problem:
     )
 
 
-def _settings(options: Fields) -> Settings:
-    return Settings(
+def _parameters(options: Fields) -> Parameters:
+    return Parameters(
         start=_each(_number, options["start"]),
         bounds=_each(_pair, options["bounds"]),
         fixed=_each(_number, options["fixed"]),
         prior=_each(_pair, options["prior"]),
-        seed=int(options["seed"]),
-        family=_one_of(options["family"], ("normal", "laplace", "student", "binomial", "poisson", "gamma")),
-        loss=_one_of(options["loss"], ("squared", "absolute", "huber", "bisquare")),
-        method=_text(options["method"]),
-        df=_optional(_count, options["df"]),
-        dispersion=_optional(_count, options["dispersion"]),
-        quantile=_optional(_count, options["quantile"]),
         ridge=_optional(_count, options["ridge"]),
-        firth=bool(options["firth"]),
     )
 
 
-def _solution(saved: Fields, problem: Problem, findings: tuple[Finding, ...]) -> Solution:
+def _noise(options: Fields, x_sigma: Mapping[str, Weights], weights: Weights | None) -> Noise:
+    named: Fields = {name: _one_of(options[name], choices(name)) for name in ("family", "loss", "method")}
+    named |= {name: _optional(_count, options[name]) for name in ("df", "dispersion", "quantile")}
+    return choose_noise(
+        NoiseOptions(**named, firth=bool(options["firth"]), x_sigma=x_sigma), [weights.option] if weights else []
+    )
+
+
+def _solution(saved: Fields, problem: Estimation, findings: tuple[Finding, ...]) -> Solution:
     statistics, columns = saved["statistics"], problem.model.predictors
     user = _coordinates(saved["optimum"], columns)
     _require(set(user.free) <= set(problem.model.parameters) <= set(user.values) and statistics["nobs"] > 0)
@@ -184,8 +175,8 @@ def _levels(values: list[Any]) -> Levels:
     return _texts(values) if isinstance(values[0], str) else tuple(map(_number, values))
 
 
-def _one_of(value: Any, choices: tuple[str, ...]) -> Any:
-    if value not in choices:
+def _one_of(value: Any, allowed: Collection[str]) -> Any:
+    if value not in allowed:
         raise KeyError(value)
     return value
 
@@ -196,3 +187,16 @@ def _optional(convert: Callable[[Any], T], value: Any) -> T | None:
 
 def _each(convert: Callable[[Any], T], fields: Fields) -> dict[str, T]:
     return {name: convert(value) for name, value in fields.items()}
+
+
+def read_fit(path: str | os.PathLike[str]) -> tuple[Estimation, Solution]:
+    """The problem, without its rows, and the solution, which has the whole verdict among its findings."""
+    saved = unseal(path)
+    try:
+        problem = _problem(saved)
+        findings = tuple(Finding(_text(f["code"]), _text(f["message"]), _texts(f["names"])) for f in saved["findings"])
+        return problem, _solution(saved, problem, findings)
+    except KeyError as error:
+        raise damaged(path, f"{error.args[0]!r:.60} is missing or unknown") from None
+    except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError):
+        raise damaged(path, "its fields do not describe a fit") from None

@@ -10,21 +10,22 @@ from piazzi.data.cleaning import Weights
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import flatten
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
-from piazzi.model.problem import Problem
-from piazzi.solve.solution import Coordinates, Finding, Solution
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.optimum import Coordinates, Finding
+from piazzi.solve.solution import Solution
 from piazzi.storage.envelope import require_path, seal
 
 Fields = dict[str, Any]
 
 
-def save(problem: Problem, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str]) -> None:
+def save(problem: Estimation, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str]) -> None:
     require_path(path)
     write_atomically(path, file_content(problem, solution, findings))
 
 
-def file_content(problem: Problem, solution: Solution, findings: tuple[Finding, ...]) -> bytes:
+def file_content(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> bytes:
     model = problem.model
-    if model.blackbox is not None:
+    if not problem.evaluator.compiled:
         raise FormulaError(
             "This fit cannot be saved: its Python function could not be traced into a formula, "
             "and a saved fit never holds code.",
@@ -77,32 +78,32 @@ def _statistics(solution: Solution) -> Fields:
     }
 
 
-def _options(problem: Problem) -> Fields:
-    settings = problem.settings
+def _options(problem: Estimation) -> Fields:
+    given, noise = problem.parameters, problem.noise.options
     return {
-        "start": settings.start,
-        "bounds": settings.bounds,
-        "fixed": settings.fixed,
-        "prior": settings.prior,
-        "seed": settings.seed,
-        "family": settings.family,
-        "loss": settings.loss,
-        "method": settings.method,
-        "df": settings.df,
-        "dispersion": settings.dispersion,
-        "quantile": settings.quantile,
-        "ridge": settings.ridge,
-        "firth": bool(settings.firth),
-        "spread": problem.weights and _spread(problem.weights),
-        "x_sigma": {name: _spread(spread) for name, spread in problem.x_sigmas.items()},
+        "start": given.start,
+        "bounds": given.bounds,
+        "fixed": given.fixed,
+        "prior": given.prior,
+        "seed": problem.seed,
+        "family": noise.family,
+        "loss": noise.loss,
+        "method": noise.method,
+        "df": noise.df,
+        "dispersion": noise.dispersion,
+        "quantile": noise.quantile,
+        "ridge": given.ridge,
+        "firth": bool(noise.firth),
+        "spread": problem.weights and _weights(problem.weights),
+        "x_sigma": {name: _weights(weights) for name, weights in noise.x_sigma.items()},
     }
 
 
-def _spread(spread: Weights) -> Fields:
-    return {"option": spread.option, "text": spread.text, "graph": flatten(spread.node)}
+def _weights(weights: Weights) -> Fields:
+    return {"option": weights.option, "text": weights.text, "graph": flatten(weights.node)}
 
 
-def _columns(problem: Problem) -> list[Fields]:
+def _columns(problem: Estimation) -> list[Fields]:
     return [
         {"name": name, "low": row[LOW], "high": row[HIGH], "mean": row[MEAN], "squares": row[SQUARES]}
         for name, row in zip(problem.rows.names, problem.rows.statistics, strict=True)

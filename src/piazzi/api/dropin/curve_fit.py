@@ -5,27 +5,26 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from piazzi.api.dropin.curve_fit_arguments import ArrayCall, check_choices, parameter_names, to_columns, to_settings
+from piazzi.api.dropin.curve_fit_arguments import ArrayCall, check_choices, parameter_names, to_columns, to_parameters
 from piazzi.api.dropin.curve_fit_losses import refit_with_loss
 from piazzi.data.cleaning import Weights
 from piazzi.errors import DataError
 from piazzi.formula.graph import column
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.model.domain import evaluate_model
-from piazzi.model.external import BlackBox
-from piazzi.model.functions import function_model
+from piazzi.model.functions import PythonFunction, function_model
+from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation, solve
 from piazzi.solve.covariance import covariance_at
-from piazzi.solve.functions import fit_function
-from piazzi.solve.least_squares import fit_least_squares
 from piazzi.solve.objective import objective_of
-from piazzi.solve.search.sample import WholeRows
-from piazzi.solve.solution import Coordinates, Solution
+from piazzi.solve.optimum import Coordinates
+from piazzi.solve.solution import Solution
 
 _TEXT, _RESPONSE = "ydata = f(xdata)", column("ydata")
 _SIGMA = Weights("sigma", column("sigma"), "sigma")
@@ -42,36 +41,35 @@ def curve_fit(
     accepted and have no effect, since the fit always converges to every digit.
     """
     names = parameter_names(f, p0)
-    settings = to_settings(names, p0, bounds)
-    check_choices(method, nan_policy, bool(settings.bounds), kwargs)
+    given = to_parameters(names, p0, bounds)
+    check_choices(method, nan_policy, bool(given.bounds), kwargs)
     rows, shape, covariance = to_columns(xdata, ydata, sigma, nan_policy == "omit", len(names))
     call = ArrayCall(f, names, shape, xdata)
     jacobian = ArrayCall(jac, names, shape, xdata, bool(kwargs.get("col_deriv"))) if callable(jac) else None
-    box = BlackBox(call, call.columns, names, jacobian)
-    model = function_model(_TEXT, _RESPONSE, box, call.record())
-    problem = Problem(model, rows, settings, _SIGMA if "sigma" in rows.names else None)
+    function = PythonFunction(call=call, jacobian=jacobian, inputs=call.columns, parameters=names)
+    model, evaluator = function_model(_TEXT, _RESPONSE, function, call.record())
+    problem = Estimation(model, rows, given, _SIGMA if "sigma" in rows.names else None, evaluator)
     if covariance is None or p0 is None:
-        problem, solution = fit_function(problem, box, lambda posed: (posed, fit_least_squares(posed)))
+        problem, solution = solve(problem if shape.predictors else _coupled(problem, function))
     if covariance is not None:
-        start = {name: solution.user.values[name] for name in names} if p0 is None else settings.start
-        problem = _whitened(problem._replace(settings=settings._replace(start=start)), rows, box, covariance)
-        solution = fit_least_squares(problem)
+        start = {name: solution.user.values[name] for name in names} if p0 is None else given.start
+        problem, solution = solve(_whitened(given._replace(start=start), rows, function, covariance))
 
     at, cost = solution.user, solution.rss
     if kwargs.get("loss", "linear") != "linear":
         at, cost = refit_with_loss(problem, at.values, kwargs["loss"], kwargs.get("f_scale", 1.0))
     elif solution.pinned:  # SciPy's covariance takes no notice of bounds.
-        objective = objective_of(problem._replace(settings=settings._replace(bounds={})))
+        objective = objective_of(problem.with_parameters(bounds={}))
         unbounded = objective.measured(objective.point(at.values))
         if np.isfinite(unbounded.factor).all():  # A slope can be infinite at a bound, as that of √b is at 0.
-            at = covariance_at(objective, unbounded).coordinates
+            at = covariance_at(objective, unbounded).working
     spare = rows.count - len(names)
     scale = 1.0 if absolute_sigma else cost / spare if spare > 0 else math.inf
     results = np.array([at.values[name] for name in names]), _covariance(at, names, scale)
     return (*results, _details(problem, solution, at), "The fit has converged.", 1) if full_output else results
 
 
-def _whitened(problem: Problem, rows: Rows, box: BlackBox, covariance: Floats) -> Problem:
+def _whitened(given: Parameters, rows: Rows, function: PythonFunction, covariance: Floats) -> Estimation:
     """With covariance = L·Lᵀ, L⁻¹(y - f) has independent errors."""
     from scipy.linalg import solve_triangular
 
@@ -83,15 +81,19 @@ def _whitened(problem: Problem, rows: Rows, box: BlackBox, covariance: Floats) -
     def whiten(values: Floats) -> Floats:
         return solve_triangular(lower, values, lower=True, check_finite=False)
 
-    jacobian = box.jacobian
-    white = BlackBox(
-        lambda data, values: whiten(box.value(data, rows.count, values)),
-        box.columns,
-        box.parameters,
-        None if jacobian is None else lambda data, values: whiten(jacobian(data, values)),
+    jacobian = function.jacobian
+    white = replace(
+        function,
+        call=lambda data, values: whiten(function.values(Rows(data, rows.count), values)[0]),
+        jacobian=jacobian and (lambda data, values: whiten(jacobian(data, values))),
     )
-    whole = WholeRows(rows.columns() | {"ydata": whiten(rows["ydata"])}, rows.count)
-    return Problem(function_model(_TEXT, _RESPONSE, white, None), whole, problem.settings)
+    model = function_model(_TEXT, _RESPONSE, white, None)[0]
+    return _coupled(Estimation(model, rows.with_columns({"ydata": whiten(rows["ydata"])}), given), white)
+
+
+def _coupled(problem: Estimation, function: PythonFunction) -> Estimation:
+    evaluator, rows = function.coupled_over(problem.rows)
+    return replace(problem, evaluator=evaluator, rows=rows)
 
 
 def _covariance(at: Coordinates, names: tuple[str, ...], scale: float) -> Floats:
@@ -113,17 +115,14 @@ def _covariance(at: Coordinates, names: tuple[str, ...], scale: float) -> Floats
 
 def _details(problem: Problem, solution: Solution, at: Coordinates) -> dict[str, Any]:
     """MINPACK's extras: the weighted residuals, and a QR factorisation of their Jacobian, without pivoting."""
-    model, names, rows = problem.model, problem.model.parameters, problem.rows
-    assert isinstance(rows, Rows)
-    residuals = evaluate_model(model, [problem.root_weight * (model.curve - model.left)], rows, at.values)[0]
-    objective = objective_of(problem)
+    names, rows, objective = problem.model.parameters, problem.rows, objective_of(problem)
     order = [*map(objective.layout.free.index, names), len(names)]
     factor = np.asarray(np.linalg.qr(objective.measured(objective.point(at.values)).factor[:, order], mode="r"))
     fjac = np.zeros((len(names), rows.count))
     fjac[:, : len(names)] = factor[:-1, :-1].T
     return {
         "nfev": len(solution.history) + 1,
-        "fvec": residuals,
+        "fvec": -problem.residuals(at.values),
         "fjac": fjac,
         "ipvt": np.arange(len(names)),
         "qtf": -factor[:-1, -1],

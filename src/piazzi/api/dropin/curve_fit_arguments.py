@@ -16,8 +16,7 @@ from piazzi.formula.tracing import Record, SymbolRows, Trace
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.model.functions import argument_names
-from piazzi.model.parameters import UNBOUNDED, Settings, checked
-from piazzi.solve.search.sample import WholeRows
+from piazzi.model.parameters import UNBOUNDED, Parameters
 
 _ACCEPTED = frozenset(
     {
@@ -86,14 +85,14 @@ def parameter_names(function: Callable[..., Any], p0: Any) -> tuple[str, ...]:
     return own[:count] if count <= len(own) else _numbered("p", count)
 
 
-def to_settings(names: tuple[str, ...], p0: Any, bounds: Any) -> Settings:
+def to_parameters(names: tuple[str, ...], p0: Any, bounds: Any) -> Parameters:
     start = (
         {}
         if p0 is None
         else dict(zip(names, p0 if isinstance(p0, (list, tuple)) else np.ravel(p0).tolist(), strict=True))
     )
     if type(bounds) is tuple and bounds and type(bounds[0]) is float and bounds == UNBOUNDED:
-        return checked(Settings(start), names)
+        return Parameters(start).checked(names)
     try:
         lower, upper = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
         ends = [np.broadcast_to(np.asarray(end, dtype=np.float64), len(names)).tolist() for end in (lower, upper)]
@@ -101,7 +100,7 @@ def to_settings(names: tuple[str, ...], p0: Any, bounds: Any) -> Settings:
         remedy = f"Give (lower, upper), each a number or a list of {len(names)}."
         raise FormulaError("The bounds do not match the parameters.", remedy) from None
     pairs = {name: pair for name, pair in zip(names, zip(*ends, strict=True), strict=True) if pair != UNBOUNDED}
-    return checked(Settings(start, pairs), names)
+    return Parameters(start, pairs).checked(names)
 
 
 def check_choices(method: str | None, nan_policy: str | None, bounded: bool, extras: Mapping[str, Any]) -> None:
@@ -160,7 +159,7 @@ def to_columns(xdata: Any, ydata: Any, sigma: Any, omit: bool, unknowns: int) ->
                 "`sigma` has incorrect shape.", f"Give a number, {count} values, or a {count} × {count} matrix."
             )
         columns["sigma"] = np.abs(np.broadcast_to(sigma.reshape(-1), count))
-    rows = (Rows if shape.predictors else WholeRows)(columns, count)
+    rows = Rows(columns, count)
     if not rows.all_finite():
         if omit and shape.predictors:
             kept = np.flatnonzero(~np.isnan([columns[name] for name in columns if name != "sigma"]).any(axis=0))

@@ -9,12 +9,13 @@ from piazzi.errors import FormulaError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, apply
 from piazzi.kernels.steps import EPSILON
+from piazzi.model.loss import Loss
 from piazzi.model.parameters import finite_number
 from piazzi.model.problem import Problem
 from piazzi.solve.covariance import covariance_at
-from piazzi.solve.nonlinear import best_minimum
-from piazzi.solve.objective import Loss, objective_of
-from piazzi.solve.solution import Coordinates
+from piazzi.solve.nonlinear import best_optimum
+from piazzi.solve.objective import objective_of
+from piazzi.solve.optimum import Coordinates
 
 # ρ(z), where z is the squared residual in units of f_scale.
 _LOSSES: dict[str, Callable[[Node], Node]] = {
@@ -37,10 +38,10 @@ def refit_with_loss(problem: Problem, values: Mapping[str, float], loss: Any, sc
     rho = _LOSSES[loss](z)
     slope = gradient(rho, [z])[0]
     objective = objective_of(problem, Loss(curve, residual, weight * apply("sqrt", slope), scale**2 * rho))
-    starts = [dict(start) for start in (values, problem.settings.start) if start]
-    minimum, _ = best_minimum(problem, objective, starts)
+    starts = [dict(start) for start in (values, problem.parameters.start) if start]
+    optimum = best_optimum(problem, objective, starts)
 
     bend = apply("max", slope + 2 * z * gradient(slope, [z])[0], EPSILON)
-    unbounded = problem._replace(settings=problem.settings._replace(bounds={}))
+    unbounded = problem.with_parameters(bounds={})
     objective = objective_of(unbounded, objective.loss._replace(weight=weight * apply("sqrt", bend)))
-    return covariance_at(objective, objective.measured(minimum.values)).coordinates, minimum.cost
+    return covariance_at(objective, objective.measured(objective.point(optimum.user.values))).working, optimum.cost

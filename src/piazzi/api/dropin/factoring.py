@@ -41,7 +41,7 @@ class Factored:
         self.cells, self.p = cells, p
 
     @property
-    def triangle(self) -> Floats:
+    def r(self) -> Floats:
         return self.cells[: self.p, :-1]
 
     @property
@@ -118,7 +118,7 @@ def factor(design: ArrayDesign | int, a: Floats, b: Floats) -> Factored | None:
     if by_blas or p > MOST_ROTATED:
         if not np.isfinite(found.lengths).all():
             return None
-        scaled = found.triangle if isinstance(design, int) else found.triangle / found.lengths
+        scaled = found.r if isinstance(design, int) else found.r / found.lengths
         found.singular[:] = np.linalg.svd(scaled, compute_uv=False)
     return found
 
@@ -156,8 +156,8 @@ def _solve_in_float64(centred: Centring | None, a: Floats, b: Floats, found: Fac
         if not (squares.min() > 1e-250 and squares.max() < 1e280):
             return False
         try:
-            triangle = np.linalg.cholesky(gram, upper=True)
-            root = np.linalg.inv(triangle)
+            r = np.linalg.cholesky(gram, upper=True)
+            root = np.linalg.inv(r)
         except np.linalg.LinAlgError:
             return False
         if not (np.einsum("ij,ij->i", root, root) * squares).max() < _TOLERABLE_INFLATION:
@@ -172,9 +172,9 @@ def _solve_in_float64(centred: Centring | None, a: Floats, b: Floats, found: Fac
         if not (sizes.max() < 1e280 and not b[:, sizes < 1e-250].any()):
             return False
         if centred is not None and centred.centres:
-            shift = centred.transform(np.array([middle]))
-            triangle, root, solution = triangle @ centred.transform(np.array([-middle])), shift @ root, shift @ solution
-        found.triangle[:], found.root[:], found.reduced[:] = triangle, root, reduced
-        found.lengths[:], found.rss[:] = np.linalg.norm(triangle, axis=0), np.maximum(rss, 0.0)
+            shift = centred.matrix(np.array([middle]))
+            r, root, solution = r @ centred.matrix(np.array([-middle])), shift @ root, shift @ solution
+        found.r[:], found.root[:], found.reduced[:] = r, root, reduced
+        found.lengths[:], found.rss[:] = np.linalg.norm(r, axis=0), np.maximum(rss, 0.0)
     found.cells[2 * p + 2 :: 2, :-1] = solution.T
     return True

@@ -22,7 +22,7 @@ from piazzi.kernels.threads import CELLS_PER_CHUNK, chunks, in_parallel
 
 _EPSILON = sys.float_info.epsilon
 _HIGHEST_DEGREE = 31  # Well before this, NumPy's rule finds the powers dependent whatever x is.
-_SMALLEST_CUT = 1e-13  # Our triangle treats less than this share of a column as the rounding of the data.
+_SMALLEST_CUT = 1e-13  # Our R treats less than this share of a column as the rounding of the data.
 _PLAIN = (np.ndarray, list, tuple, float, int, np.float64)
 _as_rank = cache(np.int32)  # Making one takes a tenth of a small solve.
 
@@ -141,7 +141,7 @@ def _polyval_on_all_cores(coefficients: Floats, points: np.ndarray) -> Floats:
 def _by_convention(
     found: Factored, count: int, cut: float, single: bool, may_keep_all: bool | None
 ) -> tuple[Any, Any, Any, Any] | None:
-    """What `lstsq` returns, given the cut-off for singular values; None if the triangle cannot tell.
+    """What `lstsq` returns, given the cut-off for singular values; None if R cannot tell.
 
     `may_keep_all` is None for a matrix. For a polynomial, whose columns are scaled to one length, it says
     that the cut-off is only the default.
@@ -150,16 +150,16 @@ def _by_convention(
     p = found.p
     if singular.item(-1) > cut * singular.item(0):
         return found.solution(single), found.rss if count > p else np.array([]), _as_rank(p), singular
-    independent = found.triangle.diagonal().all()
+    independent = found.r.diagonal().all()
     if not (np.isfinite(singular).all() and (independent or cut >= _SMALLEST_CUT)):
         return None
     lengths = np.ones(p) if may_keep_all is None else found.lengths
-    scaled, _, rank, singular = np.linalg.lstsq(found.triangle / lengths, found.reduced, cut)
+    scaled, _, rank, singular = np.linalg.lstsq(found.r / lengths, found.reduced, cut)
     solution = scaled / lengths[:, None]
     if may_keep_all and independent:
         # Dropping a direction spoils the curve, but so does rounding huge coefficients: take the lesser harm.
         whole = found.solution(False)
-        lost = np.linalg.norm((found.triangle / lengths) @ scaled - found.reduced, axis=0)
+        lost = np.linalg.norm((found.r / lengths) @ scaled - found.reduced, axis=0)
         solution = np.where(_EPSILON * (lengths @ np.abs(whole)) < lost, whole, solution)
     return solution[:, 0] if single else solution, found.rss if count > rank == p else np.array([]), rank, singular
 

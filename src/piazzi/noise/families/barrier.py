@@ -1,4 +1,4 @@
-"""An easier deviance, which leads a mean into its family's range and along the range's edge.
+"""A deviance with a barrier, which leads a mean into its family's range and along the range's edge.
 
 A least-squares curve may leave the range, where the deviance is infinite. Here each response is
 moved slightly inwards, which acts as a logarithmic barrier, and close to the edge the deviance
@@ -8,6 +8,7 @@ goes on as a parabola, so that it is finite everywhere.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,33 +16,30 @@ import numpy as np
 from piazzi.formula.graph import Node, apply, parameter
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.model.sums import totals
-from piazzi.noise.families.families import deviance_loss
-from piazzi.solve.objective import Loss, Minimum, Objective, objective_of
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE
+from piazzi.model.loss import Loss
+from piazzi.model.problem import Problem
+from piazzi.noise.families.distributions import BINOMIAL, POISSON, Distribution, deviance_loss
+from piazzi.solve.objective import Minimum, Objective, objective_of
 
 _BARRIER, _MARGIN = HIDDEN + "barrier", HIDDEN + "margin"
 _SHARES = (1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11)  # Of a typical response, by which each is moved.
 
 
-def typical_response(problem: Problem) -> float:
+def typical_response(family: Distribution, problem: Problem) -> float:
     """How far a sample's mean response is from the nearest end of its range; never 0."""
-    sample = problem.rows.sample(SAMPLE)
-    mean = totals(problem.model, sample, [problem.model.left], {})[0] / sample.count
-    return (min(mean, 1 - mean) if problem.settings.family == "binomial" else mean) or 1 / problem.rows.count
-
-
-def is_inside(objective: Objective, point: Floats) -> bool:
-    return objective.sweep(point, np.empty((1, 1))) < math.inf
+    mean = float(evaluate([problem.model.left], problem.rows.sample(SAMPLE)).mean())
+    return min(mean, family.top - mean) or 1 / problem.rows.count
 
 
 @lru_cache(maxsize=256)
-def _eased(family: str, y: Node, mean: Node, root_weight: Node) -> Loss:
+def _eased(family: Distribution, y: Node, mean: Node, root_weight: Node) -> Loss:
     barrier, margin = parameter(_BARRIER), parameter(_MARGIN)
     kept = apply("max", mean, margin)
-    if family == "binomial":
+    if family is BINOMIAL:
         y, kept = (y + barrier) / (1 + 2 * barrier), apply("min", kept, 1 - apply("max", margin, 1e-15))
-    elif family == "poisson":
+    elif family is POISSON:
         y = y + barrier
     _, residual, weight, term = deviance_loss(family, "identity", y, kept, root_weight)
     assert term is not None
@@ -57,11 +55,14 @@ def _eased(family: str, y: Node, mean: Node, root_weight: Node) -> Loss:
 
 
 class Barrier:
-    def __init__(self, problem: Problem, objective: Objective) -> None:
-        loss = _eased(problem.settings.family, problem.model.left, problem.model.curve, problem.root_weight)
+    def __init__(self, family: Distribution, problem: Problem, objective: Objective) -> None:
+        loss = _eased(family, problem.model.left, problem.model.curve, problem.root_weight)
         eased = objective_of(problem, loss, {_BARRIER: 0.0, _MARGIN: 0.0})
-        self.eased = eased._replace(rows=objective.rows, penalty=objective.penalty)
-        self.objective, self.typical = objective, typical_response(problem)
+        self.eased = replace(eased, rows=objective.rows, penalty=objective.penalty)
+        self.objective, self.typical = objective, typical_response(family, problem)
+
+    def is_inside(self, point: Floats) -> bool:
+        return self.objective.cost(point) < math.inf
 
     def _descend(self, point: Floats, share: float, limit: int, tolerance: float) -> Floats:
         barrier = share * self.typical
@@ -71,11 +72,11 @@ class Barrier:
 
     def into_range(self, point: Floats) -> Floats:
         """A point in range, if one is found, and far enough from the edges for Fisher scoring to move."""
-        for share in _SHARES[2 * is_inside(self.objective, point) :]:
+        for share in _SHARES[2 * self.is_inside(point) :]:
             earlier, point = point, self._descend(point, share, 40, 1e-9)
-            if is_inside(self.objective, point):
+            if self.is_inside(point):
                 return point
-            if is_inside(self.objective, earlier):
+            if self.is_inside(earlier):
                 return earlier
         return point
 

@@ -7,33 +7,31 @@ each row's, where h is the leverage. Firth (1993), Biometrika 80(1), 27-38.
 from __future__ import annotations
 
 import math
+import operator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import Node, apply, parameter
+from piazzi.formula.calculus import jacobian_of
+from piazzi.formula.graph import ZERO, Node, apply
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.qr import absorb_rows
 from piazzi.kernels.rows import Rows
+from piazzi.model.loss import Loss
 from piazzi.model.problem import Problem
 from piazzi.model.sums import fold_values
-from piazzi.noise.families.families import deviance_loss
+from piazzi.noise.families.distributions import BINOMIAL, deviance_loss
 from piazzi.solve.covariance import pseudo_inverse_root
-from piazzi.solve.objective import Loss, Objective, objective_of
+from piazzi.solve.objective import Objective, objective_of
 
 
+@dataclass(eq=False)
 class FirthObjective(Objective):
-    """Build one with `firth_surface`."""
+    """Build one with `firth_objective`."""
 
     problem: Problem
     basis: Floats  # The directions that the design determines, scaled so that I is at most the identity.
-
-    def _replace(self, **changes: Any) -> FirthObjective:
-        changed = super()._replace(**changes)
-        vars(changed).update(vars(self))
-        return changed
 
     def sweep(self, values: Floats, factor: Floats) -> float:
         loss, (p, rank) = self.loss, self.basis.shape
@@ -45,10 +43,10 @@ class FirthObjective(Objective):
         left, singular, right = np.linalg.svd(plain[:p, :p] @ self.basis, full_matrices=False)
         if not singular.min(initial=1.0) > 1e-100:
             return math.inf
-        jacobian = gradient(loss.curve, [parameter(name) for name in self.layout.free])
+        jacobian = jacobian_of(loss.curve, self.layout.free)
         nodes = [*jacobian, loss.weight, loss.residual, 0.5 - apply("logistic", loss.curve)]
         job = partial(_adjusted, self.basis @ right.T / singular)
-        sums = fold_values(self.problem.model, self.rows, nodes, self.named(values), job, _added)
+        sums = fold_values(replace(self.problem, rows=self.rows), nodes, self.named(values), job, operator.add)
         if not np.isfinite(sums).all():
             return math.inf
         lower = np.linalg.cholesky(sums[:, :rank])
@@ -68,17 +66,10 @@ def _adjusted(root: Floats, values: Floats, rows: Rows) -> Floats:
     return design @ np.column_stack([(design * (weight * weight * (1 + leverage))).T, score])
 
 
-def _added(first: Floats, second: Floats) -> Floats:
-    return first + second
-
-
-def firth_surface(problem: Problem, logit: Node) -> FirthObjective:
+def firth_objective(problem: Problem, logit: Node) -> FirthObjective:
     weight, left = problem.root_weight, problem.model.left
-    plain = objective_of(problem, deviance_loss("binomial", "logit", left, logit, weight))
-    width = len(plain.layout.free) + 1
-    greatest = np.empty((width, width))
-    plain._replace(loss=Loss(logit, left, 0.5 * weight)).sweep(plain.point({}), greatest)
-    # A penalty of no rows keeps descents out of the kernel, which knows nothing of `sweep`.
-    objective = FirthObjective(*plain._replace(penalty=np.empty((0, width))))
-    objective.problem, objective.basis = problem, pseudo_inverse_root(greatest[:-1, :-1])[0]
-    return objective
+    greatest = objective_of(problem, Loss(logit, left, 0.5 * weight, ZERO))
+    basis = pseudo_inverse_root(greatest.measured(greatest.point({})).factor[:-1, :-1])[0]
+    return FirthObjective.of(
+        problem, deviance_loss(BINOMIAL, "logit", left, logit, weight), problem=problem, basis=basis
+    )

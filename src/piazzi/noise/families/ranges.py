@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from piazzi.errors import DataError
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import Node, apply
 from piazzi.formula.names import listed
-from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.model.problem import Problem
 from piazzi.model.sums import first_row, totals
+from piazzi.noise.families.distributions import Distribution
 
 _RANGES = {
     "binomial": (
@@ -16,7 +18,7 @@ _RANGES = {
         'Give 0 and 1, two labels, or a comparison such as "y == 2 ~ x". For k successes in n trials, '
         'write "k/n ~ x" with weights="n".',
     ),
-    "poisson": ("a Poisson response cannot be negative", "Give counts, before any background is subtracted."),
+    "Poisson": ("a Poisson response cannot be negative", "Give counts, before any background is subtracted."),
     "gamma": ("a gamma response must be above 0", "Mark the row as missing, or choose another family."),
 }
 
@@ -26,19 +28,17 @@ def response_name(problem: Problem) -> str:
     return repr(left.name) if left.op == "column" else "The left side of the model"
 
 
-def check_range(problem: Problem) -> None:
+def check_range(family: Distribution, problem: Problem) -> None:
     """The response is already known to be finite."""
-    family, left, rows = problem.settings.family, problem.model.left, problem.rows
+    left = problem.model.left
     if left.op == "column":
         _check_labels(problem)
-        low, high = rows.statistics[rows.names.index(left.name), [LOW, HIGH]].tolist()
-        if (low > 0 if family == "gamma" else low >= 0) and (high <= 1 or family != "binomial"):
+        low, high = problem.column_range(left.name)
+        if (low >= 0 if family.discrete else low > 0) and high <= family.top:
             return
-    outside = apply("le" if family == "gamma" else "lt", left, 0)
-    if family == "binomial":
-        outside = outside + apply("lt", 1, left)
-    if found := first_row(problem.model, rows, outside, left):
-        rule, remedy = _RANGES[family]
+    outside = apply("lt" if family.discrete else "le", left, 0) + apply("lt", family.top, left)
+    if found := first_row(problem, outside, left):
+        rule, remedy = _RANGES[family.name]
         raise DataError(f"{response_name(problem)} is {found[1]:g} in row {found[0]}, but {rule}.", remedy)
 
 
@@ -51,9 +51,9 @@ def _check_labels(problem: Problem) -> None:
     if len(labels) == 1:
         raise DataError(f"{left.name!r} is {labels[0]!r} in every row used.", "A binomial response needs both labels.")
     shown = range(min(len(labels), 12))
-    counts = totals(problem.model, problem.rows, [apply("eq", left, k) for k in shown], {})
+    counts = totals(problem, [apply("eq", left, k) for k in shown], {})
     rarest = min(shown, key=lambda k: (counts[k], -k))
-    row, _ = first_row(problem.model, problem.rows, apply("eq", left, rarest), left) or (0, 0)
+    row, _ = first_row(problem, apply("eq", left, rarest), left) or (0, 0)
     raise DataError(
         f"{left.name!r} is {labels[rarest]!r} in row {row}, one of {len(labels):,} labels, "
         "but a binomial response has two.",
@@ -61,6 +61,7 @@ def _check_labels(problem: Problem) -> None:
     )
 
 
+@lru_cache(maxsize=256)
 def is_fraction(node: Node) -> Node:
     """1 where a value that is not negative is further from a whole number than rounding explains."""
     nearest = (node + 2.0**52) - 2.0**52
@@ -69,7 +70,7 @@ def is_fraction(node: Node) -> Node:
 
 def refuse_bare_proportions(problem: Problem) -> None:
     left = problem.model.left
-    if found := first_row(problem.model, problem.rows, is_fraction(left), left):
+    if totals(problem, [is_fraction(left)], {}).any() and (found := first_row(problem, is_fraction(left), left)):
         raise DataError(
             f"{response_name(problem)} is {found[1]:g} in row {found[0]}: a proportion, whose error depends on the "
             "number of trials.",

@@ -8,24 +8,27 @@ which is a linear programme. Albert and Anderson (1984), Biometrika 71(1), 1-10.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.errors import FitError
-from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import Node, apply, columns_in, parameter
+from piazzi.formula.calculus import jacobian_of
+from piazzi.formula.graph import ZERO, Node, apply, columns_in
+from piazzi.formula.links import complement
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import Rows, Source
-from piazzi.model.problem import SAMPLE, Problem
+from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.model.loss import Loss
+from piazzi.model.problem import Problem
 from piazzi.model.sums import fold_values, totals
-from piazzi.noise.families.families import complement
+from piazzi.noise.families.distributions import POISSON, Distribution
 from piazzi.noise.families.ranges import response_name
 from piazzi.solve.covariance import pseudo_inverse_root
-from piazzi.solve.objective import Loss, Objective
+from piazzi.solve.objective import Objective
 
 _CERTAIN = 1e-9  # Expected counts below this, where none was seen, may be on their way to zero.
 _TIE = 1e-10  # The share of its terms within which a sum is taken for zero.
@@ -33,23 +36,14 @@ _CUTS = 400  # Rows added to the programme at a time.
 _MOST_NAMED = 12
 
 
-def side_of(problem: Problem) -> Node:
-    """-1 where the response is at the bottom of its range, 1 at the top, and 0 between."""
-    return _side(problem.settings.family, problem.model.left)
-
-
-def _side(family: str, left: Node) -> Node:
-    return (apply("eq", left, 1) if family == "binomial" else 0) - apply("eq", left, 0)
-
-
-def is_certain(problem: Problem, mean: Node, below: float = _CERTAIN) -> Node:
+def is_certain(family: Distribution, problem: Problem, mean: Node, below: float = _CERTAIN) -> Node:
     """1 in the rows that the mean predicts with next to no doubt."""
-    return _certain(problem.settings.family, problem.model.left, problem.root_weight, mean, below)
+    return _certain(family, problem.model.left, problem.root_weight, mean, below)
 
 
 @lru_cache(maxsize=256)
-def _certain(family: str, left: Node, root_weight: Node, mean: Node, below: float) -> Node:
-    side, weight = _side(family, left), root_weight * root_weight
+def _certain(family: Distribution, left: Node, root_weight: Node, mean: Node, below: float) -> Node:
+    side, weight = family.side(left), root_weight * root_weight
     doubt = apply("where", apply("lt", 0, side), complement(mean), mean)
     return apply("abs", side) * apply("lt", doubt * apply("max", weight, 1), below)
 
@@ -58,17 +52,20 @@ def design_factor(objective: Objective, point: Floats, weight: Node, rows: Sourc
     """R for the Jacobian under these weights, with any penalty's rows."""
     width, curve = len(objective.layout.free) + 1, objective.loss.curve
     factor = np.empty((width, width))
-    plain = Objective(*objective)._replace(loss=Loss(curve, 0 * curve, weight), rows=rows or objective.rows)
+    design, rows = Loss(curve, ZERO, weight), rows or objective.rows
+    plain = Objective(
+        design, objective.layout, rows, objective.held, objective.box, objective.evaluator, objective.penalty
+    )
     plain.sweep(point, factor)
     return np.nan_to_num(factor[:-1, :-1], posinf=0.0, neginf=0.0)
 
 
-def rests_on_doubtful_rows(problem: Problem, objective: Objective, point: Floats, mean: Node) -> bool:
+def rests_on_doubtful_rows(problem: Problem, objective: Objective, point: Floats, certain: Node) -> bool:
     """Whether the rows that are left in doubt determine all that the design does. If so, none are separated."""
-    certain, rows = is_certain(problem, mean), objective.rows
+    rows = objective.rows
     # Usually all rows are in doubt. Counting shows that sooner than a sample's rank, unless they are very many.
     few = isinstance(rows, Rows) and rows.count <= SAMPLE * len(objective.layout.free)
-    if few and totals(problem.model, rows, [certain], objective.named(point))[0] == 0:
+    if few and totals(problem, [certain], objective.named(point))[0] == 0:
         return True
     lower, upper = objective.box[0]
     moving = (lower < point[: len(lower)]) & (point[: len(lower)] < upper)
@@ -115,11 +112,11 @@ class Separation(NamedTuple):
     whole: bool = True  # Or else the search stopped at as many parameters as a message can list.
 
 
-def find_separation(problem: Problem, objective: Objective) -> Separation | None:
+def find_separation(family: Distribution, problem: Problem, objective: Objective) -> Separation | None:
     """For a objective whose curve is a linear predictor. Each round finds a direction that takes few new parameters."""
-    names, origin, side = objective.layout.free, objective.point({}), side_of(problem)
-    jacobian = gradient(objective.loss.curve, [parameter(name) for name in names])
-    norms = np.linalg.norm(design_factor(objective._replace(penalty=None), origin, side**0), axis=0)
+    names, origin, side = objective.layout.free, objective.point({}), family.side(problem.model.left)
+    jacobian = jacobian_of(objective.loss.curve, names)
+    norms = np.linalg.norm(design_factor(replace(objective, penalty=None), origin, side**0), axis=0)
     units = 1 / np.where(norms > 0, norms, 1.0)
     still = design_factor(objective, origin, 1 - apply("abs", side)) * units
     _, singular, vectors = np.linalg.svd(still)
@@ -129,7 +126,7 @@ def find_separation(problem: Problem, objective: Objective) -> Separation | None
 
     def look(trial: Floats) -> _Look:
         job = partial(_look, units, tuple(found), trial)
-        return fold_values(problem.model, objective.rows, [*jacobian, side], objective.named(origin), job, _Look.merge)
+        return fold_values(problem, [*jacobian, side], objective.named(origin), job, _Look.merge)
 
     first = rest = look(0 * units)
     named = np.zeros(len(names), dtype=bool)
@@ -180,13 +177,13 @@ def _sparsest(costs: Floats, total: Floats, cuts: Floats, unmoved: Floats, box: 
     return np.where(np.abs(direction) > 1e-12 * np.abs(direction).max(), direction, 0.0)
 
 
-def separation_error(problem: Problem, curve: Node, separation: Separation, linear: bool) -> FitError:
+def separation_error(family: Distribution, problem: Problem, separation: Separation, linear: bool) -> FitError:
     names, count = separation.parameters, problem.rows.count
-    jacobian = gradient(curve, [parameter(name) for name in names])
+    jacobian = jacobian_of(problem.model.curve, names)
     columns = [name for name in columns_in(*jacobian) if HIDDEN not in name]
     if not linear and not columns:
         columns = list(problem.model.predictors)
-    counts, response = problem.settings.family == "poisson", response_name(problem).replace("The ", "the ")
+    counts, response = family is POISSON, response_name(problem).replace("The ", "the ")
     rows = f"all {count:,} rows" if separation.rows == count else f"{separation.rows:,} of the {count:,} rows"
     rows = rows if separation.whole else f"at least {rows}"
     if not columns:

@@ -11,17 +11,17 @@ import numpy as np
 from piazzi.formula.graph import ONE, Node, apply, parameter
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.model.parameters import Settings
+from piazzi.model.loss import Loss
 from piazzi.model.problem import Problem
-from piazzi.solve.least_squares import is_linear
-from piazzi.solve.objective import Loss, Objective, objective_of
+from piazzi.solve.objective import Objective, objective_of
 
-SCALE = HIDDEN + "scale"
+_SCALE, _FACTOR = HIDDEN + "scale", HIDDEN + "factor"
 _NORMAL_MAD = 0.6744897501960817
-_DEFAULT_DF = 4.0
 
 
 class Rho(NamedTuple):
+    """An M-estimator's ρ function."""
+
     name: str
     tuning: float  # Where the loss bends, in scales; for Student's t, the degrees of freedom.
 
@@ -31,22 +31,10 @@ BISQUARE = Rho("bisquare", 4.685)
 RESISTANT = Rho("bisquare", 1.547645)  # That of the S-estimate, which half of the rows cannot break.
 
 
-def quantile_of(settings: Settings) -> float | None:
-    if settings.quantile is not None:
-        return float(settings.quantile)
-    return 0.5 if settings.loss == "absolute" or settings.family == "laplace" else None
-
-
-def loss_of(settings: Settings) -> Rho:
-    if settings.family == "student":
-        return Rho("student", _DEFAULT_DF if settings.df is None else float(settings.df))
-    return {"huber": HUBER, "bisquare": BISQUARE}[settings.loss]
-
-
 @lru_cache(maxsize=256)
-def _objective(rho: Rho, left: Node, curve: Node, weight: Node, factor: float, linear: bool) -> Loss:
+def _loss(rho: Rho, left: Node, curve: Node, weight: Node, linear: bool) -> Loss:
     """factor·Σ 2ρ(u). Steps are reweighted by ψ(u)/u, which never leaves the basin that it starts in."""
-    residual, unit, c = left - curve, weight * (ONE / parameter(SCALE)), rho.tuning
+    residual, unit, c = left - curve, weight * (ONE / parameter(_SCALE)), rho.tuning
     u = unit * residual
     if rho.name == "student":
         root, term = apply("sqrt", (c + 1) / (c + u * u)), (c + 1) * apply("log1p", u * u * (1 / c))
@@ -60,13 +48,13 @@ def _objective(rho: Rho, left: Node, curve: Node, weight: Node, factor: float, l
         inside, clipped = apply("le", size, c), apply("min", size, c)
         root = apply("where", inside, 1, apply("sqrt", share * c / size))
         residual, term = residual * apply("where", inside, 1, 1 / share), clipped * (2 * size - clipped)
-    return Loss(curve, residual, math.sqrt(factor) * unit * root, factor * term)
+    return Loss(curve, residual, apply("sqrt", parameter(_FACTOR)) * unit * root, parameter(_FACTOR) * term)
 
 
-def loss_surface(problem: Problem, rho: Rho, scale: float, factor: float = 1.0) -> Objective:
+def smooth_objective(problem: Problem, rho: Rho, scale: float, factor: float = 1.0) -> Objective:
     model = problem.model
-    loss = _objective(rho, model.left, model.curve, problem.root_weight, factor, is_linear(model, problem.free))
-    return objective_of(problem, loss, {SCALE: scale})
+    loss = _loss(rho, model.left, model.curve, problem.root_weight, problem.is_linear)
+    return objective_of(problem, loss, {_SCALE: scale, _FACTOR: factor})
 
 
 def psi_of(rho: Rho, u: Floats) -> tuple[Floats, Floats]:

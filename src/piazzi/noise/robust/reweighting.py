@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.formula.graph import column
-from piazzi.formula.model import HIDDEN, restated
+from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE
 from piazzi.model.parameters import Values
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.noise.robust.losses import BISQUARE, HUBER, Rho, loss_surface, next_scale
-from piazzi.solve.centred import evaluate_at, on_rows, rows_in_memory, weighted_residuals
+from piazzi.model.problem import Problem
+from piazzi.noise.robust.losses import BISQUARE, HUBER, Rho, next_scale, smooth_objective
+from piazzi.solve.fixed_point import fixed_point
 from piazzi.solve.objective import Objective, objective_of
 
 _TARGET = HIDDEN + "target"
 _FAR = 1e4  # Scales.
-_MOST_SCALES = 400
 _ROUNDING = 2.0**-49
 
 
@@ -34,18 +35,14 @@ class Settled(NamedTuple):
 def rounding_floor(problem: Problem) -> float:
     """The size of weighted residual that arithmetic alone leaves in a typical row."""
     left = problem.root_weight * problem.model.left
-    sizes = np.abs(evaluate_at(problem._replace(rows=problem.rows.sample(SAMPLE)), [left], _zeros(problem))[0])
+    sizes = np.abs(evaluate([left], problem.rows.sample(SAMPLE))[0])
     sizes = np.sort(sizes[sizes > 0])
     return _ROUNDING * float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 1e-150
 
 
-def _zeros(problem: Problem) -> Values:
-    return dict.fromkeys(problem.free, 0.0)
-
-
 def on_curve(problem: Problem, residuals: Floats, floor: float) -> np.ndarray:
     """Which residuals are only rounding."""
-    left = evaluate_at(problem, [problem.root_weight * problem.model.left], _zeros(problem))[0]
+    left = problem.evaluate([problem.root_weight * problem.model.left])[0]
     return np.abs(residuals) <= 64 * (floor + _ROUNDING * np.abs(left))
 
 
@@ -56,43 +53,23 @@ def inliers(problem: Problem, fit: Settled, floor: float) -> np.ndarray:
     return np.abs(fit.residuals) < BISQUARE.tuning * fit.scale
 
 
-def fixed_point(update: Callable[[float], float], scale: float, floor: float, tolerance: float) -> float:
-    """The s with update(s) = s, by secants in a bracket: 0 if it is below `floor`, NaN if there is none."""
-    low, high, last, last_gap = 0.0, math.inf, math.nan, math.nan
-    for _ in range(_MOST_SCALES):
-        if not scale > floor:
-            return 0.0 if scale <= floor else math.nan
-        wanted = update(scale)
-        gap = wanted - scale
-        low, high = (scale, high) if gap > 0 else (low, scale)
-        if min(abs(gap), high - low) <= max(tolerance * scale, floor / 64):
-            return scale
-        trial = scale - gap * (scale - last) / (gap - last_gap) if gap != last_gap else math.nan
-        if not (trial - scale) * gap > 0:
-            trial = wanted if math.isnan(last) else scale + math.copysign(max(abs(gap), 2 * abs(scale - last)), gap)
-        trial = min(max(trial, 0.1 * wanted if wanted > floor else 0.0), 4 * max(wanted, scale))
-        crawling = low > 0 and high < math.inf and abs(gap) > 0.7 * abs(last_gap)
-        if crawling or not (low < trial < high or trial == low == 0):
-            trial = (low + high) / 2
-        last, last_gap, scale = scale, gap, trial
-    return math.nan
-
-
 def pulled_in(problem: Problem, values: Values, residuals: Floats, scale: float) -> Problem:
     """The problem with rows that would swamp a sum of absolute values brought nearer. Their pull is the same."""
     if not max(residuals.max(), -residuals.min()) > _FAR * scale:
         return problem
     model = problem.model
-    left, curve, weight = evaluate_at(problem, [model.left, model.curve, problem.root_weight], values)
+    left, curve, weight = problem.evaluate([model.left, model.curve, problem.root_weight], values)
     target = np.where(np.abs(residuals) > _FAR * scale, curve + np.sign(residuals) * (_FAR * scale) / weight, left)
-    rows = rows_in_memory(problem).with_columns({_TARGET: target})
-    return problem._replace(model=restated(model, column(_TARGET), model.right), rows=rows)
+    rows = problem.loaded.with_columns({_TARGET: target})
+    return replace(problem.with_sides(column(_TARGET), model.right), rows=rows)
 
 
-def surface_near(
+def objective_near(
     problem: Problem, rho: Rho, scale: float, values: Values, residuals: Floats, factor: float = 1.0
 ) -> Objective:
-    return loss_surface(pulled_in(problem, values, residuals, scale) if rho == HUBER else problem, rho, scale, factor)
+    return smooth_objective(
+        pulled_in(problem, values, residuals, scale) if rho == HUBER else problem, rho, scale, factor
+    )
 
 
 def minimise_at_scale(
@@ -100,10 +77,10 @@ def minimise_at_scale(
 ) -> Settled:
     """The minimum at this scale."""
     while True:
-        objective = surface_near(problem, rho, scale, start.values, start.residuals)
-        minimum = objective.minimise(objective.clip(objective.point(start.values)), limit, tolerance)
+        objective = objective_near(problem, rho, scale, start.values, start.residuals)
+        minimum = objective.minimise(objective.point(start.values), limit, tolerance)
         values = dict(zip(objective.layout.free, minimum.values.tolist(), strict=False))
-        residuals = weighted_residuals(problem, values)
+        residuals = problem.residuals(values)
         end = Settled(values, scale, residuals, [*start.history, minimum.cost], minimum.converged)
         if objective.rows is problem.rows or not minimum.converged:
             return end
@@ -114,7 +91,7 @@ def minimise_at_scale(
 
 
 def unsettled(problem: Problem, values: Values, scale: float = math.nan) -> Settled:
-    return Settled(values, scale, weighted_residuals(problem, values), [], False)
+    return Settled(values, scale, problem.residuals(values), [], False)
 
 
 def settle(
@@ -141,7 +118,7 @@ def _exact_fit(problem: Problem, state: Settled, floor: float) -> Settled:
     exact = on_curve(problem, state.residuals, floor)
     if not exact.any():
         return state._replace(scale=0.0, converged=True)
-    objective = objective_of(on_rows(problem, exact))
+    objective = objective_of(problem.on_rows(exact))
     point = objective.minimise(objective.point(state.values)).values
     values = dict(zip(objective.layout.free, point.tolist(), strict=False))
-    return Settled(values, 0.0, weighted_residuals(problem, values), state.history or [0.0], True)
+    return Settled(values, 0.0, problem.residuals(values), state.history or [0.0], True)

@@ -12,20 +12,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from piazzi.data.curves import Curves, spans_of
 from piazzi.errors import FitError
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.rows import SAMPLE
 from piazzi.model.parameters import Values
-from piazzi.model.problem import SAMPLE, Problem
+from piazzi.model.problem import Problem, weighted_residual
+from piazzi.model.sums import values_at_each
 from piazzi.noise.robust.losses import BISQUARE, RESISTANT, median_scale, median_scales
 from piazzi.noise.robust.reweighting import Settled, inliers, minimise_at_scale, on_curve, settle, unsettled
-from piazzi.solve.centred import (
-    evaluate_at,
-    jacobian_of,
-    on_rows,
-    residuals_at_each,
-    rows_in_memory,
-    weighted_residuals,
-)
 from piazzi.solve.least_absolute import linear_vertex
 from piazzi.solve.nonlinear import starting_points
 from piazzi.solve.objective import objective_of
@@ -38,7 +33,7 @@ _MOST_UNKNOWNS = 40  # Beyond this, hardly any handful of contaminated data is c
 def linear_start(problem: Problem, floor: float) -> Settled:
     median = linear_vertex(problem, 0.5).values
     sample = _sample(problem, SAMPLE // 4)
-    design = evaluate_at(sample, jacobian_of(sample.model.curve, sample.free, sample.root_weight), median)
+    design = sample.jacobian(median)
     found = [median]
     remoteness = _remoteness(design)
     for share in (_TRIMMED, 0.85):
@@ -51,9 +46,9 @@ def linear_start(problem: Problem, floor: float) -> Settled:
 
 def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]]:
     """The resistant start, and the optima of least squares, from which other losses may do better."""
-    sample, start = _sample(problem, SAMPLE), dict(problem.settings.start)
+    sample, start = _sample(problem, SAMPLE), dict(problem.parameters.start)
     given = [start] if start.keys() >= set(problem.free) else []
-    if given and np.isfinite(weighted_residuals(sample, start)).all():
+    if given and np.isfinite(sample.residuals(start)).all():
         local = _best_of(sample, given, floor)
         if local.converged and local.scale <= 0.1 * median_scale(_about_median(sample, start)):
             return unsettled(problem, local.values, local.scale), given
@@ -62,10 +57,10 @@ def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]
     except FitError as error:  # Outliers can leave least squares with no finite optimum.
         plain, failure = [], error
     found = given + plain + [values for kept in _trimmings(sample) for values in _searched(sample, kept)]
-    found = [values for values in found if np.isfinite(weighted_residuals(sample, values)).all()]
+    found = [values for values in found if np.isfinite(sample.residuals(values)).all()]
     if not found:
         raise failure or FitError("No values were found at which the model is finite.", "Give some in `start`.")
-    count = 30 if problem.model.blackbox else 200
+    count = 200 if problem.evaluator.compiled else 30
     best = _best_of(sample, found + _from_handfuls(sample, found, count, 12, floor), floor)
     for _ in range(3):
         # A search on the rows that now look good can place what no descent can, such as a step.
@@ -77,11 +72,11 @@ def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]
 
 
 def _sample(problem: Problem, size: int) -> Problem:
-    return problem._replace(rows=problem.rows.sample(max(size, 20 * len(problem.free))))
+    return problem.sampled(max(size, 20 * len(problem.free)))
 
 
 def _about_median(problem: Problem, values: Values) -> Floats:
-    left, weight = evaluate_at(problem, [problem.model.left, problem.root_weight], values)
+    left, weight = problem.evaluate([problem.model.left, problem.root_weight], values)
     return weight * (left - np.median(left))
 
 
@@ -99,8 +94,8 @@ def _smallest(sizes: Floats, share: float) -> np.ndarray:
 
 def _trimmings(problem: Problem) -> Iterator[np.ndarray]:
     """Masks that leave out spikes, extreme responses and extreme predictors, with no help from the model."""
-    rows, predictors = rows_in_memory(problem), problem.model.predictors
-    left = evaluate_at(problem, [problem.model.left], dict.fromkeys(problem.free, 0.0))
+    rows, predictors = problem.loaded, problem.model.predictors
+    left = problem.evaluate([problem.model.left])
     if len(predictors) == 1 and rows.count >= 8:
         order, reach = np.argsort(rows[predictors[0]], kind="stable"), 2 if rows.count < 40 else 3
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(left[0, order], reach, "reflect"), 2 * reach + 1)
@@ -114,10 +109,10 @@ def _trimmings(problem: Problem) -> Iterator[np.ndarray]:
 
 def _searched(problem: Problem, kept: np.ndarray) -> list[Values]:
     try:
-        found = starting_points(on_rows(problem, kept))[:2] if kept.sum() > len(problem.free) else []
+        found = starting_points(problem.on_rows(kept))[:2] if kept.sum() > len(problem.free) else []
     except FitError:
         return []
-    return [values for values in found if np.isfinite(weighted_residuals(problem, values)).all()]
+    return [values for values in found if np.isfinite(problem.residuals(values)).all()]
 
 
 @lru_cache(maxsize=16)
@@ -129,19 +124,20 @@ def _handfuls(seed: int, rows: int, size: int, count: int) -> Integers:
 
 def _from_handfuls(problem: Problem, starts: list[Values], count: int, limit: int, floor: float) -> list[Values]:
     """The best of many fits to barely enough rows. What a handful does not determine keeps its start."""
-    rows, p = rows_in_memory(problem), len(problem.free)
+    rows, p = problem.loaded, len(problem.free)
     size = p + (limit > 0)
     if not 0 < p <= _MOST_UNKNOWNS or rows.count <= size:
         return []
-    drawn, objective = _handfuls(problem.settings.seed, rows.count, size, count), objective_of(problem)
-    points = objective.clip(np.array([objective.point(values) for values in starts])[np.arange(count) % len(starts)])
-    if problem.model.blackbox:
-        for index, point in zip(drawn, points, strict=True):
-            objective._replace(rows=rows.take(index)).minimise_each(point[None], limit, 1e-6)
-    else:
-        handfuls, edges = rows.take(drawn.ravel()), np.arange(count + 1) * size
-        objective.minimise_each(points, limit, 1e-6, batch=(handfuls.table, np.column_stack([edges[:-1], edges[1:]])))
-    residuals = residuals_at_each(problem, objective.layout.slots, points)
+    drawn, objective = _handfuls(problem.seed, rows.count, size, count), objective_of(problem)
+    points = np.array([objective.point(values) for values in starts])[np.arange(count) % len(starts)]
+    objective.minimise_each(
+        points, limit, 1e-6, curves=Curves(rows.take(drawn.ravel()).columns(), spans_of(np.full(count, size)))
+    )
+    residual = weighted_residual(problem.model.left, problem.model.curve, problem.root_weight)
+    everywhere = Curves(rows.columns(), np.tile([0, rows.count], (count, 1)))
+    residuals = values_at_each(
+        problem.evaluator, [residual], everywhere, np.arange(count), objective.layout.slots, points
+    ).reshape(count, -1)
     scales = np.where(np.isfinite(residuals).all(axis=1), np.maximum(median_scales(residuals, p), floor), np.inf)
     return [objective.named(points[i]) for i in np.argsort(scales, kind="stable")[:_REFINED] if scales[i] < np.inf]
 

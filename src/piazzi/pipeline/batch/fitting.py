@@ -3,92 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from piazzi.errors import PiazziError
-from piazzi.formula.graph import Node
-from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.compile import Integers
+from piazzi.kernels.rows import SAMPLE
 from piazzi.model.centring import Centring, centre
-from piazzi.model.parameters import Settings
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.pipeline.batch.curves import Batch
+from piazzi.pipeline.batch.problem import Batch
 from piazzi.pipeline.batch.results import BatchResults
-from piazzi.pipeline.batch.solver import BatchSolver, Minima, in_jobs, review_graphs
-from piazzi.pipeline.batch.warm_start import WarmStart, is_regular
-from piazzi.solve.least_squares import is_linear
-from piazzi.solve.objective import objective_of, squares
-
-FAMILIES = ("normal", "binomial", "poisson", "gamma")  # Those whose objective is a sum over rows at a fixed scale.
+from piazzi.pipeline.batch.solver import BatchSolver
+from piazzi.pipeline.batch.warm_start import WarmStart, is_regular, subsample
+from piazzi.pipeline.estimation import fallback
+from piazzi.solve.objective import objective_of
 
 _FEW = 8  # Curves. No more than these are fitted one by one.
 _MOST_PARAMETERS = 60
+_CHECKED = 8  # Curves on which the evaluator's own assumptions are checked.
 
 
-def has_plain_objective(problem: Problem) -> bool:
-    """Whether the fit minimises a sum of squares or a deviance, and nothing else."""
-    given = problem.settings
-    dispersion = None if given.family == "normal" else given.dispersion
-    plain = Settings(given.start, given.bounds, given.fixed, {}, given.seed, given.family, dispersion=dispersion)
-    return given.family in FAMILIES and given == plain and not problem.x_sigmas
+def solve_batch(batch: Batch, faults: Mapping[int, PiazziError]) -> BatchResults:
+    """`estimation.solve` for a batch: the evaluator is checked on some curves, before the fit and at their optima."""
+    lengths = batch.curves.lengths
+    some = {int(lengths.argmax()), *subsample(np.arange(len(lengths)), _CHECKED).tolist()}
+    singles = {i: batch.single(i) for i in some if lengths[i] and i not in faults and batch.problem.evaluator.compiled}
+    if (other := next(filter(None, map(fallback, singles.values())), None)) is None:
+        results = fit_batch(batch, faults)
+        others = (fallback(single, [results.values(i)]) for i, single in singles.items() if i not in results.faults)
+        if (other := next(filter(None, others), None)) is None:
+            return results
+    return fit_batch(
+        batch._replace(problem=replace(batch.problem, model=other.model, evaluator=other.evaluator)), faults
+    )
 
 
 def fit_batch(batch: Batch, faults: Mapping[int, PiazziError]) -> BatchResults:
+    """`faults` has the curves that are already known to have no fit."""
     results, problem, lengths = BatchResults(batch, faults), batch.problem, batch.curves.lengths
     waiting = np.ones(len(lengths), dtype=bool)
     waiting[list(faults)] = False
     # A long curve spends its time in the kernel anyway, and is searched on a sample.
     which = np.flatnonzero(waiting & (lengths >= len(problem.free)) & (lengths <= SAMPLE))
-    suited = has_plain_objective(problem) and problem.model.blackbox is None
-    if suited and len(which) > _FEW and 0 < len(problem.free) <= _MOST_PARAMETERS:
-        if problem.settings.family != "normal":
-            from piazzi.pipeline.batch.families import fit_family_together
-
-            fit_family_together(results, which)
-        elif is_linear(problem.model, problem.free):
-            _fit_linear(results, which)
-        elif not (objective := objective_of(problem)).layout.rough:  # A break is placed by trying each gap.
-            solver = BatchSolver(batch, objective, objective, review_graphs(problem, problem.model.curve))
-            kept, found = WarmStart(solver, results.fit_alone).run(which)
-            results.enter(kept, objective.layout, found)
+    if (
+        problem.is_additive
+        and problem.evaluator.compiled
+        and len(which) > _FEW
+        and 0 < len(problem.free) <= _MOST_PARAMETERS
+    ):
+        _fit_together(results, which)
     waiting[list(results.faults)] = False
     results.fit_alone(np.flatnonzero(waiting & np.isnan(results.rss)))
     return results
 
 
-def _fit_linear(results: BatchResults, which: Integers) -> None:
-    """In predictors that are centred curve by curve, so that x far from zero costs no digits."""
-    batch, problem = results.batch, results.batch.problem
-    centred = centre(problem.model.curve, problem.free, not problem.settings.bounds)
-    centres = {
-        name: batch.curves.middles(source) for name, source in zip(centred.centres, centred.columns, strict=True)
-    }
-    batch = batch._replace(fixed={**batch.fixed, **centres})
-    curve: Node = centred.curve
-    objective = objective_of(
-        problem, squares(problem.model.left, curve, problem.root_weight), dict.fromkeys(centres, 0.0)
+def _fit_together(results: BatchResults, which: Integers) -> None:
+    batch, centring = _centred(results.batch)
+    loss, pilot = batch.problem.noise.losses(batch.problem)
+    objective = scout = objective_of(batch.problem, pilot)
+    layout = scout.layout
+    if layout.rough:  # A break is placed by trying each gap.
+        return
+    if loss != pilot:
+        objective = replace(scout, loss=loss, layout=layout._replace(linear=0))
+    solver = BatchSolver(batch, objective, scout, centring)
+    if layout.linear == len(layout.free):
+        found = solver.approach(which, batch.points(objective, which, np.zeros(len(layout.free))), 50)
+    else:
+        which, found = WarmStart(solver, results.fit_alone).run(which)
+    regular = is_regular(found, batch.curves.lengths[which])
+    results.enter(solver, *((which, found) if regular.all() else (which[regular], found.take(regular))))
+
+
+def _centred(batch: Batch) -> tuple[Batch, Centring | None]:
+    """A linear model's predictors are centred curve by curve, so that x far from zero costs no digits."""
+    problem = batch.problem
+    centring = (
+        centre(problem.model.curve, problem.free) if problem.is_linear and not problem.parameters.bounds else None
     )
-    solver, p = BatchSolver(batch, objective, objective, review_graphs(problem, curve)), len(problem.free)
-
-    def work(part: slice) -> Minima:
-        found, roots = solver.land(which[part], batch.points(objective, which[part], np.zeros(p)), 50)
-        if centres:
-            with np.errstate(all="ignore"):
-                both = np.concatenate([found.points[:, :p, None], roots], axis=2)
-                both = shifted(centred, both, [values[which[part], None] for values in centres.values()])
-                found.points[:, :p], found.norms[:] = (
-                    both[:, :, 0],
-                    np.hypot.reduce(both[:, :, 1:], axis=2, initial=0.0),
-                )
-        return found
-
-    found = Minima(*map(np.concatenate, zip(*in_jobs(batch.curves, which, work), strict=True)))
-    good = is_regular(found, batch.curves.lengths[which])
-    results.enter(which[good], objective.layout, found.take(good))
-
-
-def shifted(centred: Centring, blocks: Floats, centres: list[Floats]) -> Floats:
-    """`Centring.transform` applied in place to each curve's block, (curves, parameters, any), with its own centres."""
-    for lower, higher, slot in centred.steps.tolist():
-        blocks[:, lower] -= centres[slot] * blocks[:, higher]
-    return blocks if centred.factors is None else blocks / centred.factors[:, None]
+    if centring is None or not centring.centres:
+        return batch, None
+    centres = {name: batch.curves.middles(x) for name, x in zip(centring.centres, centring.columns, strict=True)}
+    problem = problem.with_sides(problem.model.left, centring.curve).holding(dict.fromkeys(centres, 0.0))
+    return batch._replace(problem=problem, fixed={**batch.fixed, **centres}), centring

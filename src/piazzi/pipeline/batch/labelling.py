@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class Labelling:
         self.batch, self.layout = solver.batch, solver.scout.layout
         free, linear = self.layout.free, self.layout.linear
         self.symmetries = symmetries_of(solver.scout.loss.curve, free[:linear], free[linear:])
-        self.given = {*self.batch.problem.settings.start, *self.batch.starts}
+        self.given = {*self.batch.problem.parameters.start, *self.batch.starts}
 
     def apply(self, which: Integers) -> None:
         for remaining in range(_PASSES, -1, -1):
@@ -73,11 +74,11 @@ class Labelling:
     def _twin(self, index: int) -> tuple[Floats, Floats]:
         """A curve's least-squares minimum, and the canonical twin of it: the same array if it is that already."""
         problem, point = self.batch.single(index), self.found.points[index]
-        objective = self.solver.scout._replace(rows=problem.rows, held=point[len(self.layout.free) :].tolist())
-        if self.local[index] and keeps_labelling(objective, objective.named(point), problem.settings.start):
+        objective = replace(self.solver.scout, rows=problem.rows, held=point[len(self.layout.free) :].tolist())
+        if self.local[index] and keeps_labelling(objective, objective.named(point), problem.parameters.start):
             return point, point
         minimum = objective.minimise(point, 50)
-        return minimum.values, Canonicaliser(objective, minimum, problem.settings.start).canonical()
+        return minimum.values, Canonicaliser(objective, minimum, problem.parameters.start).canonical()
 
     def _adopt(self, which: Integers, points: Floats) -> np.ndarray:
         """Move these curves to the minima at these points, where those are as good."""
@@ -142,7 +143,7 @@ class Labelling:
         points, slots = np.take(self.found.points, which, axis=0), self.layout.slots
         values = dict(zip(slots, points.T, strict=True))
         own = {name: values[which] for name, values in self.batch.starts.items()}
-        starts: dict[str, Any] = {**self.batch.problem.settings.start, **own}
+        starts: dict[str, Any] = {**self.batch.problem.parameters.start, **own}
         yield self.local[which]
         for name in self.layout.free:
             yield values[name] < 0

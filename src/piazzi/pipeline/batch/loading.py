@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from piazzi.data.cleaning import common_length, usable_rows
 from piazzi.data.coding import Coding, learn, without_empty_levels
+from piazzi.data.curves import Curves, spans_of
 from piazzi.data.tables import FileTable, Table
 from piazzi.errors import DataError, PiazziError
 from piazzi.formula.graph import columns_in
@@ -17,10 +19,9 @@ from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.model.parameters import checked
+from piazzi.kernels.threads import chunks, in_parallel
 from piazzi.pipeline.batch import keys
-from piazzi.pipeline.batch.curves import Batch, Curves, no_rows, spans_of
-from piazzi.pipeline.batch.fingerprints import Fingerprints, is_borrowed
+from piazzi.pipeline.batch.problem import Batch, no_rows
 from piazzi.pipeline.prepare import Specification, nothing_to_fit
 
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ class Loaded(NamedTuple):
     batch: Batch
     keys: pl.DataFrame | None  # A row per group; None for the rows of a 2-D response.
     faults: dict[int, PiazziError]
-    fingerprints: Fingerprints | None  # None if all the rows were copied.
 
 
 def load_groups(table: Table, plan: Specification) -> Loaded:
@@ -48,10 +48,10 @@ def load_groups(table: Table, plan: Specification) -> Loaded:
         raise nothing_to_fit(columns)
     found, lengths, order = keys.group_rows(named)
     for name, values in columns.items():
-        columns[name] = values[order] if order is not None else values if is_borrowed(values) else values.copy()
+        columns[name] = _copied(values) if order is None else values[order]
     loaded = _cleaned(table, plan, coding, Curves(columns, spans_of(lengths), order))
     found = keys.as_written(found) if isinstance(table, FileTable) else found
-    problem = loaded.batch.problem._replace(dropped=count - int(lengths.sum()))  # The rows with no key.
+    problem = replace(loaded.batch.problem, dropped=count - int(lengths.sum()))  # The rows with no key.
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 
 
@@ -73,11 +73,20 @@ def load_grid(table: Table, plan: Specification) -> Loaded:
     flat, coding = learn({name: v.ravel() if np.ndim(v) == 2 else v for name, v in raw.items()}, plan.roles)
     columns = {}
     for name, values in flat.items():
-        kept = (values if is_borrowed(values) and len(values) == count * length else values.copy()).reshape(
-            raw[name].shape
-        )
+        kept = _copied(values).reshape(raw[name].shape)
         columns[name] = np.broadcast_to(kept, (count, length)) if kept.ndim == 2 else kept
     return _cleaned(table, plan, coding, Curves(columns, np.tile([0, length], (count, 1))))
+
+
+def _copied(values: Floats) -> Floats:
+    """The verdict and each whole fit read the rows later, when the caller may have changed them."""
+    copy = np.empty(len(values))
+    in_parallel(lambda start, stop: np.copyto(copy[start:stop], values[start:stop]), chunks(len(values), 1))
+    return copy
+
+
+def _all_finite(values: Floats) -> bool:
+    return Rows({"": values.reshape(-1)}, values.size).all_finite()
 
 
 def _array(name: str, raw: Any) -> Any:
@@ -110,8 +119,7 @@ def _cleaned(table: Table, plan: Specification, coding: Coding, curves: Curves) 
     """Drop the rows that `usable_rows` would, and note the curves for which it would raise."""
     faults: dict[int, PiazziError] = {}
     dropped = None
-    prints = Fingerprints(curves)
-    if not (prints.all_finite and _all_weighted(curves.columns, plan)):
+    if not (all(map(_all_finite, curves.columns.values())) and _all_weighted(curves.columns, plan)):
         columns, numbers = _one_long_table(curves)
         owner = np.repeat(np.arange(len(curves)), curves.lengths)
         kept, wrong = _judge_rows(columns, plan)
@@ -127,8 +135,8 @@ def _cleaned(table: Table, plan: Specification, coding: Coding, curves: Curves) 
         coding = without_empty_levels(columns, coding) if kept.any() else coding
         curves = Curves(columns, spans_of(lengths), numbers[kept])
     problem = plan.problem(no_rows(tuple(curves.columns)), coding, 0, table.notes)
-    problem = problem._replace(settings=checked(problem.settings, problem.model.parameters))
-    return Loaded(Batch(problem, curves, dropped), None, faults, prints if prints.curves is curves else None)
+    problem = replace(problem, parameters=problem.parameters.checked(problem.model.parameters))
+    return Loaded(Batch(problem, curves, dropped), None, faults)
 
 
 def _all_weighted(columns: Mapping[str, Floats], plan: Specification) -> bool:

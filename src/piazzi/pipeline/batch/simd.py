@@ -13,7 +13,8 @@ from piazzi.kernels import gauss_newton
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.tape import COLUMN, PARAMETER, Tape, make_tape, primitive
-from piazzi.solve.objective import Loss, Objective
+from piazzi.model.loss import Loss
+from piazzi.solve.objective import Objective
 
 # Of the step that would come next, relative to the residual: a billionth of a standard error or so.
 TOLERANCE = 1e-10

@@ -5,23 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from piazzi.formula.graph import Node, column
+from piazzi.data.curves import Curves
+from piazzi.formula.links import mean_of
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.levenberg_marquardt import CONVERGED, COST, OUT_OF_ITERATIONS, STALLED, STOP
-from piazzi.kernels.review import RSS, SIZE, SUMS, review_curves
+from piazzi.kernels.review import FACTS, review_curves
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import in_parallel
-from piazzi.model.problem import Problem
-from piazzi.pipeline.batch.curves import Batch, Curves
+from piazzi.model.centring import Centring
+from piazzi.pipeline.batch.problem import Batch
 from piazzi.pipeline.batch.simd import simd_minimise
 from piazzi.progress import Progress
+from piazzi.solve.acceptance import ordered_residual
 from piazzi.solve.objective import TOLERANCE, Objective
-from piazzi.solve.patterns import is_rounding
 
 T = TypeVar("T")
 
@@ -36,17 +37,12 @@ class Minima(NamedTuple):
     points: Floats
     cost: Floats
     converged: np.ndarray
-    norms: Floats  # Standard errors for a scale of 1; NaN at a bound.
+    norms: Floats  # Standard errors of the user's parameters, for a scale of 1; NaN at a bound.
     facts: Floats  # With the fields of `kernels.review`.
 
     def take(self, which: np.ndarray) -> Minima:
         index = np.flatnonzero(which) if which.dtype == bool else which
         return Minima(*(np.take(field, index, axis=0) for field in self))
-
-    @property
-    def exact(self) -> np.ndarray:
-        """Whether only rounding is left of each residual."""
-        return np.asarray(is_rounding(*cast(Any, (self.facts[:, RSS], self.facts[:, SIZE]))))
 
     def put(self, which: np.ndarray | slice, other: Minima) -> None:
         for field, values in zip(self, other, strict=True):
@@ -69,42 +65,16 @@ def in_jobs(curves: Curves, which: Integers, work: Callable[[slice], T], effort:
         return in_parallel(counted, list(itertools.pairwise(edges.tolist())))
 
 
-def minimise_curves(
-    objective: Objective, curves: Curves, points: Floats, limit: int, boxes: Floats | None = None
-) -> tuple[Floats, Floats]:
-    """`Objective.descend`, in place, with a point for each curve: the outcomes, and the factors R."""
-    width = len(objective.layout.free) + 1
-    factors = np.empty((len(points), width, width))
-    if objective.blackbox is None:
-        return objective.minimise_each(
-            points, limit, TOLERANCE, boxes, factors, batch=(curves.table, curves.spans)
-        ), factors
-    outcomes = np.empty((len(points), 4))
-    for i in range(len(points)):
-        one, alone = slice(i, i + 1), objective._replace(rows=curves.rows(i))
-        outcomes[one] = alone.minimise_each(
-            points[one], limit, TOLERANCE, None if boxes is None else boxes[one], factors[one]
-        )
-    return outcomes, factors
-
-
-def review_graphs(problem: Problem, mean: Node) -> tuple[Node, ...]:
-    """What `kernels.review` takes, for least squares."""
-    model, weight = problem.model, problem.root_weight
-    key = column(model.predictors[0]) if len(model.predictors) == 1 else mean
-    return key, weight * (model.left - mean), weight, weight * model.left
-
-
 class BatchSolver(NamedTuple):
     """How a batch's curves are minimised. Points have the same layout on both objectives."""
 
     batch: Batch
     objective: Objective
     scout: Objective  # The sum of squares on which starts are tried: `objective` itself, unless that is a deviance.
-    review: tuple[Node, ...]
+    centring: Centring | None = None  # Its centres are among the values that each point holds.
 
-    def land(self, which: Integers, points: Floats, limit: int, retry: bool = True) -> tuple[Minima, Floats]:
-        """The minima below these points, and the roots of their covariances. Runs on this thread.
+    def land(self, which: Integers, points: Floats, limit: int, retry: bool = True) -> Minima:
+        """The minima below these points. Runs on this thread.
 
         What the lanes leave unfinished gets `limit` iterations of the full method: from the start
         if it came nowhere near a minimum, unless there is no `retry`.
@@ -114,22 +84,37 @@ class BatchSolver(NamedTuple):
         outcomes, factors = simd_minimise(objective, table, curves.spans, which, moved, _SWEEPS)
         if len(hard := np.flatnonzero(outcomes[:, STOP] != CONVERGED if retry else outcomes[:, STOP] == STALLED)):
             again = np.where(outcomes[hard, STOP, None] == OUT_OF_ITERATIONS, points[hard], moved[hard])
-            outcomes[hard], factors[hard] = minimise_curves(objective, curves.select(which[hard]), again, limit)
-            moved[hard] = again
+            redone = factors[hard]
+            outcomes[hard] = objective.minimise_each(again, limit, TOLERANCE, None, redone, curves.select(which[hard]))
+            moved[hard], factors[hard] = again, redone
 
         count, p = len(which), len(objective.layout.free)
-        tape = make_tape(self.review, objective.layout.slots, objective.rows.names)
+        problem, slots = self.batch.problem, objective.layout.slots
+        mean, weight = mean_of(problem.model.curve, problem.noise.link(problem.model)), problem.root_weight
+        tape = make_tape(
+            (*ordered_residual(problem.model, mean, weight), weight, weight * problem.model.left), slots, curves.names
+        )
         roots, norms = np.empty((count, p, p)), np.empty((count, p))
-        facts = np.zeros((count, SUMS + len(self.review) - 4))
+        facts = np.empty((count, FACTS))
         held = np.empty((4, int(curves.lengths[which].max(initial=0)) + WIDTH))
         review_curves(
             tape.code, table, curves.spans, which, moved, objective.box[0], factors, roots, norms, facts, held,
             tape.memory(),
         )  # fmt: skip
-        return Minima(moved, outcomes[:, COST].copy(), objective.converged(outcomes.T), norms, facts), roots
+        if self.centring is not None:
+            with np.errstate(all="ignore"):
+                roots = self.centring.to_user(roots.transpose(1, 2, 0), self.centres(moved))
+                norms = np.hypot.reduce(roots, axis=1, initial=0.0).T
+        return Minima(moved, outcomes[:, COST].copy(), objective.converged(outcomes.T), norms, facts)
+
+    def centres(self, points: Floats) -> Floats:
+        """(centres, points)."""
+        return points.T[
+            [self.objective.layout.slots.index(name) for name in (self.centring.centres if self.centring else ())]
+        ]
 
     def settle(self, which: Integers, points: Floats, limit: int = 300, retry: bool = True) -> Minima:
-        parts = in_jobs(self.batch.curves, which, lambda part: self.land(which[part], points[part], limit, retry)[0])
+        parts = in_jobs(self.batch.curves, which, lambda part: self.land(which[part], points[part], limit, retry))
         return Minima(*map(np.concatenate, zip(*parts, strict=True)))
 
     def approach(self, which: Integers, points: Floats, limit: int = 300) -> Minima:
@@ -148,7 +133,7 @@ class BatchSolver(NamedTuple):
     def nowhere(self) -> Minima:
         """The state of all curves before any descent."""
         count, layout = len(self.batch.curves), self.objective.layout
-        shapes = (count, len(layout.slots)), count, (count, len(layout.free)), (count, SUMS + len(self.review) - 4)
+        shapes = (count, len(layout.slots)), count, (count, len(layout.free)), (count, FACTS)
         points, cost, norms, facts = (np.full(shape, math.nan) for shape in shapes)
         cost[:] = math.inf
         return Minima(points, cost, np.zeros(count, dtype=bool), norms, facts)

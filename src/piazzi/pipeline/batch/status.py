@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from piazzi.pipeline.batch.results import BatchResults
-from piazzi.solve.least_squares import is_linear
-from piazzi.solve.solution import Finding
+from piazzi.kernels.compile import Integers
+from piazzi.kernels.threads import in_parallel
+from piazzi.noise.evidence import Scatter
+from piazzi.pipeline.batch.results import BatchResults, ManyFits
+from piazzi.pipeline.verdict import dropped_rows, verdict
+from piazzi.solve.optimum import Finding
 
-_RARE = 1e-3  # As in `inference.verdict`, whose checks these are for many curves at once.
 _MOST_NAMED = 6
+_ROWS_AT_A_TIME = 1 << 16
 
 _MEANINGS = {
     "failed": "could not be fitted",
@@ -28,22 +31,26 @@ _MEANINGS = {
 
 
 def statuses(results: BatchResults) -> list[str]:
-    from scipy import special
+    """For each curve: "ok", "failed", or the code of the first finding that its single fit has."""
+    status = np.full(len(results.rss), "ok", dtype=object)
+    if results.unjudged is not None:
+        (solver, which, points), scatter = results.unjudged
+        noise, lengths = solver.batch.problem.noise, solver.batch.curves.lengths[which]
 
-    problem, rss, tss, dof = results.batch.problem, results.rss, results.tss, results.dof
-    status = np.full(len(rss), "ok", dtype=object)
-    judged = results.together & (dof > 0)
-    terms = max(len(problem.free) - 1, 1)
-    with np.errstate(all="ignore"):
-        if problem.known_scale:
-            status[judged & (special.chdtrc(dof, rss) <= _RARE) & (rss >= 1.21 * dof)] = "sigma_mismatch"
-        else:
-            status[results.together & ~judged & (problem.settings.family == "normal")] = "no_dof"
-        if problem.model.predictors:
-            status[judged & (special.ndtr(-results.pattern) <= _RARE)] = "residual_pattern"
-            threshold = 0.05 / (1 if is_linear(problem.model, problem.free) else np.maximum(dof / 2, 1))
-            score = np.maximum((tss - rss) / terms / (rss / dof), 0.0)
-            status[judged & (tss > 0) & (special.fdtrc(terms, dof, score) > threshold)] = "poor_fit"
+        def judge(part: Integers) -> None:
+            curves = which[part]
+            evidence = ManyFits(solver, curves, points[part]).evidence(results.deviance[curves])
+            own = Scatter(scatter.dispersion[part], scatter.estimated[part])
+            for failed, finding in reversed(
+                verdict(noise, evidence, noise.null_cost(evidence, results.tss[curves]), own)
+            ):
+                status[curves[failed]] = finding.code
+
+        order = np.argsort(lengths, kind="stable")
+        alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)
+        in_parallel(
+            judge, [(part,) for run in alike for part in np.array_split(run, 1 + lengths[run].sum() // _ROWS_AT_A_TIME)]
+        )
     status[list(results.remarks)] = list(results.remarks.values())
     status[list(results.open_values)] = "unidentifiable"
     status[list(results.faults)] = "failed"
@@ -69,7 +76,5 @@ def batch_findings(results: BatchResults, keys: Sequence[Any], status: Sequence[
             message += f" {names[0]}: {results.faults[members[code][0]]}"
         findings.append(Finding(code, message, names))
     batch = results.batch
-    if dropped := batch.problem.dropped + (0 if batch.dropped is None else int(batch.dropped.sum())):
-        rows = f"{dropped:,} row{'s were' if dropped > 1 else ' was'}"
-        findings.append(Finding("rows_dropped", f"{rows} left out for a missing value or no weight."))
-    return tuple(findings)
+    dropped = batch.problem.dropped + (0 if batch.dropped is None else int(batch.dropped.sum()))
+    return (*findings, *dropped_rows(batch.problem, dropped))

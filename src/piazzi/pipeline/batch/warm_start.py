@@ -1,4 +1,4 @@
-"""The search for a batch: curves lend each other their minima, and those that this does not serve search alone.
+"""The search for a batch: each curve starts from the minima of others, and those that this does not serve search alone.
 
 Effort goes where doubt is. Curves are taken most suspect first, and a costlier stage goes on for as
 long as it keeps overturning what a cheaper one found.
@@ -15,11 +15,11 @@ import numpy as np
 from piazzi.errors import DataError, FitError
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.review import INDEPENDENCE, PATTERN, RSS, SIZE, TSS
-from piazzi.model.baseline import LARGEST_RESPONSE
+from piazzi.model.baseline import LARGEST_RESPONSE, is_rounding
 from piazzi.pipeline.batch.labelling import Labelling
 from piazzi.pipeline.batch.solver import BatchSolver, Minima, best_starts
 from piazzi.progress import Progress
-from piazzi.solve.acceptance import SUSPECT_PATTERN, tolerated_share, visibility
+from piazzi.solve.acceptance import explains, visibility
 from piazzi.solve.search.multistart import Multistart
 
 # Solves these curves one at a time. Gives each one's values and objective, or None if it has no fit.
@@ -59,7 +59,7 @@ class WarmStart:
         self.found = solver.nowhere()
         self.searched, self.outdone, self.local = np.zeros((3, len(self.batch.curves)), dtype=bool)
         self.labelling = Labelling(solver, self.found, self.local)
-        self.usual_blur: Floats | None = None
+        self.usual_resolvable: Floats | None = None
 
     def run(self, which: Integers) -> tuple[Integers, Minima]:
         """Fit these curves. Returns those for which the batch's minimum stands, with those minima."""
@@ -67,21 +67,21 @@ class WarmStart:
         plain = self.solver.scout is self.solver.objective  # A family searches even when it is given a start.
         started = plain and self.labelling.given.issuperset(self.layout.free[self.layout.linear :])
         if started:
-            # Where a start leads astray, lending is the quicker way back; but a wave keeps its phase from the start.
+            # Where a start leads astray, a warm one is the quicker way back; but a wave keeps its phase from its own.
             retry = self.layout.periodic or len(which) <= _MODEST
             there = self.solver.settle(which, self.batch.points(self.solver.objective, which), retry=retry)
             self.found.put(which if len(which) < len(self.local) else slice(None), there)
             self.local[which] = self._grades(which, there).sound
             pending = which[~self.local[which]]
         if len(pending):
-            self._lend(which, pending)
+            self._warm_start(which, pending)
             self._search_alone(pending, started and len(which) >= _MODEST)
         kept = which[~self.searched[which] | self.outdone[which]]
         self.labelling.apply(kept)
         return kept, self.found.take(kept)
 
     def _grades(self, which: Integers, found: Minima | None = None) -> Grades:
-        """`solve.nonlinear.is_sound` for many curves, with its lesser degrees."""
+        """`solve.acceptance.is_sound` for many curves, with its lesser degrees."""
         found, layout, count = found or self.found.take(which), self.layout, self.batch.curves.lengths[which]
         rss, tss, size = found.facts[:, RSS], found.facts[:, TSS], found.facts[:, SIZE]
         nonlinear = slice(layout.linear, len(layout.free))
@@ -90,14 +90,16 @@ class WarmStart:
             # A parameter that could double unnoticed may be running off, unless it is as sharp as in
             # other curves and merely near zero.
             visible = visibility(found.cost, count, size)
-            null_error = visible[:, None] * found.norms[:, nonlinear]
-            faint = abs(found.points[:, nonlinear]) < null_error
-            if self.usual_blur is None and len(clear := np.flatnonzero(regular & ~faint.any(axis=1))) >= 16:
-                self.usual_blur = np.median(np.nan_to_num(null_error[subsample(clear, _SLAB)]), axis=0)
-            regular &= ~(faint & (null_error > (0 if self.usual_blur is None else 5 * self.usual_blur))).any(axis=1)
-            exact = found.exact
+            resolvable = visible[:, None] * found.norms[:, nonlinear]
+            faint = abs(found.points[:, nonlinear]) < resolvable
+            if self.usual_resolvable is None and len(clear := np.flatnonzero(regular & ~faint.any(axis=1))) >= 16:
+                self.usual_resolvable = np.median(np.nan_to_num(resolvable[subsample(clear, _SLAB)]), axis=0)
+            regular &= ~(
+                faint & (resolvable > (0 if self.usual_resolvable is None else 5 * self.usual_resolvable))
+            ).any(axis=1)
+            exact = is_rounding(rss, size)
             strong = exact | ((tss - rss) * (count - len(layout.free)) > _STRONG * rss)
-            sound = exact | ((rss < tolerated_share(layout) * tss) & (found.facts[:, PATTERN] <= SUSPECT_PATTERN))
+            sound = explains(layout, rss, tss, size, count, found.facts[:, PATTERN])
         return Grades(regular, regular & strong, regular & sound)
 
     def _by_suspicion(self, which: Integers) -> Integers:
@@ -105,13 +107,13 @@ class WarmStart:
         found = self.found.take(which)
         facts = found.facts
         with np.errstate(all="ignore"):
-            pattern = np.where(found.exact, -np.inf, facts[:, PATTERN])
+            pattern = np.where(is_rounding(facts[:, RSS], facts[:, SIZE]), -np.inf, facts[:, PATTERN])
             orders = np.argsort([-facts[:, RSS] / facts[:, TSS], -pattern], axis=1)
         ranks = np.empty_like(orders)
         np.put_along_axis(ranks, orders, np.arange(len(which)), axis=1)
         return which[np.argsort(ranks.min(axis=0))]
 
-    def _lend(self, everyone: Integers, pending: Integers) -> None:
+    def _warm_start(self, everyone: Integers, pending: Integers) -> None:
         draws = self._draws(pending)
         if not len(self._donors(everyone, 1)):
             self._improve(subsample(pending, _SLAB), draws, 12)
@@ -137,7 +139,7 @@ class WarmStart:
         for index in sources.tolist():
             with contextlib.suppress(DataError, FitError):
                 multistart = Multistart(self.batch.single(index))
-                start = multistart.problem.settings.start
+                start = multistart.problem.parameters.start
                 points = multistart.typical(multistart.objective.point({}), None, _DRAWS // len(sources))[:, :free]
                 for j, name in enumerate(self.layout.free):
                     if name in start:
@@ -170,7 +172,7 @@ class WarmStart:
             return cost * (1 + 1e-7) + 1e-24 * size < self.found.cost[which]
 
     def _search_alone(self, pending: Integers, trust_chance: bool) -> None:
-        """Search each curve that has no believable fit, and then audit the others. What is learnt is lent at once."""
+        """Search each curve that has no believable fit, and then audit the others. What is learnt is passed on."""
         size, audits = _AUDITS, _AUDITS
         while len(pending := pending[~self.searched[pending]]):
             grades = self._grades(pending)
@@ -188,7 +190,7 @@ class WarmStart:
             self._improve(pending[~self.searched[pending]], subsample(lessons, _SLAB), 2)
 
     def _search(self, which: Integers) -> tuple[Floats, bool]:
-        """Fit these curves alone: the minima that lending had missed, and whether it was wrong about any."""
+        """Fit these curves alone: the minima that warm starts had missed, and whether they were ever wrong."""
         self.searched[which] = True
         results = self.alone(which)
         costs = np.array([np.inf if result is None else result[1] for result in results])

@@ -7,6 +7,7 @@ has a small block for each group, and a few columns that all groups share.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,11 @@ from piazzi.formula.graph import Node
 from piazzi.formula.model import MOST_PARAMETERS
 from piazzi.kernels.compile import Floats
 from piazzi.model.centring import Centring
-from piazzi.pipeline.batch.fitting import shifted
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum
-from piazzi.solve.solution import Coordinates, Finding
+from piazzi.solve.optimum import Coordinates, Finding, Optimum
 
 
 class _JointCoordinates(Coordinates):
@@ -34,7 +34,7 @@ class JointCovariance:
     """Each group's block has rows [own | shared], and a column for each direction: its own, then the shared ones."""
 
     def __init__(self, joint: Joint, groups: Schur, minimum: Minimum) -> None:
-        self.joint, self.groups = joint, groups
+        self.joint, self.groups, self.history = joint, groups, minimum.history
         count, q, s = len(joint.curves), groups.q, groups.s
         points = groups.at(minimum.values, keep=True)[0]
         factors, layout = groups.factors(points), groups.inner.layout
@@ -46,26 +46,23 @@ class JointCovariance:
         if s:
             factor = groups.eliminate(points, factors)[0]
             factor[:, ~minimum.factor.any(axis=0)] = 0.0  # Found to have no effect.
-            at, _, findings = covariance_at(groups.profile(), minimum._replace(factor=factor))
-            self._enter(slice(None), q, joint.shared, at, findings)
+            self._enter(slice(None), q, joint.shared, covariance_at(groups.reduced(), minimum._replace(factor=factor)))
         for g, names in enumerate(self.names):
             own, factor = tuple(names[:q]), np.zeros((q + 1, q + 1))
             factor[:q, :q] = factors[g, :q, :q]
             jumps = tuple(joint.groups.name(name, g) for name in layout.jumps)
-            objective = groups.inner._replace(
-                layout=layout._replace(slots=own, free=own, jumps=jumps), box=groups.boxes[g, None]
+            objective = replace(
+                groups.inner, layout=layout._replace(slots=own, free=own, jumps=jumps), box=groups.boxes[g, None]
             )
-            at, _, findings = covariance_at(objective, Minimum(points[g, :q], 0.0, True, factor, ()))
-            self._enter(g, 0, own, at, findings)
+            self._enter(g, 0, own, covariance_at(objective, Minimum(points[g, :q], 0.0, True, factor, ())))
 
         roots, links = self.blocks[:, :q, :q] * self.known[:, None, :q], factors[:, :q, q : q + s]
         self.blocks[:, :q, q:] = -roots @ (factors[:, :q, :q] @ roots).mT @ links @ self.blocks[0, q:, q:]
         reach = np.hypot.reduce(factors[:, :, q : q + s], axis=1) @ self.null_errors[0, q:, q:]
         self.null_errors[:, :q, q:] = np.hypot.reduce(roots, axis=2)[:, :, None] * reach[:, None]
 
-    def _enter(
-        self, g: int | slice, first: int, names: tuple[str, ...], at: Coordinates, findings: tuple[Finding, ...]
-    ) -> None:
+    def _enter(self, g: int | slice, first: int, names: tuple[str, ...], optimum: Optimum) -> None:
+        at = optimum.working
         rows, rank = [first + names.index(name) for name in at.free], first + at.root.shape[1]
         self.moving[g, rows], self.known[g, first:rank] = True, True
         self.blocks[g, rows, first:rank] = at.root
@@ -76,20 +73,27 @@ class JointCovariance:
                 at.null_error,
                 True,
             )
-        self.findings += [f for f in findings if f.names[0] not in self.joint.whole.settings.fixed]
+        self.findings += [f for f in optimum.findings if f.names[0] not in self.joint.whole.parameters.fixed]
 
-    @property
-    def pinned(self) -> tuple[str, ...]:
-        return tuple(finding.names[0] for finding in self.findings)
+    def optimum(self, centres: Mapping[str, float], centring: Centring | None = None) -> Optimum:
+        """`centring` is that of the model that was fitted, if it had one."""
+        joint = self.joint
+        user = working = self._coordinates(joint.whole.model.curve, centres, centring)
+        if centring is not None:
+            working = self._coordinates(joint.groups.expand(centring.curve, joint.own), centres)
+        pinned = tuple(finding.names[0] for finding in self.findings)
+        return Optimum(user, working, float(self.groups.costs.sum()), self.history, pinned, tuple(self.findings))
 
-    def coordinates(self, curve: Node, hidden: Mapping[str, float], centred: Centring | None = None) -> Coordinates:
+    def _coordinates(self, curve: Node, hidden: Mapping[str, float], centring: Centring | None = None) -> Coordinates:
         """As they were fitted; or, given the centring, in the user's parameters."""
         width = self.blocks.shape[1]
         values, blocks, null_errors = self.groups.points[:, :width, None].copy(), self.blocks.copy(), self.null_errors
-        if centred is not None:
-            centres: list[Any] = [hidden[name] for name in centred.centres]
-            values, blocks = shifted(centred, values, centres), shifted(centred, blocks, centres)
-            null_errors, hidden = np.abs(centred.transform(np.array(centres))) @ null_errors, {}
+        if centring is not None:
+            centres: list[Any] = [hidden[name] for name in centring.centres]
+            values, blocks = (
+                centring.to_user(part.swapaxes(0, 1), centres).swapaxes(0, 1) for part in (values, blocks)
+            )
+            null_errors, hidden = np.abs(centring.matrix(np.array(centres))) @ null_errors, {}
         named = {
             n: v
             for names, row in zip(self.names, values[:, :, 0].tolist(), strict=True)
@@ -98,7 +102,7 @@ class JointCovariance:
         rows = self._once(self.moving)
         free = tuple(self.names[g][j] for g, j in zip(*np.nonzero(rows), strict=True))
         norms = np.hypot.reduce(blocks * self.known[:, None], axis=2)[rows].tolist()
-        found = {**named, **self.joint.whole.settings.fixed, **hidden}
+        found = {**named, **self.joint.whole.parameters.fixed, **hidden}
         at = _JointCoordinates(curve, found, free, self._matrix(blocks, self.known), norms)
         if not self.open.any():
             return at

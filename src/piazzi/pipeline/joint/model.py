@@ -3,67 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from piazzi.data.curves import Curves, spans_of
 from piazzi.errors import DataError
 from piazzi.formula.design import level_label
-from piazzi.formula.graph import ZERO, Node, apply, column, constant, parameter, substitute
+from piazzi.formula.graph import parameter, substitute
 from piazzi.formula.model import JointModel, Model
-from piazzi.kernels.compile import Floats
-from piazzi.model.external import BlackBox
+from piazzi.model.groups import Groups
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.model.problem import Problem
-from piazzi.pipeline.batch.curves import Curves, spans_of
-from piazzi.solve.centred import rows_in_memory
 
 MOST_JOINT_PARAMETERS = 200_000
 
 
-@dataclass(frozen=True)
-class Groups:
-    """The combinations of levels that occur, in sorted order."""
-
-    columns: tuple[str, ...]
-    codes: Floats  # (groups, columns), as the rows hold them.
-    labels: list[str]
-
-    def name(self, base: str, group: int) -> str:
-        return f"{base}[{self.labels[group]}]"
-
-    def choose(self, leaves: Sequence[Node], first: int = 0) -> Node:
-        """The leaf of each row's group, by bisection: evaluating it is exact, and its derivatives stay short."""
-        if len(leaves) == 1:
-            return leaves[0]
-        codes = self.codes[first : first + len(leaves)]
-        k = int((codes[0] != codes[-1]).argmax())
-        half = int(np.searchsorted(codes[:, k], codes[len(codes) // 2, k])) or int((codes[:, k] == codes[0, k]).sum())
-        below = apply("lt", column(self.columns[k]), float(codes[half, k]))
-        return apply("where", below, self.choose(leaves[:half], first), self.choose(leaves[half:], first + half))
-
-    def guard(self) -> Node:
-        """NaN for a combination of known levels that no group has, and otherwise 0."""
-        if math.prod(len(set(codes)) for codes in self.codes.T.tolist()) == len(self.codes):
-            return ZERO
-        misses = [
-            sum((apply("ne", column(name), code) for name, code in zip(self.columns, codes, strict=True)), ZERO)
-            for codes in self.codes.tolist()
-        ]
-        return apply("where", self.choose(misses), constant(math.nan), ZERO)
-
-    def spread(self, curve: Node, own: Sequence[str]) -> Node:
-        """The curve with each of its `own` parameters taken from the row's group."""
-        each = range(len(self.labels))
-        choices = {parameter(name): self.choose([parameter(self.name(name, g)) for g in each]) for name in own}
-        return substitute(curve, choices) + self.guard()
-
-
 def split_rows(problem: Problem, columns: tuple[str, ...]) -> tuple[Groups, Curves]:
-    rows = rows_in_memory(problem, "A joint fit")
+    rows = problem.loaded
     data = rows.columns()
     order = np.lexsort([data[name] for name in reversed(columns)])
     keys = np.column_stack([data[name][order] for name in columns])
@@ -89,33 +46,10 @@ def joint_model(model: Model, groups: Groups, own: Sequence[str]) -> Model:
     parameters = tuple(itertools.chain.from_iterable(each))
     if len(set(parameters)) < len(parameters):
         raise DataError("Two parameters of the joint fit would have the same name.", "Rename the groups.")
-    box = model.blackbox
-    if box is not None:
-        columns = tuple(dict.fromkeys(box.columns + groups.columns))
-        box = BlackBox(_ByGroup(box, groups, tuple(own)), columns, parameters)
-    right = groups.spread(model.right, own) if box is None else box.graph()
+    right = groups.expand(model.right, own)
     return JointModel(
-        text=model.text, left=model.left, right=right, parameters=parameters, kind=model.kind, name=model.name,
-        blackbox=box,
-    )  # fmt: skip
-
-
-@dataclass(frozen=True)
-class _ByGroup:
-    """A function that could not be traced, called for each group's rows in turn."""
-
-    box: BlackBox
-    groups: Groups
-    own: tuple[str, ...]
-
-    def __call__(self, data: Mapping[str, Floats], values: Mapping[str, float]) -> Any:
-        keys = np.column_stack([data[name] for name in self.groups.columns])
-        result = np.full(len(keys), np.nan)
-        for g, codes in enumerate(self.groups.codes):
-            if len(rows := np.flatnonzero((keys == codes).all(axis=1))):
-                mine = {n: values[self.groups.name(n, g) if n in self.own else n] for n in self.box.parameters}
-                result[rows] = self.box.value({name: data[name][rows] for name in self.box.columns}, len(rows), mine)
-        return result
+        text=model.text, left=model.left, right=right, parameters=parameters, kind=model.kind, name=model.name
+    )
 
 
 def is_tied_form(small: Problem, large: Problem) -> bool:
@@ -126,10 +60,10 @@ def is_tied_form(small: Problem, large: Problem) -> bool:
         if not bases:
             return False
         tied = ties[name] = bases[-1]
-        low, high = large.settings.bounds.get(name, UNBOUNDED)
-        held, limits = small.settings.fixed.get(tied), small.settings.bounds.get(tied, UNBOUNDED)
-        if name in large.settings.fixed:
-            allowed = held == large.settings.fixed[name]
+        low, high = large.parameters.bounds.get(name, UNBOUNDED)
+        held, limits = small.parameters.fixed.get(tied), small.parameters.bounds.get(tied, UNBOUNDED)
+        if name in large.parameters.fixed:
+            allowed = held == large.parameters.fixed[name]
         else:  # A term that is held at zero may take other parameters with it.
             allowed = low <= limits[0] and limits[1] <= high if held is None else held != 0 and low < held < high
         if not allowed:

@@ -3,45 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from piazzi.data.curves import Curves
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.model.parameters import UNBOUNDED, Settings
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.pipeline.batch.curves import Batch, Curves, no_rows
-from piazzi.pipeline.joint.model import Groups
+from piazzi.kernels.rows import SAMPLE
+from piazzi.model.groups import Groups
+from piazzi.model.loss import Loss
+from piazzi.model.parameters import BY_NAME, UNBOUNDED, Names, Parameters
+from piazzi.pipeline.batch.problem import Batch, no_rows
+from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.joint.schur import Schur
-from piazzi.solve.objective import Loss, objective_of
-from piazzi.solve.search.sample import WholeRows
-
-_BY_NAME = ("start", "bounds", "fixed", "prior")
+from piazzi.solve.objective import objective_of
 
 
-def common_settings(settings: Settings, parameters: tuple[str, ...]) -> Settings:
-    """The settings less those that name one group's copy of a parameter."""
+def common_parameters(options: Parameters, names: Names) -> Parameters:
+    """Less those that name one group's copy of a parameter."""
     kept: dict[str, Any] = {
-        option: {name: value for name, value in getattr(settings, option).items() if name in parameters}
-        for option in _BY_NAME
+        option: {name: value for name, value in getattr(options, option).items() if name in names} for option in BY_NAME
     }
-    return settings._replace(**kept)
+    return options._replace(**kept)
 
 
-def settings_by_group(settings: Settings, groups: Groups, own: tuple[str, ...]) -> Settings:
+def parameters_by_group(options: Parameters, groups: Groups, own: tuple[str, ...]) -> Parameters:
     """What is said of a parameter holds for every group's copy of it, unless that copy is named too."""
 
     def each(given: Mapping[str, Any]) -> dict[str, Any]:
         copies = {groups.name(n, g): given[n] for n in own if n in given for g in range(len(groups.labels))}
         return copies | {name: value for name, value in given.items() if name not in own}
 
-    spread: dict[str, Any] = {option: each(getattr(settings, option)) for option in _BY_NAME}
-    return settings._replace(**spread)
+    expanded: dict[str, Any] = {option: each(getattr(options, option)) for option in BY_NAME}
+    return options._replace(**expanded)
 
 
 class Joint(NamedTuple):
-    pooled: Problem  # The model as it was typed, on all the rows.
-    whole: Problem  # With every group's parameters.
+    pooled: Estimation  # The model as it was typed, on all the rows.
+    whole: Estimation  # With every group's parameters.
     groups: Groups
     curves: Curves
     own: tuple[str, ...]
@@ -49,13 +49,8 @@ class Joint(NamedTuple):
 
     def apart(self, shared: Mapping[str, float]) -> Batch:
         """The groups as separate curves, with these values held."""
-        settings = self.pooled.settings
-        rows = no_rows(tuple(self.curves.columns))
-        problem = self.pooled._replace(
-            rows=WholeRows(rows.columns(), 0) if isinstance(self.pooled.rows, WholeRows) else rows,
-            settings=settings._replace(fixed={**shared, **settings.fixed}),
-        )
-        return Batch(problem, self.curves)
+        problem = self.pooled.with_parameters(fixed={**shared, **self.pooled.parameters.fixed})
+        return Batch(replace(problem, rows=no_rows(self.curves.names)), self.curves)
 
     def by_group(self, values: Mapping[str, Any], names: tuple[str, ...], default: Any) -> Floats:
         """(groups, names): each copy's entry in `values`."""
@@ -65,10 +60,10 @@ class Joint(NamedTuple):
         return np.array([[values.get(self.groups.name(name, g), default) for name in names] for g in each])
 
     def elimination(self, loss: Loss | None, hidden: Mapping[str, float], which: Integers | None = None) -> Schur:
-        """For all groups, or for some. With no objective, the sum of squares."""
+        """For all groups, or for some. With no loss, the sum of squares."""
         inner = objective_of(self.apart(dict.fromkeys(self.shared, 0.0)).problem, loss, hidden)
-        settings = self.whole.settings
-        limits = {**settings.bounds, **{name: (value, value) for name, value in settings.fixed.items()}}
+        options = self.whole.parameters
+        limits = {**options.bounds, **{name: (value, value) for name, value in options.fixed.items()}}
         boxes = self.by_group(limits, inner.layout.free, UNBOUNDED).mT
         shared_box = np.reshape([limits.get(name, UNBOUNDED) for name in self.shared], (1, -1, 2)).mT.copy()
         curves, boxes = (self.curves, boxes) if which is None else (self.curves.select(which), boxes[which])

@@ -10,17 +10,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from piazzi.data.curves import Curves
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.qr import absorb_rows
 from piazzi.kernels.rows import Rows
-from piazzi.pipeline.batch.curves import Curves
-from piazzi.pipeline.batch.solver import minimise_curves
-from piazzi.solve.covariance import rank_tolerance
-from piazzi.solve.objective import Minimum, Objective, layout_of
+from piazzi.solve.objective import TOLERANCE, Minimum, Objective, layout_of
 
 
 class Schur:
@@ -32,7 +31,7 @@ class Schur:
         self.q, self.s = len(inner.layout.free), shared_box.shape[2]
         self.shared_box = shared_box
         layout = inner.layout._replace(free=inner.layout.slots[: self.q + self.s], linear=0)
-        self.whole = inner._replace(layout=layout, box=np.concatenate([inner.box, shared_box], axis=2))
+        self.whole = replace(inner, layout=layout, box=np.concatenate([inner.box, shared_box], axis=2))
         self.points = self.clipped(np.tile(inner.point({}), (len(curves), 1)))
         self.costs = np.full(len(curves), math.inf)
 
@@ -57,7 +56,9 @@ class Schur:
         """Let each group descend from its row of `own` as well, and keep the better. Says whether any gained."""
         points = self.points.copy()
         points[:, : self.q] = np.where(np.isnan(own), points[:, : self.q], own)
-        costs = minimise_curves(self.inner, self.curves, self.clipped(points), limit, self.boxes)[0][:, COST]
+        costs = self.inner.minimise_each(self.clipped(points), limit, TOLERANCE, self.boxes, curves=self.curves)[
+            :, COST
+        ]
         slack = 1e-8 * np.abs(costs[np.isfinite(costs)]).sum() / len(points)
         gained = costs + slack < self.costs
         kept = (costs <= self.costs + slack) if on_ties else gained
@@ -68,17 +69,19 @@ class Schur:
         """Each group's minimum for these shared values: the points and the outcomes. The best so far are kept."""
         points = self.points.copy()
         points[:, self.q : self.q + self.s] = shared[: self.s]
-        outcomes = minimise_curves(self.inner, self.curves, points, 100, self.boxes)[0]
+        outcomes = self.inner.minimise_each(points, 100, TOLERANCE, self.boxes, curves=self.curves)
         if keep or outcomes[:, COST].sum() < self.costs.sum():
             self.points, self.costs = points, outcomes[:, COST].copy()
         return points, outcomes
 
     def factors(self, points: Floats, objective: Objective | None = None) -> Floats:
-        return minimise_curves(objective or self.whole, self.curves, points.copy(), 0)[1]
+        factors = np.empty((len(points), self.q + self.s + 1, self.q + self.s + 1))
+        (objective or self.whole).minimise_each(points.copy(), 0, TOLERANCE, None, factors, self.curves)
+        return factors
 
     def eliminate(self, points: Floats, factors: Floats) -> tuple[Floats, int]:
         """R for the shared parameters, and the rank of all the own ones. One at a bound absorbs nothing."""
-        q, s, tolerance = self.q, self.s, rank_tolerance(self.inner)
+        q, s, tolerance = self.q, self.s, self.inner.evaluator.rank_tolerance
         norms = np.hypot.reduce(factors, axis=1)
         moving = (self.boxes[:, 0] < points[:, :q]) & (points[:, :q] < self.boxes[:, 1]) & (norms[:, :q] > 1e-300)
         turns, singular, _ = np.linalg.svd(factors[:, :q, :q] * (moving / np.maximum(norms[:, :q], 1e-300))[:, None])
@@ -90,25 +93,22 @@ class Schur:
         factor[:, :s] *= ~rounding[:s]
         return factor, int((~spare).sum())
 
-    def profile(self) -> ReducedObjective:
+    def reduced(self) -> ReducedObjective:
         names, slots = tuple(self.shared), self.inner.layout.slots
         held = slots[self.q + self.s :] + slots[: self.q]
         layout = layout_of(self.inner.loss, names, held, ())
         values = self.inner.named(self.points[0])
         box = self.shared_box if np.isfinite(self.shared_box).any() else layout.open_box
-        # Having a penalty, though an empty one, makes its descents call `sweep`.
-        profile = ReducedObjective(
-            self.inner.loss, layout, self.sample, [values[name] for name in held], box, self.inner.blackbox,
-            np.empty((0, self.s + 1)),
-        )  # fmt: skip
-        profile.elimination = self
-        return profile
+        return ReducedObjective(
+            self.inner.loss, layout, self.sample, [values[name] for name in held], box, self.inner.evaluator, None, self
+        )
 
     def minimise(self, limit: int = 300, tolerance: float = 1e-12) -> Minimum:
-        profile = self.profile()
-        return profile.minimise(profile.point(self.shared), limit, tolerance)
+        reduced = self.reduced()
+        return reduced.minimise(reduced.point(self.shared), limit, tolerance)
 
 
+@dataclass(eq=False)
 class ReducedObjective(Objective):
     """The objective of the shared parameters, on which the single fit's descents and checks can run."""
 

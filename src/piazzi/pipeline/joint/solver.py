@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,19 +12,20 @@ from piazzi.errors import FitError
 from piazzi.formula.graph import column
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.model.baseline import Baseline
-from piazzi.model.domain import evaluate_model, refuse_not_finite
+from piazzi.kernels.rows import SAMPLE
+from piazzi.model.baseline import Baseline, is_rounding
+from piazzi.model.domain import refuse_not_finite
+from piazzi.model.loss import Loss, squares
 from piazzi.pipeline.batch.fitting import fit_batch
 from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.starts import searched_starts
-from piazzi.solve.acceptance import SUSPECT_PATTERN, tolerated_share
-from piazzi.solve.objective import Loss, Minimum, objective_of, squares
-from piazzi.solve.patterns import is_rounding, keyed_residuals, pattern_score
+from piazzi.solve.acceptance import explains, ordered_residual, pattern_score
+from piazzi.solve.nonlinear import typical_points
+from piazzi.solve.objective import Minimum, objective_of
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import Canonicaliser
-from piazzi.solve.search.multistart import Multistart
 from piazzi.solve.search.runaway import examine
 
 _ROUNDS = 8
@@ -31,16 +34,15 @@ _TARGET = HIDDEN + "fitted curve"
 
 
 class JointSolver:
-    def __init__(self, joint: Joint, loss: Loss | None, baseline: Baseline) -> None:
-        """With no objective, the sum of squares."""
+    def __init__(self, joint: Joint, loss: Loss, baseline: Baseline) -> None:
         self.joint, self.baseline = joint, baseline
         self.groups = joint.elimination(loss, {})
         self.faults: dict[int, FitError] = {}
 
     def nonlinear(self) -> Minimum:
         joint, groups = self.joint, self.groups
-        start = joint.pooled.settings.start
-        own = joint.by_group(joint.whole.settings.start, groups.inner.layout.free, math.nan)
+        start = joint.pooled.parameters.start
+        own = joint.by_group(joint.whole.parameters.start, groups.inner.layout.free, math.nan)
         layout, minima = objective_of(joint.pooled).layout, []
         given = {
             name for name, values in zip(groups.inner.layout.free, own.T, strict=True) if np.isfinite(values).all()
@@ -75,8 +77,8 @@ class JointSolver:
             self._search_groups(False)
         for _ in range(_ROUNDS):
             minimum = self.groups.minimise()
-            if minimum.cost < math.inf and (profile := self.groups.profile()).layout.rough:
-                minimum = place_breaks(profile, minimum)
+            if minimum.cost < math.inf and (reduced := self.groups.reduced()).layout.rough:
+                minimum = place_breaks(reduced, minimum)
             self.groups.at(minimum.values, keep=True)
             if not self._search_groups(True):
                 break
@@ -103,24 +105,28 @@ class JointSolver:
         return bool(groups.costs.sum() * (1 + 1e-10) + 1e-26 * self.baseline.size < before)
 
     def _is_sound(self, minimum: Minimum) -> bool:
-        """As for a single fit, with the patterns of some groups pooled."""
-        joint, groups = self.joint, self.groups
-        layout = objective_of(joint.pooled).layout
-        if self.faults or layout.jumps or not math.isfinite(minimum.cost):
+        """As for a single fit, with the figures of some groups pooled."""
+        problem, groups = self.joint.pooled, self.groups
+        if self.faults or not math.isfinite(minimum.cost):
             return False
-        if is_rounding(minimum.cost, self.baseline.size):
-            return True
-        batch, curve, weight = joint.apart({}), joint.pooled.model.curve, joint.pooled.root_weight
-        scores, unexplained, varying = [], 0.0, 0.0
-        for g in subsample(np.arange(len(joint.curves)), 32).tolist():
-            problem = batch.single(g)
-            keyed = keyed_residuals(problem, curve, curve, weight, groups.inner.named(groups.points[g]))
-            left, weights = evaluate_model(problem.model, [problem.model.left, weight], joint.curves.rows(g), {})
-            scores.append(pattern_score(keyed))
-            unexplained += float(np.square(keyed[1]).mean())
-            varying += float(np.square(weights * (left - np.average(left, weights=weights**2))).mean())
-        explains = unexplained < tolerated_share(layout) * varying
-        return minimum.converged and explains and sum(scores) < SUSPECT_PATTERN * math.sqrt(len(scores))
+        nodes = (
+            *ordered_residual(problem.model, problem.model.curve, problem.root_weight),
+            problem.model.left,
+            problem.root_weight,
+        )
+        figures = []
+        for g in subsample(np.arange(len(groups.curves)), 32).tolist():
+            values = problem.evaluator.evaluate(
+                nodes, groups.curves.rows(g).sample(SAMPLE), groups.inner.named(groups.points[g])
+            )
+            _, residuals, left, weights = values
+            parts = residuals, weights * (left - np.average(left, weights=weights**2)), weights * left
+            figures.append([*np.square(parts).mean(axis=1), pattern_score(values[:2])])
+        rss, tss, size, patterns = np.sum(figures, axis=0)
+        sound = explains(
+            objective_of(problem).layout, rss, tss, size, problem.rows.count, patterns / math.sqrt(len(figures))
+        )
+        return bool(sound and (minimum.converged or is_rounding(rss, size)))
 
     def _canonical(self, minimum: Minimum) -> Minimum:
         """The twin with canonical shared values. The longest group's fitted curve stands in for all."""
@@ -130,12 +136,12 @@ class JointSolver:
         g = int(joint.curves.lengths.argmax())
         problem, values = joint.apart({}).single(g), groups.inner.named(groups.points[g])
         model, rows = problem.model, joint.curves.rows(g)
-        rows = rows.with_columns({_TARGET: evaluate_model(model, [model.curve], rows, values)[0]})
+        rows = rows.with_columns({_TARGET: problem.evaluator.evaluate([model.curve], rows, values)[0]})
         objective = objective_of(
-            problem._replace(rows=rows), squares(column(_TARGET), model.curve, problem.root_weight)
+            replace(problem, rows=rows), squares(column(_TARGET), model.curve, problem.root_weight)
         )
-        exact = objective.minimise(objective.clip(objective.point(values)), 0)._replace(cost=1e-20 * self.baseline.size)
-        twin = objective.named(Canonicaliser(objective, exact, problem.settings.start).canonical())
+        exact = objective.minimise(objective.point(values), 0)._replace(cost=1e-20 * self.baseline.size)
+        twin = objective.named(Canonicaliser(objective, exact, problem.parameters.start).canonical())
         if all(math.isclose(twin[name], values[name], rel_tol=1e-6) for name in joint.shared):
             return minimum
         before = groups.points.copy(), self.faults
@@ -157,19 +163,9 @@ class JointSolver:
         refuse_unbounded(joint, groups, minimum)
         minimum = minimum._replace(converged=minimum.converged or is_rounding(minimum.cost, self.baseline.size))
         if joint.shared:
-            minimum = examine(groups.profile(), minimum, self.baseline.size, self._typical)[0]
+            reduced = groups.reduced()
+            minimum = examine(reduced, minimum, self.baseline.size, partial(typical_points, joint.pooled, reduced))[0]
         return minimum
-
-    def _typical(self, values: Floats, name: str | None, count: int) -> Floats:
-        """Points at which one shared parameter, or every one, has a value that a search would try."""
-        multistart, points = Multistart(self.joint.pooled), np.tile(values, (count, 1))
-        layout = multistart.objective.layout
-        drawn = multistart.typical(multistart.objective.point({}), None, count)
-        for j, shared in enumerate(self.joint.shared):
-            if name in (None, shared):
-                k = layout.free.index(shared)
-                points[:, j] = drawn[:, k] if k >= layout.linear else values[j] * np.linspace(-3, 3, count)
-        return self.groups.profile().clip(points)
 
 
 def refuse_unbounded(joint: Joint, groups: Schur, minimum: Minimum) -> None:

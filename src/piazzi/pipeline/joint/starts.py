@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from piazzi.formula.model import HIDDEN
 from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
-from piazzi.noise.normal import least_squares_starts
 from piazzi.pipeline.batch.warm_start import subsample
-from piazzi.pipeline.joint.problem import Joint, settings_by_group
+from piazzi.pipeline.joint.problem import Joint, parameters_by_group
+from piazzi.solve.general import least_squares_starts
 from piazzi.solve.objective import objective_of
 from piazzi.solve.search.canonical import resolution
-from piazzi.solve.search.sample import WholeRows
 
 _SEARCHED = 5  # Groups.
 _JUDGES = 64  # The most groups that judge, which small ones need.
@@ -34,11 +33,10 @@ def searched_starts(joint: Joint) -> list[tuple[Values, list[Values]]]:
     searched = subsample(ample, _SEARCHED)
     apart = joint.apart({})
     library = [start for g in searched if lengths[g] >= unknowns for start in _optima(apart.single(g))]
-    if not isinstance(joint.pooled.rows, WholeRows):  # Such a function is never given two groups at once.
-        library += _optima(joint.pooled)
-    if len(searched) > 1 and joint.shared and joint.pooled.model.blackbox is None:
+    library += _optima(joint.pooled)
+    if len(searched) > 1 and joint.shared and joint.pooled.evaluator.compiled:
         library += _of_a_pair(joint, searched[0], searched[-1])
-    library = library or [dict.fromkeys(joint.pooled.free, 1.0) | dict(joint.pooled.settings.start)]
+    library = library or [dict.fromkeys(joint.pooled.free, 1.0) | dict(joint.pooled.parameters.start)]
 
     spare = max(float(np.median(lengths[ample])) - len(joint.own), 1.0)
     wanted = min(int(_SPARE_ROWS / spare), _JUDGES)
@@ -70,7 +68,7 @@ def _tamed(problem: Problem, values: Values) -> Values:
     layout, found = objective.layout, objective.minimise(objective.point(values), 0)
     linear = dict.fromkeys(layout.free[: layout.linear], 0.0)
     for name in layout.free[layout.linear :]:
-        moved = objective.minimise(objective.clip(objective.point(values | linear | {name: 1.0})), 0)
+        moved = objective.minimise(objective.point(values | linear | {name: 1.0}), 0)
         if moved.cost <= found.cost + resolution(found):
             values = objective.named(moved.values)
     return values
@@ -85,11 +83,9 @@ def _of_a_pair(joint: Joint, first: int, second: int) -> list[Values]:
     curve = pooled.model.right
     twin = substitute(curve, {parameter(name): parameter(copy) for name, copy in names.items()})
     right = apply("where", column(_SECOND), twin, curve)
-    model = dataclasses.replace(pooled.model, right=right, parameters=(*pooled.model.parameters, *names.values()))
-    given = pooled.settings
-    copies = settings_by_group(
-        given, dataclasses.replace(joint.groups, labels=[joint.groups.labels[second]]), joint.own
-    )
-    settings = given._replace(start={**given.start, **copies.start}, bounds={**given.bounds, **copies.bounds})
-    found = _optima(pooled._replace(model=model, rows=Rows(columns, len(columns[_SECOND])), settings=settings))
+    model = replace(pooled.model, right=right, parameters=(*pooled.model.parameters, *names.values()))
+    given = pooled.parameters
+    copies = parameters_by_group(given, replace(joint.groups, labels=[joint.groups.labels[second]]), joint.own)
+    both = given._replace(start={**given.start, **copies.start}, bounds={**given.bounds, **copies.bounds})
+    found = _optima(replace(pooled, model=model, rows=Rows(columns, len(columns[_SECOND])), parameters=both))
     return found + [values | {name: values[copy] for name, copy in names.items()} for values in found]

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from piazzi.atomic import write_atomically
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.names import suggest
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.plots import checks, contours, curves, geometry, likelihood
 from piazzi.present.plots.canvas import new_picture
 from piazzi.solve.solution import Solution
@@ -40,7 +40,7 @@ _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp", "tif", "tiff")
 _DOTS_PER_INCH = 200
 
 
-def plot(problem: Problem, solution: Solution, kind: str = "fit", **options: Any) -> Figure:
+def plot(problem: Estimation, solution: Solution, kind: str = "fit", **options: Any) -> Figure:
     """Every kind also takes `title`, and `size` as (width, height) in inches."""
     draw = KINDS.get(_OTHER_NAMES.get(kind, kind)) if isinstance(kind, str) else None
     if draw is None:

@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from piazzi.errors import FitError
+from piazzi.inference.goodness import has_scatter
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, RED, Picture, annotate, dots, name_axes
-from piazzi.present.plots.plot_data import PlotData, has_scatter
+from piazzi.present.plots.plot_data import PlotData
 from piazzi.present.plots.scales import set_scale
 from piazzi.solve.solution import Solution
 
@@ -21,7 +22,7 @@ _MOST_QUANTILES = 2000
 _ALONE = (4.6, 3.5)
 
 
-def diagnostics(picture: Picture, problem: Problem, solution: Solution) -> None:
+def diagnostics(picture: Picture, problem: Estimation, solution: Solution) -> None:
     shown = _judged(picture, problem, solution)
     panels = {
         "Any pattern?": _residuals,
@@ -34,14 +35,14 @@ def diagnostics(picture: Picture, problem: Problem, solution: Solution) -> None:
         axes.set_title(question, loc="left", size=10, color=INK, weight="bold")
 
 
-def _alone(draw: Callable[[Axes, PlotData], None]) -> Callable[[Picture, Problem, Solution], None]:
-    def kind(picture: Picture, problem: Problem, solution: Solution) -> None:
+def _alone(draw: Callable[[Axes, PlotData], None]) -> Callable[[Picture, Estimation, Solution], None]:
+    def kind(picture: Picture, problem: Estimation, solution: Solution) -> None:
         draw(picture.panels(_ALONE)[0], _judged(picture, problem, solution))
 
     return kind
 
 
-def _judged(picture: Picture, problem: Problem, solution: Solution) -> PlotData:
+def _judged(picture: Picture, problem: Estimation, solution: Solution) -> PlotData:
     shown = PlotData(picture, problem, solution)
     if not np.isfinite(shown.influence.standardised).any():
         cause = "The curve passes through the points exactly, so there is no scatter to check."

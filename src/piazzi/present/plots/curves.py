@@ -10,7 +10,7 @@ import numpy as np
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.inference.coefficients import critical_value
-from piazzi.model.problem import Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import significant, to_uncertainty
 from piazzi.present.plots.canvas import QUIET, SERIES, Picture, name_axes, starts_row
 from piazzi.present.plots.panel import Panel
@@ -22,7 +22,7 @@ _MOST_EFFECTS = 12
 
 
 def fit(
-    picture: Picture, problem: Problem, solution: Solution, x: str | None = None, level: float = 0.95,
+    picture: Picture, problem: Estimation, solution: Solution, x: str | None = None, level: float = 0.95,
     bands: bool = True, residuals: bool = True, estimates: bool = True,
     log_x: bool | None = None, log_y: bool | None = None,
 ) -> None:  # fmt: skip
@@ -55,7 +55,7 @@ def fit(
     picture.align_ylabels()
 
 
-def effects(picture: Picture, problem: Problem, solution: Solution, level: float = 0.95) -> None:
+def effects(picture: Picture, problem: Estimation, solution: Solution, level: float = 0.95) -> None:
     """A panel for each predictor, with the others held at typical values."""
     critical_value(solution, level)
     shown, names = PlotData(picture, problem, solution), problem.model.predictors[:_MOST_EFFECTS]

@@ -14,22 +14,21 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 
 from piazzi.errors import FormulaError
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import Node
-from piazzi.formula.model import Model
-from piazzi.formula.names import suggest
-from piazzi.inference.prediction import with_jacobian
-from piazzi.inference.readings import noise_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.model.domain import evaluate_model
-from piazzi.model.parameters import finite_number, named_values
-from piazzi.model.problem import Problem
+from piazzi.model.evaluator import Evaluator
+from piazzi.model.parameters import Values, finite_number, named_values, require_known
+from piazzi.model.problem import weighted_residual
+from piazzi.model.sums import totals
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import significant
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, Picture, annotate, dots, name_axes
 from piazzi.present.plots.lettering import shortened
 from piazzi.present.plots.plot_data import PlotData
-from piazzi.solve.objective import objective_of
-from piazzi.solve.solution import Coordinates, Solution
+from piazzi.solve.optimum import Coordinates
+from piazzi.solve.solution import Solution
 
 _MOST_SQUARES = 300
 _VIEW = np.array([[1.0, 0.0], [0.55, 0.36], [0.0, 0.95]])  # Where the plane's two axes and its normal fall on paper.
@@ -52,7 +51,9 @@ class Squares(PolyCollection):
         super().draw(renderer)
 
 
-def squares(picture: Picture, problem: Problem, solution: Solution, values: Mapping[str, float] | None = None) -> None:
+def squares(
+    picture: Picture, problem: Estimation, solution: Solution, values: Mapping[str, float] | None = None
+) -> None:
     """The square on each residual: at the fit, or with some parameters set to other `values`."""
     _require_squares(problem, "squares")
     shown, at = PlotData(picture, problem, solution, _MOST_SQUARES), solution.working
@@ -60,20 +61,20 @@ def squares(picture: Picture, problem: Problem, solution: Solution, values: Mapp
     remark = f"{name}: {significant(total, 4)}, the least possible"
     if values := _trial(problem, values):
         at = solution.user._replace(values=solution.user.values | values)
-        objective = objective_of(problem.holding(at.values))
-        total = objective.measured(objective.point({})).cost
+        residual = weighted_residual(problem.model.left, at.curve, problem.root_weight)
+        total = totals(problem, [residual * residual], at.values).item()
         tried = ", ".join(f"{parameter} = {value:g}" for parameter, value in values.items())
         remark = f"{name}: {significant(total, 4)} at {tried}. The least is {significant(solution.rss, 4)}"
-    elif problem.settings.prior or problem.settings.ridge:
+    elif problem.parameters.penalised:
         remark = f"{name}: {significant(total, 4)}, before the penalty"
-    fitted, root = evaluate_model(problem.model, [at.curve, problem.root_weight], shown.rows, at.values)
+    fitted, root = problem.evaluator.evaluate([at.curve, problem.root_weight], shown.rows, at.values)
     picture.remarks.insert(0, remark + (". Darker squares weigh more." if np.ptp(root) else "."))
 
     axes = picture.panels((6.4, 4.6))[0]
     if len(problem.model.predictors) == 1 and shown.numbers:
         x, label = shown.rows[shown.numbers[0]], shown.numbers[0]
         places = np.union1d(np.linspace(x.min(), x.max(), 1500), x)
-        curve = evaluate_model(problem.model, [at.curve], Rows({label: places}, len(places)), at.values)[0]
+        curve = problem.evaluator.evaluate([at.curve], Rows({label: places}, len(places)), at.values)[0]
     elif problem.model.predictors:
         x, label, places, curve = fitted, f"fitted {shown.left_label}", np.sort(fitted), np.sort(fitted)
     else:
@@ -90,15 +91,15 @@ def squares(picture: Picture, problem: Problem, solution: Solution, values: Mapp
     name_axes(axes, label, shown.left_label)
 
 
-def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
+def projection(picture: Picture, problem: Estimation, solution: Solution) -> None:
     """The data as one vector, above the plane of all that the model can reach. Lengths and angles are the fit's own."""
     _require_squares(problem, "projection")
-    if problem.settings.prior or problem.settings.ridge or not solution.user.free:
+    if problem.parameters.penalised or not solution.user.free:
         reason = "A penalty pulls the fit away from the projection" if solution.user.free else "No parameter is free"
         raise FormulaError(f"{reason}, so there is none to draw.", 'Use kind="fit".')
     problem.rows.check_unchanged()
     user = solution.user
-    job = partial(_shadows, problem.model, problem.root_weight, solution.working, user)
+    job = partial(_shadows, problem.evaluator, problem.root_weight, solution.working, user)
     (*along, size), *columns = problem.rows.fold(job, operator.add).tolist()
     length, height = float(np.linalg.norm(along)), math.sqrt(solution.rss)
     total = length**2 + solution.rss
@@ -125,12 +126,13 @@ def projection(picture: Picture, problem: Problem, solution: Solution) -> None:
             annotate(axes, f"∂ŷ/∂{shortened(name, 16)}", tip, (3, 7 if angle > -0.01 else -5))
 
 
-def _shadows(model: Model, weight: Node, at: Coordinates, user: Coordinates, rows: Rows) -> Floats:
+def _shadows(evaluator: Evaluator, weight: Node, at: Coordinates, user: Coordinates, rows: Rows) -> Floats:
     """A row for the fit and, if there are two parameters, for the slope along each: its place in the plane; |v|²."""
 
     def weighted(point: Coordinates) -> Floats:
-        nodes = [weight * node for node in with_jacobian(point.curve, point.free)]
-        return evaluate_model(model, nodes, rows, point.values, point.free)
+        return evaluator.evaluate(
+            [weight * point.curve, *jacobian_of(point.curve, point.free, weight)], rows, point.values
+        )
 
     out = weighted(at)
     vectors = np.vstack([out[:1], weighted(user)[1:]]) if len(user.free) == 2 else out[:1]
@@ -169,17 +171,15 @@ def _arrow(axes: Axes, start: Any, end: Any, colour: str, width: float) -> None:
     axes.annotate("", tuple(end), tuple(start), arrowprops=style | {"mutation_scale": 8 + 3 * width})
 
 
-def _require_squares(problem: Problem, kind: str) -> None:
-    if noise_of(problem.settings) != "normal" or problem.x_sigmas:
+def _require_squares(problem: Estimation, kind: str) -> None:
+    if not problem.noise.quadratic:
         raise FormulaError(
             f"The {kind} plot shows ordinary least squares, and this fit minimises something else.",
             'Use kind="contours" to see its objective.',
         )
 
 
-def _trial(problem: Problem, values: Any) -> dict[str, float]:
-    given, parameters = named_values("values", values), problem.model.parameters
-    for name in given:
-        if name not in parameters:
-            raise FormulaError(f"{name!r} is not a parameter.", suggest(str(name), parameters, "parameters"))
+def _trial(problem: Estimation, values: Any) -> Values:
+    given = named_values("values", values)
+    require_known("values", given, problem.model.parameters)
     return {name: finite_number(value, "The value", name) for name, value in given.items()}

@@ -6,19 +6,18 @@ import math
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.interpolate import PchipInterpolator
 
 from piazzi.errors import FitError
 from piazzi.inference.coefficients import critical_value
+from piazzi.inference.goodness import has_scatter
 from piazzi.inference.profile import Profile, profile_intervals, profile_of
-from piazzi.inference.readings import noise_of
 from piazzi.inference.refits import gathered, is_quadratic
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import UNBOUNDED
-from piazzi.model.problem import SAMPLE, Problem
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import significant, to_uncertainty
 from piazzi.present.plots.canvas import BLUE, INK, QUIET, Picture, name_axes, starts_row
-from piazzi.present.plots.plot_data import chosen_parameters, has_scatter
+from piazzi.present.plots.plot_data import chosen_parameters
 from piazzi.solve.solution import Solution
 
 _MOST_PANELS = 6
@@ -27,7 +26,7 @@ _PLACES = 401
 
 def likelihood(
     picture: Picture,
-    problem: Problem,
+    problem: Estimation,
     solution: Solution,
     parameter: str | list[str] | None = None,
     level: float = 0.95,
@@ -44,7 +43,7 @@ def likelihood(
         raise FitError("The fit leaves no scatter to measure a likelihood by.", "Add data, or give `sigma`.")
     intervals = profile_intervals(problem, solution, level, names)
     panels = picture.multiples(len(names))
-    measure = "posterior" if problem.settings.prior or problem.settings.ridge else "likelihood"
+    measure = "posterior" if problem.parameters.penalised else "likelihood"
     for axes, name in zip(panels, names, strict=True):
         _draw(picture, axes, profile, name, intervals[name], f"profile {measure}", f"{100 * level:g}% interval")
         name_axes(axes, name, f"relative {measure}" * starts_row(axes))
@@ -57,12 +56,12 @@ def _draw(
     distances = [abs(end - centre) if math.isfinite(end) else 6 * profile.reach(name) for end in ends]
     low, high = np.clip(
         [centre - 1.8 * max(distances[0], 0.3 * distances[1]), centre + 1.8 * max(distances[1], 0.3 * distances[0])],
-        *profile.problem.settings.bounds.get(name, UNBOUNDED),
+        *profile.problem.parameters.bounds.get(name, UNBOUNDED),
     )
     places = np.union1d(np.linspace(low, high, _PLACES), [centre, *filter(math.isfinite, ends)])
     parabola = ((places - centre) / (profile.critical * error)) ** 2
     quadratic = is_quadratic(profile.problem)
-    heights = _relative(profile, parabola if quadratic else _rises(profile, name, places))
+    heights = _relative(profile, parabola if quadratic else profile.curve(name, places))
     picture.key(curve, axes.plot(places, heights, color=BLUE, linewidth=1.8)[0])
     if not quadratic and error > 0:
         dashed = axes.plot(places, _relative(profile, parabola), "--", color=QUIET, linewidth=1)[0]
@@ -78,27 +77,9 @@ def _draw(
     axes.set_title(" to ".join(written).replace("inf", "∞"), size=9, color=QUIET)
 
 
-def _rises(profile: Profile, name: str, places: Floats) -> Floats:
-    """Refit outwards from the estimate, each fit starting from the last, and interpolate the root of the rise."""
-    slot, rough = profile.objective.layout.free.index(name), name in profile.rough
-    centre, few = profile.origin[slot], profile.problem.rows.count > 8 * SAMPLE or profile.problem.x_sigmas
-    roots = {centre: 0.0}
-    for end in {places[0], places[-1]} - {centre}:
-        point = profile.origin[None].copy()
-        for place in np.linspace(centre, end, 6 if few else 200 if rough else 25)[1:]:
-            trial = point.copy()
-            trial[0, slot] = place
-            rise = float(profile.rises(trial, [slot])[0])
-            point = trial if math.isfinite(rise) else point
-            roots[place] = math.copysign(math.sqrt(max(rise, 0) if rise < 1e4 else 1e4), end - centre)
-    if len(roots) < 2:
-        return np.zeros(len(places))
-    return PchipInterpolator(*zip(*sorted(roots.items()), strict=True))(places) ** 2
-
-
 def _relative(profile: Profile, rises: Floats) -> Floats:
     """From a rise in cutoffs. Where σ is estimated it is refitted too, and the likelihood is RSS^(-n/2)."""
-    settings, solution = profile.problem.settings, profile.solution
-    if noise_of(settings) == "normal" and not (solution.known_scale or settings.prior or settings.ridge):
+    problem, solution = profile.problem, profile.solution
+    if problem.noise.quadratic and not (solution.known_scale or problem.parameters.penalised):
         return np.exp(-solution.nobs / 2 * np.log1p(rises * profile.critical**2 / solution.dof))
     return np.exp(-rises * profile.critical**2 / 2)

@@ -56,14 +56,14 @@ def trace(
         if not len(bent) or len(x) + len(bent) > _MOST_PLACES:
             break
         x, curve = np.insert(x, bent + 1, middles[bent]), np.insert(curve, bent + 1, between[bent])
-    spreads = {other: _nearby(own, shown.rows[other][members], x) for other in shown.spread_columns}
+    spreads = {other: _nearby(own, shown.rows[other][members], x) for other in shown.weight_columns}
     return Drawn(x, curve, _bands(shown, rows_at(x).with_columns(spreads), level, readings))
 
 
 def at_levels(shown: PlotData, index: Integers, held: dict[str, float], level: float | None, readings: bool) -> Drawn:
     """At some of the rows, with these predictors held."""
     columns = {name: shown.rows[name][index] for name in shown.problem.model.predictors}
-    typical = {name: shown.typical(name) for name in shown.spread_columns}
+    typical = {name: shown.typical(name) for name in shown.weight_columns}
     rows = Rows(columns | {name: np.full(len(index), value) for name, value in (held | typical).items()}, len(index))
     return Drawn(index.astype(np.float64), _curve_if_known(shown, rows), _bands(shown, rows, level, readings))
 
@@ -93,10 +93,9 @@ def _bands(shown: PlotData, rows: Rows, level: float | None, readings: bool) -> 
     found: list[tuple[str, float, Floats]] = []
     if level is None:
         return found
-    settings = shown.problem.settings
-    uneven = any(np.ptp(shown.rows[name]) > 0 for name in shown.spread_columns)
-    labels = {"confidence": "credible" if settings.prior or settings.ridge else "confidence"}
-    if readings and shown.family != "binomial":
+    uneven = any(np.ptp(shown.rows[name]) > 0 for name in shown.weight_columns)
+    labels = {"confidence": "credible" if shown.problem.parameters.penalised else "confidence"}
+    if readings and not shown.problem.noise.is_probability:
         labels["prediction"] = (
             f"prediction, at nearby {'σ' if shown.problem.known_scale else 'weights'}" if uneven else "prediction"
         )

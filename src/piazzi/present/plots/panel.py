@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.axes import Axes
 
+from piazzi.formula.links import mean_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.model.domain import evaluate_model
-from piazzi.noise.families.families import mean_of
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, SERIES, SHAPES, Picture, dots
 from piazzi.present.plots.lines import Drawn, at_levels, trace
 from piazzi.present.plots.plot_data import PlotData
@@ -34,7 +33,7 @@ class Panel:
         self.among = shown.rows.count * (3 if small else 1)
         self.y_label = shown.label
         levels = shown.problem.coding.levels.get(shown.label)
-        if shown.family == "binomial" and levels:
+        if shown.problem.noise.is_probability and levels:
             self.y_label = f"P({shown.label} = {shown.level(shown.label, len(levels) - 1)})"
 
     def members(self, group: int) -> slice | np.ndarray:
@@ -51,7 +50,7 @@ class Panel:
         """Draw against one predictor. Returns the points' places on the x axis, and its label."""
         shown, axes = self.shown, self.axes
         held = {n: shown.typical(n) for n in shown.problem.model.predictors if n != name and n not in self.categories}
-        moved = bool(held) and shown.family != "binomial"  # A yes or a no cannot be moved.
+        moved = bool(held) and not shown.problem.noise.is_probability  # A yes or a no cannot be moved.
         y = self._moved_to(held) if moved else shown.observed
         if held:
             remark = "Other predictors are held at their median or commonest level"
@@ -73,8 +72,8 @@ class Panel:
         # A peak's tails cover decades too, but nobody draws a peak on a log axis.
         suitable = axes.get_xscale() == "log" or not ((steps > 0).any() and (steps < 0).any())
         self._draw(x + offset, y, [t._replace(x=t.x + offset) for t in traces], suitable, whole=not held)
-        if name in shown.problem.x_sigmas and len(x) <= _MOST_BARS:
-            error = evaluate([shown.problem.x_sigmas[name].node], shown.rows)[0]
+        if name in shown.problem.noise.options.x_sigma and len(x) <= _MOST_BARS:
+            error = evaluate([shown.problem.noise.options.x_sigma[name].node], shown.rows)[0]
             axes.errorbar(x + offset, y, xerr=error, fmt="none", ecolor=QUIET, elinewidth=0.9, zorder=2.5)
         return x + offset, name
 
@@ -156,7 +155,7 @@ class Panel:
 
     def _proportions(self, x: Floats, y: Floats) -> None:
         """Rows of 0 and 1 are hard to judge a curve by, so neighbours are pooled."""
-        pooled = self.shown.family == "binomial" and len(self.labels) == 1 and self.shown.numbers
+        pooled = self.shown.problem.noise.is_probability and len(self.labels) == 1 and self.shown.numbers
         if not (pooled and len(x) >= 30 and np.isin(y, (0, 1)).all()):
             return
         pools = np.array_split(np.argsort(x), min(max(len(x) // 12, 4), 15))
@@ -189,7 +188,7 @@ class Panel:
         """Each row's response if these predictors had been as held, and its residual the same."""
         shown, at = self.shown, self.shown.solution.working
         rows: Rows = shown.rows.with_columns({name: np.full(shown.rows.count, value) for name, value in held.items()})
-        mean = evaluate_model(shown.problem.model, [mean_of(at.curve, shown.solution.link)], rows, at.values)[0]
+        mean = shown.problem.evaluator.evaluate([mean_of(at.curve, shown.solution.link)], rows, at.values)[0]
         if shown.solution.link == "log":
             return shown.left * mean / shown.influence.fitted
         return shown.in_units(mean + shown.influence.residual, rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,35 +14,35 @@ from piazzi.errors import FormulaError
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import columns_in
 from piazzi.formula.names import suggest
-from piazzi.inference.diagnostics import Influence, influence
-from piazzi.inference.prediction import own_response, response_graph, to_response
+from piazzi.inference.diagnostics import influence
+from piazzi.inference.prediction import response_graph, to_response
 from piazzi.inference.refits import gathered
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import Rows
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.noise.families.families import LINKS
+from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.noise.resampling import Influence
+from piazzi.pipeline.estimation import Estimation
 from piazzi.present.plots.canvas import Picture
 from piazzi.solve.solution import Solution
 
 
 class PlotData:
-    def __init__(self, picture: Picture, problem: Problem, solution: Solution, most: int | None = None) -> None:
+    def __init__(self, picture: Picture, problem: Estimation, solution: Solution, most: int | None = None) -> None:
         problem = gathered(problem)
         whole = isinstance(problem.rows, Rows) and most is None
         self.rows: Rows = problem.rows if whole else problem.rows.sample(most or SAMPLE)  # type: ignore[assignment]
         if self.rows.count < problem.rows.count:
             picture.remarks.append(f"{self.rows.count:,} of the {problem.rows.count:,} rows are drawn.")
         self.problem, self.solution = problem, solution
-        self.family = problem.settings.family
         self.categories = [name for name in problem.model.predictors if name in problem.coding.levels]
         self.numbers = [name for name in problem.model.predictors if name not in self.categories]
         # Where the left side can be undone, as log(y) can, the response is drawn in its own units.
-        self.response = own_response(problem.model) if response_graph(problem, solution) else None
+        self.response = problem.model.own_response if response_graph(problem, solution) else None
 
     @cached_property
     def influence(self) -> Influence:
-        return influence(self.problem._replace(rows=self.rows), self.solution)
+        return influence(replace(self.problem, rows=self.rows), self.solution)
 
     @cached_property
     def left(self) -> Floats:
@@ -62,12 +63,13 @@ class PlotData:
 
     def in_units(self, left: Floats, rows: Rows | None = None) -> Floats:
         """Values of the left side, as values of the response."""
-        return to_response(self.problem, self.solution._replace(link="identity"), rows or self.rows, left, "response")
+        return to_response(self.problem, replace(self.solution, link="identity"), rows or self.rows, left, "response")
 
     @property
     def residuals(self) -> tuple[Floats, str]:
         """Residuals that should all scatter alike, and what they are called."""
-        varied = self.problem.root_weight.has_data or self.family in LINKS or self.problem.x_sigmas
+        noise = self.problem.noise
+        varied = self.problem.root_weight.has_data or noise.support != UNBOUNDED or noise.options.x_sigma
         if varied and np.isfinite(self.influence.standardised).any():
             return self.influence.standardised, "residual / σ"
         return self.influence.residual, "residual"
@@ -93,18 +95,13 @@ class PlotData:
         return float(np.median(self.rows[name]))
 
     @property
-    def spread_columns(self) -> list[str]:
+    def weight_columns(self) -> list[str]:
         """Columns that `sigma` or `weights` needs, and that the model knows nothing of."""
-        spread, model = self.problem.weights, self.problem.model
-        return [name for name in columns_in(spread.node) if name not in model.columns] if spread else []
+        weights, model = self.problem.weights, self.problem.model
+        return [name for name in columns_in(weights.node) if name not in model.columns] if weights else []
 
 
-def has_scatter(solution: Solution) -> bool:
-    """Whether there is a scale of error, beyond that of rounding."""
-    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)
-
-
-def chosen_parameters(problem: Problem, solution: Solution, given: Any, most: int) -> list[str]:
+def chosen_parameters(problem: Estimation, solution: Solution, given: Any, most: int) -> list[str]:
     """The parameters that an option names, or by default all that the data determines."""
     known = [name for name in problem.free if not math.isnan(solution.params[name])]
     if not known:

@@ -13,8 +13,7 @@ from piazzi.formula.operators import KINKS, STEPS
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import Rows
-from piazzi.model.problem import SAMPLE
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.canonical import resolution
 

@@ -18,8 +18,7 @@ from piazzi.formula.graph import Node, column, columns_in
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import Rows
-from piazzi.model.problem import SAMPLE
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.symmetries import Angle, Component, symmetries_of
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Exploration:
     def __init__(self, proposer: Proposer, start: Mapping[str, float], floor: float) -> None:
         """Objectives below `floor` are rounding."""
         self.proposer, self.floor = proposer, floor
-        self.objective: Objective = proposer.objective._replace(rows=proposer.sample)
+        self.objective: Objective = replace(proposer.objective, rows=proposer.sample)
         self.start = np.array([start.get(name, math.nan) for name in proposer.names])
         self.related = proposer.related()
         self.points = np.empty((0, len(self.objective.layout.slots)))
@@ -59,7 +60,7 @@ class Exploration:
     def _round(self) -> None:
         k, rng = len(self.start), self.proposer.rng
         fresh = self.rounds % 2 == 0 or k == 1 or len(self.points) == 0
-        effort = min(k, 8) / (3 if self.objective.blackbox else 1)
+        effort = min(k, 8) / (1 if self.objective.compiled else 3)
         count, descents = int(_DRAWS * effort), int(_DESCENTS * effort) + 2
         keep = np.full((k, count), math.nan)
         if fresh:

@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from piazzi.kernels.compile import Floats
-from piazzi.model.problem import SAMPLE, Problem
-from piazzi.solve.objective import TOLERANCE, Minimum, Objective
+from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import Canonicaliser, resolution
 
-_LARGE = 8 * SAMPLE  # Rows beyond which descents begin on a sample.
 
-
-def tolerance_for(objective: Objective) -> float:
-    """With many rows the estimates are far more precise than the residual is large, so the last sweep is spared."""
-    return TOLERANCE if objective.rows.count <= _LARGE else 100 * TOLERANCE
-
-
-def thinned(objective: Objective) -> Objective:
-    """The objective on a sample of the rows, if they are many."""
-    sample = objective.rows.sample(SAMPLE) if objective.rows.count > _LARGE else objective.rows
-    return objective if sample is objective.rows else objective._replace(rows=sample)
-
-
-def relabelled(problem: Problem, objective: Objective, minimum: Minimum) -> Minimum:
+def relabelled(objective: Objective, minimum: Minimum, start: Mapping[str, float]) -> Minimum:
     """The canonical twin of a minimum. Moves are tried on a sample, and the choice is checked on all rows."""
-    small = thinned(objective)
+    small = objective.thinned()
     twin = minimum if small is objective else small.minimise(minimum.values)
-    point = Canonicaliser(small, twin, problem.settings.start).canonical()
+    point = Canonicaliser(small, twin, start).canonical()
     if point is twin.values:
         return minimum
-    moved = objective.minimise(point, tolerance=tolerance_for(objective))
+    moved = objective.minimise(point, tolerance=objective.tolerance)
     kept = moved.cost <= minimum.cost + resolution(minimum) and moved.converged >= minimum.converged
     return moved._replace(history=[*minimum.history, *moved.history[1:]]) if kept else minimum
 
@@ -41,7 +27,7 @@ def local_minima(
     objective: Objective, points: Iterable[Floats], start: dict[str, float] | None = None
 ) -> list[Minimum]:
     """The distinct minima below these points, best first. With a `start`, even an empty one, they are relabelled."""
-    small = thinned(objective)
+    small = objective.thinned()
     minima = _ranked([small.minimise(point, 300) for point in points])
     if objective.layout.rough:
         minima = _ranked([place_breaks(small, minimum) for minimum in minima[:3]] + minima[3:])
@@ -60,7 +46,7 @@ def local_minima(
     contenders = [
         m for i, m in enumerate(minima[:3]) if i == 0 or (m.converged and chi_square(small, m, minima[0]) < 30)
     ]
-    minima = _ranked([objective.minimise(minimum.values, 100, tolerance_for(objective)) for minimum in contenders])
+    minima = _ranked([objective.minimise(minimum.values, 100, objective.tolerance) for minimum in contenders])
     return [place_breaks(objective, minima[0]), *minima[1:]] if objective.layout.jumps and minima else minima
 
 

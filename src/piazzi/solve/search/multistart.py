@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from piazzi.errors import FitError, FormulaError
+from piazzi.formula.calculus import is_opaque
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import Rows
-from piazzi.model.domain import evaluate_model, refuse_not_finite
-from piazzi.model.problem import SAMPLE, Problem
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.model.domain import refuse_not_finite
+from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective, layout_of, objective_of
 from piazzi.solve.search.affine import affine_parameters
 from piazzi.solve.search.explore import Exploration
@@ -25,11 +28,11 @@ _THOROUGH_ROWS = 1024
 
 class Multistart:
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.rng = problem, np.random.default_rng(problem.settings.seed)
+        self.problem, self.rng = problem, np.random.default_rng(problem.seed)
         self.sample = search_sample(problem, _QUICK_ROWS)
         self.objective = objective_of(problem)
         self.proposer = self._proposer(self.sample, problem.rows.sample(SAMPLE))
-        if problem.model.blackbox is not None:
+        if is_opaque(problem.model.curve):
             self._find_linear_parameters()
         self.exploration: Exploration | None = None
 
@@ -38,11 +41,10 @@ class Multistart:
 
     def _find_linear_parameters(self) -> None:
         objective, free = self.objective, self.problem.free
-        assert objective.blackbox is not None
         points = [objective.named(point) for point in self.proposer.draw(np.full((len(free), 40), math.nan))]
-        linear = affine_parameters(objective.blackbox, self.sample, free, points)
+        linear = affine_parameters(replace(self.problem, rows=self.sample), points)
         layout = layout_of(objective.loss, free, objective.layout.slots[len(free) :], linear)
-        self.objective = objective._replace(layout=layout, box=layout.box(self.problem.settings.bounds))
+        self.objective = replace(objective, layout=layout, box=layout.box(self.problem.parameters.bounds))
         self.proposer = self._proposer(self.sample, self.proposer.record)
 
     def typical(self, values: Floats, name: str | None, count: int) -> Floats:
@@ -61,10 +63,10 @@ class Multistart:
                 "Give each of them a value in `start`, close enough for a local fit.",
             )
         if k == 0:
-            return self.objective.clip(self.objective.point({}))[None]
+            return self.objective.point({})[None]
         self.exploration = exploration = self._exploration()
         if not np.isnan(exploration.start).any():
-            exploration.add(self.objective.clip(self.objective.point(self.problem.settings.start))[None])
+            exploration.add(self.objective.point(self.problem.parameters.start)[None])
         exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
         if len(exploration.points) == 0:
             self.refuse(self.proposer.draw(np.full((k, 32), math.nan)))
@@ -87,8 +89,8 @@ class Multistart:
 
     def _exploration(self) -> Exploration:
         model = self.problem.model
-        response = evaluate_model(model, [self.problem.root_weight * model.left], self.proposer.sample, {})[0]
-        return Exploration(self.proposer, self.problem.settings.start, 1e-26 * float(response @ response))
+        response = evaluate([self.problem.root_weight * model.left], self.proposer.sample)[0]
+        return Exploration(self.proposer, self.problem.parameters.start, 1e-26 * float(response @ response))
 
     def refuse(self, points: Floats) -> None:
         """Raise the error for a model that is finite at none of these points, from the one that fails least."""
@@ -98,7 +100,8 @@ class Multistart:
             for point in points
         ]
         best = max(
-            named, key=lambda values: np.isfinite(evaluate_model(model, [model.curve], self.sample, values)).sum()
+            named,
+            key=lambda values: np.isfinite(self.problem.evaluator.evaluate([model.curve], self.sample, values)).sum(),
         )
         refuse_not_finite(self.problem, [model.curve], best, "For every value of the parameters tried, the model")
         raise FitError(

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from piazzi.formula.calculus import is_opaque
 from piazzi.formula.graph import Node, column
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate, evaluate_tape
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import make_tape
-from piazzi.model.domain import evaluate_model
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective
 from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum
@@ -26,12 +26,12 @@ class Proposer:
     """
 
     def __init__(self, problem: Problem, objective: Objective, sample: Rows, record: Rows, rng: np.random.Generator):
-        self.model, self.weight = problem.model, problem.root_weight
+        self.model, self.weight, self.evaluate = problem.model, problem.root_weight, problem.evaluator.evaluate
         self.objective, self.sample, self.record, self.rng = objective, sample, record, rng
         layout = objective.layout
         self.names = layout.free[layout.linear :]
         self.recipes: tuple[Recipe, ...] = ()
-        if self.model.blackbox is None:
+        if not is_opaque(self.model.curve):
             self.recipes = recipes(self.model.curve, self.model.left, layout.free[: layout.linear], self.names)
             angles = [recipe.angle for recipe in self.recipes if recipe.angle]
         else:
@@ -45,14 +45,14 @@ class Proposer:
     def attend(self, values: Mapping[str, float] | None) -> None:
         """Favour the rows and frequencies that the curve with these values leaves unexplained."""
         signal = self.model.left if values is None else self.weight * (self.model.left - self.model.curve)
-        misfit = evaluate_model(self.model, [signal], self.sample, values or {})[0]
+        misfit = self.evaluate([signal], self.sample, values or {})[0]
         with np.errstate(all="ignore"):
             misfit = np.abs(misfit - (np.median(misfit) if values is None else 0.0))
             shares = (misfit / misfit.max()) ** 2
         if np.isfinite(shares).all():
             self.salience = shares.cumsum()
         for angle, found in self.spectra.items():
-            along, residuals = evaluate_model(self.model, [angle, signal], self.record, values or {})
+            along, residuals = self.evaluate([angle, signal], self.record, values or {})
             with np.errstate(all="ignore"):
                 whole = spectrum(along, residuals)
                 part = float(np.ptp(evaluate([angle], self.sample)[0]) / np.ptp(along))
@@ -61,7 +61,7 @@ class Proposer:
     def draw(self, keep: Floats) -> Floats:
         """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""
         layout, count = self.objective.layout, keep.shape[1]
-        drawn = self._blind(keep) if self.model.blackbox else self._from_recipes(keep)
+        drawn = self._from_recipes(keep) if self.recipes else self._blind(keep)
         if self.objective.box is not layout.open_box:
             self._into_bounds(drawn)
         points = np.zeros((count, len(layout.slots)))

@@ -9,24 +9,25 @@ then there is no optimum to report.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from piazzi.errors import FitError
-from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import Node, parameter, walk
+from piazzi.formula.calculus import is_opaque, jacobian_of
+from piazzi.formula.graph import Node, walk
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.steps import EPSILON
-from piazzi.model.problem import SAMPLE
 from piazzi.solve.acceptance import faint
-from piazzi.solve.covariance import Curvature, covariance_at
-from piazzi.solve.objective import Minimum, Objective
+from piazzi.solve.covariance import covariance_at
+from piazzi.solve.objective import CompiledObjective, Minimum, Objective
+from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.canonical import resolution
-from piazzi.solve.solution import Finding
 
 _PROBES = 12
 _FAR = 1e3
@@ -37,21 +38,21 @@ _REMEDY = "Try a simpler model, hold a parameter with `fixed` or `bounds`, or ad
 Typical = Callable[[Floats, str | None, int], Floats]
 
 
-def examine(objective: Objective, minimum: Minimum, size: float, typical: Typical) -> tuple[Minimum, Curvature]:
+def examine(objective: Objective, minimum: Minimum, size: float, typical: Typical) -> tuple[Minimum, Optimum]:
     """The minimum and its uncertainty, or a FitError that says what ran away."""
     layout, open_columns = objective.layout, list[int]()
     while True:
         factor = minimum.factor.copy()
         factor[:, open_columns] = 0.0
-        curvature = covariance_at(objective, minimum._replace(factor=factor))
-        suspects = faint(objective, minimum, curvature, size)
+        optimum = covariance_at(objective, minimum._replace(factor=factor))
+        suspects = faint(objective, optimum, size)
         if not minimum.converged:
-            suspects += [name for name in _least_certain(objective, curvature) if name not in suspects]
+            suspects += [name for name in _least_certain(objective, optimum) if name not in suspects]
         suspects = [name for name in suspects if layout.free.index(name) not in open_columns]
-        rank = curvature.coordinates.root.shape[1] + len(curvature.pinned)
+        rank = optimum.working.root.shape[1] + len(optimum.pinned)
         if minimum.converged and not suspects and (rank == len(layout.free) or open_columns):
             _refuse_overflow(objective, minimum, size)
-            return minimum, curvature
+            return minimum, optimum
         probe = _Probe(objective, minimum, typical, 1e-26 * size)
         if (
             minimum.converged
@@ -76,16 +77,16 @@ def examine(objective: Objective, minimum: Minimum, size: float, typical: Typica
             _refuse_overflow(objective, minimum, size)
             for name in suspects:
                 if (edge := probe.turning(name)) is not None:
-                    minimum, curvature = examine(*edge, size, typical)
-                    findings = tuple(_at_edge(f) if f.names == (name,) else f for f in curvature.findings)
-                    return minimum, curvature._replace(findings=findings)
+                    minimum, optimum = examine(*edge, size, typical)
+                    findings = tuple(_at_edge(f) if f.names == (name,) else f for f in optimum.findings)
+                    return minimum, optimum._replace(findings=findings)
             escapes = [escape for name in suspects if (escape := probe.escape(name))]
             if escapes:
                 raise FitError(
                     f"There is no finite optimum: the fit keeps improving as {' and '.join(escapes)}.", _REMEDY
                 )
             if minimum.converged and not _cancelling(objective, minimum, size):
-                return minimum, curvature
+                return minimum, optimum
             for name in suspects:
                 probe.refuse_end_of_domain(name)
             raise _no_convergence(objective, minimum, size, suspects)
@@ -116,8 +117,8 @@ def _at_edge(finding: Finding) -> Finding:
     return finding._replace(message=f"{finding.message} The model itself sets this bound: it turns there.")
 
 
-def _least_certain(objective: Objective, curvature: Curvature) -> list[str]:
-    at, linear = curvature.coordinates, objective.layout.free[: objective.layout.linear]
+def _least_certain(objective: Objective, optimum: Optimum) -> list[str]:
+    at, linear = optimum.working, objective.layout.free[: objective.layout.linear]
     certainty = {
         n: abs(at.values[n]) / (s or math.inf) for n, s in zip(at.free, at.norms, strict=True) if n not in linear
     }
@@ -132,8 +133,8 @@ def _usual_rank(objective: Objective, minimum: Minimum, typical: Typical) -> int
     for point in points[np.argsort(scores)[: min(_PROBES, np.isfinite(scores).sum())]]:
         there = objective.minimise(point, 0)
         if math.isfinite(there.cost):
-            curvature = covariance_at(objective, there)
-            ranks.append(curvature.coordinates.root.shape[1] + len(curvature.pinned))
+            optimum = covariance_at(objective, there)
+            ranks.append(optimum.working.root.shape[1] + len(optimum.pinned))
     return max(ranks)
 
 
@@ -166,7 +167,7 @@ class _Probe:
             points[:, : self.objective.layout.linear] = 0.0
         boxes = np.repeat(self.objective.box, len(values), axis=0)
         boxes[:, :, j] = self.objective.clip(points)[:, j, None]
-        return self.objective.minimise_each(points, self.objective.patience(), 1e-10, boxes)[:, COST], points, boxes
+        return self.objective.minimise_each(points, self.objective.patience, 1e-10, boxes)[:, COST], points, boxes
 
     def tamed(self) -> Minimum:
         """The minimum with redundant parameters at 0 or 1, since they can drift towards overflow, as in a·exp(c)."""
@@ -197,20 +198,20 @@ class _Probe:
         """
         objective, j = self.objective, self.objective.layout.free.index(name)
         low, high = objective.box[0, :, j]
-        if objective.blackbox is not None or type(objective) is not Objective or not low < 0 < high:
+        if is_opaque(objective.loss.curve) or type(objective) is not CompiledObjective or not low < 0 < high:
             return None
-        slope = self._evaluated(gradient(objective.loss.curve, [parameter(name)]), name, 0.0)
+        slope = self._evaluated(jacobian_of(objective.loss.curve, (name,)), name, 0.0)
         if slope.any() or not np.isfinite(self._parts(name, 0.0)).all():
             return None
         box, point = objective.box.copy(), self.minimum.values.copy()
         box[0, :, j] = point[j] = 0.0
-        held = objective._replace(box=box)
+        held = replace(objective, box=box)
         found = held.minimise(point)
         return (held, found) if found.converged and found.cost <= self.ceiling else None
 
     def refuse_end_of_domain(self, name: str) -> None:
         """Say so if the parameter is pressed against the last value at which the model is defined, as in √(x - b)."""
-        if self.objective.blackbox is not None:
+        if is_opaque(self.objective.loss.curve):
             return
         value = self.objective.named(self.minimum.values)[name]
         for side in (-1, 1):
@@ -225,7 +226,7 @@ class _Probe:
     def _parts(self, name: str, value: float) -> Floats:
         return self._evaluated(walk([self.objective.loss.curve]), name, value)
 
-    def _evaluated(self, nodes: list[Node], name: str, value: float) -> Floats:
+    def _evaluated(self, nodes: Sequence[Node], name: str, value: float) -> Floats:
         values = self.objective.named(self.minimum.values) | {name: value}
         return evaluate(nodes, self.objective.rows.sample(SAMPLE), values)
 

@@ -5,27 +5,24 @@ from __future__ import annotations
 import math
 
 from piazzi.errors import FitError
-from piazzi.model.problem import Problem
 from piazzi.solve.acceptance import faint
-from piazzi.solve.covariance import Curvature, covariance_at
+from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective
+from piazzi.solve.optimum import Coordinates, Finding, Optimum
 from piazzi.solve.search.minima import chi_square
 from piazzi.solve.search.runaway import Typical, examine
-from piazzi.solve.solution import Finding
 
 _RIVAL = 3.84  # χ² with one degree of freedom, at 95%.
 
 
-def choose(
-    problem: Problem, objective: Objective, minima: list[Minimum], size: float, typical: Typical
-) -> tuple[Minimum, Curvature]:
+def select_optimum(objective: Objective, minima: list[Minimum], size: float, typical: Typical) -> Optimum:
     """The best true optimum. One that runs away is passed over only if it fits no better than chance allows."""
     failure: FitError | None = None
     for rank, candidate in enumerate(minima):
         if failure is not None and chi_square(objective, candidate, minima[0]) > 2 + 2 * math.log(objective.rows.count):
             break
         try:
-            minimum, curvature = examine(objective, candidate, size, typical)
+            minimum, optimum = examine(objective, candidate, size, typical)
         except FitError as error:
             failure = failure or error
             continue
@@ -33,25 +30,22 @@ def choose(
             message = f"This is the best finite optimum, but a limit of the model fits slightly better. {failure.cause}"
             rival: Finding | None = Finding("rival_optimum", message)
         else:
-            rival = _rival(objective, minimum, curvature, minima[rank + 1 :], size)
-        return minimum, curvature._replace(findings=(*curvature.findings, rival)) if rival else curvature
+            rival = _rival(objective, minimum, optimum.working, minima[rank + 1 :], size)
+        return optimum._replace(findings=(*optimum.findings, rival)) if rival else optimum
     assert failure is not None
     raise failure
 
 
-def _rival(
-    objective: Objective, best: Minimum, curvature: Curvature, others: list[Minimum], size: float
-) -> Finding | None:
+def _rival(objective: Objective, best: Minimum, at: Coordinates, others: list[Minimum], size: float) -> Finding | None:
     """Another optimum that fits nearly as well, yet lies outside the intervals of the best."""
-    at = curvature.coordinates
     sigma = abs(best.factor[-1, -1]) / math.sqrt(max(objective.rows.count - len(at.free), 1))
     for other in others[:2]:
         if at.null is not None or not other.converged or not 0 < chi_square(objective, other, best) < _RIVAL:
             continue
         there = covariance_at(objective, other)
-        values = there.coordinates.values
+        values = there.working.values
         apart = [n for n, s in zip(at.free, at.norms, strict=True) if abs(values[n] - at.values[n]) > 3 * sigma * s]
-        if apart and there.coordinates.null is None and not faint(objective, other, there, size):
+        if apart and there.working.null is None and not faint(objective, there, size):
             place = ", ".join(f"{name} = {values[name]:.5g}" for name in apart)
             message = (
                 f"Another optimum, with {place}, fits nearly as well: {other.cost:.5g} against "

@@ -7,7 +7,7 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
-from piazzi.formula.calculus import gradient
+from piazzi.formula.calculus import gradient, jacobian_of
 from piazzi.formula.graph import ONE, Node, parameter, parameters_in, substitute, terms_of, walk
 from piazzi.formula.operators import PERIODIC, PRODUCTS
 
@@ -39,7 +39,7 @@ def symmetries_of(curve: Node, linear: tuple[str, ...], nonlinear: tuple[str, ..
                 angles.setdefault(name, Angle(name, node.args[0], slope))
     phases = tuple(angle for angle in angles.values() if not angle.slope.has_data)
     frequencies = tuple(angle for angle in angles.values() if angle.slope.has_data)
-    jacobian = gradient(curve, list(map(parameter, linear)))
+    jacobian = jacobian_of(curve, linear)
     offsets = tuple(name for name, slope in zip(linear, jacobian, strict=True) if not slope.has_data)
     return Symmetries(_families(curve, linear, nonlinear, frequencies, phases), phases, frequencies, offsets)
 

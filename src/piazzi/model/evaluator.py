@@ -1,0 +1,58 @@
+"""How a model's graphs are evaluated. The base case is the tape alone; `external` has the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
+
+from piazzi.formula.graph import Node
+from piazzi.formula.model import Model
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows, Source
+from piazzi.model.groups import Groups
+from piazzi.model.parameters import Bounds, Names
+
+_PIECE = 1 << 16  # Values held at a time: they fit the cache, and seldom wake BLAS's threads.
+
+
+class Evaluator:
+    """Evaluates graphs that hold the model's curve or its derivatives. This one runs them on the tape, row by row."""
+
+    compiled: ClassVar[bool] = True  # The kernels can evaluate it with no call to Python.
+    # Singular values below this share of the largest are rounding, once columns are scaled to one length.
+    rank_tolerance: ClassVar[float] = 1e-12
+
+    @property
+    def coupled(self) -> bool:
+        """Whether a row's value depends on other rows, as in a convolution."""
+        return False
+
+    def supplied(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float], bounds: Bounds) -> Rows:
+        """The rows with every column that these graphs read. No value outside `bounds` is tried."""
+        return rows
+
+    def evaluate(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float]) -> Floats:
+        """The value of each graph in each row, (nodes, rows)."""
+        return evaluate(nodes, self.supplied(nodes, rows, values, {}), values)
+
+    def pieces(self, rows: Rows, width: int) -> Iterable[Rows]:
+        """The rows in stretches that can be evaluated apart, and are short enough to hold `width` values each."""
+        return rows.pieces(max(_PIECE // width, 512))
+
+    def negligible_gain(self, count: int) -> float:
+        """The share of an objective over so many rows that a stalled descent may leave, and still have arrived."""
+        return 1e-8
+
+    def by_group(self, groups: Groups, own: Names) -> Evaluator:
+        """The evaluator of a joint fit, in which each group has a copy of its `own` parameters."""
+        return self
+
+    def fallback(
+        self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]
+    ) -> tuple[Model, Evaluator, Source] | None:
+        """What to fit instead, if something that this evaluator assumes is false at one of these points."""
+        return None
+
+
+TAPE = Evaluator()

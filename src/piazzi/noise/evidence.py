@@ -1,0 +1,75 @@
+"""What a noise model is shown of fitted curves. Each figure has an entry per curve, so one fit is a batch of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from piazzi.formula.graph import Node
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import SAMPLE, AbsentRows
+from piazzi.model.parameters import Names, Values
+from piazzi.model.problem import Problem
+from piazzi.model.sums import totals
+from piazzi.solve.optimum import Coordinates, Finding
+
+
+class Fitted(Protocol):
+    """Graphs of the data and the parameters, evaluated at each curve's own optimum."""
+
+    def totals(self, nodes: Sequence[Node], hidden: Mapping[str, Floats] = {}) -> Floats:
+        """The sum of each graph over all the rows, (nodes, curves). `hidden` gives further parameters."""
+
+    def sampled(self, nodes: Sequence[Node]) -> Floats | None:
+        """Each graph in up to SAMPLE rows, (nodes, curves, rows). None if the rows were not kept."""
+
+
+class OneFit(NamedTuple):
+    problem: Problem
+    values: Values
+
+    def totals(self, nodes: Sequence[Node], hidden: Mapping[str, Floats] = {}) -> Floats:
+        return totals(self.problem, nodes, self.values | {name: value.item() for name, value in hidden.items()})[
+            :, None
+        ]
+
+    def sampled(self, nodes: Sequence[Node]) -> Floats | None:
+        if isinstance(self.problem.rows, AbsentRows):
+            return None
+        return self.problem.evaluator.evaluate(nodes, self.problem.rows.sample(SAMPLE), self.values)[:, None]
+
+
+class Evidence(NamedTuple):
+    problem: Problem
+    fitted: Fitted
+    curve: Node  # The right side, in the parameters that `fitted` has values of.
+    free: Names
+    nobs: Floats
+    dof: Floats
+    cost: Floats  # The RSS or the deviance.
+
+
+def evidence_of(problem: Problem, at: Coordinates, count: float, dof: float, cost: float) -> Evidence:
+    return Evidence(problem, OneFit(problem, at.values), at.curve, at.free, *np.array([[count], [dof], [cost]]))
+
+
+class Check(NamedTuple):
+    """A test, and the curves that fail it. The finding's message has the figures of the first curve."""
+
+    failed: np.ndarray
+    finding: Finding
+
+
+def failures(checks: Iterable[Check]) -> tuple[Finding, ...]:
+    """The findings of one fit."""
+    return tuple(finding for failed, finding in checks if failed.all())
+
+
+class Scatter(NamedTuple):
+    """The variance of a row of unit weight, for each curve. NaN where only a single fit can say why there is none."""
+
+    dispersion: Floats
+    estimated: np.ndarray
+    checks: tuple[Check, ...] = ()
