@@ -7,7 +7,7 @@ import piazzi
 
 # From the bottom up, as docs/architecture.md has them. Each may import its own layer and those before it.
 LAYERS = [
-    "errors atomic progress",
+    "errors atomic progress records",
     "formula",
     "kernels",
     "data",

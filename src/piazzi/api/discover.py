@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Never
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
-from piazzi.api.options import Column, make_request
+from piazzi.api.options import DiscoverOptions, make_request, spelt_out
 from piazzi.choice.candidates import MISFIT_CODES, ROUNDING, Candidate, fit_candidates
 from piazzi.choice.criteria import charge, sign_charge
 from piazzi.choice.ranking import Ranked, Ranking
@@ -15,6 +15,7 @@ from piazzi.errors import DataError, FormulaError
 from piazzi.formula.catalogue import bind_from, find_entry, models
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import quote
+from piazzi.model.parameters import UNCONSTRAINED
 from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.prepare import load_problem, specify
 from piazzi.results.fit import parts_of
@@ -27,13 +28,10 @@ _FAR = 10  # Ranges of x from zero, as years and timestamps are.
 _CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
 
 
+@spelt_out(DiscoverOptions)
 def discover(
     data: Any, x: str | None = None, y: str | None = None, *, models: Sequence[str] | None = None,
-    sigma: Column | None = None, weights: Column | None = None, origin: Any = None, seed: int | None = None,
-    family: str | None = None, df: float | None = None, dispersion: float | None = None,
-    sheet: str | int | None = None, encoding: str | None = None, separator: str | None = None,
-    decimal: str | None = None, header_row: int | None = None, day_first: bool | None = None,
-    **unknown: Never,
+    **options: Unpack[DiscoverOptions],
 ) -> Ranking:  # fmt: skip
     """Fit the catalogue's models to y against x, and rank them: a sequence of `Fit`, best first.
 
@@ -41,12 +39,13 @@ def discover(
     and has each of them fitted in full, however far behind.
     `sigma`, `weights`, `family`, `df`, `dispersion`, `origin`, `seed` and the options of `pz.read` are as for `pz.fit`.
     """
-    _refuse_options(unknown)
-    request = make_request(discover, locals())
+    _refuse_options(options)
+    request = make_request({**options, "x": x, "y": y})
     table = as_table(data, request.reading)
-    problem = load_problem(table, specify("line", table.names, request))
+    problem = load_problem(table, specify("line", table.names, request), UNCONSTRAINED)
     if not problem.noise.rankable:
-        raise _unrankable()
+        cause = "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile."
+        raise FormulaError(cause, 'For data with outliers, use family="student".')
     (x,), (y,) = problem.model.predictors, problem.model.responses
     _require_a_curve(problem, x)
     low, high = problem.column_range(x)
@@ -73,22 +72,13 @@ def _names(chosen: Sequence[str] | None) -> list[str]:
     return [entry.name for entry in models() if entry in wanted]
 
 
-def _refuse_options(options: dict[str, Any]) -> None:
-    """Take out the options of `pz.fit` that ask for nothing, and refuse the rest of them."""
-    for name in options.keys() & {*_ONE_MODEL_ONLY, "loss", "quantile"}:
-        value = options.pop(name)
-        if value is None or (
-            isinstance(value, (bool, str, dict, list, tuple)) and (not value or value in ("auto", "squared"))
+def _refuse_options(options: Mapping[str, Any]) -> None:
+    for name in _ONE_MODEL_ONLY:
+        value = options.get(name)
+        if not (
+            value is None or (isinstance(value, (bool, str, dict, list, tuple)) and (not value or value == "auto"))
         ):
-            continue
-        if name in _ONE_MODEL_ONLY:
             raise FormulaError(f"`{name}` needs one model, and discovery tries many.", "Leave it out, or name a model.")
-        raise _unrankable()
-
-
-def _unrankable() -> FormulaError:
-    cause = "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile."
-    return FormulaError(cause, 'For data with outliers, use family="student".')
 
 
 def _require_a_curve(problem: Estimation, x: str) -> None:

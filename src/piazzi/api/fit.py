@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Never
+from typing import Any, Unpack
 
-from piazzi.api.options import Column, Limits, make_request
+from piazzi.api.options import FitOptions, make_request, spelt_out
 from piazzi.data.tables import SOURCES, as_table
 from piazzi.errors import FormulaError
 from piazzi.pipeline.estimation import solve
@@ -14,20 +14,8 @@ from piazzi.pipeline.prepare import load_problem, specify
 from piazzi.results.fit import Fit
 
 
-def fit(
-    model: str | Callable[..., Any], data: Any, *,
-    start: Mapping[str, float] | None = None, fixed: Mapping[str, float] | None = None,
-    bounds: Limits | None = None, sigma: Column | None = None, weights: Column | None = None,
-    x_sigma: Column | Mapping[str, Column] | None = None,
-    family: str | None = None, df: float | None = None, dispersion: float | None = None, firth: bool | None = None,
-    loss: str | None = None, quantile: float | None = None, method: str | None = None, seed: int | None = None,
-    prior: Mapping[str, tuple[float, float]] | None = None, ridge: float | None = None,
-    parameters: Sequence[str] | None = None, x: str | None = None, y: str | None = None, origin: Any = None,
-    sheet: str | int | None = None, encoding: str | None = None, separator: str | None = None,
-    decimal: str | None = None, header_row: int | None = None, day_first: bool | None = None,
-    by: str | Sequence[str] | None = None, shared: Sequence[str] | None = None, stream: bool | None = None,
-    **unknown: Never,
-) -> Fit:  # fmt: skip
+@spelt_out(FitOptions)
+def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions]) -> Fit:
     """Fit a model to data. No starting values are needed.
 
     model
@@ -58,21 +46,21 @@ def fit(
     sheet, encoding, separator, decimal, header_row, day_first
         As for `pz.read`.
     """
-    request = make_request(fit, locals())
+    request, shared, stream = make_request(options), options.get("shared"), options.get("stream")
     if type(model) is not str and isinstance(data, str) and not callable(model):
         raise FormulaError("The model comes before the data.", 'Write pz.fit("y = a + b*x", data).')
     table = as_table(data, request.reading)
-    plan = specify(model, table.names, request)
+    plan, given = specify(model, table.names, request), request.parameters
     if plan.groups:
         from piazzi.pipeline.joint.fitting import fit_joint
 
         if stream:
             raise FormulaError("A joint fit needs all the rows in memory.", "Leave out `stream`.")
-        return Fit(*solve(load_problem(table, plan), partial(fit_joint, groups=plan.groups, shared=shared)))
+        return Fit(*solve(load_problem(table, plan, given), partial(fit_joint, groups=plan.groups, shared=shared)))
     if shared is not None:
         raise FormulaError("`shared` is given without `by`.", 'Name the column that holds the groups: by="state".')
     if isinstance(table, SOURCES):
         from piazzi.pipeline.streaming import source_problem
 
-        return Fit(*solve(source_problem(table, plan, stream)))
-    return Fit(*solve(load_problem(table, plan)))
+        return Fit(*solve(source_problem(table, plan, given, stream)))
+    return Fit(*solve(load_problem(table, plan, given)))

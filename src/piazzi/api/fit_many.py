@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Never
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from piazzi.api.options import Column, Limits, make_request
+from piazzi.api.options import ModelOptions, make_request, spelt_out
 from piazzi.data.tables import as_table
 from piazzi.errors import FormulaError
 from piazzi.kernels.compile import Floats
@@ -21,18 +21,11 @@ from piazzi.present.summary import coding_notes
 from piazzi.results.fits import Fits
 
 
+@spelt_out(ModelOptions)
 def fit_many(
     model: str | Callable[..., Any], data: Any, by: str | Sequence[str] | None = None, *,
     start: Mapping[str, ArrayLike] | None = None, fixed: Mapping[str, ArrayLike] | None = None,
-    bounds: Limits | None = None, sigma: Column | None = None, weights: Column | None = None,
-    x_sigma: Column | Mapping[str, Column] | None = None,
-    family: str | None = None, df: float | None = None, dispersion: float | None = None, firth: bool | None = None,
-    loss: str | None = None, quantile: float | None = None, method: str | None = None, seed: int | None = None,
-    prior: Mapping[str, tuple[float, float]] | None = None, ridge: float | None = None,
-    parameters: Sequence[str] | None = None, x: str | None = None, y: str | None = None, origin: Any = None,
-    sheet: str | int | None = None, encoding: str | None = None, separator: str | None = None,
-    decimal: str | None = None, header_row: int | None = None, day_first: bool | None = None,
-    stream: bool | None = None, **unknown: Never,
+    **options: Unpack[ModelOptions],
 ) -> Fits:  # fmt: skip
     """Fit one model to each of many curves. No starting values are needed.
 
@@ -45,13 +38,13 @@ def fit_many(
     The model, the data and all other options are as for `pz.fit`. A curve that cannot be fitted
     keeps its place, with `ok` false, and never stops the rest.
     """
-    if unknown.pop("shared", None) is not None:
+    if options.get("shared") is not None:
         raise FormulaError("fit_many fits each curve apart, so nothing is shared.", "Use pz.fit(..., by=, shared=).")
-    request = make_request(fit_many, locals())
-    (common_start, own_starts), (common_fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
+    (start, own_starts), (fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
+    request = make_request({**options, "start": start, "fixed": fixed, "by": by})
     table = as_table(data, request.reading)
-    plan = specify(model, table.names, request._replace(start=common_start, fixed=common_fixed))
-    batch, keys, faults = (load_groups if plan.groups else load_grid)(table, plan)
+    plan = specify(model, table.names, request)
+    batch, keys, faults = (load_groups if plan.groups else load_grid)(table, plan, request.parameters)
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
         _check_each(batch.problem, option, own, len(batch.curves))
     results = solve_batch(batch._replace(starts=own_starts, fixed=own_fixed), faults)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from piazzi.api.options import make_request
 from piazzi.data.decoding import Decoder
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
 from piazzi.data.values import typed_values
@@ -18,10 +19,10 @@ from piazzi.formula.regression import Regression
 from piazzi.kernels.passes import ONE_ROW
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.model.evaluator import Evaluator
-from piazzi.model.parameters import Names, finite_number
+from piazzi.model.parameters import UNCONSTRAINED, Names, finite_number
 from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Estimation, estimate, fallback
-from piazzi.pipeline.prepare import Request, Specification, none_usable, specify
+from piazzi.pipeline.prepare import Specification, none_usable, specify
 from piazzi.pipeline.queue import RowQueue
 from piazzi.pipeline.recursive import Memory, keep_summaries, memory_of, refuse_unusable
 from piazzi.results.fit import Fit
@@ -62,7 +63,9 @@ class Online:
             raise FormulaError(f"forget is {forget!r}.", "Give a number above 0 and at most 1, such as 0.999.")
         if any(hasattr(value, "__len__") and not isinstance(value, str) for value in (sigma, weights)):
             raise FormulaError("An online fit cannot take an array of sigma or weights.", "Name a column instead.")
-        self._request = Request(sigma=sigma, weights=weights, parameters=parameters, x=x, y=y, origin=origin)
+        self._request = make_request(
+            {"sigma": sigma, "weights": weights, "parameters": parameters, "x": x, "y": y, "origin": origin}
+        )
         self._state: _State | None = None
         self._queue: RowQueue | None = None
         self._lock = threading.RLock()
@@ -121,7 +124,7 @@ class Online:
         if self._forget < 1:
             notes = (f"With forget={self._forget}, the {memory.used:,} rows count for {memory.moments.mass:,.1f}.",)
         coding = state.decoder.coding._replace(levels=memory.moments.levels)
-        problem = state.plan.problem(rows, coding, state.dropped, notes)
+        problem = state.plan.problem(UNCONSTRAINED, rows, coding, state.dropped, notes)
         keep_summaries(problem, rows, memory, self._forget)
         return Fit(*estimate(problem))
 
@@ -142,7 +145,7 @@ class Online:
                 "An online fit needs a function that works row by row, in NumPy's arithmetic, and this one does not.",
                 "Write the model as a formula, or use pz.fit.",
             )
-        if not (isinstance(plan.draft, Regression) or Problem(plan.draft, ONE_ROW).is_linear):
+        if not (isinstance(plan.draft, Regression) or Problem(model=plan.draft, rows=ONE_ROW).is_linear):
             raise FormulaError(
                 "An online fit needs a model that is linear in its parameters, and this one is not.",
                 "Transform it, as in log(y) = a + b*x, or use pz.fit, which streams large files.",
@@ -195,7 +198,7 @@ def _is_traced(model: Model, evaluator: Evaluator, names: Names) -> bool:
     """Tried on made-up rows: the real ones may come singly, and one row cannot show that it looks at the others."""
     values = np.random.default_rng(0).uniform(0.1, 0.9, (len(names), 8))
     rows = Rows(dict(zip(names, values, strict=True)), 8)
-    return evaluator.compiled and fallback(Estimation(model, rows, evaluator=evaluator)) is None
+    return evaluator.compiled and fallback(Estimation(model=model, rows=rows, evaluator=evaluator)) is None
 
 
 def _is_single(value: Any) -> bool:

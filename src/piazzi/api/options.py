@@ -1,34 +1,97 @@
-"""Sort the keyword arguments of an entry point by the stage that uses them."""
+"""The keyword options of the entry points, declared once, and sorted by the stage that uses them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, TypeVar
 
 from numpy.typing import ArrayLike
 
 from piazzi.errors import FormulaError
-from piazzi.formula.names import keywords, suggest
-from piazzi.noise.base import NoiseOptions
+from piazzi.formula.names import suggest
+from piazzi.model.parameters import BY_NAME, UNCONSTRAINED, Parameters, named_values, require_number
 from piazzi.pipeline.prepare import Request
 
-READING = ("sheet", "encoding", "separator", "decimal", "header_row", "day_first")
-_STAGES = dict.fromkeys(NoiseOptions._fields, "noise") | dict.fromkeys(READING, "reading")
-del _STAGES["x_sigma"]  # It names columns, and so is bound with them.
-
 Column = float | str | ArrayLike  # A number, an array, a column's name or an expression of columns.
-Limits = Mapping[str, tuple[float | None, float | None]]
+Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 
-def make_request(entry: Callable[..., Any], arguments: dict[str, Any]) -> Request:
-    """From the `locals()` of an entry point, whose `unknown` holds any misspelt options. None stands for a default."""
-    for name in arguments["unknown"]:
-        raise FormulaError(f"There is no option {name!r}.", suggest(name, keywords(entry), "options"))
-    given: dict[str, Any] = {}
-    for name, value in arguments.items():
-        if value is not None:
-            if name in _STAGES:
-                given.setdefault(_STAGES[name], {})[name] = value
-            elif name in Request._field_defaults:
-                given[name] = value
-    return Request(**given)
+class ReadingOptions(TypedDict, total=False):
+    """As for `pz.read`."""
+
+    sheet: str | int | None
+    encoding: str | None
+    separator: str | None
+    decimal: str | None
+    header_row: int | None
+    day_first: bool | None
+
+
+class DiscoverOptions(ReadingOptions, total=False):
+    sigma: Column | None
+    weights: Column | None
+    family: str | None
+    df: float | None
+    dispersion: float | None
+    origin: Any
+    seed: int | None
+
+
+class ModelOptions(DiscoverOptions, total=False):
+    bounds: Mapping[str, tuple[float | None, float | None]] | None
+    prior: Mapping[str, tuple[float, float]] | None
+    ridge: float | None
+    x_sigma: Column | Mapping[str, Column] | None
+    firth: bool | None
+    loss: str | None
+    quantile: float | None
+    method: str | None
+    parameters: Sequence[str] | None
+    x: str | None
+    y: str | None
+    stream: bool | None
+
+
+class FitOptions(ModelOptions, total=False):
+    start: Mapping[str, float] | None
+    fixed: Mapping[str, float] | None
+    by: str | Sequence[str] | None
+    shared: Sequence[str] | None
+
+
+def spelt_out(options: type) -> Callable[[Entry], Entry]:
+    """Put each option into an entry point's signature, for `help` and for notebooks, which do not read `Unpack`."""
+
+    def decorate(entry: Any) -> Any:
+        signature, keyword = inspect.signature(entry), inspect.Parameter.KEYWORD_ONLY
+        hints = options.__annotations__.items()
+        added = [
+            inspect.Parameter(name, keyword, default=None, annotation=hint.__forward_arg__) for name, hint in hints
+        ]
+        entry.__signature__ = signature.replace(parameters=[*list(signature.parameters.values())[:-1], *added])
+        return entry
+
+    return decorate
+
+
+def make_request(given: Mapping[str, Any]) -> Request:
+    """Sort options that `FitOptions` declares, and refuse any other. None stands for a default."""
+    by_name: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+    reading: dict[str, Any] = {}
+    for name, value in given.items():
+        if name not in FitOptions.__optional_keys__:
+            raise FormulaError(
+                f"There is no option {name!r}.", suggest(name, list(FitOptions.__annotations__), "options")
+            )
+        if value is None or name in ("stream", "shared"):
+            continue
+        if name in BY_NAME:
+            by_name[name] = named_values(name, value)
+        elif name == "ridge":
+            require_number(name, value, lambda ridge: ridge >= 0, "from 0")
+            by_name[name] = value
+        else:
+            (reading if name in ReadingOptions.__optional_keys__ else options)[name] = value
+    return Request(Parameters(**by_name) if by_name else UNCONSTRAINED, options, reading)

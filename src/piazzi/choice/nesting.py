@@ -40,9 +40,9 @@ def nesting(smaller: Solved, larger: Solved) -> Literal["", "regular", "irregula
     if not np.isfinite(target).all():
         return ""
     model, given = replace(problem.model, left=column(_TARGET)), problem.parameters
-    held = Parameters(bounds=given.bounds, fixed=given.fixed)
+    held, rows = Parameters(bounds=given.bounds, fixed=given.fixed), rows.with_columns({_TARGET: target})
     try:
-        found = estimate(Estimation(model, rows.with_columns({_TARGET: target}), held, evaluator=problem.evaluator))[1]
+        found = estimate(Estimation(model=model, rows=rows, parameters=held, evaluator=problem.evaluator))[1]
     except PiazziError:
         return ""
     if found.rss > 1e-20 * found.tss + 1e-28 * float(target @ target):

@@ -50,7 +50,7 @@ def with_sandwich_errors(problem: Estimation, solution: Solution, kind: str) -> 
     lost = tuple(
         n for n, part, whole in zip(user.free, shares, solution.user.norms, strict=True) if part > 1e-6 * whole
     )
-    stderr = standard_errors(solution.params, user, solution.pinned + lost, scale)
+    stderr = standard_errors(solution.params, user, scale, solution.pinned + user.undetermined() + lost)
     errors = f"{kind}, which allows for unequal variances"
     return replace(solution, user=user, working=working, scale=scale, stderr=stderr, errors=errors)
 

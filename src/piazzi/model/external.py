@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,7 @@ from piazzi.kernels.tape import primitive
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import UNBOUNDED, Bounds, Names
+from piazzi.records import frozen
 
 POSITION = HIDDEN + "position"  # The column of a fitted row's place among all those that a coupled model sees.
 
@@ -28,7 +29,7 @@ _GOOD_ENOUGH = 1e-4  # Of the second difference to the first; the derivative is 
 _MOST_RESIZES = 5
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen
 class External(Evaluator):
     """Computes several outputs for each row. A subclass gives `values`, and `linearise` if it has derivatives."""
 
@@ -167,7 +168,7 @@ def _wanted(nodes: tuple[Node, ...], outputs: int) -> tuple[tuple[Node, ...], Na
     return variables, tuple(names) if read else ()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen
 class _Coupled(External):
     """Fitted rows are evaluated in their places in the whole record, so solvers may sample and reorder them freely.
 
@@ -194,7 +195,7 @@ class _Coupled(External):
         return [replace(self, record=self.record.take(members)) for _, members in groups.split(self.record)]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen
 class _Grouped(External):
     """Evaluates each group's rows in turn, with that group's copy of its `own` parameters."""
 

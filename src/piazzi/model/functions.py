@@ -24,22 +24,23 @@ from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.external import External
 from piazzi.model.parameters import Bounds, Names
+from piazzi.records import frozen
 
 _OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen
 class PythonFunction(External):
     """A function that is called for each evaluation. Both callables take the columns and the parameters, by name."""
 
     call: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any]
     jacobian: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any] | None = None
 
+    @np.errstate(all="ignore")
     def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
         data = {name: rows[name].copy() for name in self.inputs}  # The function may change its arguments.
         try:
-            with np.errstate(all="ignore"):
-                result = np.asarray(self.call(data, {name: np.float64(values[name]) for name in self.parameters}))
+            result = np.asarray(self.call(data, {name: np.float64(values[name]) for name in self.parameters}))
         except (ArithmeticError, ValueError) as error:
             if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
                 raise  # A fault in the function, which its author needs to see.

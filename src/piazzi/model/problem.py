@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
@@ -20,11 +20,12 @@ from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.parameters import UNBOUNDED, UNCONSTRAINED, Names, Parameters, Values
+from piazzi.records import frozen
 
 MOST_CELLS = 250_000_000  # Of a Jacobian that is stored whole: 2 GB.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Problem:
     """A model, its rows with their weights, and what is known of its parameters. It says nothing of the noise."""
 

@@ -24,10 +24,16 @@ from piazzi.solve.fixed_point import settled_scale
 from piazzi.solve.least_squares import least_squares
 from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.penalised import posterior_modes
-from piazzi.solve.solution import Errors, Solution, scale_source, solution_at, spare_rows
+from piazzi.solve.solution import Errors, Solution, solution_at, spare_rows
 
 _NO_NOISE = 1e-9  # A scale this far below the response would let the data's rounding outweigh the priors.
 _FEWEST = 5  # Degrees of freedom below which residuals show nothing of the errors' shape, and normal ones serve.
+_ERRORS = {  # By whether there is a penalty, and whether the scale is known.
+    (False, False): "classical, with the scale estimated from the residuals",
+    (False, True): "absolute, from the given sigma",
+    (True, False): "posterior, with the scale estimated from the residuals",
+    (True, True): "posterior, from the given sigma",
+}
 _PATTERN = (
     ", so the model misses something or the errors are not independent and of one size. "
     "The standard errors may be too small."
@@ -52,7 +58,7 @@ class Normal(Noise):
             return self.solution(problem, mode_at(1.0), baseline)
         optimum, scale = _with_settled_scale(problem, baseline, mode_at)
         if spare_rows(baseline.nobs, optimum.effective) > 0:
-            return self.solution(problem, optimum, baseline, self.errors(problem, scale))
+            return self.solution(problem, optimum, baseline, Errors(scale, False, _ERRORS[True, False]))
         message = (
             "The model passes through every point, so the errors of the data are taken as zero, and all the "
             "uncertainty shown is the priors'. Give sigma if the data has errors."
@@ -68,15 +74,11 @@ class Normal(Noise):
     ) -> Solution:
         known, count, rss = problem.known_scale, baseline.nobs, optimum.cost
         dof = spare_rows(count, optimum.effective)
-        errors = errors or self.errors(problem, 1.0 if known else math.sqrt(rss / dof) if dof else math.nan)
+        scale = 1.0 if known else math.sqrt(rss / dof) if dof else math.nan
+        errors = errors or Errors(scale, known, _ERRORS[problem.parameters.penalised, known])
         misfit = rss if known else count * (1 + math.log(rss / count)) if rss / count > 0 else -math.inf
         loglik = baseline.log_weight - 0.5 * (count * math.log(2 * math.pi) + misfit)
         return solution_at(problem, optimum, baseline, errors, rss, loglik, scales=not known)
-
-    def errors(self, problem: Problem, scale: float) -> Errors:
-        known = problem.known_scale
-        kind = "posterior" if problem.parameters.penalised else "absolute" if known else "classical"
-        return Errors(scale, known, f"{kind}, {scale_source(problem)}")
 
     def scatter(self, evidence: Evidence) -> Scatter:
         known = evidence.problem.known_scale

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from piazzi.errors import PiazziError
 from piazzi.model.baseline import baseline_of
@@ -11,12 +11,13 @@ from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
 from piazzi.noise.normal import Normal
+from piazzi.records import frozen
 from piazzi.solve.solution import Solution
 
 NORMAL = Normal()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Estimation(Problem):
     """A problem with its noise model. Solvers take a plain `Problem`, and so cannot ask about the noise."""
 

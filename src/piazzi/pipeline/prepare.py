@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, usable_rows
@@ -19,9 +20,11 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, Source
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.functions import bind_function
-from piazzi.model.parameters import Names, Parameters, checked_seed, named_values, require_known, require_number
+from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.pipeline.estimation import NORMAL, Estimation
+
+_PLAIN = frozenset({str, int, float, bool})
 
 # The first that recognises the model gives its graph and its evaluator. Text that none does is a formula.
 BINDERS: list[Callable[[Any, Naming, str | None, str | None], tuple[Model, Evaluator] | None]] = [bind_function]
@@ -30,22 +33,9 @@ BINDERS: list[Callable[[Any, Naming, str | None, str | None], tuple[Model, Evalu
 class Request(NamedTuple):
     """The options of `pz.fit`, unchecked."""
 
-    start: Any = None
-    bounds: Any = None
-    fixed: Any = None
-    prior: Any = None
-    ridge: Any = None
-    sigma: Any = None
-    weights: Any = None
-    x_sigma: Any = None
-    parameters: Sequence[str] | None = None
-    x: str | None = None
-    y: str | None = None
-    by: str | Sequence[str] | None = None
-    origin: Any = None
-    seed: int | None = None
-    noise: Mapping[str, Any] = {}  # Fields of `NoiseOptions`.
-    reading: Mapping[str, Any] = {}  # The options of `pz.read`.
+    parameters: Parameters
+    options: Mapping[str, Any]  # The others that were given, but for those of `pz.read`.
+    reading: Mapping[str, Any]
 
 
 class Specification(NamedTuple):
@@ -53,9 +43,9 @@ class Specification(NamedTuple):
 
     draft: Model | Regression
     evaluator: Evaluator
-    parameters: Parameters
     noise: Noise
     weights: Weights | None
+    all_weights: list[Weights]  # With those of x_sigma.
     seed: int
     needed: Names  # The table's columns to fetch.
     arrays: dict[str, Any]  # Columns that were given as options.
@@ -63,102 +53,110 @@ class Specification(NamedTuple):
     groups: Names
 
     @property
-    def all_weights(self) -> list[Weights]:
-        x_sigmas = self.noise.options.x_sigma.values()
-        return [self.weights, *x_sigmas] if self.weights else [*x_sigmas]
-
-    @property
     def root_weight(self) -> Node:
         return self.weights.root_weight if self.weights else ONE
 
-    def problem(self, rows: Source, coding: Coding, dropped: int, notes: Names) -> Estimation:
+    def problem(self, given: Parameters, rows: Source, coding: Coding, dropped: int, notes: Names) -> Estimation:
         model = self.draft
         if isinstance(model, Regression):
             model = regression_model(model, tuple(item for item in coding.levels.items() if item[0] in model.columns))
         if self.roles.origin is not None and not coding.origins:
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
         # Fits by group check their own parameters, which may name one group's copy.
-        parameters = self.parameters if self.groups else self.parameters.checked(model.parameters)
+        parameters = given if self.groups else given.checked(model.parameters)
         return Estimation(
-            model, rows, parameters, self.weights, self.evaluator, self.seed, coding, dropped, notes, self.noise
-        )
+            model=model, rows=rows, parameters=parameters, weights=self.weights, evaluator=self.evaluator,
+            seed=self.seed, coding=coding, dropped=dropped, notes=notes, noise=self.noise,
+        )  # fmt: skip
 
 
 def specify(model: Any, names: Names, request: Request) -> Specification:
-    """Bind the model and the options to a table that has these columns."""
-    parameters = Parameters(
-        named_values("start", request.start), named_values("bounds", request.bounds),
-        named_values("fixed", request.fixed), named_values("prior", request.prior), request.ridge,
-    )  # fmt: skip
-    require_number("ridge", request.ridge, lambda ridge: ridge >= 0, "from 0")
+    """Bind the model and the options to a table that has these columns. With plain options, that is done once."""
+    given, options, reading = request
+    plain = type(model) is str and (not options or _PLAIN.issuperset(map(type, options.values())))
+    others = (
+        tuple(name for name in ("prior", "ridge", "bounds") if getattr(given, name))
+        if given.bounds or given.penalised
+        else ()
+    )
+    plan = (_resolved_once if plain else _resolved)(model, names, given.mentioned, others, **options)
+    return plan._replace(roles=plan.roles._replace(reading=reading)) if reading else plan
+
+
+def _resolved(
+    model: Any, names: Names, mentioned: Names, others: Names, /, sigma: Any = None, weights: Any = None,
+    x_sigma: Any = None, parameters: Any = None, x: str | None = None, y: str | None = None, by: Any = None,
+    origin: Any = None, seed: int | None = None, **noise_options: Any,
+) -> Specification:  # fmt: skip
+    """`mentioned` has the parameters that options name, and `others` the options that the noise must also take."""
     arrays: dict[str, Any] = {}
-    weights = chosen_weights(request.sigma, request.weights, names, arrays)
-    x_sigma = _x_sigmas(model, names, request, arrays)
+    stated, naming = chosen_weights(sigma, weights, names, arrays), Naming(names, _names(parameters), mentioned)
+    groups = tuple(find_column(name, names) for name in _names(by))
+    if not (x_sigma is None or isinstance(x_sigma, Mapping)):
+        x_sigma = {_only_predictor(_bound(model, naming, x, y, _reserved(groups, [stated]))[0]): x_sigma}
+    x_sigma = {
+        find_column(str(name), names): bind_weights(f"x_sigma of {name}", value, names, arrays)
+        for name, value in (x_sigma or {}).items()
+    }
     noise: Noise = NORMAL
-    if request.noise or x_sigma:
+    if noise_options or x_sigma:
         from piazzi.noise.registry import choose_noise
 
-        others = [name for name in ("prior", "ridge", "bounds") if getattr(parameters, name)]
         noise = choose_noise(
-            NoiseOptions(**request.noise, x_sigma=x_sigma), [*others, weights.option] if weights else others
+            NoiseOptions(**noise_options, x_sigma=x_sigma), (*others, stated.option) if stated else others
         )
-
-    extra: Names = ()
-    reserved = groups = () if request.by is None else tuple(find_column(name, names) for name in _names(request.by))
-    if weights or x_sigma:
-        nodes = [given.node for given in (weights, *x_sigma.values()) if given]
-        extra = tuple(name for name in columns_in(*nodes) if HIDDEN not in name)
-        reserved += tuple(node.name for node in nodes if node.op == "column")
-    naming = Naming(names, _names(request.parameters), parameters.mentioned)
-    draft, evaluator = _bound(model, naming, request, reserved)
+    all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
+    draft, evaluator = _bound(model, naming, x, y, _reserved(groups, all_weights))
 
     categories, labels = frozenset[str](), groups
     if isinstance(draft, Regression):
         categories, labels = draft.plain, (*groups, *draft.forced)
-    elif naming.declared:
+    else:
         require_known("`parameters`", naming.declared, draft.parameters)
     if noise.is_probability and draft.left.op == "column":
         categories |= {draft.left.name}
-    needed = tuple(dict.fromkeys(draft.columns + extra + groups)) if extra or groups else draft.columns
-    roles = Roles(categories, labels, request.origin, request.reading)
+    extra = [name for name in columns_in(*(each.node for each in all_weights)) if HIDDEN not in name]
+    needed = tuple(dict.fromkeys((*draft.columns, *extra, *groups)))
+    roles = Roles(categories, labels, origin)
     return Specification(
-        draft, evaluator, parameters, noise, weights, checked_seed(request.seed), needed, arrays, roles, groups
+        draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups
     )
 
 
-def _bound(model: Any, naming: Naming, request: Request, reserved: Names) -> tuple[Model | Regression, Evaluator]:
+_resolved_once = lru_cache(maxsize=256, typed=True)(_resolved)
+
+
+def _reserved(groups: Names, all_weights: Iterable[Weights | None]) -> Names:
+    """The columns that are never taken for predictors."""
+    return (*groups, *(each.node.name for each in all_weights if each and each.node.op == "column"))
+
+
+def _bound(
+    model: Any, naming: Naming, x: str | None, y: str | None, reserved: Names
+) -> tuple[Model | Regression, Evaluator]:
     for binder in BINDERS:
-        if found := binder(model, naming, request.x, request.y):
+        if found := binder(model, naming, x, y):
             return found
-    return bind(model, naming, request.x, request.y, reserved), TAPE
+    return bind(model, naming, x, y, reserved), TAPE
 
 
-def _x_sigmas(model: Any, names: Names, request: Request, arrays: dict[str, Any]) -> dict[str, Weights]:
-    """By predictor. A bare value is for the only one."""
-    given = request.x_sigma
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        draft = specify(model, names, request._replace(x_sigma=None)).draft
-        predictors = [name for name in draft.columns if name not in columns_in(draft.left)]
-        if len(predictors) != 1:
-            raise FormulaError("x_sigma must say which predictor it is for.", 'Write, for example, x_sigma={"x": 0.1}.')
-        given = {predictors[0]: given}
-    return {
-        find_column(str(x), names): bind_weights(f"x_sigma of {x}", value, names, arrays) for x, value in given.items()
-    }
+def _only_predictor(draft: Model | Regression) -> str:
+    predictors = [name for name in draft.columns if name not in columns_in(draft.left)]
+    if len(predictors) != 1:
+        raise FormulaError("x_sigma must say which predictor it is for.", 'Write, for example, x_sigma={"x": 0.1}.')
+    return predictors[0]
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
     return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
-def load_problem(table: Table, plan: Specification) -> Estimation:
+def load_problem(table: Table, plan: Specification, given: Parameters) -> Estimation:
     """The problem with all of its rows in memory."""
-    return loaded(table.fetch(plan.needed, plan.roles.labels), plan, table.notes)
+    return loaded(table.fetch(plan.needed, plan.roles.labels), plan, given, table.notes)
 
 
-def loaded(raw: dict[str, Any], plan: Specification, notes: tuple[str, ...]) -> Estimation:
+def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     columns, coding = learn(raw | plan.arrays if plan.arrays else raw, plan.roles)
     rows = usable_rows(columns, plan.all_weights)
     dropped = len(columns[plan.needed[0]]) - rows.count
@@ -169,7 +167,7 @@ def loaded(raw: dict[str, Any], plan: Specification, notes: tuple[str, ...]) -> 
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE)
-    return plan.problem(rows, coding, dropped, notes)
+    return plan.problem(given, rows, coding, dropped, notes)
 
 
 def nothing_to_fit(columns: Mapping[str, Floats]) -> DataError:

@@ -79,7 +79,9 @@ def refuse_unusable(design: Design, levels: Mapping[str, Levels], rows: Rows) ->
     usable = evaluate_tape(size_tape(plan, design.weight), np.zeros(len(plan.slots)), rows)[0] < LARGEST_TERM
     if not usable.all():
         row = rows.take(np.array([usable.argmin()]))
-        refuse_not_finite(Problem(design.model(levels), row), plan.outputs, dict.fromkeys(plan.slots, 0.0), "The model")
+        refuse_not_finite(
+            Problem(model=design.model(levels), rows=row), plan.outputs, dict.fromkeys(plan.slots, 0.0), "The model"
+        )
         raise DataError(
             f"A term of the model is larger than {LARGEST_TERM:g} in row {row.number(0)}.",
             "Correct the row, or express the data in other units.",

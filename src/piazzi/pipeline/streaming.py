@@ -20,6 +20,7 @@ from piazzi.formula.regression import Regression
 from piazzi.kernels.passes import ONE_ROW, QrSummary
 from piazzi.kernels.statistics import MEAN
 from piazzi.model.baseline import baseline_from, baseline_summary
+from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.prepare import Specification, load_problem, loaded, none_usable
@@ -42,11 +43,13 @@ def memory_limit() -> float:
     raise PiazziError(f"PIAZZI_MEMORY_MB is {setting!r}.", "Set it to a number of megabytes, or unset it.")
 
 
-def source_problem(table: FileTable | LazyTable | DaskTable, plan: Specification, stream: bool | None) -> Estimation:
+def source_problem(
+    table: FileTable | LazyTable | DaskTable, plan: Specification, given: Parameters, stream: bool | None
+) -> Estimation:
     if stream not in (None, True, False):
         raise FormulaError(f"stream is {stream!r}.", "Give True or False, or leave it out to decide by size.")
     if stream is not None and not stream:
-        return load_problem(table, plan)
+        return load_problem(table, plan, given)
     option = _UNTRACED if not (plan.evaluator.compiled or stream) else "" if plan.noise.streams else plan.noise.name
     decoder = Decoder(plan.roles, plan.all_weights)
     if option and (stream or isinstance(table, DaskTable)):
@@ -56,25 +59,25 @@ def source_problem(table: FileTable | LazyTable | DaskTable, plan: Specification
 
         for name in plan.arrays:
             raise DataError(f"{name.lstrip(HIDDEN)} is an array, but the rows are on a cluster.", "Make it a column.")
-        return _streamed(DaskFeed(table, plan.needed, decoder), plan)
+        return _streamed(DaskFeed(table, plan.needed, decoder), plan, given)
     feed, limit = LocalFeed(table, plan.needed, plan.arrays, decoder), memory_limit() * (_IF_NEEDED if option else 1)
     if stream:
-        return _streamed(feed, plan)
+        return _streamed(feed, plan, given)
     small_file = isinstance(table, FileTable) and table.file.size <= limit
     if small_file and table.is_bulky:  # type: ignore[union-attr]
-        return load_problem(table, plan)
+        return load_problem(table, plan, given)
     try:
         columns = feed.whole(limit)
     except DataError:
         if not small_file:
             raise
-        return load_problem(table, plan)  # What is a fault in one batch may be none in the whole column.
+        return load_problem(table, plan, given)  # What is a fault in one batch may be none in the whole column.
     if columns is not None:
-        return loaded(columns, plan, table.notes)
+        return loaded(columns, plan, given, table.notes)
     if option:
         feed.close()
         raise _cannot_stream(option, f", and these take more than {limit / 1e6:,.0f} MB")
-    return _streamed(feed, plan)
+    return _streamed(feed, plan, given)
 
 
 def _cannot_stream(option: str, reason: str) -> DataError:
@@ -120,13 +123,15 @@ def _first_pass_of(left: Node, weight: Node, design: Design | None, batch: Batch
     return _FirstPass(scan, batch.filled, baseline, moments)
 
 
-def _streamed(feed: Feed, plan: Specification) -> Estimation:
+def _streamed(feed: Feed, plan: Specification, given: Parameters) -> Estimation:
     """Make the first pass. What it sums is left with the rows, where the solvers look before they read again."""
     left, weight = plan.draft.left, plan.root_weight
-    scan, filled, baseline, moments = feed.fold(partial(_first_pass_of, left, weight, _design(plan)), _FirstPass.merge)
+    scan, filled, baseline, moments = feed.fold(
+        partial(_first_pass_of, left, weight, _design(plan, given)), _FirstPass.merge
+    )
     if not scan.used:
         raise none_usable(scan.length, [name for name in scan.names if name not in filled])
-    problem = plan.problem(rows := Stream(feed, scan), scan.coding, scan.length - scan.used, feed.notes)
+    problem = plan.problem(given, rows := Stream(feed, scan), scan.coding, scan.length - scan.used, feed.notes)
     if baseline is not None:
         rows.summaries[left, weight] = baseline_from(problem, baseline)
     if moments is not None:
@@ -135,12 +140,12 @@ def _streamed(feed: Feed, plan: Specification) -> Estimation:
     return problem
 
 
-def _design(plan: Specification) -> Design | None:
+def _design(plan: Specification, given: Parameters) -> Design | None:
     """The model, if its moments are all that its fit needs."""
     draft = plan.draft
     # Levels may add to a ~ formula's parameters, so for now any name passes. The rest fails before a row is read.
-    given = plan.parameters.checked(plan.parameters.mentioned if isinstance(draft, Regression) else draft.parameters)
-    linear = isinstance(draft, Regression) or Problem(draft, ONE_ROW, given).is_linear
+    given = given.checked(given.mentioned if isinstance(draft, Regression) else draft.parameters)
+    linear = isinstance(draft, Regression) or Problem(model=draft, rows=ONE_ROW, parameters=given).is_linear
     if linear and plan.noise.quadratic and not given.penalised:
         return Design(draft, plan.root_weight, (*plan.needed, *plan.arrays), given.fixed)
     return None

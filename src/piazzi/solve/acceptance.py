@@ -45,13 +45,11 @@ def visibility(cost: Any, count: Any, size: Any) -> Any:
 
 def faint(objective: Objective, optimum: Optimum, size: float) -> list[str]:
     """The nonlinear parameters that could double unnoticed."""
-    at, visible = optimum.working, visibility(optimum.cost, objective.rows.count, size)
-    linear, unknown = objective.layout.free[: objective.layout.linear], at.undetermined()
-    return [
-        name
-        for name, norm in zip(at.free, at.norms, strict=True)
-        if name not in linear and (not visible * norm <= abs(at.values[name]) < math.inf or name in unknown)
-    ]
+    at, visible, found = optimum.working, visibility(optimum.cost, objective.rows.count, size), []
+    for j, name in enumerate(at.free):
+        if name in objective.layout.nonlinear and not visible * at.norms[j] <= abs(at.values[name]) < math.inf:
+            found.append(name)
+    return found if at.null is None else [n for n in objective.layout.nonlinear if n in (*found, *at.undetermined())]
 
 
 def is_sound(problem: Problem, objective: Objective, optimum: Optimum, baseline: Baseline, searched: bool) -> bool:

@@ -140,7 +140,7 @@ class LinearPlan:
 
 def _coordinates(curve: Node, names: Names, free: Names, out: Floats, held: list[float]) -> Coordinates:
     estimates, norms = out[-2:].tolist()
-    return Coordinates(curve, dict(zip(names, estimates + held, strict=False)), free, out[:-2].T, norms)
+    return Coordinates(curve, dict(zip(names, estimates + held)), free, out[:-2].T, norms)
 
 
 cached_plan = lru_cache(maxsize=256)(LinearPlan)

@@ -43,10 +43,9 @@ def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
 
 def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) -> tuple[Minimum | None, Optimum | None]:
     """Where the user's start leads, if it has every nonlinear parameter; and that optimum, if it needs no search."""
-    layout, start = objective.layout, problem.parameters.start
-    for name in layout.free[layout.linear :]:
-        if name not in start:
-            return None, None
+    start = problem.parameters.start
+    if not start.keys() >= {*objective.layout.nonlinear}:
+        return None, None
     local = _local_minimum(objective, objective.point(start), baseline)
     if not (
         local.converged and is_sound(problem, objective, optimum := covariance_at(objective, local), baseline, False)

@@ -37,6 +37,7 @@ class Layout(NamedTuple):
     slots: tuple[str, ...]
     free: tuple[str, ...]
     linear: int
+    nonlinear: Names
     rough: tuple[str, ...]  # Free parameters that move a kink or a jump.
     jumps: tuple[str, ...]
     periodic: bool
@@ -59,7 +60,9 @@ def layout_of(loss: Loss, free: Names, held: Names, linear: Names | None = None)
     kinks = tuple(name for name in parameters_under(loss.curve, KINKS) if name in free)
     periodic = not set(free).isdisjoint(parameters_under(loss.curve, PERIODIC))
     box = np.array([[[-math.inf] * len(free), [math.inf] * len(free)]])
-    return Layout(free + held, free, len(linear), tuple(dict.fromkeys(jumps + kinks)), jumps, periodic, box)
+    return Layout(
+        free + held, free, len(linear), free[len(linear) :], tuple(dict.fromkeys(jumps + kinks)), jumps, periodic, box
+    )
 
 
 class Minimum(NamedTuple):
@@ -123,7 +126,7 @@ class Objective:
         return self.clip(np.array([values.get(name, default) for name in self.layout.free] + self.held, np.float64))
 
     def named(self, point: Floats) -> Values:
-        return dict(zip(self.layout.slots, point.tolist(), strict=True))
+        return dict(zip(self.layout.slots, point.tolist()))
 
     def clip(self, points: Floats) -> Floats:
         """Bring points into the box, in place."""
@@ -172,8 +175,10 @@ class Objective:
         values, width, outcome = point.copy(), len(self.layout.free) + 1, np.empty(4)
         factor, history = np.empty((width, width)), np.empty(limit)
         self.descend(values, (self.box if box is None else box)[0], limit, tolerance, factor, history, outcome)
-        cost, _, iterations, _ = ended = outcome.tolist()
-        return Minimum(values, cost, self.converged(ended), factor, history[: int(iterations)].tolist())
+        cost, stop, iterations, _ = ended = outcome.tolist()
+        return Minimum(
+            values, cost, stop == CONVERGED or self.converged(ended), factor, history[: int(iterations)].tolist()
+        )
 
     def minimise_each(
         self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from piazzi.formula.names import listed
 from piazzi.model.baseline import Baseline
 from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
+from piazzi.records import frozen
 from piazzi.solve.optimum import Coordinates, Finding, Optimum
 
 
@@ -22,7 +22,7 @@ class Errors(NamedTuple):
     description: str
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen
 class Solution:
     """Built by `solution_at`, or read from a saved fit."""
 
@@ -62,18 +62,19 @@ def solution_at(
     null_cost: float = math.nan,
 ) -> Solution:  # fmt: skip
     """`scales` counts the parameters of the noise that were estimated, and `findings` are those of the noise."""
-    user, effective = optimum.user, optimum.effective
-    params = {name: user.values[name] for name in problem.model.parameters}
+    user, effective, names = optimum.user, optimum.effective, problem.model.parameters
+    params = {name: user.values[name] for name in names}
+    dof = spare_rows(baseline.nobs, effective)
     if unknown := user.undetermined():
         params |= dict.fromkeys(unknown, math.nan)
         findings = (_unidentifiable(unknown), *findings)
     if problem.parameters.penalised:
         figures = {**figures, "effective_parameters": effective}
     return Solution(
-        params=params, stderr=standard_errors(params, user, optimum.pinned, errors.scale), user=user,
+        params=params, stderr=standard_errors(names, user, errors.scale, optimum.pinned + unknown), user=user,
         working=optimum.working, pinned=optimum.pinned, scale=errors.scale, known_scale=errors.known,
-        errors=errors.description, rss=rss, tss=baseline.tss, nobs=round(max(baseline.nobs, effective)),
-        dof=spare_rows(baseline.nobs, effective), loglik=loglik, counted=effective + scales, history=optimum.history,
+        errors=errors.description, rss=rss, tss=baseline.tss, nobs=round(baseline.nobs if dof else max(baseline.nobs, effective)),
+        dof=dof, loglik=loglik, counted=effective + scales, history=optimum.history,
         findings=optimum.findings + findings, link=link, figures=figures, null_cost=null_cost,
     )  # fmt: skip
 
@@ -83,12 +84,12 @@ def spare_rows(count: float, effective: float) -> float:
     return count - effective if count - effective > 1e-6 else 0
 
 
-def standard_errors(params: Values, user: Coordinates, pinned: Names, scale: float) -> Values:
-    """0 for a fixed parameter, and NaN for one that is undetermined or pinned."""
-    stderr = dict.fromkeys(params, 0.0)
-    for name, norm in zip(user.free, user.norms, strict=True):
-        stderr[name] = scale * norm if params[name] == params[name] else math.nan
-    for name in pinned:
+def standard_errors(names: Iterable[str], user: Coordinates, scale: float, lacking: Names) -> Values:
+    """0 for a fixed parameter, and NaN for those `lacking` one."""
+    stderr = dict.fromkeys(names, 0.0)
+    for j, name in enumerate(user.free):
+        stderr[name] = scale * user.norms[j]
+    for name in lacking:
         stderr[name] = math.nan
     return stderr
 
@@ -104,7 +105,3 @@ def _unidentifiable(names: tuple[str, ...]) -> Finding:
     if "e" in names or "π" in names:
         message += " If a constant was meant, write exp(1) for e and pi for π."
     return Finding("unidentifiable", message, names)
-
-
-def scale_source(problem: Problem) -> str:
-    return "from the given sigma" if problem.known_scale else "with the scale estimated from the residuals"

@@ -48,7 +48,8 @@ def curve_fit(
     jacobian = ArrayCall(jac, names, shape, xdata, bool(kwargs.get("col_deriv"))) if callable(jac) else None
     function = PythonFunction(call=call, jacobian=jacobian, inputs=call.columns, parameters=names)
     model, evaluator = function_model(_TEXT, _RESPONSE, function, call.record())
-    problem = Estimation(model, rows, given, _SIGMA if "sigma" in rows.names else None, evaluator)
+    weights = _SIGMA if "sigma" in rows.names else None
+    problem = Estimation(model=model, rows=rows, parameters=given, weights=weights, evaluator=evaluator)
     if covariance is None or p0 is None:
         problem, solution = solve(problem if shape.predictors else _coupled(problem, function))
     if covariance is not None:
@@ -87,8 +88,11 @@ def _whitened(given: Parameters, rows: Rows, function: PythonFunction, covarianc
         call=lambda data, values: whiten(function.values(Rows(data, rows.count), values)[0]),
         jacobian=jacobian and (lambda data, values: whiten(jacobian(data, values))),
     )
-    model = function_model(_TEXT, _RESPONSE, white, None)[0]
-    return _coupled(Estimation(model, rows.with_columns({"ydata": whiten(rows["ydata"])}), given), white)
+    model, whitened = (
+        function_model(_TEXT, _RESPONSE, white, None)[0],
+        rows.with_columns({"ydata": whiten(rows["ydata"])}),
+    )
+    return _coupled(Estimation(model=model, rows=whitened, parameters=given), white)
 
 
 def _coupled(problem: Estimation, function: PythonFunction) -> Estimation:

@@ -23,7 +23,7 @@ from piazzi.solve.least_absolute import gain_between, linear_vertex
 from piazzi.solve.nonlinear import best_optimum
 from piazzi.solve.objective import Objective, objective_of
 from piazzi.solve.optimum import Optimum
-from piazzi.solve.solution import Errors, Solution, scale_source, solution_at
+from piazzi.solve.solution import Errors, Solution, solution_at
 
 _EFFICIENCY = 0.95  # Of the Huber and bisquare losses, under normal errors.
 _UNDUE = 1.5  # Outliers that shrink a standard error by more than this do so by their leverage.
@@ -243,9 +243,10 @@ class Student(MEstimator):
 
     def errors(self, problem: Problem, residuals: Floats, scale: float, rank: float) -> Errors:
         known, df = problem.known_scale, self.rho.tuning
-        words = f"the expected information of Student's t with {df:g} degrees of freedom, {'absolute, ' * known}"
+        source = "absolute, from the given sigma" if known else "with the scale estimated from the residuals"
+        words = f"the expected information of Student's t with {df:g} degrees of freedom, {source}"
         factor = math.sqrt((df + 3) / (df + 1)) if known or len(residuals) > rank else math.nan
-        return Errors(scale * factor, known, words + scale_source(problem))
+        return Errors(scale * factor, known, words)
 
     def informative(
         self, problem: Problem, fit: Settled, residuals: Floats, spread: float, floor: float

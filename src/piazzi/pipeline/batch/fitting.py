@@ -65,7 +65,7 @@ def _fit_together(results: BatchResults, which: Integers) -> None:
     if layout.rough:  # A break is placed by trying each gap.
         return
     if loss != pilot:
-        objective = replace(scout, loss=loss, layout=layout._replace(linear=0))
+        objective = replace(scout, loss=loss, layout=layout._replace(linear=0, nonlinear=layout.free))
     solver = BatchSolver(batch, objective, scout, centring)
     if layout.linear == len(layout.free):
         found = solver.approach(which, batch.points(objective, which, np.zeros(len(layout.free))), 50)

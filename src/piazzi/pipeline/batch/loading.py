@@ -20,6 +20,7 @@ from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.threads import chunks, in_parallel
+from piazzi.model.parameters import Parameters
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
 from piazzi.pipeline.prepare import Specification, nothing_to_fit
@@ -34,7 +35,7 @@ class Loaded(NamedTuple):
     faults: dict[int, PiazziError]
 
 
-def load_groups(table: Table, plan: Specification) -> Loaded:
+def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     """A curve for each value of the `by` columns."""
     raw = table.fetch(plan.needed, plan.roles.labels)
     named = {name: keys.key_series(name, raw[name]) for name in plan.groups}
@@ -49,13 +50,13 @@ def load_groups(table: Table, plan: Specification) -> Loaded:
     found, lengths, order = keys.group_rows(named)
     for name, values in columns.items():
         columns[name] = _copied(values) if order is None else values[order]
-    loaded = _cleaned(table, plan, coding, Curves(columns, spans_of(lengths), order))
+    loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), order))
     found = keys.as_written(found) if isinstance(table, FileTable) else found
     problem = replace(loaded.batch.problem, dropped=count - int(lengths.sum()))  # The rows with no key.
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 
 
-def load_grid(table: Table, plan: Specification) -> Loaded:
+def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     """A curve for each row of a 2-D response."""
     raw = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
     responses = columns_in(plan.draft.left)
@@ -75,7 +76,7 @@ def load_grid(table: Table, plan: Specification) -> Loaded:
     for name, values in flat.items():
         kept = _copied(values).reshape(raw[name].shape)
         columns[name] = np.broadcast_to(kept, (count, length)) if kept.ndim == 2 else kept
-    return _cleaned(table, plan, coding, Curves(columns, np.tile([0, length], (count, 1))))
+    return _cleaned(table, plan, given, coding, Curves(columns, np.tile([0, length], (count, 1))))
 
 
 def _copied(values: Floats) -> Floats:
@@ -115,7 +116,7 @@ def _fitted_to(name: str, values: Any, count: int, length: int) -> Any:
     )
 
 
-def _cleaned(table: Table, plan: Specification, coding: Coding, curves: Curves) -> Loaded:
+def _cleaned(table: Table, plan: Specification, given: Parameters, coding: Coding, curves: Curves) -> Loaded:
     """Drop the rows that `usable_rows` would, and note the curves for which it would raise."""
     faults: dict[int, PiazziError] = {}
     dropped = None
@@ -134,7 +135,7 @@ def _cleaned(table: Table, plan: Specification, coding: Coding, curves: Curves) 
         columns = {name: values[kept] for name, values in columns.items()}
         coding = without_empty_levels(columns, coding) if kept.any() else coding
         curves = Curves(columns, spans_of(lengths), numbers[kept])
-    problem = plan.problem(no_rows(tuple(curves.columns)), coding, 0, table.notes)
+    problem = plan.problem(given, no_rows(tuple(curves.columns)), coding, 0, table.notes)
     problem = replace(problem, parameters=problem.parameters.checked(problem.model.parameters))
     return Loaded(Batch(problem, curves, dropped), None, faults)
 

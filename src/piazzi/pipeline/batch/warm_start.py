@@ -65,7 +65,7 @@ class WarmStart:
         """Fit these curves. Returns those for which the batch's minimum stands, with those minima."""
         pending = which
         plain = self.solver.scout is self.solver.objective  # A family searches even when it is given a start.
-        started = plain and self.labelling.given.issuperset(self.layout.free[self.layout.linear :])
+        started = plain and self.labelling.given.issuperset(self.layout.nonlinear)
         if started:
             # Where a start leads astray, a warm one is the quicker way back; but a wave keeps its phase from its own.
             retry = self.layout.periodic or len(which) <= _MODEST

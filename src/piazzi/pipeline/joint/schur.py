@@ -30,7 +30,7 @@ class Schur:
         self.inner, self.curves, self.boxes, self.sample = inner, curves, boxes, sample
         self.q, self.s = len(inner.layout.free), shared_box.shape[2]
         self.shared_box = shared_box
-        layout = inner.layout._replace(free=inner.layout.slots[: self.q + self.s], linear=0)
+        layout = layout_of(inner.loss, inner.layout.slots[: self.q + self.s], inner.layout.slots[self.q + self.s :], ())
         self.whole = replace(inner, layout=layout, box=np.concatenate([inner.box, shared_box], axis=2))
         self.points = self.clipped(np.tile(inner.point({}), (len(curves), 1)))
         self.costs = np.full(len(curves), math.inf)

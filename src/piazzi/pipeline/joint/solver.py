@@ -47,7 +47,7 @@ class JointSolver:
         given = {
             name for name, values in zip(groups.inner.layout.free, own.T, strict=True) if np.isfinite(values).all()
         }
-        if given.union(start).issuperset(layout.free[layout.linear :]):
+        if given.union(start).issuperset(layout.nonlinear):
             groups.restart(start, [])
             groups.offer(own)
             minima.append(self._settled(True))

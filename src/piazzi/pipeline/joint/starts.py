@@ -67,7 +67,7 @@ def _tamed(problem: Problem, values: Values) -> Values:
         return values
     layout, found = objective.layout, objective.minimise(objective.point(values), 0)
     linear = dict.fromkeys(layout.free[: layout.linear], 0.0)
-    for name in layout.free[layout.linear :]:
+    for name in layout.nonlinear:
         moved = objective.minimise(objective.point(values | linear | {name: 1.0}), 0)
         if moved.cost <= found.cost + resolution(found):
             values = objective.named(moved.values)

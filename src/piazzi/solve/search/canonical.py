@@ -37,18 +37,12 @@ def resolution(minimum: Minimum) -> float:
 def keeps_labelling(objective: Objective, values: Mapping[str, float], start: Mapping[str, float]) -> bool:
     """Whether a descent from `start` has kept the signs and the order of its nonlinear parameters."""
     layout = objective.layout
-    nonlinear = layout.free[layout.linear :]
+    nonlinear = layout.nonlinear
     for name in nonlinear:
         if values[name] * start[name] < 0:
             return False
     families = symmetries_of(objective.loss.curve, layout.free[: layout.linear], nonlinear).families
-    return keeps_order(families, values, start)
-
-
-def keeps_order(
-    families: Iterable[tuple[Component, ...]], values: Mapping[str, float], start: Mapping[str, float]
-) -> bool:
-    return all(_arranged(family, values, start) == list(family) for family in families)
+    return not families or all(_arranged(family, values, start) == list(family) for family in families)
 
 
 def _arranged(
@@ -76,9 +70,7 @@ class Canonicaliser:
         self.ceiling = minimum.cost + resolution(minimum)
         self.rows: Rows = objective.rows.sample(SAMPLE)
         self.index = {name: j for j, name in enumerate(layout.free)}
-        self.symmetries = symmetries_of(
-            objective.loss.curve, layout.free[: layout.linear], layout.free[layout.linear :]
-        )
+        self.symmetries = symmetries_of(objective.loss.curve, layout.free[: layout.linear], layout.nonlinear)
         self.signs = np.array([math.copysign(1, start.get(name) or 1) for name in layout.free])
         # A sign that the user chose counts most; a phase or an offset has no right sign.
         self.stakes = np.array(
@@ -171,7 +163,7 @@ class Canonicaliser:
     def _exchanged(self, wrong: list[int]) -> list[Floats]:
         """Points where two parameters without a start have traded places, or, as in exp(a·x) + exp(-b·x), signs too."""
         layout = self.objective.layout
-        movable = [self.index[name] for name in layout.free[layout.linear :] if name not in self.start]
+        movable = [self.index[name] for name in layout.nonlinear if name not in self.start]
         if len(movable) > _MOST_EXCHANGED:
             return []
 

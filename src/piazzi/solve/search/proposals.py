@@ -29,7 +29,7 @@ class Proposer:
         self.model, self.weight, self.evaluate = problem.model, problem.root_weight, problem.evaluator.evaluate
         self.objective, self.sample, self.record, self.rng = objective, sample, record, rng
         layout = objective.layout
-        self.names = layout.free[layout.linear :]
+        self.names = layout.nonlinear
         self.recipes: tuple[Recipe, ...] = ()
         if not is_opaque(self.model.curve):
             self.recipes = recipes(self.model.curve, self.model.left, layout.free[: layout.linear], self.names)
