@@ -122,3 +122,32 @@ def test_every_route_agrees_with_the_single_fit(name, route):
         assert found == [code for code in single[2] if code != "residual_pattern"]
     elif found is not None:
         assert found == single[2]
+
+
+@pytest.mark.parametrize(
+    ("family", "draw", "model"),
+    [
+        ("poisson", trend, "y ~ x"),
+        ("poisson", trend, "y = exp(a + b*x)"),
+        ("binomial", weak_odds, "y ~ x"),
+        ("binomial", weak_odds, "y = logistic(a + b*x)"),
+        ("normal", noisy(0.012 * X), "y ~ x"),
+    ],
+)
+def test_weak_trends_get_the_same_verdict_in_a_batch(family, draw, model):
+    rng = np.random.default_rng(0)
+    responses = np.array([draw(rng) for _ in range(200)])
+    fits = pz.fit_many(model, {"x": X, "y": responses}, family=family)
+    alone = [(codes(pz.fit(model, {"x": X, "y": y}, family=family)) or ["ok"])[0] for y in responses]
+    assert fits._results.batched.mean() > 0.5 and min(alone.count("ok"), alone.count("poor_fit")) > 5
+    assert fits.status == alone
+
+
+def test_curves_of_different_lengths_get_the_verdicts_of_their_single_fits():
+    rng = np.random.default_rng(0)
+    group = rng.permutation(np.arange(120).repeat(rng.integers(2, 30, 120)))
+    x = rng.uniform(0, 10, len(group))
+    y = 0.1 * x * (group % 2) + 0.05 * x**2 * (group % 3 == 0) + rng.normal(0, 0.2, len(x))
+    fits = pz.fit_many(LINE, {"g": group, "x": x, "y": y}, by="g")
+    alone = [(codes(pz.fit(LINE, {"x": x[group == g], "y": y[group == g]})) or ["ok"])[0] for g in fits.keys]
+    assert set(alone) == {"ok", "no_dof", "poor_fit", "residual_pattern"} and fits.status == alone

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from piazzi.errors import FormulaError
 from piazzi.formula.tokens import Token, quote
@@ -113,8 +113,3 @@ def suggest(name: str, choices: Sequence[str], plural: str) -> str:
 def listed(names: Collection[str], spell: Callable[[str], str] = repr) -> str:
     shown = ", ".join(map(spell, list(names)[:_MOST_LISTED]))
     return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED:,} more"
-
-
-def keywords(function: Callable[..., Any]) -> list[str]:
-    """The names of a function's keyword-only arguments that have defaults."""
-    return list(function.__kwdefaults__ or ())

@@ -22,11 +22,11 @@ from piazzi.kernels.threads import chunks, in_parallel
 ONE_ROW = Rows({}, 1)  # For graphs that hold no data.
 
 
-def evaluate(nodes: Sequence[Node], rows: Rows = ONE_ROW, values: Mapping[str, float] | None = None) -> Floats:
+def evaluate(nodes: Sequence[Node], rows: Rows = ONE_ROW, values: Mapping[str, float] = {}) -> Floats:
     """The value of each node in each row, (nodes, rows), given the values of the parameters."""
-    values = values or {}
-    tape = make_tape(tuple(nodes), tuple(values), rows.names)
-    return evaluate_tape(tape, np.array(list(values.values()), dtype=np.float64), rows)
+    return evaluate_tape(
+        make_tape(tuple(nodes), (*values,), rows.names), np.array([*values.values()], np.float64), rows
+    )
 
 
 def evaluate_tape(tape: Tape, values: Floats, rows: Rows) -> Floats:

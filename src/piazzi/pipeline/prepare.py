@@ -27,7 +27,9 @@ from piazzi.pipeline.estimation import NORMAL, Estimation
 _PLAIN = frozenset({str, int, float, bool})
 
 # The first that recognises the model gives its graph and its evaluator. Text that none does is a formula.
-BINDERS: list[Callable[[Any, Naming, str | None, str | None], tuple[Model, Evaluator] | None]] = [bind_function]
+BINDERS: list[Callable[[Any, Naming, str | None, str | None], tuple[Model, Evaluator] | None]] = [
+    bind_function,
+]
 
 
 class Request(NamedTuple):

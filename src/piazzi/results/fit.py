@@ -11,7 +11,7 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.links import mean_of
-from piazzi.formula.names import keywords, suggest
+from piazzi.formula.names import suggest
 from piazzi.inference import prediction
 from piazzi.inference.coefficients import Coefficient, coefficients, covariance
 from piazzi.inference.goodness import goodness
@@ -232,7 +232,8 @@ class Fit:
         for option in unknown:
             hint = f"Give other columns as at={{{option!r}: ...}}. " * (option in self._problem.rows.names)
             raise FormulaError(
-                f"invert has no option {option!r}.", hint + suggest(option, keywords(Fit.invert), "options")
+                f"invert has no option {option!r}.",
+                hint + suggest(option, list(Fit.invert.__kwdefaults__ or ()), "options"),
             )
         return invert(self._problem, self._solution, y, level, at, within, kind, replicates, sigma, weights, scale)
 

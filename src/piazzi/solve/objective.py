@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,17 @@ from piazzi.formula.calculus import linear_parameters, parameters_under, step_pa
 from piazzi.formula.graph import Node
 from piazzi.formula.operators import KINKS, PERIODIC
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.levenberg_marquardt import CONVERGED, COST, GAIN, STALLED, STOP, minimise, minimise_rows, work_shape
+from piazzi.kernels.levenberg_marquardt import (
+    CONVERGED,
+    COST,
+    GAIN,
+    ITERATIONS,
+    STALLED,
+    STOP,
+    minimise,
+    minimise_rows,
+    work_shape,
+)
 from piazzi.kernels.passes import QrSummary, summarise
 from piazzi.kernels.qr import absorb_rows
 from piazzi.kernels.rows import SAMPLE, Rows, Source
@@ -175,10 +186,8 @@ class Objective:
         values, width, outcome = point.copy(), len(self.layout.free) + 1, np.empty(4)
         factor, history = np.empty((width, width)), np.empty(limit)
         self.descend(values, (self.box if box is None else box)[0], limit, tolerance, factor, history, outcome)
-        cost, stop, iterations, _ = ended = outcome.tolist()
-        return Minimum(
-            values, cost, stop == CONVERGED or self.converged(ended), factor, history[: int(iterations)].tolist()
-        )
+        steps = history[: int(outcome[ITERATIONS])].tolist()
+        return Minimum(values, float(outcome[COST]), bool(self.converged(outcome)), factor, steps)
 
     def minimise_each(
         self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,
@@ -234,18 +243,22 @@ class CompiledObjective(Objective):
     def compiled(self) -> bool:
         return self.evaluator.compiled and self.penalty is None and isinstance(self.rows, Rows)
 
-    def descend(
-        self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
-    ) -> None:
+    def minimise(
+        self, point: Floats, limit: int = MOST_ITERATIONS, tolerance: float = TOLERANCE, box: Floats | None = None
+    ) -> Minimum:
         rows: Any = self.rows
-        if not self.compiled or rows.count * len(factor) > CELLS_PER_CHUNK:  # Large sweeps are shared among threads.
-            super().descend(point, box, limit, tolerance, factor, history, outcome)
-            return
-        tape = make_tape(self._outputs(len(factor) - 1), self.layout.slots, rows.names)
+        if not self.compiled or rows.count * len(point) > CELLS_PER_CHUNK:  # Large sweeps are shared among threads.
+            return super().minimise(point, limit, tolerance, box)
+        layout, bounded = self.layout, self.box is not self.layout.open_box
+        plan = _plan(self.loss, layout.slots, len(layout.free), rows.names, bounded, get_ident())
+        plan.point[:] = point
         minimise_rows(
-            tape.code, rows.table, _whole(rows.count), 0, 1, point[None], box[None], self.layout.linear, limit,
-            tolerance, factor[None], outcome[None], history, np.empty(work_shape(len(factor) - 1)), tape.memory(),
+            plan.code, rows.table, _whole(rows.count), 0, 1, plan.points, self.box if box is None else box,
+            layout.linear, limit, tolerance, plan.factors, plan.outcomes, plan.history, plan.work, plan.memory,
         )  # fmt: skip
+        cost, stop, iterations, _ = outcome = plan.outcomes.tolist()[0]
+        converged = stop == CONVERGED or self.converged(outcome)
+        return Minimum(plan.point.copy(), cost, converged, plan.factor.copy(), plan.history[: int(iterations)].tolist())
 
     def minimise_each(
         self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,
@@ -253,7 +266,7 @@ class CompiledObjective(Objective):
     ) -> Floats:  # fmt: skip
         rows: Any = self.rows if curves is None else curves
         count, walls = len(points), self.box if boxes is None else boxes
-        if not self.compiled or (curves is None and count <= 3):
+        if not self.compiled or (curves is None and count <= 3 and rows.count * walls.shape[2] > CELLS_PER_CHUNK):
             return super().minimise_each(points, limit, tolerance, boxes, factors, curves)
         outcomes, width = np.empty((count, 4)), walls.shape[2] + 1
         tape, table = make_tape(self._outputs(width - 1), self.layout.slots, rows.names), rows.table
@@ -271,6 +284,20 @@ class CompiledObjective(Objective):
         share = max(1, CELLS_PER_CHUNK // ((length + 100) * width * min(limit + 1, 10)), min(count // 64, 1024))
         in_parallel(work, [(first, min(first + share, count)) for first in range(0, count, share)])
         return outcomes
+
+
+class _Plan:
+    """A loss's tape, with the working memory of one thread."""
+
+    def __init__(self, loss: Loss, slots: Names, moving: int, columns: Names, bounded: bool, thread: int) -> None:
+        tape, width = make_tape(loss_outputs(loss, slots[:moving], bounded), slots, columns), moving + 1
+        self.code, self.memory, self.work = tape.code, tape.memory(), np.empty(work_shape(moving))
+        self.points, self.factors = np.empty((1, len(slots))), np.empty((1, width, width))
+        self.outcomes, self.history = np.empty((1, 4)), np.empty(MOST_ITERATIONS)
+        self.point, self.factor = self.points[0], self.factors[0]
+
+
+_plan = lru_cache(maxsize=32)(_Plan)
 
 
 @lru_cache(maxsize=64)

@@ -73,9 +73,9 @@ def solution_at(
     return Solution(
         params=params, stderr=standard_errors(names, user, errors.scale, optimum.pinned + unknown), user=user,
         working=optimum.working, pinned=optimum.pinned, scale=errors.scale, known_scale=errors.known,
-        errors=errors.description, rss=rss, tss=baseline.tss, nobs=round(baseline.nobs if dof else max(baseline.nobs, effective)),
-        dof=dof, loglik=loglik, counted=effective + scales, history=optimum.history,
-        findings=optimum.findings + findings, link=link, figures=figures, null_cost=null_cost,
+        errors=errors.description, rss=rss, tss=baseline.tss, nobs=round(max(baseline.nobs, effective)), dof=dof,
+        loglik=loglik, counted=effective + scales, history=optimum.history, findings=optimum.findings + findings,
+        link=link, figures=figures, null_cost=null_cost,
     )  # fmt: skip
 
 

@@ -41,7 +41,9 @@ class Multistart:
 
     def _find_linear_parameters(self) -> None:
         objective, free = self.objective, self.problem.free
-        points = [objective.named(point) for point in self.proposer.draw(np.full((len(free), 40), math.nan))]
+        drawn = self.proposer.draw(np.full((len(objective.layout.nonlinear), 40), math.nan))
+        drawn[:, : objective.layout.linear] = 1.0
+        points = [objective.named(point) for point in drawn]
         linear = affine_parameters(replace(self.problem, rows=self.sample), points)
         layout = layout_of(objective.loss, free, objective.layout.slots[len(free) :], linear)
         self.objective = replace(objective, layout=layout, box=layout.box(self.problem.parameters.bounds))
