@@ -61,3 +61,9 @@ def test_a_new_evaluator_with_two_outputs_and_coupled_rows(added, options):
     fit = pz.fit(added["TwoStageFilter"], data, **options)
     assert list(fit.params.values()) == approx([2] * runs + [-0.5] * runs + [0.6], rel=2e-3)
     assert fit.predict(data) == approx(fit.fitted) and fit.confint(method="profile")["pole"][0] < 0.601
+
+
+def test_an_external_model_with_nothing_nonlinear_left_to_fit(added):
+    data = {"u": np.sin(X), "y": np.cos(X)}
+    held = pz.fit(added["TwoStageFilter"], data, fixed={"pole": 0.5})
+    assert pz.fit(added["TwoStageFilter"], data, fixed=held.params).rss == approx(held.rss)

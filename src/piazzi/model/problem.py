@@ -55,8 +55,9 @@ class Problem:
 
     @property
     def is_linear(self) -> bool:
-        """Whether the right side is linear in the free parameters."""
-        return self.model.kind == "regression" or linear_parameters(self.model.curve, free := self.free) == free
+        """Whether the right side is linear in the free parameters, and all on the tape, as the exact solvers need."""
+        model, free = self.model, self.free
+        return model.kind == "regression" or (linear_parameters(model.curve, free) == free and self.evaluator.compiled)
 
     @property
     def limits(self) -> Floats:

@@ -32,7 +32,7 @@ class Multistart:
         self.sample = search_sample(problem, _QUICK_ROWS)
         self.objective = objective_of(problem)
         self.proposer = self._proposer(self.sample, problem.rows.sample(SAMPLE))
-        if is_opaque(problem.model.curve):
+        if is_opaque(problem.model.curve) and self.proposer.names:
             self._find_linear_parameters()
         self.exploration: Exploration | None = None
 
