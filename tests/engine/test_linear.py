@@ -123,6 +123,22 @@ def test_a_large_category_agrees_with_its_dense_design(model):
     assert fit.rss == approx(peer.ssr, rel=1e-10)
 
 
+@pytest.mark.parametrize(("levels", "extra"), [(1500, ""), (40, " + z")])
+def test_many_levels_agree_with_the_within_estimator(levels, extra):
+    """z is constant in each level, so only the slope of x is determined beside it."""
+    rng = np.random.default_rng(0)
+    x, effects = rng.normal(5, 1, (levels, 20)), rng.normal(size=(levels, 1))
+    y, g = 2 * x + effects + rng.normal(size=x.shape), np.repeat(np.arange(levels), 20)
+    fit = pz.fit("y ~ x + C(g)" + extra, {"g": g, "z": np.sqrt(g), "x": x.ravel(), "y": y.ravel()})
+    u, v = ((values - values.mean(axis=1, keepdims=True)).ravel() for values in (x, y))
+    slope = u @ v / (u @ u)
+    error = np.sqrt(np.sum((v - slope * u) ** 2) / (19 * levels - 1) / (u @ u))
+    assert (fit.params["x"], fit.stderr["x"], fit.dof) == approx((slope, error, 19 * levels - 1), rel=1e-10)
+    means = (y - slope * x).mean(axis=1)
+    assert fit.params["Intercept"] == approx(means[0])
+    assert fit.params["C(g)[T.7]"] == approx(np.nan if extra else means[7] - means[0], nan_ok=True)
+
+
 @pytest.mark.parametrize("size", [1e-200, 1e200])
 def test_columns_too_extreme_to_square(size):
     fit = pz.fit("y = a + b*x", {"x": np.array([1, 2, 3, 4]) * size, "y": [6, 5, 7, 10]})

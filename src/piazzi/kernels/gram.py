@@ -130,7 +130,7 @@ def eliminate(gram: Floats, values: Floats, steps: Integers, work: Floats, out: 
 
     G is the Gram matrix at coefficients values[:p]. T turns coefficients of the centred basis into
     the user's; each row (lower, higher, slot) of `steps` is one step of that Taylor shift,
-    c[lower] -= values[slot]·c[higher]. `work` is zeros (2, p + 1, 3·padded(p + 1)).
+    c[lower] -= values[slot]·c[higher]. `work` is zeros (2, p + 1, 3·padded(p + 1)), and `out` is zeros.
 
     out[0] gets the centred basis and out[1] the user's. In each, row j < p is column j of a root of
     the inverse of XᵀX, or, where out[2, 0, j] is set, a direction that the data does not determine.
@@ -147,7 +147,7 @@ def eliminate(gram: Floats, values: Floats, steps: Integers, work: Floats, out: 
         _subtract_row(work, higher, lower, splat(centre), none, 2 * part)
         noise[higher] += abs(centre) * math.sqrt(gram[0, lower, lower])  # x was rounded before centring.
     for j in range(p + 1):
-        if j < p:
+        if j < p and values[j] != 0.0:
             _subtract_row(work, p, j, splat(values[j]), none, part)
         for k in range(j, p + 1):
             work[0, j, k], work[1, j, k] = gram[0, j, k], gram[1, j, k]
@@ -161,17 +161,20 @@ def eliminate(gram: Floats, values: Floats, steps: Integers, work: Floats, out: 
         if not dependent[j]:
             rank += 1
             for k in range(j + 1, p + 1):
-                times, times_low = _quotient(work, j, k)
-                _subtract_row(work, k, j, times, times_low, k)
+                if work[0, j, k] != 0.0:
+                    times, times_low = _quotient(work, j, k)
+                    _subtract_row(work, k, j, times, times_low, k)
 
     for basis in range(2):
+        first, variances = (basis + 1) * part, out[basis, p + 1]
+        for j in range(p):
+            root = 1.0 if dependent[j] else math.sqrt(work[0, j, j])
+            for i in range(p):
+                if work[0, j, first + i] != 0.0:
+                    entry = out[basis, j, i] = work[0, j, first + i] / root
+                    variances[i] += 0.0 if dependent[j] else entry * entry
         for i in range(p):
-            at, variance = (basis + 1) * part + i, 0.0
-            for j in range(p):
-                entry = work[0, j, at] if dependent[j] else work[0, j, at] / math.sqrt(work[0, j, j])
-                out[basis, j, i] = entry
-                variance += 0.0 if dependent[j] else entry * entry
-            out[basis, p, i], out[basis, p + 1, i] = 0.0 - work[0, p, at], math.sqrt(variance)
             if basis == 0:
-                inflation = max(inflation, variance * gram[0, i, i])
+                inflation = max(inflation, variances[i] * gram[0, i, i])
+            out[basis, p, i], variances[i] = 0.0 - work[0, p, first + i], math.sqrt(variances[i])
     return max(work[0, p, p], 0.0), inflation, rank

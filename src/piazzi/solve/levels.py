@@ -50,16 +50,17 @@ class Levelled(NamedTuple):
             accumulate(self.tape.code, np.concatenate([local, values]), ordered.table, start, stop, memory, gram)
 
         grams = (grams + np.triu(grams, 1).swapaxes(2, 3)).swapaxes(0, 1)
-        full = np.zeros((2, width + 1, width + 1))  # The spare row and column take what a level does not have.
-        full[:, own[:, :, None], self.places[:, None]] = grams[:, :, self.common :]
-        full[:, self.places[:, None], own[:, :, None]] = grams[:, :, self.common :]
+        full, pairs = np.zeros((2, width, width)), (own[:, :, None], self.places[:, None])
+        row, column = np.minimum(*pairs), np.maximum(*pairs)
+        present = column < width  # A level need not have every column.
+        full[:, row[present], column[present]] = grams[:, :, self.common :][:, present]
         shared, at = grams[:, :, : self.common, : self.common], self.places[0, : self.common]
         while (half := shared.shape[1] // 2) > 0:
             shared = np.concatenate(
                 [merge_grams(shared[:, :half], shared[:, half : 2 * half]), shared[:, 2 * half :]], 1
             )
-        full[:, at[:, None], at] = shared[:, 0]
-        return np.triu(full[:, :width, :width])
+        full[:, at[:, None], at] = np.triu(shared[:, 0])
+        return full
 
 
 def levelled(

@@ -110,9 +110,18 @@ class LinearPlan:
         return gram_matrix(tape, m, values, Rows(dict(zip(names, factor.T, strict=True)), m))
 
     def solve(self, gram: Floats, values: Floats) -> Elimination:
-        m = len(self.outputs)
-        out = np.zeros((3, m + 1, m))
-        return Elimination(out, *eliminate(gram, values, self.steps, np.zeros((2, m, 3 * (m + -m % WIDTH))), out))
+        if self.by_level is None:
+            return _eliminated(gram, values, self.steps)
+        # Levels share no rows, so eliminating them before the common columns fills in nothing.
+        m, common = len(self.outputs), self.by_level.places[0, : self.by_level.common]
+        order = np.concatenate([np.setdiff1d(np.arange(m), common), common])
+        place, moved = np.argsort(order), gram.take(order, 1).take(order, 2)
+        moved[:, :, -len(common) :] = gram[:, np.minimum.outer(order, common), np.maximum.outer(order, common)]
+        steps = np.column_stack([place[self.steps[:, :2]], self.steps[:, 2]])
+        result = _eliminated(moved, np.concatenate([values[order[:-1]], values[m - 1 :]]), steps)
+        out = result.out.take(place, 2)
+        out[2, 0] = result.out[2, 0]  # It marks columns of the root, which keep their order.
+        return result._replace(out=out)
 
     def optimum(self, result: Elimination, values: Floats) -> Optimum:
         """The kernel has already undone the centring, in double-double."""
@@ -136,6 +145,12 @@ class LinearPlan:
                 for c, b in zip(pair, null_errors, strict=True)
             ]
         return Optimum(pair[0], pair[1], result.rss, (result.rss,))
+
+
+def _eliminated(gram: Floats, values: Floats, steps: Integers) -> Elimination:
+    m = gram.shape[1]
+    out = np.zeros((3, m + 1, m))
+    return Elimination(out, *eliminate(gram, values, steps, np.zeros((2, m, 3 * (m + -m % WIDTH))), out))
 
 
 def _coordinates(curve: Node, names: Names, free: Names, out: Floats, held: list[float]) -> Coordinates:
