@@ -11,7 +11,7 @@ import numpy as np
 from piazzi.api.options import make_request
 from piazzi.data.decoding import Decoder
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
-from piazzi.data.values import typed_values
+from piazzi.data.values import is_single, typed_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
@@ -91,7 +91,7 @@ class Online:
             if hasattr(data, "_asdict"):  # A row from pandas' itertuples.
                 data = data._asdict()
             if isinstance(data, Mapping) or (hasattr(data, "items") and getattr(data, "ndim", 0) == 1):  # Or iterrows.
-                data = {key: [value] if _is_single(value) else value for key, value in data.items()}
+                data = {key: [value] if is_single(value) else value for key, value in data.items()}
             self._take(as_table(data))
         return self
 
@@ -199,10 +199,6 @@ def _is_traced(model: Model, evaluator: Evaluator, names: Names) -> bool:
     values = np.random.default_rng(0).uniform(0.1, 0.9, (len(names), 8))
     rows = Rows(dict(zip(names, values, strict=True)), 8)
     return evaluator.compiled and fallback(Estimation(model=model, rows=rows, evaluator=evaluator)) is None
-
-
-def _is_single(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
 def _common_decoder(ours: _State, theirs: _State) -> Decoder:

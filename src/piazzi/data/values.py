@@ -39,6 +39,11 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
     return _from_series(name, series, reading, labels)
 
 
+def is_single(value: Any) -> bool:
+    """Whether this is one value, and not a column."""
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
 def _is_arrow_text(raw: Any) -> bool:
     """Polars takes such a column as it stands, with no Python object for each cell."""
     dtype = getattr(raw, "dtype", None)

@@ -12,6 +12,7 @@ import numpy as np
 from piazzi.data.cleaning import common_length, refuse_infinity
 from piazzi.data.coding import encode
 from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
+from piazzi.data.values import is_single
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import Node, column
@@ -64,11 +65,7 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
     raw = {name: fetched[key] for name, key in zip(names, found, strict=True)} | dict(arrays or {})
     if not raw:
         return Rows({}, max((np.size(values) for values in fetched.values()), default=1))
-    single = [
-        name
-        for name, values in raw.items()
-        if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
-    ]
+    single = [name for name, values in raw.items() if is_single(values)]
     columns = encode(raw | {name: [raw[name]] for name in single}, problem.coding, {})
     count = common_length({name: values for name, values in columns.items() if name not in single} or columns)
     for name, values in columns.items():
