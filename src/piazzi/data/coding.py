@@ -91,12 +91,13 @@ def merge_levels(first: Mapping[str, Levels], second: Mapping[str, Levels]) -> d
 
 
 def recoded(columns: Mapping[str, Floats], old: Mapping[str, Levels], new: Mapping[str, Levels]) -> dict[str, Floats]:
-    """The columns of text whose codes change from the `old` levels to the `new`, which hold all that occur."""
+    """The columns of text whose codes change from the `old` levels to the `new`. A level that is gone is NaN."""
     changed = {}
     for name, levels in old.items():
         if is_worded(levels) and levels != new[name]:
             code = {level: float(index) for index, level in enumerate(new[name])}
-            changed[name] = np.array([code.get(level, np.nan) for level in levels])[columns[name].astype(np.intp)]
+            places = np.nan_to_num(columns[name], nan=len(levels)).astype(np.intp)
+            changed[name] = np.array([*(code.get(level, np.nan) for level in levels), np.nan])[places]
     return changed
 
 

@@ -37,6 +37,7 @@ class Problem:
     seed: int = 0
     coding: Coding = PLAIN
     dropped: int = 0
+    record: Rows | None = None  # The rows before any were dropped, for a function that looks across them.
     notes: tuple[str, ...] = ()  # How the data was read.
 
     @property

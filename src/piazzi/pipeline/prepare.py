@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, usable_rows
-from piazzi.data.coding import Coding, Roles, learn, rows_without_empty_levels
+from piazzi.data.coding import Coding, Roles, learn, recoded, rows_without_empty_levels
 from piazzi.data.tables import Table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind
@@ -17,7 +18,7 @@ from piazzi.formula.model import HIDDEN, Model
 from piazzi.formula.names import Naming, find_column, listed
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import SAMPLE, Source
+from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.functions import bind_function
 from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
@@ -161,7 +162,7 @@ def load_problem(table: Table, plan: Specification, given: Parameters) -> Estima
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     columns, coding = learn(raw | plan.arrays if plan.arrays else raw, plan.roles)
     rows = usable_rows(columns, plan.all_weights)
-    dropped = len(columns[plan.needed[0]]) - rows.count
+    dropped, levels = len(columns[plan.needed[0]]) - rows.count, coding.levels
     if rows.count == 0:
         raise nothing_to_fit(columns)
     if dropped and coding.levels:
@@ -169,7 +170,11 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE)
-    return plan.problem(given, rows, coding, dropped, notes)
+    problem = plan.problem(given, rows, coding, dropped, notes)
+    if dropped and plan.evaluator is not TAPE:
+        columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
+        return replace(problem, record=Rows(columns, rows.count + dropped))
+    return problem
 
 
 def nothing_to_fit(columns: Mapping[str, Floats]) -> DataError:
