@@ -69,3 +69,13 @@ def test_an_online_fit_takes_only_a_function_that_works_row_by_row():
     for function in (lambda x, a: a * np.cumsum(x), lambda x, a: a * x * np.asarray(x).max()):
         with pytest.raises(pz.FormulaError, match="row by row"):
             pz.Online(function).update({"x": 1, "y": 6})
+
+
+def test_a_joint_fit_takes_a_function_that_refuses_the_pooled_rows():
+    def sorted_only(x, a, k):
+        assert (np.diff(x) > 0).all()
+        return a * np.exp(-k * x)
+
+    x = np.linspace(0, 3, 10)
+    data = {"g": np.repeat([1, 2], 10), "x": np.tile(x, 2), "y": np.outer([2, 3], np.exp(-0.7 * x)).ravel()}
+    assert pz.fit(sorted_only, data, by="g", shared=["k"]).params["k"] == pytest.approx(0.7)

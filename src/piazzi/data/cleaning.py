@@ -29,6 +29,9 @@ class Weights(NamedTuple):
     def root_weight(self) -> Node:
         return apply("sqrt", self.node) if self.option == "weights" else ONE / self.node
 
+    def allows(self, values: Any) -> Any:
+        return (values >= 0 if self.option == "weights" else values > 0) & (values < np.inf)
+
 
 def bind_weights(option: str, value: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Weights:
     """Understand a number, a column's name, an expression, or an array, which is added to `arrays`."""
@@ -60,44 +63,62 @@ def common_length(columns: Mapping[str, Floats]) -> int:
 def usable_rows(columns: Mapping[str, Floats], all_weights: list[Weights], first_row: int = 0) -> Rows:
     """The rows that have every value and some weight. There may be none."""
     rows = Rows(columns, common_length(columns), first_row)
-    if not rows.all_finite():
-        complete = np.ones(rows.count, dtype=bool)
-        for (name, values), mean in zip(rows.columns().items(), rows.statistics[:, MEAN].tolist(), strict=True):
-            if not math.isfinite(mean):
-                refuse_infinity(name, values, first_row)
-                complete &= values == values
-        rows = rows.take(np.flatnonzero(complete))
-    for weights in all_weights:
-        if weights.node.has_data and rows.count:
-            rows = _with_weight(rows, weights)
-    return rows
-
-
-def refuse_infinity(name: str, values: Floats, first_row: int = 0) -> None:
-    infinite = np.isinf(values)
-    if infinite.any():
-        raise DataError(
-            f"{name.lstrip(HIDDEN)!r} is infinite in row {first_row + infinite.argmax() + 1}.",
-            "Correct it, or mark it as missing to leave the row out.",
-        )
-
-
-def _with_weight(rows: Rows, weights: Weights) -> Rows:
-    if weights.node.op == "column" and rows.statistics[rows.names.index(weights.node.name), LOW] > 0:
+    if (judged := judge_rows(rows, all_weights)) is None:
         return rows
-    values = evaluate([weights.node], rows)[0]
-    valid = (values >= 0 if weights.option == "weights" else values > 0) & (values < np.inf)
-    if valid.all():
-        return rows if values.all() else rows.take(np.flatnonzero(values))
-    index = int(valid.argmin())
+    kept, wrong = judged
+    if wrong.any():
+        raise row_fault(rows.take(np.flatnonzero(wrong)[:1]), all_weights)
+    return rows.take(np.flatnonzero(kept))
+
+
+def judge_rows(rows: Rows, all_weights: list[Weights]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Which rows can be fitted, and which cannot be right. None if all can be fitted."""
+    finite = rows.all_finite()
+    doubtful = [weights for weights in all_weights if not (finite and _is_positive(weights.node, rows))]
+    if finite and not doubtful:
+        return None
+    kept, wrong = np.ones(rows.count, dtype=bool), np.zeros(rows.count, dtype=bool)
+    for values, mean in zip(rows.arrays, rows.statistics[:, MEAN].tolist(), strict=True):
+        if not math.isfinite(mean):
+            kept &= np.isfinite(values)
+            wrong |= np.isinf(values)
+    for weights in doubtful:
+        values = evaluate([weights.node], rows)[0]
+        wrong |= kept & ~weights.allows(values)
+        kept &= (values > 0) & (values < np.inf)
+    return None if kept.all() else (kept, wrong)
+
+
+def _is_positive(node: Node, rows: Rows) -> bool:
+    """Whether that is known without evaluating it. A constant was checked when it was bound."""
+    if node.op == "column" and rows.count:
+        return bool(rows.statistics[rows.names.index(node.name), LOW] > 0)
+    return not (node.has_data and rows.count)
+
+
+def row_fault(row: Rows, all_weights: list[Weights]) -> DataError:
+    """Why a row that `judge_rows` finds wrong is so."""
+    for name, values in row.columns().items():
+        if np.isinf(values[0]):
+            return _infinite(name, row.number(0))
+    found = ((weights, evaluate([weights.node], row)[0, 0]) for weights in all_weights)
+    weights, value = next((weights, value) for weights, value in found if not weights.allows(value))
     remedy = "Correct the value, or mark it as missing to leave the row out."
-    if weights.node.op != "column" and any(rows[name][index] == 0 for name in columns_in(weights.node)):
+    if weights.node.op != "column" and any(row[name][0] == 0 for name in columns_in(weights.node)):
         remedy = 'If the data are counts, leave this option out and use the Poisson family: family="poisson".'
     given = f" = {weights.text}" if weights.node.op != "column" else ""
     rule = "finite and not negative" if weights.option == "weights" else "positive and finite"
-    raise DataError(
-        f"{weights.option}{given} is {values[index]:g} in row {rows.number(index)}, but must be {rule}.",
-        remedy,
+    return DataError(f"{weights.option}{given} is {value:g} in row {row.number(0)}, but must be {rule}.", remedy)
+
+
+def refuse_infinity(name: str, values: Floats) -> None:
+    if (infinite := np.isinf(values)).any():
+        raise _infinite(name, int(infinite.argmax()) + 1)
+
+
+def _infinite(name: str, row: int) -> DataError:
+    return DataError(
+        f"{name.lstrip(HIDDEN)!r} is infinite in row {row}.", "Correct it, or mark it as missing to leave the row out."
     )
 
 

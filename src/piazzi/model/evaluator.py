@@ -49,7 +49,7 @@ class Evaluator:
         return self
 
     def fallback(
-        self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]
+        self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]
     ) -> tuple[Model, Evaluator, Source] | None:
         """What to fit instead, if something that this evaluator assumes is false at one of these points."""
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,16 @@ import numpy as np
 from piazzi.errors import DataError
 from piazzi.formula.graph import Node, apply, column, columns_in, parameter
 from piazzi.formula.model import HIDDEN, SUPPLIED, Model
-from piazzi.kernels.agreement import agree
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.kernels.tape import primitive
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import UNBOUNDED, Bounds, Names
+from piazzi.model.record import across_gaps, complete, place, same_among
 from piazzi.records import frozen
 
-POSITION = HIDDEN + "position"  # The column of a fitted row's place among all those that a coupled model sees.
+POSITION = HIDDEN + "position"  # The column of a fitted row's number, by which it is found in the record.
 
 _STEP = 6e-6  # The cube root of the rounding unit balances the two errors of a central difference.
 _GOOD_ENOUGH = 1e-4  # Of the second difference to the first; the derivative is then good to about its square.
@@ -82,21 +82,23 @@ class External(Evaluator):
         return _Grouped(**self._shape(), parts=self.split(groups), groups=groups, own=own)
 
     def fallback(
-        self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]
+        self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]
     ) -> tuple[Model, Evaluator, Source] | None:
-        if self.coupled or all(self._is_row_by_row(rows, values) for values in points):
+        if self.coupled or all(self._is_row_by_row(record or rows, values) for values in points):
             return None
-        return model, *self.coupled_over(rows)
+        return model, *self.coupled_over(rows, record, points)
 
-    def coupled_over(self, rows: Source) -> tuple[External, Rows]:
-        """The evaluator that always sees all of these rows, in their order, and the rows with their positions."""
+    def coupled_over(
+        self, rows: Source, record: Rows | None = None, points: Sequence[Mapping[str, float]] = ()
+    ) -> tuple[External, Rows]:
+        """The evaluator that always sees the whole record, which by default is these rows, and them with positions."""
         if not isinstance(rows, Rows):
             raise DataError(
                 "The model function needs all the rows at once, but this data is streamed.",
                 "Load it with pz.read, or write the model so that each row's value depends on that row alone.",
             )
-        record = rows.with_columns({POSITION: np.arange(float(rows.count))})
-        return _Coupled(**self._shape(), inner=self, record=record), record
+        rows = rows.with_columns({POSITION: rows.number(np.arange(rows.count)).astype(np.float64)})
+        return _Coupled(**self._shape(), inner=self, record=record or rows, points=points), rows
 
     def _shape(self) -> dict[str, Any]:
         return {"inputs": self.inputs, "parameters": self.parameters, "outputs": self.outputs}
@@ -104,12 +106,12 @@ class External(Evaluator):
     def _is_row_by_row(self, source: Source, values: Mapping[str, float]) -> bool:
         """Whether each row's value is the same among other rows, in any order."""
         rows = source if isinstance(source, Rows) else source.sample(SAMPLE)
+        if len(known := complete(rows, self.inputs)) < rows.count:
+            rows = rows.take(known)
         index = np.random.default_rng(0).permutation(rows.count)[: min(rows.count // 2 + 1, SAMPLE)]
-        together = self.values(rows, values)
-        try:
-            return agree(self.values(rows.take(index), values).ravel(), together[:, index].ravel())
-        except Exception:  # It ran on all the rows, so it needs them all.
-            return False
+        # A random half may well hold the least and the greatest value, which two rows from the middle do not.
+        middle = index[np.lexsort([index, *(rows[name][index] for name in self.inputs)])][len(index) // 2 :][:2]
+        return all(same_among(partial(self.values, values=values), rows, part) for part in (index, middle))
 
     def _difference(
         self, rows: Rows, values: Mapping[str, float], variable: Node, centre: Floats, bounds: Bounds
@@ -170,26 +172,34 @@ def _wanted(nodes: tuple[Node, ...], outputs: int) -> tuple[tuple[Node, ...], Na
 
 @frozen
 class _Coupled(External):
-    """Fitted rows are evaluated in their places in the whole record, so solvers may sample and reorder them freely.
-
-    New rows, which have no position, are a record of their own.
-    """
+    """Fitted rows are evaluated in their places in the whole record, so solvers may sample and reorder them freely."""
 
     inner: External
     record: Rows
+    points: Sequence[Mapping[str, float]]  # At which to try how it takes a missing input.
 
     @property
     def coupled(self) -> bool:
         return True
 
+    @cached_property
+    def _seen(self) -> tuple[Rows, Floats]:
+        """The rows that the function is given, and their positions."""
+        seen = across_gaps([partial(self.inner.values, values=at) for at in self.points], self.record, self.inputs)
+        return seen, seen.number(np.arange(seen.count)).astype(np.float64)
+
     def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
-        if POSITION not in rows.names or rows is self.record:
+        if rows is self.record:
             return self.inner.linearise(rows, values, variables, bounds)
-        places = np.searchsorted(self.record[POSITION], rows[POSITION])
-        whole = {name: self.record[name].copy() for name in self.inputs}
-        for name, cells in whole.items():
-            cells[places] = rows[name]  # They may have been moved, as for errors in x.
-        return self.inner.linearise(Rows(whole, self.record.count), values, variables, bounds)[..., places]
+        seen, positions = self._seen
+        if POSITION in rows.names:
+            places = np.searchsorted(positions, rows[POSITION])
+            whole = Rows({name: seen[name].copy() for name in self.inputs}, seen.count)
+            for name in self.inputs:
+                whole[name][places] = rows[name]  # They may have been moved, as for errors in x.
+        else:
+            whole, places = place(partial(self.inner.values, values=values), seen, rows, self.inputs)
+        return self.inner.linearise(whole, values, variables, bounds)[..., places]
 
     def split(self, groups: Groups) -> list[External]:
         return [replace(self, record=self.record.take(members)) for _, members in groups.split(self.record)]
@@ -216,5 +226,5 @@ class _Grouped(External):
             out[..., members] = self.parts[g].linearise(rows.take(members), mine, variables, limits)
         return out
 
-    def fallback(self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]) -> None:
+    def fallback(self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]) -> None:
         """It was checked before it was split."""

@@ -75,7 +75,7 @@ class TracedFunction(Evaluator):
         return Evaluator, ()  # A pickled fit needs only the trace, and a lambda could not go with it.
 
     def fallback(
-        self, model: Model, rows: Source, points: Sequence[Mapping[str, float]]
+        self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]
     ) -> tuple[Model, Evaluator, Source] | None:
         sample = rows.sample(SAMPLE)
         for values in points:

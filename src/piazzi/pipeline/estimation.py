@@ -64,5 +64,5 @@ def fallback(problem: Estimation, points: Sequence[Mapping[str, float]] = ()) ->
         points = [
             {name: given.get(name, size * (1 + 0.3 * j)) for j, name in enumerate(names)} for size in (0.7, 1e-3, 300)
         ]
-    found = problem.evaluator.fallback(problem.model, problem.rows, points)
+    found = problem.evaluator.fallback(problem.model, problem.rows, problem.record, points)
     return found and replace(problem, model=found[0], evaluator=found[1], rows=found[2])

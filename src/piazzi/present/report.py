@@ -116,7 +116,10 @@ def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
     yield _image(problem, solution, "fit", words, "wide", estimates=False)
     # Phones get their own, since the labels of the wide one would shrink with it.
     yield _image(problem, solution, "fit", words, "narrow", estimates=False, size=(4.3, 4.6))
-    if sum(name not in problem.coding.levels for name in problem.model.predictors) > 1:
+    if (
+        sum(name not in problem.coding.levels for name in problem.model.predictors) > 1
+        and not problem.evaluator.coupled
+    ):
         yield "<h2>Each predictor</h2>" + _image(problem, solution, "effects", "The effect of each predictor")
     if not (has_scatter(solution) and solution.dof > 0):  # An exact fit leaves nothing to check.
         return

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.cleaning import common_length, usable_rows
+from piazzi.data.cleaning import common_length, judge_rows, row_fault
 from piazzi.data.coding import Coding, learn, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
 from piazzi.data.tables import FileTable, Table
@@ -16,10 +15,10 @@ from piazzi.errors import DataError, PiazziError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.regression import Regression
-from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.passes import evaluate
+from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.threads import chunks, in_parallel
+from piazzi.model.evaluator import TAPE
 from piazzi.model.parameters import Parameters
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
@@ -86,10 +85,6 @@ def _copied(values: Floats) -> Floats:
     return copy
 
 
-def _all_finite(values: Floats) -> bool:
-    return Rows({"": values.reshape(-1)}, values.size).all_finite()
-
-
 def _array(name: str, raw: Any) -> Any:
     """A 1-D column as it is stored, and anything else as an array."""
     if getattr(raw, "ndim", 0) == 1 and not isinstance(raw, np.ndarray):
@@ -117,63 +112,38 @@ def _fitted_to(name: str, values: Any, count: int, length: int) -> Any:
 
 
 def _cleaned(table: Table, plan: Specification, given: Parameters, coding: Coding, curves: Curves) -> Loaded:
-    """Drop the rows that `usable_rows` would, and note the curves for which it would raise."""
+    """Drop the rows that cannot be fitted, and note the curves that have one that cannot be right."""
     faults: dict[int, PiazziError] = {}
-    dropped = None
-    if not (all(map(_all_finite, curves.columns.values())) and _all_weighted(curves.columns, plan)):
-        columns, numbers = _one_long_table(curves)
-        owner = np.repeat(np.arange(len(curves)), curves.lengths)
-        kept, wrong = _judge_rows(columns, plan)
+    dropped = records = None
+    if not _plainly_usable(curves, plan) and (judged := judge_rows(rows := _one_long_table(curves), plan.all_weights)):
+        (kept, wrong), owner = judged, np.repeat(np.arange(len(curves)), curves.lengths)
         spoiled, first = np.unique(owner[wrong], return_index=True)
-        for curve, row in zip(spoiled.tolist(), np.flatnonzero(wrong)[first].tolist(), strict=True):
-            try:
-                usable_rows({n: a[row : row + 1] for n, a in columns.items()}, plan.all_weights, int(numbers[row]))
-            except DataError as error:
-                faults[curve] = error.with_traceback(None)
+        for curve, row in zip(spoiled.tolist(), np.flatnonzero(wrong)[first, None], strict=True):
+            faults[curve] = row_fault(rows.take(row), plan.all_weights)
         lengths = np.bincount(owner[kept], minlength=len(curves))
-        dropped = curves.lengths - lengths
-        columns = {name: values[kept] for name, values in columns.items()}
+        dropped, records = curves.lengths - lengths, None if plan.evaluator is TAPE else curves
+        columns = {name: values[kept] for name, values in rows.columns().items()}
         coding = without_empty_levels(columns, coding) if kept.any() else coding
-        curves = Curves(columns, spans_of(lengths), numbers[kept])
+        curves = Curves(columns, spans_of(lengths), rows.number(np.flatnonzero(kept)) - 1)
     problem = plan.problem(given, no_rows(tuple(curves.columns)), coding, 0, table.notes)
     problem = replace(problem, parameters=problem.parameters.checked(problem.model.parameters))
-    return Loaded(Batch(problem, curves, dropped), None, faults)
+    return Loaded(Batch(problem, curves, dropped, records=records), None, faults)
 
 
-def _all_weighted(columns: Mapping[str, Floats], plan: Specification) -> bool:
-    return all(((values > 0) & (values < np.inf)).all() for values, _ in _spreads(columns, plan))
+def _plainly_usable(curves: Curves, plan: Specification) -> bool:
+    """Judged a column at a time, which spares repeating those that the curves share."""
+    weighted = columns_in(*(weights.node for weights in plan.all_weights))
+    parts: list[Any] = [([name], []) for name in curves.names if name not in weighted]
+    for names, all_weights in [*parts, (weighted, plan.all_weights)] if weighted else parts:
+        flat = [values.reshape(-1) for values in np.broadcast_arrays(*(curves.columns[name] for name in names))]
+        if judge_rows(Rows(dict(zip(names, flat, strict=True)), len(flat[0])), all_weights):
+            return False
+    return True
 
 
-def _spreads(columns: Mapping[str, Floats], plan: Specification) -> list[tuple[Floats, bool]]:
-    """The values of each `sigma`, `weights` or `x_sigma` that holds data, and whether they may be zero."""
-    found = []
-    for weights in plan.all_weights:
-        if names := columns_in(weights.node):
-            flat = [values.ravel() for values in np.broadcast_arrays(*(columns[name] for name in names))]
-            rows = Rows(dict(zip(names, flat, strict=True)), len(flat[0]))
-            found.append(
-                (
-                    flat[0] if weights.node.op == "column" else evaluate([weights.node], rows)[0],
-                    weights.option == "weights",
-                )
-            )
-    return found
-
-
-def _one_long_table(curves: Curves) -> tuple[dict[str, Floats], Integers]:
+def _one_long_table(curves: Curves) -> Rows:
     if all(values.ndim == 1 for values in curves.columns.values()):
-        return curves.columns, np.arange(curves.lengths.sum()) if curves.numbers is None else curves.numbers
-    shape = len(curves), int(curves.lengths[0])
-    columns = {name: np.broadcast_to(values, shape).ravel() for name, values in curves.columns.items()}
-    return columns, np.tile(np.arange(shape[1]), shape[0])
-
-
-def _judge_rows(columns: Mapping[str, Floats], plan: Specification) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows can be fitted, and which cannot be right."""
-    kept = np.logical_and.reduce([np.isfinite(values) for values in columns.values()])
-    wrong = np.logical_or.reduce([np.isinf(values) for values in columns.values()])
-    for values, may_be_zero in _spreads(columns, plan):
-        good = (values > 0) & (values < np.inf)
-        wrong |= kept & ~good & ~((values == 0) & may_be_zero)
-        kept &= good
-    return kept, wrong
+        return Rows(curves.columns, int(curves.lengths.sum()), 0 if curves.numbers is None else curves.numbers)
+    count, length = len(curves), int(curves.lengths[0])
+    columns = {name: np.broadcast_to(values, (count, length)).ravel() for name, values in curves.columns.items()}
+    return Rows(columns, count * length, np.tile(np.arange(length), count))

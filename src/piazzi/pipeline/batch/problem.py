@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     dropped: Integers | None = None
     starts: Mapping[str, Floats] = {}
     fixed: Mapping[str, Floats] = {}
+    records: Curves | None = None  # As `Problem.record`.
 
     def single(self, index: int, start: Mapping[str, float] | None = None) -> Estimation:
         """One curve's problem, as `pz.fit` would pose it, or with another start."""
@@ -41,6 +42,7 @@ class Batch(NamedTuple):
             rows=self.curves.rows(index),
             parameters=given._replace(start=start, fixed=fixed),
             dropped=dropped,
+            record=self.records.rows(index) if dropped and self.records else None,
         )
 
     def points(self, objective: Objective, which: Integers, free: Floats | None = None) -> Floats:

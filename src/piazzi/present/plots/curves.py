@@ -33,7 +33,7 @@ def fit(
         picture.remarks.insert(0, _estimates(solution))
     if x is not None and x not in problem.model.predictors:
         raise FormulaError(f"{x!r} is not a predictor.", suggest(str(x), problem.model.predictors, "predictors"))
-    if x is None and len(shown.numbers) < 2:
+    if x is None and len(shown.numbers) < 2 and shown.has_curve:
         x = next(iter(shown.numbers + shown.categories), None)
     others = [name for name in shown.categories if name != x]
     if len(shown.groups(others)[1]) > (_MOST_CURVES if x in shown.numbers else len(SERIES)):
@@ -41,7 +41,10 @@ def fit(
     shape: dict[str, Any] = {"sharex": True, "height_ratios": (3.2, 1)} if residuals else {}
     main, *below = picture.panels((7.2, 5.4 if residuals else 4.4), 1 + bool(residuals), **shape)
     panel = Panel(picture, shown, main, others, level if bands else None, (log_x, log_y))
-    places, label = panel.along(x) if x else panel.against_fitted() if problem.model.predictors else panel.by_row()
+    if x:
+        places, label = panel.along(x)
+    else:
+        places, label = panel.against_fitted() if problem.model.predictors and shown.has_curve else panel.by_row()
     name_axes(main, "" if below else label, panel.y_label)
     for axes in below:
         values, name = shown.residuals

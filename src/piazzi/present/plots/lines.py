@@ -46,8 +46,8 @@ def trace(
     try:
         curve = _curve(shown, rows_at(x))
     except FitError:  # The data determines the curve only where there are rows.
-        x = np.unique(own)[:_MOST_PLACES]
-        return Drawn(x, _curve_if_known(shown, rows_at(x)), [])
+        x = np.unique(own[:: 1 + len(own) // _MOST_PLACES])
+        return Drawn(x, _curve_if_known(shown, rows_at(x)), _bands(shown, rows_at(x), level, readings=False))
     tolerance = _SMOOTH * np.ptp(np.nan_to_num(shown.observed[members]))
     for _ in range(8):
         middles = (x[1:] + x[:-1]) / 2
@@ -62,9 +62,8 @@ def trace(
 
 def at_levels(shown: PlotData, index: Integers, held: dict[str, float], level: float | None, readings: bool) -> Drawn:
     """At some of the rows, with these predictors held."""
-    columns = {name: shown.rows[name][index] for name in shown.problem.model.predictors}
     typical = {name: shown.typical(name) for name in shown.weight_columns}
-    rows = Rows(columns | {name: np.full(len(index), value) for name, value in (held | typical).items()}, len(index))
+    rows = shown.rows.take(index).with_columns({n: np.full(len(index), value) for n, value in (held | typical).items()})
     return Drawn(index.astype(np.float64), _curve_if_known(shown, rows), _bands(shown, rows, level, readings))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.axes import Axes
 
+from piazzi.errors import FormulaError
 from piazzi.formula.links import mean_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
@@ -49,6 +50,11 @@ class Panel:
     def along(self, name: str) -> tuple[Floats, str]:
         """Draw against one predictor. Returns the points' places on the x axis, and its label."""
         shown, axes = self.shown, self.axes
+        if not shown.has_curve:
+            cause = (
+                f"The model function's value depends on the sequence of the rows, so it has no curve along {name!r}."
+            )
+            raise FormulaError(cause, 'Use kind="fit" without `x`, which draws it row by row.')
         held = {n: shown.typical(n) for n in shown.problem.model.predictors if n != name and n not in self.categories}
         moved = bool(held) and not shown.problem.noise.is_probability  # A yes or a no cannot be moved.
         y = self._moved_to(held) if moved else shown.observed
@@ -80,9 +86,14 @@ class Panel:
     def by_row(self) -> tuple[Floats, str]:
         shown = self.shown
         x = shown.rows.number(np.arange(shown.rows.count)).astype(np.float64)
-        ends = at_levels(shown, np.array([0, 0]), {}, self.level, readings=True)
+        if shown.problem.model.predictors:
+            runs = [np.arange(len(x))[self.members(k)] for k in range(len(self.labels))]
+            lines = [at_levels(shown, run, {}, self.level, readings=True)._replace(x=x[run]) for run in runs]
+        else:
+            ends = at_levels(shown, np.array([0, 0]), {}, self.level, readings=True)
+            lines = [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))]
         self.axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        self._draw(x, shown.observed, [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))], True, whole=True)
+        self._draw(x, shown.observed, lines, True, whole=True)
         return x, "row"
 
     def against_fitted(self) -> tuple[Floats, str]:

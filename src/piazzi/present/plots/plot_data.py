@@ -48,6 +48,20 @@ class PlotData:
     def left(self) -> Floats:
         return evaluate([self.problem.model.left], self.rows)[0]
 
+    @cached_property
+    def has_curve(self) -> bool:
+        """False for a function that responds to a sequence, as a filter does: its fit is drawn row by row."""
+        if not self.problem.evaluator.coupled:
+            return True
+        if len(self.numbers) != 1:
+            return False
+        group, x, fitted = self.groups(self.categories)[0], self.rows[self.numbers[0]], self.influence.fitted
+        along, in_turn = np.lexsort([x, group]), np.argsort(group, kind="stable")
+        within = np.diff(group[along]) == 0
+        steps, own_steps = (np.abs(np.diff(fitted[order]))[within] for order in (along, in_turn))
+        upright = steps[np.diff(x[along])[within] == 0].sum()
+        return bool(upright <= 1e-6 * steps.sum() and steps.sum() <= 1.01 * own_steps.sum())
+
     @property
     def left_label(self) -> str:
         model = self.problem.model
