@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,37 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
     return _from_series(name, series, reading, labels)
 
 
+def label_values(name: str, raw: Any) -> Floats | pl.Series:
+    """As `typed_values` gives labels, but as text if they are whole numbers that float64 would merge."""
+    values = typed_values(name, raw, {}, labels=True)
+    if isinstance(values, np.ndarray) and np.fmax.reduce(np.abs(values), initial=0.0) >= 2**53:
+        exact = key_series(name, raw)
+        return values if exact.dtype.is_float() else exact.cast(str)
+    return values
+
+
+def key_series(name: str, raw: Any) -> pl.Series:
+    """The column with null where a key is missing. Whole numbers never pass through float64."""
+    import polars as pl
+
+    series = raw if isinstance(raw, pl.Series) else None
+    has_mask = isinstance(raw, np.ma.MaskedArray) or not isinstance(getattr(raw, "dtype", FLOAT64), np.dtype)
+    if has_mask and getattr(raw.dtype, "kind", "") in ("i", "u"):
+        series = _to_series(name, _flat(name, raw.astype(object)))
+    elif series is None and not isinstance(raw, np.ma.MaskedArray):
+        with contextlib.suppress(TypeError, ValueError, OverflowError, ImportError, pl.exceptions.PolarsError):
+            series = pl.Series(_flat(name, raw) if isinstance(raw, np.ndarray) else raw)
+    if series is None or series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
+        series = pl.Series(typed_values(name, raw, {}, labels=True))
+    return (series.fill_nan(None) if series.dtype.is_float() else series).alias(name)
+
+
+def is_categorical(raw: Any) -> bool:
+    """Whether pandas, Polars or Arrow holds it as a category."""
+    kind = getattr(raw, "dtype", None) if hasattr(raw, "dtype") else getattr(raw, "type", None)
+    return type(kind).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
+
+
 def is_single(value: Any) -> bool:
     """Whether this is one value, and not a column."""
     return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
@@ -57,7 +89,8 @@ def _from_pandas(raw: Any) -> Any:
     if dtype.kind in "fiub":
         return raw.to_numpy(np.float64, na_value=np.nan)
     if dtype.kind in "Mm":
-        return raw.to_numpy(f"{dtype.kind}8[us]")  # In UTC, if it has a zone.
+        unit = getattr(dtype, "unit", None) or np.datetime_data(dtype.numpy_dtype)[0]
+        return raw.to_numpy(f"{dtype.kind}8[{unit}]")  # In UTC, if it has a zone.
     return np.asarray(raw.astype(object))
 
 
@@ -79,13 +112,18 @@ def _to_series(name: str, array: np.ndarray) -> pl.Series:
     import polars as pl
 
     if array.dtype.kind in "Mm":
-        return pl.Series(name, np.ma.filled(array.astype(f"{array.dtype.kind}8[us]"), array.dtype.type("NaT")))
+        unit = "ns" if np.datetime_data(array.dtype)[0] in ("ns", "ps", "fs", "as") else "us"
+        return pl.Series(name, np.ma.filled(array.astype(f"{array.dtype.kind}8[{unit}]"), array.dtype.type("NaT")))
     if array.dtype.kind not in "OUST":
         raise _unsupported(name, array.dtype)
     cells = [
         None if type(cell).__name__ in _MISSING or (isinstance(cell, float) and cell != cell) else cell
         for cell in (array.astype(str) if array.dtype.kind == "S" else array).tolist()
     ]
+    present = [cell for cell in cells if cell is not None]
+    if present and all(type(cell).__name__ in ("Timestamp", "Timedelta") for cell in present):  # Of pandas, with ns.
+        gap = present[0].to_numpy().dtype.type("NaT")
+        return _to_series(name, np.array([gap if cell is None else cell.to_numpy() for cell in cells]))
     try:
         return pl.Series(name, cells)
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):

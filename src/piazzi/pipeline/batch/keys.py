@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from piazzi.data.values import typed_values
 from piazzi.errors import DataError
 from piazzi.kernels.compile import Integers
 
@@ -20,19 +18,6 @@ class Grouping(NamedTuple):
     keys: pl.DataFrame  # A row per group.
     lengths: Integers
     order: Integers | None  # The rows, group by group, unless they already stand so. Those with no key are left out.
-
-
-def key_series(name: str, raw: Any) -> pl.Series:
-    """The column with null where a key is missing. Whole numbers never pass through float64, which would merge them."""
-    import polars as pl
-
-    series = raw if isinstance(raw, pl.Series) else None
-    if series is None and not isinstance(raw, np.ma.MaskedArray):
-        with contextlib.suppress(TypeError, ValueError, OverflowError, ImportError, pl.exceptions.PolarsError):
-            series = pl.Series(raw)
-    if series is None or series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
-        series = pl.Series(typed_values(name, raw, {}, labels=True))
-    return (series.fill_nan(None) if series.dtype.is_float() else series).alias(name)
 
 
 def group_rows(columns: Mapping[str, pl.Series]) -> Grouping:

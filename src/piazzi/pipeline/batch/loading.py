@@ -11,6 +11,7 @@ from piazzi.data.cleaning import common_length, judge_rows, row_fault
 from piazzi.data.coding import Coding, learn, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
 from piazzi.data.tables import FileTable, Table
+from piazzi.data.values import key_series
 from piazzi.errors import DataError, PiazziError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.model import HIDDEN
@@ -37,7 +38,7 @@ class Loaded(NamedTuple):
 def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     """A curve for each value of the `by` columns."""
     raw = table.fetch(plan.needed, plan.roles.labels)
-    named = {name: keys.key_series(name, raw[name]) for name in plan.groups}
+    named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
     forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
     columns, coding = learn(
