@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, usable_rows
-from piazzi.data.coding import Coding, Roles, learn, recoded, rows_without_empty_levels
+from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
 from piazzi.data.tables import Table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind
@@ -62,7 +62,10 @@ class Specification(NamedTuple):
     def problem(self, given: Parameters, rows: Source, coding: Coding, dropped: int, notes: Names) -> Estimation:
         model = self.draft
         if isinstance(model, Regression):
-            model = regression_model(model, tuple(item for item in coding.levels.items() if item[0] in model.columns))
+            # Numbers do not become a category by being the groups of `by`.
+            numbers = {name for name in self.groups if not is_worded(coding.levels.get(name, ()))} - model.forced
+            found = (item for item in coding.levels.items() if item[0] in model.columns and item[0] not in numbers)
+            model = regression_model(model, tuple(found))
         if self.roles.origin is not None and not coding.origins:
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
         # Fits by group check their own parameters, which may name one group's copy.
