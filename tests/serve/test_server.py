@@ -121,6 +121,16 @@ def test_each_kind_of_model_gets_its_picture_and_its_sliders(client, model, opti
     assert client.ask("predict", model=model, excluded=[4], at=at, **options)["outside"] == []
 
 
+def test_leaving_out_the_earliest_row_does_not_move_day_0(client):
+    question = {"model": "y = a + b*day", "excluded": [0]}
+    client.upload("day,y\n2024-03-01,9\n2024-03-03,7\n2024-03-04,9\n2024-03-05,11\n")
+    assert estimates(client.ask("fit", **question)) == pytest.approx([3, 2])
+    assert floats(client.ask("trial", values={"a": 3, "b": 2}, **question), "fitted")[1:] == pytest.approx([7, 9, 11])
+    script = {}
+    exec(client.ask("download/python", **question), script)
+    assert script["fit"].params == pytest.approx({"a": 3, "b": 2})
+
+
 def test_a_column_that_cannot_be_read_blocks_only_the_models_that_use_it(client):
     client.upload("x,y,it's\n1,6,1\n2,5,2\n3,7,oops\n4,10,4\n5,10.5,5\n")
     assert "oops" in client.table["faults"][0]

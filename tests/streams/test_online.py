@@ -152,7 +152,7 @@ def test_refusals(logged):
     for other, message in [
         (fed("y ~ x", [logged]), "differ in their model"),
         (fed("y ~ day", [logged], forget=0.5), "different rates"),
-        (fed("y ~ day", [logged[100:]]), "same `origin`"),
+        (fed("y ~ day", [logged[100:]], origin="2024-01-01"), "same `origin`"),
     ]:
         with pytest.raises(pz.PiazziError, match=message):
             online.merge(other)

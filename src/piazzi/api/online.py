@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -11,7 +12,7 @@ import numpy as np
 from piazzi.api.options import make_request
 from piazzi.data.decoding import Decoder
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
-from piazzi.data.values import is_single, typed_values
+from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
@@ -38,6 +39,15 @@ class _State(NamedTuple):
     decoder: Decoder
     dropped: int = 0
     memory: Memory | None = None
+
+    def counted_from(self, origin: dt.datetime | None) -> _State:
+        """With another day 0."""
+        coding = self.decoder.coding
+        if origin is None or coding.origin is None or origin == coding.origin:
+            return self
+        memory = self.memory and self.memory.shifted(coding.origins, (coding.origin - origin) / dt.timedelta(days=1))
+        coding = coding._replace(origins=dict.fromkeys(coding.origins, origin))
+        return self._replace(decoder=self.decoder._replace(coding=coding), memory=memory)
 
     def remembering(self, later: Memory | None, forget: float) -> _State:
         if self.memory is None or later is None:
@@ -108,6 +118,7 @@ class Online:
             if theirs is not None:
                 ours = ours or self._first_state(theirs.names)
                 decoder = _common_decoder(ours, theirs)
+                ours, theirs = (state.counted_from(decoder.coding.origin) for state in (ours, theirs))
                 ours = ours._replace(decoder=decoder, dropped=ours.dropped + theirs.dropped)
                 self._adopt(ours.remembering(theirs.memory, self._forget))
         return self
@@ -162,17 +173,14 @@ class Online:
             self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table.names)
             return
         raw = table.fetch(plan.needed, plan.roles.labels)
-        if self._queue is not None:
-            raw = {name: typed_values(name, values, {}, labels=True) for name, values in raw.items()}
-            if self._queue.offer(raw):
-                return
-        self._absorb(iter([raw]), table.names)
+        if not (self._queue and self._queue.offer({name: label_values(name, values) for name, values in raw.items()})):
+            self._absorb(iter([raw]), table.names)
 
     def _absorb(self, batches: Iterator[dict[str, Any]], names: tuple[str, ...]) -> None:
         state, first_row = self._settled() or self._first_state(names), 0
         for raw in batches:
             (rows, coding, _, length, _), decoder = state.decoder.decode(raw, first_row)
-            later = None
+            state, later = state.counted_from(coding.origin), None
             if rows.count:
                 refuse_unusable(state.design, coding.levels, rows)
                 later = memory_of(state.design, coding.levels, rows, self._forget)
@@ -182,14 +190,16 @@ class Online:
 
     def _adopt(self, state: _State) -> None:
         self._state = state
-        if state.memory and (self._queue is None or self._queue.levels != state.memory.moments.levels):
-            self._queue = RowQueue(state.design, state.decoder.coding._replace(levels=state.memory.moments.levels))
+        if state.memory:
+            coding = state.decoder.coding._replace(levels=state.memory.moments.levels)
+            if self._queue is None or self._queue.coding != coding:
+                self._queue = RowQueue(state.design, coding, state.plan.roles.origin is None)
 
     def _settled(self) -> _State | None:
         """The state, once the waiting rows are in it."""
         with self._lock:
             if self._state is not None and self._queue is not None and self._queue.count:
-                later = memory_of(self._state.design, self._queue.levels, self._queue.waiting(), self._forget)
+                later = memory_of(self._state.design, self._queue.coding.levels, self._queue.waiting(), self._forget)
                 self._state, self._queue.count = self._state.remembering(later, self._forget), 0
             return self._state
 
@@ -214,12 +224,13 @@ def _common_decoder(ours: _State, theirs: _State) -> Decoder:
         if second.kinds.get(name, kind) != kind:
             cause = f"{name!r} holds {kind} in one fit and {second.kinds[name]} in the other."
             raise DataError(cause, "Give it one kind of value throughout.")
-    for name, origin in first.coding.origins.items():
-        if second.coding.origins.get(name, origin) != origin:
-            cause = f"These fits count the days of {name!r} from {origin} and from {second.coding.origins[name]}."
-            raise DataError(cause, "Give both the same `origin`.")
+    origins = {*first.coding.origins.values(), *second.coding.origins.values()}
+    if len(origins) > 1 and (first.roles.origin or second.roles.origin):
+        raise DataError(
+            f"These fits count days from {min(origins)} and from {max(origins)}.", "Give both the same `origin`."
+        )
     coding = first.coding._replace(
-        origins={**second.coding.origins, **first.coding.origins},
+        origins={name: min(origins) for name in (*first.coding.origins, *second.coding.origins)},
         seconds=tuple(dict.fromkeys(first.coding.seconds + second.coding.seconds)),
     )
     return first._replace(

@@ -59,7 +59,7 @@ class DaskFeed:
         return outcome.value
 
     def _settle(self, parts: Sequence[Any]) -> None:
-        """All partitions must agree on origins and spellings, so the first ones with values decide."""
+        """All partitions must agree on kinds and spellings, so the first ones with values decide."""
         first_row = 0
         for part in parts:
             outcome = _computed(dask.delayed(partial(_run, None, self.keys, self.decoder))(part, first_row))

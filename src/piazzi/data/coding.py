@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.values import FLOAT64, typed_values
+from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label
 from piazzi.formula.model import HIDDEN
@@ -24,9 +24,13 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 class Coding(NamedTuple):
-    origins: Mapping[str, dt.datetime] = {}  # Dates are days since these; in UTC if they had a zone.
+    origins: Mapping[str, dt.datetime] = {}  # Day 0, in UTC. Only a fit saved by 0.1.0 may have several.
     seconds: tuple[str, ...] = ()  # Durations and clock times.
     levels: Mapping[str, Levels] = {}
+
+    @property
+    def origin(self) -> dt.datetime | None:
+        return min(self.origins.values(), default=None)
 
 
 PLAIN = Coding()
@@ -35,10 +39,13 @@ PLAIN = Coding()
 class Roles(NamedTuple):
     """What the model allows a column to hold."""
 
-    categories: Collection[str] = ()  # Text, if the column is not numbers.
+    categories: Collection[str] = ()  # Levels, if the column is text or of a categorical type.
     labels: Collection[str] = ()  # Levels, whatever the column holds.
     origin: Any = None
     reading: Mapping[str, Any] = {}
+
+    def is_label(self, name: str, stored: Any) -> bool:
+        return name in self.labels or (name in self.categories and is_categorical(stored))
 
 
 def learn(
@@ -46,19 +53,25 @@ def learn(
 ) -> tuple[dict[str, Floats], Coding]:
     """Float64 columns with NaN where a value is missing, and the coding that gave them.
 
-    For a batch, `coding` has the origins that earlier batches set, and `first_row` is its place in the table.
+    For a batch, `coding` has the origin so far, which an earlier date moves, and `first_row` is its place in the table.
     """
-    columns = {}
+    columns, uncoded = {}, []
     for name, values in raw.items():
-        if not (type(values) is np.ndarray and values.dtype is FLOAT64 and values.ndim == 1):
-            values = typed_values(name.lstrip(HIDDEN), values, roles.reading, name in roles.labels)
+        if type(values) is np.ndarray and values.dtype is FLOAT64 and values.ndim == 1:
+            label = name in roles.labels
+        elif label := roles.is_label(name, values):
+            values = label_values(name.lstrip(HIDDEN), values)
+        else:
+            values = typed_values(name.lstrip(HIDDEN), values, roles.reading)
         if not isinstance(values, np.ndarray):
-            coding = _extended(coding, name, values, roles)
-            values = _numbers(name, values, coding, first_row)
-        elif name in roles.labels:
+            coding = _extended(coding, name, values, roles, label)
+            uncoded.append(name)
+        elif label:
             found = tuple(np.unique(values[np.isfinite(values)]).tolist())
             coding = coding._replace(levels={**coding.levels, name: found})
         columns[name] = values
+    for name in uncoded:  # Only now is the origin known.
+        columns[name] = _numbers(name, columns[name], coding, first_row)
     return columns, coding
 
 
@@ -68,7 +81,8 @@ def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], f
     for name, stored in raw.items():
         levels = coding.levels.get(name, ())
         worded = is_worded(levels)
-        values = typed_values(name.lstrip(HIDDEN), stored, reading, worded)
+        shown = name.lstrip(HIDDEN)
+        values = label_values(shown, stored) if worded else typed_values(shown, stored, reading)
         if not isinstance(values, np.ndarray):
             values = _numbers(name, values, coding, first_row)
         elif worded:
@@ -117,18 +131,19 @@ def without_empty_levels(columns: dict[str, Floats], coding: Coding) -> Coding:
     return coding._replace(levels=kept)
 
 
-def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles) -> Coding:
+def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label: bool) -> Coding:
     import polars as pl
 
-    if name in roles.labels or (series.dtype == pl.String and name in roles.categories):
+    if label or (series.dtype == pl.String and name in roles.categories):
         levels = tuple(series.cast(pl.String).drop_nulls().unique().sort())
         return coding._replace(levels={**coding.levels, name: levels})
-    if name in coding.origins or name in coding.seconds or not series.count():
+    if name in coding.seconds or not series.count():
         return coding
     if series.dtype in (pl.Date, pl.Datetime):
         first: Any = series.dt.epoch("us").min()
-        origin = _EPOCH + dt.timedelta(microseconds=first) if roles.origin is None else _moment(roles.origin)
-        return coding._replace(origins={**coding.origins, name: origin})
+        earliest = min([_EPOCH + dt.timedelta(microseconds=first), *coding.origins.values()])
+        origin = earliest if roles.origin is None else _moment(roles.origin)
+        return coding._replace(origins=dict.fromkeys([*coding.origins, name], origin))
     return coding._replace(seconds=(*coding.seconds, name)) if series.dtype != pl.String else coding
 
 
@@ -157,10 +172,13 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
         return codes.cast(pl.Float64).to_numpy()
     if series.dtype in (pl.Date, pl.Datetime) and name in coding.origins:
         origin = (coding.origins[name] - _EPOCH) // dt.timedelta(microseconds=1)
-        return (series.dt.epoch("us") - origin).cast(pl.Float64).to_numpy() / _MICROSECONDS_A_DAY
+        if getattr(series.dtype, "time_unit", "") != "ns":
+            return (series.dt.epoch("us") - origin).cast(pl.Float64).to_numpy() / _MICROSECONDS_A_DAY
+        ticks = series.to_physical()  # The origin may lie outside the years that nanoseconds can count.
+        return ((ticks // 1000 - origin) + ticks % 1000 / 1000).to_numpy() / _MICROSECONDS_A_DAY
     if series.dtype in (pl.Duration, pl.Time) and name in coding.seconds:
-        ticks = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(series.dtype, "time_unit", "ns")]
-        return series.to_physical().cast(pl.Float64).to_numpy() / ticks
+        per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(series.dtype, "time_unit", "ns")]
+        return series.to_physical().cast(pl.Float64).to_numpy() / per_second
     row = series.is_not_null().arg_true()[0]
     found = f"{name.lstrip(HIDDEN)!r} holds {str(series[row])!r} in row {first_row + row + 1}"
     if series.dtype != pl.String:

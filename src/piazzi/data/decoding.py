@@ -11,7 +11,7 @@ import numpy as np
 from piazzi.data.cleaning import Weights, common_length, usable_rows
 from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.tables import read_options
-from piazzi.data.values import typed_values
+from piazzi.data.values import label_values, typed_values
 from piazzi.errors import DataError
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.rows import Rows
@@ -39,27 +39,27 @@ class Decoder(NamedTuple):
 
     def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Batch, Decoder]:
         typed, kinds, readers = {}, dict(self.kinds), dict(self.readers)
+        roles = self.roles._replace(labels=tuple(name for name in raw if self.roles.is_label(name, raw[name])))
         for name, stored in raw.items():
-            values = typed_values(name.lstrip(HIDDEN), stored, self.roles.reading, labels=True)
-            if _kind(values) == "text" and name not in self.roles.labels:
+            shown = name.lstrip(HIDDEN)
+            values = label_values(shown, stored) if name in roles.labels else typed_values(shown, stored, {}, True)
+            if _kind(values) == "text" and name not in roles.labels:
                 values, readers[name] = self._interpreted(name, values, first_row)  # type: ignore[arg-type]
             if kinds.get(name) != _kind(values):
                 if not _has_value(values):
                     values = np.full(len(values), np.nan)
                 elif (known := kinds.setdefault(name, _kind(values))) != _kind(values):
                     raise DataError(
-                        f"{name.lstrip(HIDDEN)!r} holds {known} at first, but {_kind(values)} "
-                        f"from about row {first_row + 1} on.",
+                        f"{shown!r} holds {known} at first, but {_kind(values)} from about row {first_row + 1} on.",
                         "Give it one kind of value throughout.",
                     )
             typed[name] = values
         worded = [name for name in self.roles.categories if kinds.get(name) == "text"]
-        roles = self.roles._replace(labels=(*self.roles.labels, *worded))
-        columns, coding = learn(typed, roles, self.coding, first_row)
+        columns, coding = learn(typed, roles._replace(labels=(*roles.labels, *worded)), self.coding, first_row)
         rows, length = usable_rows(columns, self.all_weights, first_row), common_length(columns)
         if 0 < rows.count < length and coding.levels:
             rows, coding = rows_without_empty_levels(rows, coding)
-        decoder = Decoder(self.roles, self.all_weights, coding._replace(levels={}), kinds, readers)
+        decoder = Decoder(roles, self.all_weights, coding._replace(levels={}), kinds, readers)
         return Batch(rows, coding, first_row, length, frozenset(kinds)), decoder
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:

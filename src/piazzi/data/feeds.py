@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class Feed(Protocol):
+    decoder: Decoder
+
     def fold(self, job: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         """Read the table afresh, run `job` on each batch, of which there is at least one, and merge in order."""
 

@@ -22,12 +22,14 @@ def level_label(level: str | float) -> str:
 
 @lru_cache(maxsize=256)
 def regression_model(regression: Regression, categories: tuple[tuple[str, Levels], ...]) -> Model:
+    """Numbers that have levels are a category, unless C() gave them those: then the bare column is a slope."""
     levels = dict(categories)
+    bare = {name for name, found in categories if name not in regression.forced or (found and type(found[0]) is str)}
     basis: dict[str, Node] = {}
     spanned: set[frozenset[Factor]] = set()
     for term in regression.terms:
-        for coding in _codings(term, levels, spanned):
-            choices = [_columns(f, levels, coding.get(f)) for f in term if f in coding or not _is_category(f, levels)]
+        for coding in _codings(term, bare, spanned):
+            choices = [_columns(f, levels, coding.get(f)) for f in term if f in coding or not _is_category(f, bare)]
             check_parameter_count(len(basis) + math.prod(map(len, choices)))
             for backwards in itertools.product(*choices[::-1]):  # The first factor varies fastest.
                 name = ":".join(label for label, _ in backwards[::-1]) or "Intercept"
@@ -38,18 +40,17 @@ def regression_model(regression: Regression, categories: tuple[tuple[str, Levels
     return Model(text=regression.text, left=regression.left, right=right, parameters=tuple(basis), kind="regression")
 
 
-def _is_category(factor: Factor, levels: Mapping[str, Levels]) -> bool:
-    found = levels.get(factor.node.name, ()) if factor.node.op == "column" else ()
-    return factor.forced or (bool(found) and isinstance(found[0], str))
+def _is_category(factor: Factor, bare: set[str]) -> bool:
+    return factor.forced or (factor.node.op == "column" and factor.node.name in bare)
 
 
-def _codings(term: Term, levels: Mapping[str, Levels], spanned: set[frozenset[Factor]]) -> list[dict[Factor, bool]]:
+def _codings(term: Term, bare: set[str], spanned: set[frozenset[Factor]]) -> list[dict[Factor, bool]]:
     """The parts of a term that earlier terms do not span. Each says which categories keep every level.
 
     A category spans a constant plus its contrasts, so a term spans one part for each subset of its
     categories. Two new parts that differ by one category join into a part with all of its levels.
     """
-    categories = [factor for factor in term if _is_category(factor, levels)]
+    categories = [factor for factor in term if _is_category(factor, bare)]
     numbers = frozenset(term).difference(categories)
     check_parameter_count(2 ** len(categories))
     parts: list[dict[Factor, bool]] = []

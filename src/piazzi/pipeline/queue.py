@@ -16,16 +16,19 @@ from piazzi.solve.moments import Design
 
 _ROOM = 1024
 _NUMBERS = (float, int, np.floating, np.integer)
+_SECOND, _DAY = dt.timedelta(seconds=1), dt.timedelta(days=1)
 _FEW_CELLS = 64  # More are coded faster by Polars than one at a time.
 
 
 class RowQueue:
     """It takes only rows that are plainly sound. Any other goes the long way, which drops it or names its fault."""
 
-    def __init__(self, design: Design, coding: Coding) -> None:
-        plan, self.levels, self.count = design.plan(coding.levels), coding.levels, 0
+    def __init__(self, design: Design, coding: Coding, origin_moves: bool) -> None:
+        plan, self.coding, self.count = design.plan(coding.levels), coding, 0
         self._rows = Rows({name: np.zeros(_ROOM) for name in design.columns}, _ROOM)
-        self._columns = [(name, cells, _coder(name, coding)) for name, cells in self._rows.columns().items()]
+        self._columns = [
+            (name, cells, _coder(name, coding, origin_moves)) for name, cells in self._rows.columns().items()
+        ]
         self._tape = size_tape(plan, design.weight)
         self._zeros, self._work, self._sizes = np.zeros(len(plan.slots)), self._tape.memory(), np.empty((1, _ROOM))
 
@@ -46,7 +49,7 @@ class RowQueue:
         return False
 
     def waiting(self) -> Rows:
-        worded = [name for name, found in self.levels.items() if is_worded(found)]
+        worded = [name for name, found in self.coding.levels.items() if is_worded(found)]
         return Rows({name: cells[: self.count] - (name in worded) for name, cells, _ in self._columns}, self.count)
 
     def _write(self, data: Mapping[str, Any], start: int) -> int:
@@ -62,7 +65,7 @@ class RowQueue:
                 return -1
             elif code is None and type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
                 cells[start:end] = values
-            elif code is not None and end - start <= _FEW_CELLS and hasattr(values, "dtype"):
+            elif code is not None and end - start <= _FEW_CELLS and _keeps_its_digits(values):
                 cells[start:end] = [code(value) for value in values]
             else:
                 return -1
@@ -72,20 +75,27 @@ class RowQueue:
         return stop
 
 
-def _coder(name: str, coding: Coding) -> Callable[[Any], float] | None:
+def _keeps_its_digits(values: Any) -> bool:
+    """Whether it is a column whose cells lose nothing as Python values, which have no nanoseconds."""
+    return hasattr(values, "dtype") and getattr(values.dtype, "time_unit", "") != "ns"
+
+
+def _coder(name: str, coding: Coding, origin_moves: bool) -> Callable[[Any], float] | None:
     """From one Python value to its number; it raises for a value of another kind. None for a column of numbers."""
     if name in coding.levels:
         found = coding.levels[name]
         codes: Any = range(1, len(found) + 1) if is_worded(found) else found  # As `Design.model` has them.
         return dict(zip(found, codes, strict=True)).__getitem__
     if name in coding.seconds:
-        return dt.timedelta.total_seconds
+        return lambda value: value / _SECOND
     if name not in coding.origins:
         return None
-    origin, tick = coding.origins[name], dt.timedelta(microseconds=1)
+    origin = coding.origins[name]
 
     def days(value: Any) -> float:
         moment = dt.datetime.combine(value, dt.time()) if type(value) is dt.date else value
-        return ((moment - origin) // tick) / 86_400e6
+        if origin_moves and moment < origin:
+            raise LookupError
+        return (moment - origin) / _DAY
 
     return days

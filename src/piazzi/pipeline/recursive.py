@@ -7,7 +7,7 @@ longer positive. Here old errors fade with the rows that made them.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ import numpy as np
 from piazzi.data.coding import is_worded
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels
-from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter
+from piazzi.formula.graph import ONE, ZERO, Node, apply, column, columns_in, parameter, rewrite
 from piazzi.formula.model import HIDDEN, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate, evaluate_tape
 from piazzi.kernels.rows import AbsentRows, Rows
-from piazzi.kernels.statistics import DIGEST, MEAN, merge_statistics
+from piazzi.kernels.statistics import DIGEST, HIGH, LOW, MEAN, merge_statistics
 from piazzi.kernels.tape import Tape, make_tape
 from piazzi.model.baseline import Baseline
 from piazzi.model.domain import refuse_not_finite
@@ -51,6 +51,24 @@ class Memory(NamedTuple):
             factor * self.log_weight + later.log_weight,
             *((old if forget == 1 else old.faded(factor)).merge(new) for old, new in pairs),
         )
+
+    def shifted(self, names: Collection[str], days: float) -> Memory:
+        """With so many days added to these columns of dates. Their centres move with them, so the sums hold."""
+        design, statistics = self.moments.design, self.statistics.copy()
+        plan = design.plan(self.moments.levels)
+        centres = zip(plan.centring.columns, plan.centring.centres, strict=True)
+        moving = {*map(column, names), *(parameter(centre) for name, centre in centres if name in names)}
+        span = column(HIDDEN + "span")
+        outputs = rewrite(plan.outputs, lambda n: span if n.op == "sub" and moving.issuperset(n.args) else n)
+        if not {*columns_in(design.draft.left, *outputs)}.isdisjoint(names):
+            raise DataError(
+                "These dates move day 0, and an online fit of this model cannot count its other rows from there.",
+                "Say which date is day 0 with `origin`, the same for all fits that are to be merged.",
+            )
+        moved = [plan.columns.index(name) for name in names]
+        statistics[np.ix_(moved, [LOW, HIGH, MEAN])] += days
+        means = self.moments.means + days * np.isin(range(len(plan.columns)), moved)
+        return self._replace(statistics=statistics, moments=self.moments._replace(means=means))
 
     def final_statistics(self) -> Floats:
         """Each update coded its text in its own way, so only the range of the codes is known."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime as dt
 import os
 from functools import partial
 from typing import NamedTuple
@@ -92,25 +93,27 @@ class _FirstPass(NamedTuple):
 
     scan: Scan
     filled: frozenset[str]  # The columns that have a value somewhere.
+    origins: frozenset[dt.datetime]  # Those that its batches counted days from.
     baseline: QrSummary | None = None
     moments: Moments | None = None
 
     def merge(self, other: _FirstPass) -> _FirstPass:
-        scan, filled = self.scan.merge(other.scan), self.filled | other.filled
+        seen = self.scan.merge(other.scan), self.filled | other.filled, self.origins | other.origins
         if not (self.scan.used and other.scan.used):
-            return _FirstPass(scan, filled, *(self if self.scan.used else other)[2:])
+            return _FirstPass(*seen, *(self if self.scan.used else other)[3:])
         baseline = self.baseline.merge(other.baseline) if self.baseline and other.baseline else None
         try:
             moments = self.moments.merge(other.moments) if self.moments and other.moments else None
         except FormulaError:  # With a column for every level the model may break a rule that it keeps without.
             moments = None
-        return _FirstPass(scan, filled, baseline, moments)
+        return _FirstPass(*seen, baseline, moments)
 
 
 def _first_pass_of(left: Node, weight: Node, design: Design | None, batch: Batch) -> _FirstPass:
     rows, levels, scan = batch.rows, batch.coding.levels, scan_of(batch)
+    seen = scan, batch.filled, frozenset(batch.coding.origins.values())
     if not rows.count:
-        return _FirstPass(scan, batch.filled)
+        return _FirstPass(*seen)
     baseline = moments = None
     if (weight is not ONE or left.op != "column") and not any(is_worded(levels.get(n, ())) for n in columns_in(left)):
         baseline = baseline_summary(left, weight, rows)
@@ -120,15 +123,17 @@ def _first_pass_of(left: Node, weight: Node, design: Design | None, batch: Batch
             moments = moments_of(design, levels, rows, rows.statistics[:, MEAN], exact=False)
         except FormulaError:
             moments = None
-    return _FirstPass(scan, batch.filled, baseline, moments)
+    return _FirstPass(*seen, baseline, moments)
 
 
 def _streamed(feed: Feed, plan: Specification, given: Parameters) -> Estimation:
     """Make the first pass. What it sums is left with the rows, where the solvers look before they read again."""
     left, weight = plan.draft.left, plan.root_weight
-    scan, filled, baseline, moments = feed.fold(
-        partial(_first_pass_of, left, weight, _design(plan, given)), _FirstPass.merge
-    )
+    job = partial(_first_pass_of, left, weight, _design(plan, given))
+    scan, filled, origins, baseline, moments = feed.fold(job, _FirstPass.merge)
+    if len(origins) > 1:  # The earliest date was not in the first batch.
+        feed.decoder = feed.decoder._replace(roles=feed.decoder.roles._replace(origin=min(origins)))
+        scan, filled, _, baseline, moments = feed.fold(job, _FirstPass.merge)
     if not scan.used:
         raise none_usable(scan.length, [name for name in scan.names if name not in filled])
     problem = plan.problem(given, rows := Stream(feed, scan), scan.coding, scan.length - scan.used, feed.notes)

@@ -73,7 +73,7 @@ def fit(question: Question) -> dict[str, Any]:
 
 def trial(question: Question) -> dict[str, Any]:
     """The model at the sliders' values."""
-    options: dict[str, Any] = question.options | {"fixed": question.values}
+    options: dict[str, Any] = question.keywords() | {"fixed": question.values}
     held = pz.fit(question.model, question.data(), **options)
     return {"picture": curves(scene_of(question, question.fit()), held, ()), "objective": _objective(question, held)}
 

@@ -44,7 +44,7 @@ def python(question: Question) -> bytes:
             f"left_out = {[row + 1 for row in question.excluded]}  # Rows, counted from 1. They become missing.",
             "data = data.select(pl.when(~(pl.row_index() + 1).is_in(left_out)).then(pl.all()))",
         ]
-    steps += ["", f"fit = pz.fit({question.model!r}, data{_keywords(question.options)})", "print(fit)"]
+    steps += ["", f"fit = pz.fit({question.model!r}, data{_keywords(question.keywords())})", "print(fit)"]
     return "\n".join([*imports, "", *steps, ""]).encode()
 
 

@@ -36,7 +36,16 @@ class Question(NamedTuple):
         return _without(self.table, self.excluded)
 
     def fit(self) -> pz.Fit:
-        return _fit(self.table, self.excluded, self.model, json.dumps(self.options))
+        return _fit(self.table, self.excluded, self.model, json.dumps(self.keywords()))
+
+    def keywords(self) -> dict[str, Any]:
+        """The options, and an `origin` if there are dates, which leaving out the earliest row must not move."""
+        dates = self.table.frame.select(pl.selectors.date() | pl.selectors.datetime()) if self.excluded else None
+        if dates is None or not dates.width:
+            return self.options
+        fit = _fit(self.table, self.excluded, self.model, json.dumps(self.options))
+        firsts: list[Any] = [d.dt.epoch("us").min() for d in dates if d.name in (*fit.responses, *fit.predictors)]
+        return self.options | {"origin": str(np.datetime64(min(firsts), "us"))} if firsts else self.options
 
 
 def parse_question(body: bytes, shelf: Shelf) -> Question:

@@ -1,0 +1,130 @@
+"""Columns keep their meaning on the way in, by every route."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pytest import approx
+from support import alternating
+
+import piazzi as pz
+from piazzi.data import tables
+
+DAY = np.datetime64("2024-03-01")
+DAYS = np.arange(60)
+
+
+def streamed(model, frame):
+    return pz.fit(model, pl.DataFrame(frame).lazy(), stream=True)
+
+
+def on_dask(model, frame):
+    return pz.fit(model, pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=4, sort=False))
+
+
+def online(model, frame):
+    fit = pz.Online(model)
+    for start in range(0, len(frame), 7):
+        fit.update(frame[start : start + 7])
+    return fit.result()
+
+
+def row_by_row(model, frame):
+    fit = pz.Online(model).update(frame[:1])
+    for row in frame[1:].to_dict("records"):
+        fit.update(row)
+    return fit.result()
+
+
+def merged(model, frame):
+    parts = [pz.Online(model).update(part) for part in (frame[:20], frame[20:40], frame[40:])]
+    return parts[1].merge(parts[0]).merge(parts[2]).result()
+
+
+def in_a_batch(model, frame):
+    return pz.fit_many(model, frame.assign(curve=1), by="curve")[0]
+
+
+@pytest.fixture(params=[pz.fit, streamed, on_dask, online, row_by_row, merged, in_a_batch])
+def route(request, monkeypatch):
+    monkeypatch.setattr(tables, "_BATCH_ROWS", 8)
+    return request.param
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_all_dates_have_one_origin(route, order):
+    stay = 12 + DAYS * 7 % 5
+    cost = 101 + 100 * stay + alternating(60)
+    frame = pd.DataFrame({"admitted": DAY + DAYS, "discharged": DAY + DAYS + stay, "cost": cost})[::order]
+    fit = route("cost = fee + daily*(discharged - admitted)", frame)
+    assert [fit.params["daily"], fit.params["fee"]] == approx(np.polyfit(stay, cost, 1))
+    assert fit.predict({"admitted": DAY + 3, "discharged": DAY + 16}) == approx(1401, abs=1)
+
+
+@pytest.mark.parametrize("order", [DAYS[::-1], np.random.default_rng(0).permutation(60)])
+def test_day_0_is_the_earliest_date_wherever_it_stands(route, order):
+    y = 3 + 0.1 * DAYS + 0.01 * DAYS**2 + alternating(60)
+    fit = route("y ~ poly(day, 2)", pd.DataFrame({"day": DAY + DAYS, "y": np.where(DAYS, y, np.nan)}).iloc[order])
+    expected, covariance = np.polyfit(DAYS[1:], y[1:], 2, cov=True)
+    assert list(fit.params.values()) == approx(expected[::-1])
+    assert list(fit.stderr.values()) == approx(np.sqrt(covariance.diagonal())[::-1])
+    assert fit.predict(DAY + 1) == approx(np.polyval(expected, 1))
+    assert "days since 2024-03-01" in str(fit)
+
+
+def test_a_seasonal_model_follows_day_0_or_refuses(monkeypatch):
+    monkeypatch.setattr(tables, "_BATCH_ROWS", 8)
+    model, frame = "y = a + b*sin(day/9)", pd.DataFrame({"day": DAY + DAYS, "y": 1 + 2 * np.sin(DAYS / 9)})[::-1]
+    assert streamed(model, frame).params == approx({"a": 1, "b": 2})
+    with pytest.raises(pz.DataError, match="`origin`"):
+        online(model, frame)
+    assert pz.Online(model, origin=DAY).update(frame[:9]).update(frame[9:]).result().params == approx({"a": 1, "b": 2})
+
+
+@pytest.mark.parametrize(("start", "unit"), [(DAY, 86_400), (np.timedelta64(0, "ns"), 1)])
+def test_nanoseconds_are_kept(route, start, unit):
+    t = start + DAYS * np.timedelta64(300, "ns")
+    fit = route("y ~ t", pd.DataFrame({"t": t, "y": 2.0 + DAYS}))
+    assert fit.params == approx({"Intercept": 2, "t": unit / 300e-9}, rel=1e-9)
+    for new in (
+        t[1:3],
+        list(pd.Series(t[1:3])),
+        pl.Series(t[1:3]),
+        pd.Series(pa.array(t[1:3]), dtype=pd.ArrowDtype(pa.array(t).type)),
+    ):
+        assert fit.predict(new) == approx([3, 4])
+
+
+def test_large_ids_are_kept_apart(route):
+    fit = route("y ~ C(id)", pd.DataFrame({"id": 2**53 + DAYS % 3, "y": 5.0 * (DAYS % 3) + alternating(60)}))
+    assert list(fit.params.values()) == approx([0, 5, 10], abs=1e-9)
+    assert fit.predict({"id": [2**53 + 1]}) == approx([5])
+
+
+@pytest.mark.parametrize("kind", [list, np.ma.array, pl.Series, pa.array, pd.Categorical, pd.array])
+def test_large_ids_are_groups_of_their_own(kind):
+    data = {"id": kind([2**62, 2**62 + 1] * 2), "x": [1, 1, 2, 2], "y": [1, 3, 2, 6]}
+    assert pz.fit("y = b*x", data, by="id").params == approx({f"b[{2**62}]": 1, f"b[{2**62 + 1}]": 3})
+    assert pz.fit_many("y = b*x", data, by="id").keys == [2**62, 2**62 + 1]
+
+
+def test_a_categorical_of_numbers_is_a_category(route):
+    if route is streamed:
+        pytest.skip("Polars has no categories of numbers")
+    k = np.array([2, 10, 3])[DAYS % 3]
+    fit = route("y ~ k", pd.DataFrame({"k": pd.Categorical(k), "y": 1.0 * k**2 + alternating(60)}))
+    assert fit.params == approx({"Intercept": 4, "k[T.3]": 5, "k[T.10]": 96})
+    assert fit.predict([10]) == approx([100])
+
+
+@pytest.mark.parametrize(
+    "k",
+    [pd.Categorical([1, 2, 3] * 2), pd.Categorical(list("123123")), pl.Series(list("123123"), dtype=pl.Categorical),
+     pa.array([1, 2, 3] * 2).dictionary_encode()],
+)  # fmt: skip
+def test_a_categorical_is_numbers_where_the_model_computes_with_it(k):
+    data = {"k": k, "y": [1, 4, 9] * 2}
+    assert pz.fit("y ~ k", data).params == approx({"Intercept": 1, "k[T.2]": 3, "k[T.3]": 8})
+    assert pz.fit("y ~ I(k)", data).params["I(k)"] == approx(4)
+    assert pz.fit("y = a*k^2", data).params == approx({"a": 1})
