@@ -54,8 +54,9 @@ def key_series(name: str, raw: Any) -> pl.Series:
     import polars as pl
 
     series = raw if isinstance(raw, pl.Series) else None
-    has_mask = isinstance(raw, np.ma.MaskedArray) or not isinstance(getattr(raw, "dtype", FLOAT64), np.dtype)
-    if has_mask and getattr(raw.dtype, "kind", "") in ("i", "u"):
+    dtype = getattr(raw, "dtype", FLOAT64)
+    has_mask = isinstance(raw, np.ma.MaskedArray) or not isinstance(dtype, np.dtype)
+    if series is None and has_mask and getattr(getattr(dtype, "categories", raw).dtype, "kind", "O") in "iu":
         series = _to_series(name, _flat(name, raw.astype(object)))
     elif series is None and not isinstance(raw, np.ma.MaskedArray):
         with contextlib.suppress(TypeError, ValueError, OverflowError, ImportError, pl.exceptions.PolarsError):
