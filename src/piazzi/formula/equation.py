@@ -21,7 +21,7 @@ def bind_equation(text: str, naming: Naming) -> Model:
     def resolve(token: Token) -> Node:
         if token.text in matched:
             return column(matched[token.text])
-        return PI if is_pi(token) else parameter(token.text)
+        return PI if is_pi(token) and "pi" not in naming.declared else parameter(token.text)
 
     parameters = tuple(dict.fromkeys(t.text for t in right.names() if resolve(t).op == "parameter"))
     check_parameter_count(len(parameters))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from piazzi.errors import FormulaError
 from piazzi.formula.tokens import Token, quote
 
 _MOST_LISTED = 12
+_SLIP = 0.66  # The likeness of two names of three letters that differ in one.
 
 
 class Naming(NamedTuple):
@@ -63,21 +65,37 @@ def match_columns(text: str, left: Sequence[Token], right: Sequence[Token], nami
 
 def _require_predictor(text: str, right: Sequence[Token], matched: dict[str, str], naming: Naming) -> None:
     unknown = {t.text: t for t in right if not is_pi(t)}
-    if len(unknown) < 2 or not matched.keys().isdisjoint(unknown):
+    if len(unknown) < 2 or any(t.text in matched for t in right):
         return
-    import difflib
-
     spare = [name for name in naming.columns if name not in matched.values()]
     cause = f"No name on the right side is a column, so {listed(unknown)} would all be parameters."
     if not spare:
         raise FormulaError(cause, "The data has no other column; a constant needs only one parameter.")
-    _, _, name, nearest = max(
-        (difflib.SequenceMatcher(None, name.lower(), other.lower()).ratio(), name in ("x", "t"), name, other)
-        for name in list(unknown)[:50]
-        for other in spare[:200]
+    suspects = [name for name in unknown if name not in (*naming.declared, *naming.configured)] or list(unknown)
+    uses = Counter(t.text for t in right)
+    # Nobody calls a parameter x. After it come a likely slip, the usual name of time, and a faint likeness.
+    _, name, nearest = max(
+        _likenesses(suspects, spare),
+        key=lambda pair: (pair[1] in ("x", "X"), pair[0] >= _SLIP, pair[1] == "t", pair[0], uses[pair[1]]),
     )
     remedy = f"Did you mean {quote(nearest)} for {name}? The columns are {listed(naming.columns)}."
     raise FormulaError(cause, remedy, text, unknown[name].span)
+
+
+def _likenesses(names: Sequence[str], columns: Sequence[str]) -> list[tuple[float, str, str]]:
+    import difflib
+
+    return [
+        (difflib.SequenceMatcher(None, name.lower(), other.lower()).ratio(), name, other)
+        for name in names[:50]
+        for other in columns[:200]
+    ]
+
+
+def suggest_column(parameters: Sequence[str], unused: Sequence[str]) -> str:
+    """A question, if one of these parameters looks like a slip for one of these columns."""
+    likeness, name, nearest = max(_likenesses(parameters, unused), default=(0.0, "", ""))
+    return f" Did you mean the column {quote(nearest)} for {name}?" if likeness >= _SLIP else ""
 
 
 def is_pi(token: Token) -> bool:

@@ -39,6 +39,7 @@ class Problem:
     dropped: int = 0
     record: Rows | None = None  # The rows before any were dropped, for a function that looks across them.
     notes: tuple[str, ...] = ()  # How the data was read.
+    header: Names = ()  # The names of all the table's columns, used or not.
 
     @property
     def root_weight(self) -> Node:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from piazzi.formula.names import listed
+from piazzi.formula.names import listed, suggest_column
 from piazzi.model.baseline import Baseline
 from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
@@ -67,7 +67,7 @@ def solution_at(
     dof = spare_rows(baseline.nobs, effective)
     if unknown := user.undetermined():
         params |= dict.fromkeys(unknown, math.nan)
-        findings = (_unidentifiable(unknown), *findings)
+        findings = (_unidentifiable(problem, unknown), *findings)
     if problem.parameters.penalised:
         figures = {**figures, "effective_parameters": effective}
     return Solution(
@@ -94,7 +94,7 @@ def standard_errors(names: Iterable[str], user: Coordinates, scale: float, lacki
     return stderr
 
 
-def _unidentifiable(names: tuple[str, ...]) -> Finding:
+def _unidentifiable(problem: Problem, names: tuple[str, ...]) -> Finding:
     if len(names) == 1:
         message = f"The data does not determine {names[0]!r}: other values fit just as well. Remove it or fix it."
     else:
@@ -104,4 +104,6 @@ def _unidentifiable(names: tuple[str, ...]) -> Finding:
         )
     if "e" in names or "π" in names:
         message += " If a constant was meant, write exp(1) for e and pi for π."
+    if problem.model.kind != "regression" and not problem.model.name:  # The user typed these names.
+        message += suggest_column(names, [name for name in problem.header if name not in (*problem.rows.names, *names)])
     return Finding("unidentifiable", message, names)
