@@ -40,7 +40,7 @@ def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions
         "auto", or a named algorithm to compare; the seed of the search.
     parameters, x, y, origin
         Names that are parameters even though a column has them; the columns for a catalogue model
-        or a function; the date that counts as day 0.
+        or a function; the date that counts as day 0. For any model, `y` may list replicate columns.
     stream
         Whether to read a file, LazyFrame or Dask table in batches for each pass. Left out, its size decides.
     sheet, encoding, separator, decimal, header_row, day_first

@@ -49,7 +49,7 @@ class ModelOptions(DiscoverOptions, total=False):
     method: str | None
     parameters: Sequence[str] | None
     x: str | None
-    y: str | None
+    y: str | Sequence[str] | None
     stream: bool | None
 
 

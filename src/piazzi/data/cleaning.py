@@ -12,7 +12,7 @@ from piazzi.errors import DataError, FormulaError
 from piazzi.formula.equation import bind_data_expression
 from piazzi.formula.graph import ONE, Node, apply, column, columns_in, constant
 from piazzi.formula.model import HIDDEN
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.statistics import LOW, MEAN
@@ -60,9 +60,9 @@ def common_length(columns: Mapping[str, Floats]) -> int:
     return lengths.pop()
 
 
-def usable_rows(columns: Mapping[str, Floats], all_weights: list[Weights], first_row: int = 0) -> Rows:
-    """The rows that have every value and some weight. There may be none."""
-    rows = Rows(columns, common_length(columns), first_row)
+def usable_rows(columns: Mapping[str, Floats], all_weights: list[Weights], numbers: Integers | int = 0) -> Rows:
+    """The rows that have every value and some weight. There may be none. `numbers` is as for `Rows`."""
+    rows = Rows(columns, common_length(columns), numbers)
     if (judged := judge_rows(rows, all_weights)) is None:
         return rows
     kept, wrong = judged

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from piazzi.errors import FormulaError
 from piazzi.formula.equation import bind_equation
 from piazzi.formula.model import Model
-from piazzi.formula.names import Naming
+from piazzi.formula.names import Naming, find_column, is_pi, listed
 from piazzi.formula.regression import Regression, parse_regression
 from piazzi.formula.tokens import tokenize
 
@@ -21,6 +23,26 @@ def _kind_of(text: str) -> str:
     if _CATALOGUE_NAME.fullmatch(text):
         return "catalogue"
     return "regression" if any(token[:2] == ("symbol", "~") for token in tokenize(text)) else "equation"
+
+
+def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> tuple[str, tuple[str, ...], bool]:
+    """The name that stands for the columns in `y`, those columns, and whether the model's own text gives that name."""
+    chosen = tuple(find_column(str(name), columns) for name in y)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise FormulaError(f"y lists {listed(chosen) or 'no column'}.", "Name each replicate column once.")
+    others = set(columns).difference(chosen)
+    if not isinstance(model, str) or not model.strip() or _kind_of(model) == "catalogue":
+        return "y" if "y" not in others else chosen[0], chosen, False
+    tokens = list(takewhile(lambda token: token[:2] not in (("symbol", "="), ("symbol", "~")), tokenize(model)))
+    names = {
+        token.text
+        for token, following in zip(tokens, [*tokens[1:], None], strict=True)
+        if token.kind in ("name", "quoted") and not is_pi(token) and not (following and following.text == "(")
+    }
+    if len(found := names - others or names) != 1:
+        cause = f"The left side must have one name that stands for the replicates {listed(chosen)}."
+        raise FormulaError(cause, "Write, for example, y = a + b*x.")
+    return found.pop(), chosen, True
 
 
 def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tuple[str, ...]) -> Model | Regression:

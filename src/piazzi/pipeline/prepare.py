@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, usable_rows
+from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, common_length, usable_rows
 from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
+from piazzi.data.replicates import Replicates
 from piazzi.data.tables import Table
+from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
-from piazzi.formula.binding import bind
+from piazzi.formula.binding import bind, name_replicates
 from piazzi.formula.design import regression_model
 from piazzi.formula.graph import ONE, Node, columns_in
 from piazzi.formula.model import HIDDEN, Model
@@ -54,6 +56,8 @@ class Specification(NamedTuple):
     arrays: dict[str, Any]  # Columns that were given as options.
     roles: Roles
     groups: Names
+    header: Names
+    replicates: Replicates | None = None
 
     @property
     def root_weight(self) -> Node:
@@ -72,7 +76,7 @@ class Specification(NamedTuple):
         parameters = given if self.groups else given.checked(model.parameters)
         return Estimation(
             model=model, rows=rows, parameters=parameters, weights=self.weights, evaluator=self.evaluator,
-            seed=self.seed, coding=coding, dropped=dropped, notes=notes, noise=self.noise,
+            seed=self.seed, coding=coding, dropped=dropped, notes=notes, header=self.header, noise=self.noise,
         )  # fmt: skip
 
 
@@ -80,6 +84,8 @@ def specify(model: Any, names: Names, request: Request) -> Specification:
     """Bind the model and the options to a table that has these columns. With plain options, that is done once."""
     given, options, reading = request
     plain = type(model) is str and (not options or _PLAIN.issuperset(map(type, options.values())))
+    if not plain and "y" in options and not is_single(options["y"]):
+        return _with_replicates(model, names, request)
     others = (
         tuple(name for name in ("prior", "ridge", "bounds") if getattr(given, name))
         if given.bounds or given.penalised
@@ -87,6 +93,15 @@ def specify(model: Any, names: Names, request: Request) -> Specification:
     )
     plan = (_resolved_once if plain else _resolved)(model, names, given.mentioned, others, **options)
     return plan._replace(roles=plan.roles._replace(reading=reading)) if reading else plan
+
+
+def _with_replicates(model: Any, names: Names, request: Request) -> Specification:
+    """Bind the model to the table as it will be once the columns in `y` are stacked."""
+    response, chosen, written = name_replicates(model, names, request.options["y"])
+    names = (*(name for name in names if name != response and name not in chosen), response)
+    plan = specify(model, names, request._replace(options={**request.options, "y": None if written else response}))
+    needed = (*chosen, *(name for name in plan.needed if name != response))
+    return plan._replace(needed=needed, replicates=Replicates(response, chosen))
 
 
 def _resolved(
@@ -125,7 +140,7 @@ def _resolved(
     needed = tuple(dict.fromkeys((*draft.columns, *extra, *groups)))
     roles = Roles(categories, labels, origin)
     return Specification(
-        draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups
+        draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names
     )
 
 
@@ -164,8 +179,9 @@ def load_problem(table: Table, plan: Specification, given: Parameters) -> Estima
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     columns, coding = learn(raw | plan.arrays if plan.arrays else raw, plan.roles)
-    rows = usable_rows(columns, plan.all_weights)
-    dropped, levels = len(columns[plan.needed[0]]) - rows.count, coding.levels
+    stacked, numbers = plan.replicates.stacked(columns) if plan.replicates else (columns, 0)
+    rows = usable_rows(stacked, plan.all_weights, numbers)
+    dropped, levels = len(next(iter(stacked.values()))) - rows.count, coding.levels
     if rows.count == 0:
         raise nothing_to_fit(columns)
     if dropped and coding.levels:
@@ -174,9 +190,9 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE)
     problem = plan.problem(given, rows, coding, dropped, notes)
-    if dropped and plan.evaluator is not TAPE:
+    if (dropped or plan.replicates) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
-        return replace(problem, record=Rows(columns, rows.count + dropped))
+        return replace(problem, record=Rows(columns, common_length(columns)))
     return problem
 
 
