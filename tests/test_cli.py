@@ -46,6 +46,17 @@ def test_importing_and_help_load_no_heavy_library(code):
     assert {"numpy", "numba", "polars", "scipy", "matplotlib"}.isdisjoint(loaded.stderr.split())
 
 
+def test_a_repeated_option_gives_replicates_or_an_error(run, tmp_path):
+    (tmp_path / "plate.csv").write_text("x,Y1,Y2\n1,1,3\n2,3,5\n3,5,7\n")
+    for model in ("proportional", "y = slope*x"):
+        result = json.loads(run("fit", "plate.csv", model, "--y", "Y1", "--y", "Y2", "--json")[1])
+        assert (result["params"], result["nobs"]) == (approx({"slope": 2}), 6)
+    assert json.loads(run("fit", "plate.csv", "line", "--x", "x", "--y", "Y2", "--json")[1])["nobs"] == 3
+    for option, values in [("--x", ["x", "Y1"]), ("--sigma", "12"), ("--seed", "12"), ("--decimal", ".,")]:
+        status, _, error = run("fit", "plate.csv", "line", option, values[0], option, values[1])
+        assert (status, f"{option} is given more than once" in error) == (2, True)
+
+
 def test_json_is_strict(run):
     status, out, _ = run("fit", "four_points.csv", "y = a + c + b*x", "--json")
     result = json.loads(out, parse_constant=pytest.fail)

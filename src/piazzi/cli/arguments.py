@@ -40,6 +40,15 @@ def _by_name(convert: Callable[[str], Any], form: str) -> dict[str, Any]:
     return {"action": Collect, "metavar": form}
 
 
+class _Once(argparse.Action):
+    """An option that takes one value. argparse would keep the last of several, in silence."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        if self.dest in vars(namespace):
+            parser.error(f"{flag} is given more than once, but takes one value")
+        setattr(namespace, self.dest, value)
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
@@ -57,7 +66,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
 def _add_columns(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("columns").add_argument
     add("--x", metavar="COLUMN", help="the predictor of a catalogue model")
-    add("--y", metavar="COLUMN", help="its response")
+    add("--y", action="append", metavar="COLUMN", help="its response; for any model, repeat it for replicate columns")
     add("--sigma", metavar="EXPR", help="known standard deviations: a number, a column or an expression")
     add("--weights", metavar="EXPR", help="relative weights, given in the same ways")
     add("--origin", metavar="DATE", help="the date that counts as day 0")
@@ -115,6 +124,8 @@ def parse_options(arguments: Sequence[str] | None) -> dict[str, Any]:
     if rest:
         unquoted = options["command"] == "fit" and not rest[0].startswith("--")
         parser.error(f"unrecognized arguments: {' '.join(rest)}" + ". Put the model in quotes." * unquoted)
+    if len(options.get("y", ())) == 1:
+        options["y"] = options["y"][0]
     return options
 
 
@@ -129,6 +140,7 @@ def _build_parser() -> argparse.ArgumentParser:
         added = commands.add_parser(
             name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS, **layout, **more
         )
+        added.register("action", None, _Once)
         if prints:
             added.add_argument("--json", dest="as_json", action="store_true", help="print one JSON object")
         return added
