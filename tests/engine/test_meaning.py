@@ -128,3 +128,95 @@ def test_a_categorical_is_numbers_where_the_model_computes_with_it(k):
     assert pz.fit("y ~ k", data).params == approx({"Intercept": 1, "k[T.2]": 3, "k[T.3]": 8})
     assert pz.fit("y ~ I(k)", data).params["I(k)"] == approx(4)
     assert pz.fit("y = a*k^2", data).params == approx({"a": 1})
+
+
+CURVES = {"well": ["b", "b", "c", "c", "a", "a"], "x": [1, 2] * 3, "y": [21, 22, 32, 34, 13, 16]}
+
+
+def test_a_series_of_held_values_is_matched_by_label():
+    def slopes(offsets, data=CURVES, by="well"):
+        return pz.fit_many("y = c + b*x", data, by=by, fixed={"c": offsets}).params["b"]
+
+    assert slopes(pd.Series({"a": 10, "b": 20, "c": 30, "unused": np.nan})) == approx([1, 2, 3])
+    assert slopes(pd.Series([20, 30, 10])) == approx([1, 2, 3])
+    assert slopes(pd.Series([10, 20, 30]), CURVES | {"well": [1, 1, 2, 2, 0, 0]}) == approx([1, 2, 3])
+    two = pd.Series({("a", 1): 10, ("b", 1): 20, ("c", 1): 30})
+    assert slopes(two, CURVES | {"run": [1] * 6}, ["well", "run"]) == approx([1, 2, 3])
+    wide = {"x": [1, 2], "y": pd.DataFrame(np.reshape(CURVES["y"], (3, 2)), list("bca"))}
+    assert slopes(pd.Series({"a": 10, "b": 20, "c": 30}), wide, None) == approx([1, 2, 3])
+    with pytest.raises(pz.FormulaError, match="fixed of c has no value for 'c'"):
+        slopes(pd.Series({"a": 10, "b": 20, "d": 30}))
+
+
+def test_pi_may_be_a_column_or_a_parameter():
+    data = {"pi": [1, 2, 3, 4], "y": [6, 5, 7, 10]}
+    for model in ("y = a + b*pi", "y ~ pi", "line", lambda pi, a, b: a + b * pi):
+        assert sorted(pz.fit(model, data).params.values()) == approx([1.4, 3.5])
+    assert pz.fit("y = pi*x", {"x": [1, 2], "y": [2, 4]}, parameters=["pi"]).params == approx({"pi": 2})
+
+
+@pytest.mark.parametrize(
+    ("model", "column", "marked"),
+    [
+        ("signal = A*exp(-x/tau)", "t", "x"),
+        ("signal = A*exp(-(x - t0))", "t", "x"),
+        ("signal = top*exp(-t/tau)", "time", "t"),
+        ("signal = Vm*S/(K + S)", "conc", "S"),
+        ("signal = t*dosse + x0", "dose", "dosse"),
+    ],
+)
+def test_the_mistyped_predictor_is_the_one_marked(model, column, marked):
+    with pytest.raises(pz.FormulaError, match=f"Did you mean {column} for {marked}") as caught:
+        pz.fit(model, {column: [1, 2, 3], "signal": [3, 2, 1]})
+    assert model[slice(*caught.value.span)] == marked
+
+
+def test_a_mistyped_second_predictor_is_suggested():
+    data = {"age": DAYS, "z": DAYS % 7, "y": DAYS + alternating(60)}
+    for model in ("y = a + b*agee + c*z", "y = b*aeg + c*z", lambda z, agee, b, c: b * agee + c * z):
+        assert "Did you mean the column age for " in pz.fit(model, data).findings[0].message
+    assert "Did you mean" not in pz.fit("y = a + b + c*z", data).findings[0].message
+
+
+PLATE = {"x": [1, 2, 3, 4], "Y1": [6, 5, 7, 10], "Y2": [5, None, 9, 9.5]}
+LONG = {"x": [1, 2, 3, 4] * 2, "y": PLATE["Y1"] + PLATE["Y2"]}
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["y = a + b*x", "log(y/x) = a + b*x", "y ~ .", "line", lambda x, a, b: a + b * x],
+)
+def test_replicate_columns_are_stacked(model):
+    fit, expected = pz.fit(model, PLATE, y=["Y1", "Y2"], weights="1/y"), pz.fit(model, LONG, weights="1/y")
+    assert (fit.params, fit.stderr) == (approx(expected.params), approx(expected.stderr))
+    assert fit.residuals == approx(expected.residuals)
+    assert fit.diagnostics()["row"].to_list() == [1, 2, 3, 4, 1, 3, 4]
+
+
+def test_each_replicate_is_a_run_of_a_function_that_looks_across_rows():
+    data = {"x": [1, 2, 3, 4], "Y1": [1, 3, 6, 10], "Y2": [3, 9, 18, 30]}
+    assert pz.fit(lambda x, a: a * np.cumsum(x), data, y=["Y1", "Y2"]).params == approx({"a": 2})
+    assert pz.fit_many(lambda x, a: a * np.cumsum(x), data, y=["Y1", "Y2"]).params["a"] == approx([1, 3])
+
+
+def test_fit_many_gives_a_curve_per_column(tmp_path):
+    pl.DataFrame({"x": PLATE["x"], "g": [7, 7, 8, 8], "1": PLATE["Y1"], "b": PLATE["Y2"]}, strict=False).write_csv(
+        path := tmp_path / "plate.csv"
+    )
+    fits = pz.fit_many("signal = a + b*x", PLATE, y=["Y2", "Y1"])
+    assert (fits.keys, fits.nobs.tolist()) == (["Y2", "Y1"], [3, 4])
+    assert fits.group("Y1").params == approx({"a": 3.5, "b": 1.4})
+    grouped = pz.fit_many("y = k*x", path, by="g", y=["1", "b"])
+    assert grouped.keys == [(7, "1"), (8, "1"), (7, "b"), (8, "b")]
+    assert grouped.params["k"] == approx([16 / 5, 61 / 25, 5, 65 / 25])
+    assert pz.fit("y = k*x", path, by="g", y=["1", "b"]).params == approx({"k[7]": 21 / 6, "k[8]": 126 / 50})
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "words"),
+    [("line", [], "no column"), ("line", ["Y1", "Y1"], "once"), ("line", ["Y1", "Y3"], "no column 'Y3'"),
+     ("u - v = a*x", ["Y1", "Y2"], "one name")],
+)  # fmt: skip
+def test_replicates_that_make_no_sense(model, y, words):
+    with pytest.raises(pz.FormulaError, match=words):
+        pz.fit(model, PLATE, y=y)

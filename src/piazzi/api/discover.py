@@ -30,7 +30,7 @@ _CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
 
 @spelt_out(DiscoverOptions)
 def discover(
-    data: Any, x: str | None = None, y: str | None = None, *, models: Sequence[str] | None = None,
+    data: Any, x: str | None = None, y: str | Sequence[str] | None = None, *, models: Sequence[str] | None = None,
     **options: Unpack[DiscoverOptions],
 ) -> Ranking:  # fmt: skip
     """Fit the catalogue's models to y against x, and rank them: a sequence of `Fit`, best first.

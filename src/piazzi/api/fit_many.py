@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from piazzi.api.options import ModelOptions, make_request, spelt_out
-from piazzi.data.tables import as_table
+from piazzi.data.tables import Table, as_table
 from piazzi.errors import FormulaError
+from piazzi.formula.graph import columns_in
+from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import named_values
 from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.fitting import solve_batch
 from piazzi.pipeline.batch.loading import load_grid, load_groups
-from piazzi.pipeline.prepare import specify
+from piazzi.pipeline.prepare import Specification, specify
 from piazzi.present.summary import coding_notes
 from piazzi.results.fits import Fits
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @spelt_out(ModelOptions)
@@ -32,20 +37,29 @@ def fit_many(
     by
         The column, or columns, whose values name the curves. Without it, the response is a 2-D array
         with a row per curve, and every other column is 1-D and shared, or 2-D as well.
+    y
+        A list of columns gives a curve for each, keyed by its name.
     start, fixed
-        By parameter: one number for all curves, or an array with a number for each.
+        By parameter: one number for all curves, an array with a number for each, or a pandas Series
+        whose index holds the curves' keys.
 
     The model, the data and all other options are as for `pz.fit`. A curve that cannot be fitted
     keeps its place, with `ok` false, and never stops the rest.
     """
     if options.get("shared") is not None:
         raise FormulaError("fit_many fits each curve apart, so nothing is shared.", "Use pz.fit(..., by=, shared=).")
+    given = {"start": start, "fixed": fixed}
     (start, own_starts), (fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
     request = make_request({**options, "start": start, "fixed": fixed, "by": by})
     table = as_table(data, request.reading)
     plan = specify(model, table.names, request)
-    batch, keys, faults = (load_groups if plan.groups else load_grid)(table, plan, request.parameters)
+    batch, keys, faults = (load_groups if plan.groups or plan.replicates else load_grid)(
+        table, plan, request.parameters
+    )
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
+        for name, values in named_values(option, given[option]).items():
+            if hasattr(values, "reindex") and np.ndim(values) == 1:
+                own[name] = own[name][_places(f"{option} of {name}", values.index, _labels(table, plan, keys))]
         _check_each(batch.problem, option, own, len(batch.curves))
     results = solve_batch(batch._replace(starts=own_starts, fixed=own_fixed), faults)
     return Fits(results, keys, (*table.notes, *coding_notes(batch.problem)))
@@ -58,10 +72,35 @@ def _split(option: str, given: Any) -> tuple[dict[str, Any], dict[str, Floats]]:
         if hasattr(value, "__len__") and getattr(value, "shape", None) != () and not isinstance(value, str):
             try:
                 own[name] = np.array(value, dtype=np.float64)
-                common[name] = own[name].item(0)
+                common[name] = np.fmin.reduce(own[name], axis=None).item()
             except (TypeError, ValueError, IndexError):
                 raise FormulaError(f"{option} of {name} is not numbers.", "Give one, or one for each curve.") from None
     return common, own
+
+
+def _labels(table: Table, plan: Specification, keys: pl.DataFrame | None) -> list[Any] | None:
+    """The curves' keys, or else the index of a response that is a pandas DataFrame."""
+    if keys is not None:
+        return keys.to_series().to_list() if keys.width == 1 else keys.rows()
+    frames = [values for values in table.fetch(columns_in(plan.draft.left)).values() if hasattr(values, "reindex")]
+    return next((list(frame.index) for frame in frames if frame.ndim == 2), None)
+
+
+def _places(subject: str, index: Any, labels: list[Any] | None) -> list[int] | slice:
+    """Where each curve's value stands in a Series. One that was never given an index has no labels to go by."""
+    place = {label: k for k, label in enumerate(index)}
+    if labels is None:  # The curves are numbered.
+        return [place[k] for k in range(len(index))] if place.keys() == set(range(len(index))) else slice(None)
+    if labels == list(index):
+        return slice(None)
+    if len(place) < len(index):
+        raise FormulaError(f"The index of {subject} repeats a label.", "Give one value for each curve.")
+    if not (absent := [label for label in labels if label not in place]):
+        return [place[label] for label in labels]
+    if index.name is None and type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1):
+        return slice(None)
+    remedy = "Index it by the curves' keys, or pass an array in their order."
+    raise FormulaError(f"{subject} has no value for {listed(absent)}.", remedy)
 
 
 def _check_each(problem: Problem, option: str, own: Mapping[str, Floats], count: int) -> None:

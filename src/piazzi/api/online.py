@@ -71,8 +71,10 @@ class Online:
         self._model, self._forget = model, finite_number(forget, "forget")
         if not 0 < self._forget <= 1:
             raise FormulaError(f"forget is {forget!r}.", "Give a number above 0 and at most 1, such as 0.999.")
-        if any(hasattr(value, "__len__") and not isinstance(value, str) for value in (sigma, weights)):
+        if not (is_single(sigma) and is_single(weights)):
             raise FormulaError("An online fit cannot take an array of sigma or weights.", "Name a column instead.")
+        if not is_single(y):
+            raise FormulaError("An online fit takes one column as `y`.", "Give each replicate as a row of its own.")
         self._request = make_request(
             {"sigma": sigma, "weights": weights, "parameters": parameters, "x": x, "y": y, "origin": origin}
         )

@@ -49,7 +49,9 @@ def source_problem(
 ) -> Estimation:
     if stream not in (None, True, False):
         raise FormulaError(f"stream is {stream!r}.", "Give True or False, or leave it out to decide by size.")
-    if stream is not None and not stream:
+    if plan.replicates and stream:
+        raise _cannot_stream("several columns in `y`", "")
+    if plan.replicates or (stream is not None and not stream):
         return load_problem(table, plan, given)
     option = _UNTRACED if not (plan.evaluator.compiled or stream) else "" if plan.noise.streams else plan.noise.name
     decoder = Decoder(plan.roles, plan.all_weights)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,6 +18,14 @@ class Grouping(NamedTuple):
     keys: pl.DataFrame  # A row per group.
     lengths: Integers
     order: Integers | None  # The rows, group by group, unless they already stand so. Those with no key are left out.
+
+
+def for_each_column(columns: Mapping[str, pl.Series], names: Sequence[str], count: int) -> dict[str, pl.Series]:
+    """The keys of a table of `count` rows that is stacked once for each of these names, which are the last key."""
+    import polars as pl
+
+    stacked = {name: pl.concat([series] * len(names)) for name, series in columns.items()}
+    return stacked | {"column_" if "column" in columns else "column": pl.Series(np.repeat(names, count))}
 
 
 def group_rows(columns: Mapping[str, pl.Series]) -> Grouping:

@@ -36,10 +36,11 @@ class Loaded(NamedTuple):
 
 
 def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
-    """A curve for each value of the `by` columns."""
+    """A curve for each value of the `by` columns, and for each column that `y` lists."""
     raw = table.fetch(plan.needed, plan.roles.labels)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
+    used.update(plan.replicates.columns if plan.replicates else ())
     forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
     columns, coding = learn(
         {n: v for n, v in raw.items() if n in used} | plan.arrays, plan.roles._replace(labels=forced)
@@ -47,11 +48,19 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     count = common_length({**columns, **named})  # type: ignore[dict-item]
     if count == 0:
         raise nothing_to_fit(columns)
+    length = count
+    if plan.replicates:
+        (columns, _), named = (
+            plan.replicates.stacked(columns),
+            keys.for_each_column(named, plan.replicates.columns, count),
+        )
+        count *= len(plan.replicates.columns)
     found, lengths, order = keys.group_rows(named)
     for name, values in columns.items():
         columns[name] = _copied(values) if order is None else values[order]
-    loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), order))
-    found = keys.as_written(found) if isinstance(table, FileTable) else found
+    numbers = order if count == length else (np.arange(count) if order is None else order) % length
+    loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers))
+    found = found.with_columns(keys.as_written(found[list(plan.groups)])) if isinstance(table, FileTable) else found
     problem = replace(loaded.batch.problem, dropped=count - int(lengths.sum()))  # The rows with no key.
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 
