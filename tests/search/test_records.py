@@ -103,6 +103,10 @@ def test_a_function_with_an_origin_predicts_the_fitted_curve(function):
 
 
 def test_a_curve_that_new_rows_would_move_is_predicted_only_where_it_was_fitted():
+    with pytest.raises(pz.FitError, match="depends on the other rows"):
+        decay_fit(integrated, np.repeat(X, 2)).predict([1.0, 3.01])
+    with pytest.raises(pz.FitError, match="depends on the other rows"):
+        decay_fit(about_the_mean, np.linspace(2, 8, 199)).predict(5.05)
     for fit in (decay_fit(about_the_mean), decay_fit(about_the_mean, RNG.permutation(X))):
         assert fit.predict(X[[7, 3]]) == approx(about_the_mean(X, **fit.params)[[7, 3]])
         for x in (5.05, [3.01, 4.01]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -62,22 +61,22 @@ def place(function: Function, record: Rows, new: Rows, inputs: Sequence[str]) ->
     if is_curve and (places < count).all():
         return record, places
 
-    # A function that takes only an origin or a scale from the rows gives the same curve with more of them.
-    landmarks = np.concatenate([[0, count - 1], known.argmin(axis=0), known.argmax(axis=0)])
-    rising = (np.diff(known, axis=0) >= 0).all(axis=0)
-    if is_curve and same_among(function, record, np.union1d(landmarks, np.arange(0, count, 2))):
+    landmarks = np.r_[0, min(1, count - 1), count - 1, known.argmin(axis=0), known.argmax(axis=0)]
+    thinned = np.union1d(landmarks, np.random.default_rng(0).permutation(count)[: count // 2])
+    reordered = np.r_[0, count - 2 : 0 : -1, count - 1]
+    is_axis = len(inputs) == 1 and np.abs(np.sign(np.diff(known[:, 0])).sum()) == count - 1
+    if is_curve and same_among(function, record, thinned):
+        # It takes only an origin or a scale from the rows, so more of them can lie on the same curve.
+        rising = (np.diff(known, axis=0) >= 0).all(axis=0)
         appended = np.union1d(np.arange(count), places)
         sorted_in = [appended[np.argsort(column[appended], kind="stable")] for column in cells.T[rising][:1]]
         for order in (*sorted_in, appended):
             rows = Rows(dict(zip(inputs, cells[order].T, strict=True)), len(order))
-            at = partial(np.take, np.argsort(order))
-            if _keeps(function, rows, at(np.arange(count)), fitted):
-                return rows, at(np.searchsorted(appended, places))
-
-    # One that responds to the order of a signal has no curve, and new rows are another run.
-    is_axis = len(inputs) == 1 and np.abs(np.sign(np.diff(known[:, 0])).sum()) == count - 1
-    reordered = np.r_[0, count - 2 : 0 : -1, count - 1]
-    if new.count > 1 and not is_axis and not same_among(function, record, reordered):
+            at = np.argsort(order)
+            if _keeps(function, rows, at[:count], fitted):
+                return rows, at[np.searchsorted(appended, places)]
+    elif new.count > 1 and not is_axis and not same_among(function, record, reordered):
+        # It responds to the order of a signal, so there is no curve, and the new rows are another run.
         return new, np.arange(new.count)
     raise FitError(
         "The model function's value in one row depends on the other rows, so new rows would change the fitted curve.",
