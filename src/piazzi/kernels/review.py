@@ -13,8 +13,35 @@ from piazzi.kernels.tape import BLOCK, OUTPUTS, PITCH
 
 # The tape's outputs: what the residuals are ordered by, then the weighted residual, 1 and left side.
 _KEY, _RESIDUAL, _WEIGHT, _LEFT = range(4)
-# The fields of a row of facts. SIZE is the response's sum of squares about zero.
-RSS, TSS, SIZE, PATTERN, INDEPENDENCE, FACTS = range(6)
+# The fields of a row of facts. SIZE is the response's sum of squares about zero; `weakest_term` gives the last two.
+RSS, TSS, SIZE, PATTERN, INDEPENDENCE, TERM_GAIN, TERM_WALD, FACTS = range(8)
+
+
+@kernel
+def weakest_term(factor: Floats, point: Floats, contrasts: Integers, linear: int, work: Floats) -> tuple[float, float]:
+    """The least rise in the cost from dropping one term, as a multiple of that cost; infinite with no terms.
+
+    The first figure is with the linear parameters refitted, and the second with them all, to first order.
+    A row of `contrasts` holds a term's number and two indices, where -1 is none: the term vanishes if
+    c·θ = θ[i] - θ[j] is 0 in each of its rows. That costs (c·θ)²/|z|², where Rᵀz = c. Overwrites `work`.
+    """
+    p, least_gain, least_wald, gain, wald = factor.shape[0] - 1, math.inf, math.inf, 0.0, 0.0
+    for row in range(len(contrasts)):
+        i, j = contrasts[row, 1], contrasts[row, 2]
+        size = (point[i] if i >= 0 else 0.0) - (point[j] if j >= 0 else 0.0)
+        near = whole = 0.0
+        for k in range(p):
+            work[k] = (k == i) - (k == j) * 1.0
+            for m in range(k):
+                work[k] -= factor[m, k] * work[m]
+            work[k] /= factor[k, k]
+            whole += (work[k] * factor[p, p] / size) ** 2
+            near = whole if k <= max(linear - 1, i, j) else near
+        gain = max(gain, 1.0 / near) if near >= 0.0 and i >= 0 else gain
+        wald = max(wald, 1.0 / whole) if whole >= 0.0 else wald
+        if row + 1 == len(contrasts) or contrasts[row + 1, 0] != contrasts[row, 0]:
+            least_gain, least_wald, gain, wald = min(least_gain, gain), min(least_wald, wald), 0.0, 0.0
+    return least_gain, least_wald
 
 
 @routine
@@ -88,7 +115,7 @@ def evaluate_curves(
 @kernel
 def review_curves(
     code: Integers, table: Integers, spans: Integers, curves: Integers, points: Floats, box: Floats, factors: Floats,
-    roots: Floats, norms: Floats, facts: Floats, held: Floats, memory: Floats,
+    contrasts: Integers, linear: int, roots: Floats, norms: Floats, facts: Floats, held: Floats, memory: Floats,
 ) -> None:  # fmt: skip
     """Fill `roots`, `norms` and `facts` for each point. Overwrites `factors`.
 
@@ -108,4 +135,5 @@ def review_curves(
             if not math.isnan(facts[s, PATTERN]):
                 break
             _sort_pairs(keyed)
+        facts[s, TERM_GAIN], facts[s, TERM_WALD] = weakest_term(factors[s], points[s], contrasts, linear, norms[s])
         facts[s, INDEPENDENCE] = _invert(factors[s], points[s], box, roots[s], norms[s])

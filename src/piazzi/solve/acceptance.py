@@ -11,31 +11,84 @@ from typing import Any
 
 import numpy as np
 
+from piazzi.formula.calculus import is_opaque
 from piazzi.formula.graph import Node, column
 from piazzi.formula.model import Model
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.pattern import serial_score
+from piazzi.kernels.review import weakest_term
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.problem import Problem
-from piazzi.solve.objective import Layout, Objective
+from piazzi.solve.objective import Layout, Minimum, Objective
 from piazzi.solve.optimum import Optimum
+from piazzi.solve.search.terms import contrasts_of, nonlinear_terms
 
 _SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
 _POOR_SHARE = 0.5
 _FEW_ROWS = 25
+_NEEDED = 25.0  # A Wald χ² that a term which only fits noise seldom reaches.
 
 
-def explains(layout: Layout, rss: Any, tss: Any, size: Any, count: Any, pattern: Any, searched: bool = False) -> Any:
+def null_rss(rss: Any, tss: Any, gain: Any) -> Any:
+    """The RSS of the best simpler model: a constant, or the fit without its weakest term, which has this `gain`."""
+    return tss if gain is math.inf else np.fmin(tss, rss * (1 + gain))
+
+
+def explains(
+    layout: Layout, rss: Any, null: Any, size: Any, count: Any, pattern: Any, wald: Any, searched: bool = False
+) -> Any:
     """Whether so little is left, and with so little pattern in it, that no other minimum could do much better.
 
-    `size` is the response's sum of squares. Unless the minimum was `searched` for, more is asked: a wrong frequency
-    or a misplaced step can leave residuals like noise, and a few rows cannot show a pattern.
+    `null` is from `null_rss`: beside the mean alone, a trend would hide a term that has failed. `wald` is from
+    `term_gains`, and is small if the other terms could stand in for one. `size` is the response's sum of squares.
+    Unless the minimum was `searched` for, more is asked: a wrong frequency or a misplaced step can leave residuals
+    like noise, and a few rows cannot show a pattern.
     """
     share = _POOR_SHARE
     if not searched:
         share = 0.0 if layout.jumps else 0.02 if layout.periodic else share - 0.45 * (count < _FEW_ROWS)
-    return (share > 0) & (is_rounding(rss, size) | ((rss < share * tss) & (pattern <= _SUSPECT_PATTERN)))
+    clear = (rss < share * null) & (pattern <= _SUSPECT_PATTERN) & (wald * count > _NEEDED)
+    return (share > 0) & (is_rounding(rss, size) | clear)
+
+
+def term_gains(objective: Objective, minimum: Minimum) -> tuple[float, float]:
+    """What the weakest nonlinear term explains, as `kernels.review.weakest_term` measures it."""
+    layout, curve = objective.layout, objective.loss.curve
+    contrasts = _tried(objective, minimum) if is_opaque(curve) else contrasts_of(curve, layout.free, layout.linear)
+    if not len(contrasts):
+        return math.inf, math.inf
+    return weakest_term(minimum.factor, minimum.values, contrasts, layout.linear, np.empty(len(layout.free)))
+
+
+def _tried(objective: Objective, minimum: Minimum) -> Integers:
+    """With no graph to read, a weak parameter is an amplitude if at 0 it leaves another with no effect."""
+    found, work = [], np.empty(len(minimum.factor))
+    for j, (low, high) in enumerate(objective.box[0].T.tolist()):
+        contrast, point = np.array([[j, j, -1]]), minimum.values.copy()
+        if low <= 0 <= high and weakest_term(minimum.factor, point, contrast, 0, work)[1] < 1:
+            point[j] = 0.0
+            there = objective.measured(point)
+            if there.cost < math.inf and not np.delete(there.factor[:, :-1], j, axis=1).any(axis=0).all():
+                found.append(contrast[0])
+    return np.array(found, dtype=np.int64).reshape(-1, 3)
+
+
+def strayed(objective: Objective, start: Floats, end: Floats) -> Any:
+    """Whether a descent halved or doubled a nonlinear parameter of a model with several nonlinear terms.
+
+    Such terms can share out a curve in several ways that all look right, and a start so far off has chosen none.
+    """
+    layout = objective.layout
+    if term_count(objective) < 2:
+        return np.False_
+    before, after = (np.abs(points[..., layout.linear : len(layout.free)]) for points in (start, end))
+    return ((before > 0) & ((after / 2 > before) | (after < before / 2))).any(axis=-1)
+
+
+def term_count(objective: Objective) -> int:
+    curve, layout = objective.loss.curve, objective.layout
+    return 0 if is_opaque(curve) else len(nonlinear_terms(curve, layout.free, layout.linear))
 
 
 def visibility(cost: Any, count: Any, size: Any) -> Any:
@@ -52,13 +105,21 @@ def faint(objective: Objective, optimum: Optimum, size: float) -> list[str]:
     return found if at.null is None else [n for n in objective.layout.nonlinear if n in (*found, *at.undetermined())]
 
 
-def is_sound(problem: Problem, objective: Objective, optimum: Optimum, baseline: Baseline, searched: bool) -> bool:
+def is_sound(
+    problem: Problem, objective: Objective, minimum: Minimum, optimum: Optimum, baseline: Baseline, searched: bool
+) -> bool:
     """Whether the search can stop at this converged minimum of one fit."""
     if optimum.working.null is not None or faint(objective, optimum, baseline.size):
         return False
+    pattern = pattern_at(problem, objective, optimum)
+    gain, wald = term_gains(objective, minimum)
+    null = null_rss(optimum.cost, baseline.tss, gain)
+    return explains(objective.layout, optimum.cost, null, baseline.size, baseline.nobs, pattern, wald, searched)
+
+
+def pattern_at(problem: Problem, objective: Objective, optimum: Optimum) -> float:
     nodes = ordered_residual(problem.model, objective.loss.curve, problem.root_weight)
-    pattern = pattern_score(problem.evaluator.evaluate(nodes, problem.rows.sample(SAMPLE), optimum.working.values))
-    return explains(objective.layout, optimum.cost, baseline.tss, baseline.size, baseline.nobs, pattern, searched)
+    return pattern_score(problem.evaluator.evaluate(nodes, problem.rows.sample(SAMPLE), optimum.working.values))
 
 
 @lru_cache(maxsize=512)

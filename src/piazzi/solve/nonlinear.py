@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from piazzi.errors import FitError
+from piazzi.errors import FitError, FormulaError
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
-from piazzi.model.baseline import Baseline, baseline_of
+from piazzi.model.baseline import Baseline, baseline_of, is_rounding
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
-from piazzi.solve.acceptance import is_sound
+from piazzi.solve.acceptance import is_sound, null_rss, pattern_at, strayed, term_count, term_gains
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective, objective_of
-from piazzi.solve.optimum import Optimum
+from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
+from piazzi.solve.search.growth import grow, regrow
 from piazzi.solve.search.minima import local_minima, relabelled
-from piazzi.solve.search.multistart import Multistart, searchable
+from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
 from piazzi.solve.search.selection import select_optimum
+
+_MANY_TERMS = 4  # So many are grown from the outset.
+_FEW_PARAMETERS = 8  # Nonlinear ones. A round's effort grows no further.
+_CLEAR_PATTERN = 4.0
+_ADVICE = "Give rough values in `start`, such as the place and width of each term."
+_MOST_DRAWN = 12  # Nonlinear parameters of a long sum that are still worth drawing all at once.
 
 
 def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
@@ -35,9 +43,24 @@ def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
         return best_optimum(problem, objective, [objective.named(local.values)])
     multistart = Multistart(problem)
     minima = _search(problem, multistart, baseline, None if local is None else objective.named(local.values))
-    optimum = select_optimum(multistart.objective, minima, baseline.size, multistart.typical)
+    # Where a search is far from exhaustive, a bad result may well be its own fault.
+    fallible = term_count(objective) >= _MANY_TERMS or len(multistart.objective.layout.nonlinear) > _FEW_PARAMETERS
+    try:
+        optimum = select_optimum(multistart.objective, minima, baseline.size, multistart.typical)
+    except FitError as error:
+        if not fallible or (local is not None and local.cost <= minima[0].cost * (1 + 1e-4)):
+            raise
+        cause = "The search failed: none of its best trials settled at an optimum, though there may be one."
+        raise FitError(cause, f"{_ADVICE} If the data shows fewer terms than that, fit fewer.") from error
     if local is not None and optimum.cost >= local.cost - resolution(minima[0]):
         return optimum._replace(history=[*local.history, *optimum.history[1:]])
+    if (
+        fallible
+        and not is_rounding(optimum.cost, baseline.size)
+        and pattern_at(problem, objective, optimum) > _CLEAR_PATTERN
+    ):
+        message = f"The search may have missed the optimum, since its best leaves a pattern. {_ADVICE}"
+        return optimum._replace(findings=(*optimum.findings, Finding("search_in_doubt", message)))
     return optimum
 
 
@@ -46,10 +69,12 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
     start = problem.parameters.start
     if not start.keys() >= {*objective.layout.nonlinear}:
         return None, None
-    local = _local_minimum(objective, objective.point(start), baseline)
-    if not (
-        local.converged and is_sound(problem, objective, optimum := covariance_at(objective, local), baseline, False)
-    ):
+    point = objective.point(start)
+    local = _local_minimum(objective, point, baseline)
+    if not local.converged or strayed(objective, point, local.values):
+        return local, None
+    optimum = covariance_at(objective, local)
+    if not is_sound(problem, objective, local, optimum, baseline, False):
         return local, None
     if keeps_labelling(objective, optimum.working.values, start):
         return local, optimum
@@ -60,7 +85,8 @@ def _local_minimum(objective: Objective, point: Floats, baseline: Baseline) -> M
     if (small := objective.thinned()) is not objective:
         pilot = small.minimise(point, 100, 1e-6)
         # A sample that misses a narrow feature explains little, and would lead away from the start.
-        if pilot.converged and pilot.cost / SAMPLE < 0.5 * baseline.tss / objective.rows.count:
+        null = null_rss(pilot.cost, baseline.tss * SAMPLE / objective.rows.count, term_gains(small, pilot)[0])
+        if pilot.converged and pilot.cost < 0.5 * null:
             warmed = objective.minimise(pilot.values, 50, objective.tolerance)
             if warmed.converged:
                 return warmed
@@ -69,16 +95,31 @@ def _local_minimum(objective: Objective, point: Floats, baseline: Baseline) -> M
 
 
 def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known: Values | None) -> list[Minimum]:
+    """Distinct minima, best first: from a quick stage, and from a thorough one if that result does not look right."""
     objective, start = multistart.objective, dict(problem.parameters.start)
-    points = multistart.quick()
-    minima = local_minima(objective, [*([] if known is None else [objective.point(known)]), *points[:4]], start)
-    converged = minima and minima[0].converged
-    if not (converged and is_sound(problem, objective, covariance_at(objective, minima[0]), baseline, True)):
+    terms, k = term_count(objective), len(objective.layout.nonlinear)
+    if not searchable(objective):
+        raise FormulaError(
+            f"The model has {k} nonlinear parameters; the limit for a search is {MOST_SEARCHED}.",
+            "Give each of them a value in `start`, close enough for a local fit.",
+        )
+    grown = grow(replace(problem, rows=multistart.widen()), multistart.rng) if terms >= _MANY_TERMS else []
+    points, sample = grown or list(multistart.quick()[:4]), multistart.proposer.sample
+    minima = local_minima(
+        objective, [*([] if known is None else [objective.point(known)]), *points], start, sample if grown else None
+    )
+    first = minima[0] if minima and minima[0].converged else None
+    if not (first and is_sound(problem, objective, first, covariance_at(objective, first), baseline, True)):
         best = [minimum.values for minimum in minima[:2]]
-        points = multistart.thorough(np.array(best + list(points[:4])))
-        minima = local_minima(objective, [*best, *points], start)
+        points = best + points
+        sample = multistart.widen(points[0])
+        found = [] if grown and k > _MOST_DRAWN else list(multistart.thorough(np.array(points)))
+        if terms > 1:
+            found += regrow(replace(problem, rows=sample), multistart.rng, best[:1])
+        before, minima = minima[:1], local_minima(objective, [*best, *found], start, sample)
+        minima[:0] = [m for m in before if not minima or m.cost < minima[0].cost - resolution(m)]  # Lost on the sample.
     if not minima:
-        multistart.refuse(points)
+        multistart.refuse(np.array(points))
     return minima
 
 

@@ -23,6 +23,7 @@ from piazzi.pipeline.batch.simd import simd_minimise
 from piazzi.progress import Progress
 from piazzi.solve.acceptance import ordered_residual
 from piazzi.solve.objective import TOLERANCE, Objective
+from piazzi.solve.search.terms import contrasts_of
 
 T = TypeVar("T")
 
@@ -97,9 +98,11 @@ class BatchSolver(NamedTuple):
         roots, norms = np.empty((count, p, p)), np.empty((count, p))
         facts = np.empty((count, FACTS))
         held = np.empty((4, int(curves.lengths[which].max(initial=0)) + WIDTH))
+        layout = self.scout.layout
+        contrasts = contrasts_of(self.scout.loss.curve, layout.free, layout.linear)
         review_curves(
-            tape.code, table, curves.spans, which, moved, objective.box[0], factors, roots, norms, facts, held,
-            tape.memory(),
+            tape.code, table, curves.spans, which, moved, objective.box[0], factors, contrasts, layout.linear, roots,
+            norms, facts, held, tape.memory(),
         )  # fmt: skip
         if self.centring is not None:
             with np.errstate(all="ignore"):

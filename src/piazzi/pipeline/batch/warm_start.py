@@ -14,12 +14,12 @@ import numpy as np
 
 from piazzi.errors import DataError, FitError
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.review import INDEPENDENCE, PATTERN, RSS, SIZE, TSS
+from piazzi.kernels.review import INDEPENDENCE, PATTERN, RSS, SIZE, TERM_GAIN, TERM_WALD, TSS
 from piazzi.model.baseline import LARGEST_RESPONSE, is_rounding
 from piazzi.pipeline.batch.labelling import Labelling
 from piazzi.pipeline.batch.solver import BatchSolver, Minima, best_starts
 from piazzi.progress import Progress
-from piazzi.solve.acceptance import explains, visibility
+from piazzi.solve.acceptance import explains, null_rss, strayed, visibility
 from piazzi.solve.search.multistart import Multistart
 
 # Solves these curves one at a time. Gives each one's values and objective, or None if it has no fit.
@@ -40,6 +40,11 @@ def is_regular(found: Minima, counts: Integers) -> np.ndarray:
     size = found.facts[:, SIZE]
     squarable = (size == 0) | ((size > counts / LARGEST_RESPONSE**2) & (size < counts * LARGEST_RESPONSE**2))
     return found.converged & (found.facts[:, INDEPENDENCE] > _LEAST_INDEPENDENCE) & squarable
+
+
+def _null_rss(facts: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return null_rss(facts[:, RSS], facts[:, TSS], facts[:, TERM_GAIN])
 
 
 class Grades(NamedTuple):
@@ -69,9 +74,10 @@ class WarmStart:
         if started:
             # Where a start leads astray, a warm one is the quicker way back; but a wave keeps its phase from its own.
             retry = self.layout.periodic or len(which) <= _MODEST
-            there = self.solver.settle(which, self.batch.points(self.solver.objective, which), retry=retry)
+            starts = self.batch.points(self.solver.objective, which)
+            there = self.solver.settle(which, starts, retry=retry)
             self.found.put(which if len(which) < len(self.local) else slice(None), there)
-            self.local[which] = self._grades(which, there).sound
+            self.local[which] = self._grades(which, there).sound & ~strayed(self.solver.scout, starts, there.points)
             pending = which[~self.local[which]]
         if len(pending):
             self._warm_start(which, pending)
@@ -83,7 +89,7 @@ class WarmStart:
     def _grades(self, which: Integers, found: Minima | None = None) -> Grades:
         """`solve.acceptance.is_sound` for many curves, with its lesser degrees."""
         found, layout, count = found or self.found.take(which), self.layout, self.batch.curves.lengths[which]
-        rss, tss, size = found.facts[:, RSS], found.facts[:, TSS], found.facts[:, SIZE]
+        rss, size = found.facts[:, RSS], found.facts[:, SIZE]
         nonlinear = slice(layout.linear, len(layout.free))
         with np.errstate(all="ignore"):
             regular = is_regular(found, count)
@@ -97,9 +103,9 @@ class WarmStart:
             regular &= ~(
                 faint & (resolvable > (0 if self.usual_resolvable is None else 5 * self.usual_resolvable))
             ).any(axis=1)
-            exact = is_rounding(rss, size)
-            strong = exact | ((tss - rss) * (count - len(layout.free)) > _STRONG * rss)
-            sound = explains(layout, rss, tss, size, count, found.facts[:, PATTERN])
+            null = _null_rss(found.facts)
+            strong = is_rounding(rss, size) | ((null - rss) * (count - len(layout.free)) > _STRONG * rss)
+            sound = explains(layout, rss, null, size, count, found.facts[:, PATTERN], found.facts[:, TERM_WALD])
         return Grades(regular, regular & strong, regular & sound)
 
     def _by_suspicion(self, which: Integers) -> Integers:
@@ -108,7 +114,7 @@ class WarmStart:
         facts = found.facts
         with np.errstate(all="ignore"):
             pattern = np.where(is_rounding(facts[:, RSS], facts[:, SIZE]), -np.inf, facts[:, PATTERN])
-            orders = np.argsort([-facts[:, RSS] / facts[:, TSS], -pattern], axis=1)
+            orders = np.argsort([-facts[:, RSS] / _null_rss(facts), -pattern], axis=1)
         ranks = np.empty_like(orders)
         np.put_along_axis(ranks, orders, np.arange(len(which)), axis=1)
         return which[np.argsort(ranks.min(axis=0))]
@@ -182,7 +188,7 @@ class WarmStart:
                 chosen, size = subsample(pending[needy], size), 2 * size
             else:
                 facts = self.found.facts[pending]
-                usual = (facts[:, PATTERN] < _CHANCE) & (facts[:, RSS] < 0.5 * facts[:, TSS]) & trust_chance
+                usual = (facts[:, PATTERN] < _CHANCE) & (facts[:, RSS] < 0.5 * _null_rss(facts)) & trust_chance
                 chosen, audits = self._by_suspicion(pending[~usual])[:audits], 2 * audits
             lessons, overturned = self._search(chosen)
             if not (needy.any() or overturned):

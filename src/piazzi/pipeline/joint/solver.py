@@ -21,7 +21,7 @@ from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.starts import searched_starts
-from piazzi.solve.acceptance import explains, ordered_residual, pattern_score
+from piazzi.solve.acceptance import explains, null_rss, ordered_residual, pattern_score, term_gains
 from piazzi.solve.nonlinear import typical_points
 from piazzi.solve.objective import Minimum, objective_of
 from piazzi.solve.search.breaks import place_breaks
@@ -114,18 +114,18 @@ class JointSolver:
             problem.model.left,
             problem.root_weight,
         )
-        figures = []
+        pooled, figures = objective_of(problem), []
         for g in subsample(np.arange(len(groups.curves)), 32).tolist():
-            values = problem.evaluator.evaluate(
-                nodes, groups.curves.rows(g).sample(SAMPLE), groups.inner.named(groups.points[g])
-            )
+            rows, named = groups.curves.rows(g).sample(SAMPLE), groups.inner.named(groups.points[g])
+            values, alone = problem.evaluator.evaluate(nodes, rows, named), replace(pooled, rows=rows)
             _, residuals, left, weights = values
             parts = residuals, weights * (left - np.average(left, weights=weights**2)), weights * left
-            figures.append([*np.square(parts).mean(axis=1), pattern_score(values[:2])])
-        rss, tss, size, patterns = np.sum(figures, axis=0)
-        sound = explains(
-            objective_of(problem).layout, rss, tss, size, problem.rows.count, patterns / math.sqrt(len(figures))
-        )
+            rss, tss, size = np.square(parts).mean(axis=1).tolist()
+            gain, _ = term_gains(alone, alone.measured(alone.point(named)))
+            figures.append([rss, null_rss(rss, tss, gain), size, pattern_score(values[:2])])
+        rss, null, size, patterns = np.sum(figures, axis=0)
+        # One group need not determine the shared parameters, so it has no Wald test of its own.
+        sound = explains(pooled.layout, rss, null, size, problem.rows.count, patterns / len(figures) ** 0.5, math.inf)
         return bool(sound and (minimum.converged or is_rounding(rss, size)))
 
     def _canonical(self, minimum: Minimum) -> Minimum:

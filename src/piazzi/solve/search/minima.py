@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import SAMPLE, Rows, joined
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import Canonicaliser, resolution
@@ -24,10 +26,16 @@ def relabelled(objective: Objective, minimum: Minimum, start: Mapping[str, float
 
 
 def local_minima(
-    objective: Objective, points: Iterable[Floats], start: dict[str, float] | None = None
-) -> list[Minimum]:
-    """The distinct minima below these points, best first. With a `start`, even an empty one, they are relabelled."""
+    objective: Objective, points: Iterable[Floats], start: dict[str, float] | None = None,
+    striking: Rows | None = None,
+) -> list[Minimum]:  # fmt: skip
+    """The distinct minima below these points, best first. With a `start`, even an empty one, they are relabelled.
+
+    Large data is first fitted on a sample, which would lose a narrow feature but for the `striking` rows.
+    """
     small = objective.thinned()
+    if striking is not None and small is not objective:
+        small = replace(small, rows=joined([small.rows.sample(SAMPLE), striking]))
     minima = _ranked([small.minimise(point, 300) for point in points])
     if objective.layout.rough:
         minima = _ranked([place_breaks(small, minimum) for minimum in minima[:3]] + minima[3:])

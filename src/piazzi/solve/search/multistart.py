@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from piazzi.errors import FitError, FormulaError
+from piazzi.errors import FitError
 from piazzi.formula.calculus import is_opaque
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
@@ -56,14 +56,15 @@ class Multistart:
         keep[slice(None) if name is None else names.index(name)] = math.nan
         return self.proposer.draw(keep)
 
+    def brief(self) -> Floats:
+        """The best distinct points of one round, best first."""
+        exploration = self._exploration()
+        exploration.run(1, patience=0, wanted=1)
+        return exploration.points
+
     def quick(self) -> Floats:
         """The best distinct points, best first."""
         k = len(self.proposer.names)
-        if k > MOST_SEARCHED:
-            raise FormulaError(
-                f"The model has {k} nonlinear parameters; the limit for a search is {MOST_SEARCHED}.",
-                "Give each of them a value in `start`, close enough for a local fit.",
-            )
         if k == 0:
             return self.objective.point({})[None]
         self.exploration = exploration = self._exploration()
@@ -74,14 +75,22 @@ class Multistart:
             self.refuse(self.proposer.draw(np.full((k, 32), math.nan)))
         return exploration.points
 
-    def thorough(self, known: Floats) -> Floats:
-        """Search on from the `known` points, with more rows, those that the first of them fits worst included."""
-        if self.exploration is None:
-            return known
-        rows, k = self.problem.rows, len(self.proposer.names)
+    def widen(self, best: Floats | None = None) -> Rows:
+        """Take a larger sample, if there are more rows, with those that the `best` point fits worst. Returns it."""
+        rows = self.problem.rows
         if rows.count > self.sample.count:
-            sample = search_sample(self.problem, _THOROUGH_ROWS, self.objective.named(known[0]))
+            values = None if best is None else self.objective.named(best)
+            sample = search_sample(self.problem, _THOROUGH_ROWS, values, scan=True)
             self.proposer = self._proposer(sample, rows if isinstance(rows, Rows) else rows.sample(SAMPLE))
+            self.exploration = None
+        return self.proposer.sample
+
+    def thorough(self, known: Floats) -> Floats:
+        """Search on, or on a new sample search afresh from the `known` points."""
+        k = len(self.proposer.names)
+        if k == 0:
+            return known
+        if self.exploration is None:
             self.exploration = self._exploration()
             self.exploration.add(known.copy())
             self.exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
@@ -90,9 +99,8 @@ class Multistart:
         return self.exploration.points
 
     def _exploration(self) -> Exploration:
-        model = self.problem.model
-        response = evaluate([self.problem.root_weight * model.left], self.proposer.sample)[0]
-        return Exploration(self.proposer, self.problem.parameters.start, 1e-26 * float(response @ response))
+        floor = rounding_floor(self.problem, self.proposer.sample)
+        return Exploration(self.proposer, self.problem.parameters.start, floor)
 
     def refuse(self, points: Floats) -> None:
         """Raise the error for a model that is finite at none of these points, from the one that fails least."""
@@ -114,3 +122,10 @@ class Multistart:
 
 def searchable(objective: Objective) -> bool:
     return len(objective.layout.free) - objective.layout.linear <= MOST_SEARCHED
+
+
+def rounding_floor(problem: Problem, sample: Rows) -> float:
+    """The cost on these rows below which a fit is exact."""
+    response = evaluate([problem.root_weight * problem.model.left], sample)[0]
+    with np.errstate(over="ignore"):
+        return 1e-26 * float(response @ response)

@@ -11,6 +11,7 @@ from piazzi.kernels.compile import Floats
 
 _PEAKS = 8
 _LONGEST_GRID = 1 << 21
+_JOINT_GRID = 1 << 18
 
 
 class Spectrum(NamedTuple):
@@ -49,6 +50,28 @@ def spectrum(angle: Floats, signal: Floats) -> Spectrum:
     before, at, after = power[tops - 1], power[tops], power[tops + 1]
     refined = tops + 0.5 * (before - after) / (before - 2 * at + after)
     return Spectrum(2 * math.pi * refined * bins / length, math.pi * cells)
+
+
+def wave_vectors(places: Floats, signal: Floats) -> Floats:
+    """The peaks of the periodogram in several predictors, (predictors, rows), strongest first: (peaks, predictors)."""
+    finite, dimensions = np.isfinite(signal), len(places)
+    places, signal, spans = places[:, finite], signal[finite], np.ptp(places, axis=1)
+    if len(signal) <= dimensions or not spans.all():
+        return np.zeros((1, dimensions))
+    position = (places - places.min(axis=1, keepdims=True)) / spans[:, None]
+    plane = np.column_stack([np.ones(len(signal)), *position])
+    signal = signal - plane @ np.linalg.lstsq(plane, signal)[0]
+    # A predictor with few values has one bin for each, and so no aliases, and leaves more of the grid to the others.
+    bins, room = np.array([len(np.unique(along)) for along in position]), min(_JOINT_GRID, 128 * len(signal))
+    for rank, j in enumerate(np.argsort(bins)):
+        bins[j] = max(min(bins[j], room ** (1 / (dimensions - rank)) / 2), 2)
+        room /= 2 * bins[j]
+    cells = np.ravel_multi_index(tuple(np.rint(position * (bins[:, None] - 1)).astype(np.int64)), bins)
+    axes, lengths = range(dimensions), 2 * bins
+    power = np.abs(np.fft.rfftn(np.bincount(cells, signal, bins.prod()).reshape(bins), lengths, axes))
+    tops = np.flatnonzero(np.all([power >= np.roll(power, shift, axis) for axis in axes for shift in (-1, 1)], axis=0))
+    index = np.transpose(np.unravel_index(tops[np.argsort(-power.flat[tops])[:_PEAKS]], power.shape))
+    return 2 * math.pi * ((index + bins) % lengths - bins) / lengths * (bins - 1) / spans
 
 
 def draw_phases(spectra: list[Spectrum], count: int, rng: np.random.Generator) -> Floats:

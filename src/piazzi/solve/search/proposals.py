@@ -8,15 +8,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from piazzi.formula.calculus import is_opaque
-from piazzi.formula.graph import Node, column
+from piazzi.formula.graph import Node, column, columns_in, parameters_in
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate, evaluate_tape
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import make_tape
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective
-from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum
+from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum, wave_vectors
 from piazzi.solve.search.sites import RANDOM, Recipe, random_column, recipes, row_column
+from piazzi.solve.search.waves import aimed, wave_arguments
 
 
 class Proposer:
@@ -37,6 +38,8 @@ class Proposer:
         else:
             angles = [column(name) for name in self.model.predictors[:1]]
         self.spectra: dict[Node, list[Spectrum]] = {angle: [] for angle in angles}
+        self.waves = wave_arguments(self.model.curve, self.names)
+        self.vectors: list[Floats] = []
         self.data = np.array([sample[name] for name in self.model.columns])
         self.ends = {a: np.argsort(evaluate([a], sample)[0])[[-1, 0]] for a in self.spectra}
         self.salience = np.arange(1.0, sample.count + 1)
@@ -57,6 +60,11 @@ class Proposer:
                 whole = spectrum(along, residuals)
                 part = float(np.ptp(evaluate([angle], self.sample)[0]) / np.ptp(along))
             found[1:] = [Spectrum(whole.peaks * part, whole.nyquist * part) if 0 < part <= 1 else whole]
+        if self.waves:
+            *places, residuals = self.evaluate(
+                [*map(column, columns_in(*self.waves)), signal], self.record, values or {}
+            )
+            self.vectors[1:] = [wave_vectors(np.array(places), residuals)]
 
     def draw(self, keep: Floats) -> Floats:
         """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""
@@ -66,7 +74,20 @@ class Proposer:
             self._into_bounds(drawn)
         points = np.zeros((count, len(layout.slots)))
         points[:, layout.linear : len(layout.free)], points[:, len(layout.free) :] = drawn.T, self.objective.held
-        return self.objective.clip(points)
+        self.objective.clip(points)
+        for argument in self.waves:
+            self._aim(argument, points, keep)
+        return points
+
+    def _aim(self, argument: Node, points: Floats, keep: Floats) -> None:
+        """Turn half of the draws of this wave to a peak of the joint periodogram, or for sin² to half of it."""
+        own = np.isin(self.names, parameters_in(argument))
+        chosen = np.flatnonzero(np.isnan(keep[own]).all(axis=0) & (self.rng.random(len(points)) < 0.5))
+        peaks = self.vectors[self.rng.integers(len(self.vectors))]
+        vectors = peaks[(self.rng.random(len(chosen)) ** 3 * len(peaks)).astype(np.int64)]
+        vectors *= self.rng.choice([1, -1, 1, -1, 0.5, -0.5], (len(chosen), 1))
+        slopes = dict(zip(columns_in(*self.waves), vectors.T, strict=True))
+        points[chosen] = aimed(self.objective, argument, points[chosen], slopes)
 
     def related(self) -> np.ndarray:
         """related[i, j]: parameter j is drawn given i, so that a new i usually wants a new j."""
