@@ -32,6 +32,7 @@ def weak_odds(rng):
     return (rng.random(len(X)) < 1 / (1 + np.exp(1 - 0.2 * X))).astype(float)
 
 
+WAVY = ["residual_pattern", "serial_correlation"]
 LINE, DECAY = "y = a + b*x", "y = a*exp(-k*x) + c"
 # The model, its twin as a function, a draw of the response, the options, and the findings that it must have.
 CASES = {
@@ -40,9 +41,11 @@ CASES = {
     "bent line": (LINE, line, noisy(1 + 2 * X + 0.012 * X**2), {}, ["residual_pattern"]),
     "no trend": (LINE, line, noisy(0 * X), {}, ["poor_fit"]),
     "understated sigma": (LINE, line, noisy(1 + 2 * X), {"sigma": 0.05}, ["sigma_mismatch"]),
+    "line with an outlier": (LINE, line, noisy(1 + 2 * X + 9 * (X[11] == X)), {}, ["outliers"]),
+    "widening line": (LINE, line, noisy(1 + 2 * X, 0.001 * np.exp(0.7 * X)), {}, ["uneven_scatter"]),
     "bounded line": (LINE, line, noisy(1 + 2 * X), {"bounds": {"a": (None, 0.95)}}, ["at_bound"]),
     "decay": (DECAY, decay, noisy(decay(X, 5, 0.6, 1)), {}, []),
-    "decay with a wave": (DECAY, decay, noisy(decay(X, 5, 0.6, 1) + 0.3 * np.sin(2 * X)), {}, ["residual_pattern"]),
+    "decay with a wave": (DECAY, decay, noisy(decay(X, 5, 0.6, 1) + 0.3 * np.sin(2 * X)), {}, WAVY),
     "counts": ("y ~ x", None, trend, {"family": "poisson"}, None),
     "clumped counts": ("y ~ x", None, lambda r: 5 * r.poisson(2 + X), {"family": "poisson"}, ["overdispersion"]),
     "decaying counts": (DECAY, None, lambda r: r.poisson(decay(X, 300, 0.6, 20)), {"family": "poisson"}, []),
@@ -118,10 +121,7 @@ def test_every_route_agrees_with_the_single_fit(name, route):
     assert expected is None or single[2] == expected
     assert params == approx(single[0], rel=1e-7)
     assert stderr == approx(single[1], rel=1e-6, nan_ok=True)
-    if route is by_updates:  # It keeps no rows, and so cannot see a pattern.
-        assert found == [code for code in single[2] if code != "residual_pattern"]
-    elif found is not None:
-        assert found == single[2]
+    assert found is None or found == single[2]
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,7 @@ def _notes(ranked: list[Ranked], x: str, y: str, uneven: bool) -> tuple[str, ...
     if uneven:
         notes.append(
             f"The scatter grows with {y}. The ranking allows for that, but the estimates and their errors do not: "
-            f'give weights, such as "1/{quote(y)}^2" for errors that are a fixed share.'
+            f'for errors that are a fixed share, give family="gamma" or fit log({quote(y)}), '
+            'and for counts family="poisson".'
         )
     return tuple(notes)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from piazzi.api.options import make_request
-from piazzi.data.decoding import Decoder
+from piazzi.data.decoding import Batch, Decoder
+from piazzi.data.scan import Scan, scan_of
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
 from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
@@ -18,7 +19,7 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.formula.regression import Regression
 from piazzi.kernels.passes import ONE_ROW
-from piazzi.kernels.rows import AbsentRows, Rows
+from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.parameters import UNCONSTRAINED, Names, finite_number
 from piazzi.model.problem import Problem
@@ -37,7 +38,7 @@ class _State(NamedTuple):
     plan: Specification
     design: Design
     decoder: Decoder
-    dropped: int = 0
+    scan: Scan | None = None
     memory: Memory | None = None
 
     def counted_from(self, origin: dt.datetime | None) -> _State:
@@ -45,21 +46,27 @@ class _State(NamedTuple):
         coding = self.decoder.coding
         if origin is None or coding.origin is None or origin == coding.origin:
             return self
-        memory = self.memory and self.memory.shifted(coding.origins, (coding.origin - origin) / dt.timedelta(days=1))
-        coding = coding._replace(origins=dict.fromkeys(coding.origins, origin))
-        return self._replace(decoder=self.decoder._replace(coding=coding), memory=memory)
+        shift = coding.origins, (coding.origin - origin) / dt.timedelta(days=1)
+        decoder = self.decoder._replace(coding=coding._replace(origins=dict.fromkeys(coding.origins, origin)))
+        scan, memory = self.scan and self.scan.shifted(*shift), self.memory and self.memory.shifted(*shift)
+        return self._replace(decoder=decoder, scan=scan, memory=memory)
 
-    def remembering(self, later: Memory | None, forget: float) -> _State:
-        if self.memory is None or later is None:
-            return self._replace(memory=later or self.memory)
-        return self._replace(memory=self.memory.followed_by(later, forget))
+    def followed_by(self, scan: Scan | None, later: Memory | None, forget: float) -> _State:
+        return self._replace(
+            scan=self.scan.merge(scan) if self.scan and scan else self.scan or scan,
+            memory=self.memory.followed_by(later, forget) if self.memory and later else self.memory or later,
+        )
+
+    def taking(self, batch: Batch, forget: float) -> _State:
+        later = memory_of(self.design, batch.coding.levels, batch.rows, forget) if batch.rows.count else None
+        return self.followed_by(scan_of(batch, self.scan.length - batch.first_row if self.scan else 0), later, forget)
 
 
 class Online:
     """Recursive least squares for a model that is linear in its parameters.
 
     Each new row multiplies the weight of all earlier ones by `forget`, so the fit remembers about
-    1/(1 - forget) rows. Its size and the cost of an update do not grow. The other options are those of
+    1/(1 - forget) rows. Its size and the cost of an update are bounded. The other options are those of
     `pz.fit`; `sigma` and `weights` are a number, a column's name or an expression.
     """
 
@@ -121,23 +128,24 @@ class Online:
                 ours = ours or self._first_state(theirs.names)
                 decoder = _common_decoder(ours, theirs)
                 ours, theirs = (state.counted_from(decoder.coding.origin) for state in (ours, theirs))
-                ours = ours._replace(decoder=decoder, dropped=ours.dropped + theirs.dropped)
-                self._adopt(ours.remembering(theirs.memory, self._forget))
+                self._adopt(ours._replace(decoder=decoder).followed_by(theirs.scan, theirs.memory, self._forget))
         return self
 
     def result(self) -> Fit:
         """The fit to the rows so far. Later updates do not change it."""
         state = self._settled()
-        if state is None:
+        if state is None or (scan := state.scan) is None:
             raise DataError("This online fit has no rows yet.", "Give it some with `update`.")
         if state.memory is None:
-            raise none_usable(state.dropped, [name for name in state.plan.needed if name not in state.decoder.kinds])
+            raise none_usable(scan.length, [name for name in state.plan.needed if name not in state.decoder.kinds])
         memory, notes = state.memory, tuple[str, ...]()
-        rows = AbsentRows(state.plan.needed, memory.used, memory.final_statistics(), "an online fit does not keep them")
+        rows = AbsentRows(state.plan.needed, memory.used, scan.final_statistics(), "an online fit does not keep them")
         if self._forget < 1:
             notes = (f"With forget={self._forget}, the {memory.used:,} rows count for {memory.moments.mass:,.1f}.",)
+        else:  # Rows that have faded say nothing of the fit.
+            rows.specimens = scan.sample.lowest(SAMPLE).rows(scan.names), scan.sample.head().rows(scan.names)
         coding = state.decoder.coding._replace(levels=memory.moments.levels)
-        problem = state.plan.problem(UNCONSTRAINED, rows, coding, state.dropped, notes)
+        problem = state.plan.problem(UNCONSTRAINED, rows, coding, scan.length - scan.used, notes)
         keep_summaries(problem, rows, memory, self._forget)
         return Fit(*estimate(problem))
 
@@ -181,13 +189,11 @@ class Online:
     def _absorb(self, batches: Iterator[dict[str, Any]], names: tuple[str, ...]) -> None:
         state, first_row = self._settled() or self._first_state(names), 0
         for raw in batches:
-            (rows, coding, _, length, _), decoder = state.decoder.decode(raw, first_row)
-            state, later = state.counted_from(coding.origin), None
-            if rows.count:
-                refuse_unusable(state.design, coding.levels, rows)
-                later = memory_of(state.design, coding.levels, rows, self._forget)
-            state = state._replace(decoder=decoder, dropped=state.dropped + length - rows.count)
-            state, first_row = state.remembering(later, self._forget), first_row + length
+            batch, decoder = state.decoder.decode(raw, first_row)
+            state = state.counted_from(batch.coding.origin)
+            if batch.rows.count:
+                refuse_unusable(state.design, batch.coding.levels, batch.rows)
+            state, first_row = state._replace(decoder=decoder).taking(batch, self._forget), first_row + batch.length
         self._adopt(state)
 
     def _adopt(self, state: _State) -> None:
@@ -201,8 +207,7 @@ class Online:
         """The state, once the waiting rows are in it."""
         with self._lock:
             if self._state is not None and self._queue is not None and self._queue.count:
-                later = memory_of(self._state.design, self._queue.coding.levels, self._queue.waiting(), self._forget)
-                self._state, self._queue.count = self._state.remembering(later, self._forget), 0
+                self._state, self._queue.count = self._state.taking(self._queue.waiting(), self._forget), 0
             return self._state
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,15 +16,18 @@ from piazzi.formula.design import Levels
 from piazzi.formula.model import MOST_PARAMETERS
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.fingerprint import hash_rows
-from piazzi.kernels.rows import SAMPLE
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.kernels.simd import WIDTH
-from piazzi.kernels.statistics import DIGEST, merge_statistics
+from piazzi.kernels.statistics import DIGEST, HIGH, LOW, MEAN, merge_statistics
 
 _IRRATIONALS = np.sqrt([[2.0], [5.0]]) / [[1], [2]]
 
 
 class Sample(NamedTuple):
-    """Each row of the table has a lot between 0 and 1, and those with the lowest are kept, in their order."""
+    """Each row of the table has a lot between 0 and 1, and those with the lowest are kept, in their order.
+
+    The first rows of the table are kept as well, with a lot of infinity.
+    """
 
     lots: Floats
     numbers: Integers  # Counted from the first row of the scan.
@@ -34,7 +37,23 @@ class Sample(NamedTuple):
         return Sample(self.lots[index], self.numbers[index], self.values[:, index])
 
     def lowest(self, size: int) -> Sample:
-        return self if len(self.lots) <= size else self.at(np.sort(np.argpartition(self.lots, size)[:size]))
+        return self.at(self._lowest(size))
+
+    def head(self) -> Sample:
+        return self.at(self._head())
+
+    def rows(self, names: tuple[str, ...]) -> Rows:
+        return Rows(dict(zip(names, self.values, strict=True)), len(self.numbers), self.numbers)
+
+    def thinned(self) -> Sample:
+        return self.at(np.union1d(self._lowest(SAMPLE), self._head()))
+
+    def _lowest(self, size: int) -> Integers:
+        drawn = np.flatnonzero(self.lots < np.inf)
+        return drawn if len(drawn) <= size else np.sort(drawn[np.argpartition(self.lots[drawn], size)[:size]])
+
+    def _head(self) -> Integers:
+        return np.flatnonzero((self.lots == np.inf) & (self.numbers < SAMPLE))
 
 
 class Scan(NamedTuple):
@@ -65,9 +84,15 @@ class Scan(NamedTuple):
             (self.fingerprint + other.fingerprint) % 2**64,
             self.coding._replace(levels=levels),
             merge_statistics([self.statistics, other.statistics], [self.used, other.used]),
-            sample.lowest(SAMPLE) if len(sample.lots) > 1.5 * SAMPLE else sample,  # Thinning costs more than joining.
+            sample.thinned() if len(sample.lots) > 2.5 * SAMPLE else sample,  # Thinning costs more than joining.
             {name: counted + other.level_counts[name] for name, counted in self.level_counts.items()},
         )
+
+    def shifted(self, names: Collection[str], days: float) -> Scan:
+        """With so many days added to these columns of dates."""
+        steps, statistics = days * np.isin(self.names, list(names))[:, None], self.statistics.copy()
+        statistics[:, [LOW, HIGH, MEAN]] += steps
+        return self._replace(statistics=statistics, sample=self.sample._replace(values=self.sample.values + steps))
 
     def final_statistics(self) -> Floats:
         """The statistics, with text as its final codes: each batch was surveyed with codes of its own."""
@@ -84,17 +109,31 @@ class Scan(NamedTuple):
         return sample._replace(values=np.array(list((columns | changed).values()))) if changed else sample
 
 
-def scan_of(batch: Batch) -> Scan:
+def scan_of(batch: Batch, before: int = 0) -> Scan:
+    """`before` counts the rows of earlier tables, whose scan this one will join."""
     rows, levels = batch.rows, batch.coding.levels if batch.rows.count else {}
     _check_levels(levels)
     level_counts = {
-        name: Counter(dict(zip(map(str, found), np.bincount(rows[name].astype(np.intp)).tolist(), strict=True)))
+        name: Counter(
+            dict(
+                zip(
+                    map(str, found), np.bincount(rows[name].astype(np.intp), minlength=len(found)).tolist(), strict=True
+                )
+            )
+        )
         for name, found in levels.items()
         if is_worded(found)
     }
     mark = fingerprint(batch)
     return Scan(
-        rows.names, batch.length, rows.count, mark, batch.coding, rows.statistics, _draw(batch, mark), level_counts
+        rows.names,
+        batch.length,
+        rows.count,
+        mark,
+        batch.coding,
+        rows.statistics,
+        _draw(batch, mark, before + batch.first_row),
+        level_counts,
     )
 
 
@@ -113,15 +152,16 @@ def fingerprint(batch: Batch) -> int:
     return hash_rows(rows.table, rows.count, scratch, scratch.view(np.int64)) % 2**64
 
 
-def _draw(batch: Batch, seed: int) -> Sample:
+def _draw(batch: Batch, seed: int, earlier: int) -> Sample:
     """Only lots below SAMPLE/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
     rows = batch.rows
-    size = min(rows.count, SAMPLE, 2 * SAMPLE * batch.length // (batch.first_row + batch.length + 1) + 1)
+    size = min(rows.count, SAMPLE, 2 * SAMPLE * batch.length // (earlier + batch.length + 1) + 1)
     # Multiples of irrationals are spread evenly, at less cost than starting a random generator for each batch.
     jitter, lots = (np.arange(size) * _IRRATIONALS + (seed % 2**32) / 2**32) % 1
     edges = np.arange(size + 1) * rows.count // max(size, 1)
     index = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
-    lots *= size / max(rows.count, 1)
+    head = np.arange(min(rows.count, max(SAMPLE - earlier, 0)))
+    lots, index = np.append(lots * (size / max(rows.count, 1)), np.full(len(head), np.inf)), np.append(index, head)
     return Sample(lots, rows.number(index) - 1 - batch.first_row, np.array([a[index] for a in rows.arrays]))
 
 

@@ -55,9 +55,12 @@ class Stream:
 
     def sample(self, size: int) -> Rows:
         if size not in self._samples:
-            _, numbers, values = self._scan.sample.lowest(min(size, SAMPLE))
-            self._samples[size] = Rows(dict(zip(self.names, values, strict=True)), len(numbers), numbers)
+            self._samples[size] = self._scan.sample.lowest(min(size, SAMPLE)).rows(self.names)
         return self._samples[size]
+
+    @property
+    def head(self) -> Rows:
+        return self._scan.sample.head().rows(self.names)
 
     def check_unchanged(self) -> None:
         """Nothing to do: `fold` checks as it reads, and the sample is a copy."""

@@ -43,6 +43,10 @@ class Source(Protocol):
     def sample(self, size: int) -> Rows:
         """At most `size` rows from all over the data: the same ones each time."""
 
+    @property
+    def head(self) -> Rows:
+        """About the first SAMPLE rows, which show how neighbours are related."""
+
     def check_unchanged(self) -> None:
         """Raise DataError unless these are still the rows that were fitted."""
 
@@ -53,6 +57,7 @@ class AbsentRows:
     def __init__(self, names: tuple[str, ...], count: int, statistics: Floats, reason: str) -> None:
         self.names, self.count, self.statistics, self.reason = names, count, statistics, reason
         self.summaries: dict[Any, Any] = {}
+        self.specimens: tuple[Rows, Rows] | None = None  # A sample and a head, kept for the verdict alone.
 
     def check_unchanged(self) -> NoReturn:
         raise DataError(f"This needs the rows that were fitted, and {self.reason}.", "Fit the data with pz.fit.")
@@ -61,6 +66,10 @@ class AbsentRows:
         self.check_unchanged()
 
     def sample(self, size: int) -> NoReturn:
+        self.check_unchanged()
+
+    @property
+    def head(self) -> NoReturn:
         self.check_unchanged()
 
 
@@ -94,7 +103,7 @@ class Rows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in another process. The statistics travels, so a change still shows.
-        kept = {key: value for key, value in vars(self).items() if key in ("statistics", "_samples")}
+        kept = {key: value for key, value in vars(self).items() if key in ("statistics", "_samples", "head")}
         return type(self), (self.columns(), self.count, self.numbers), kept
 
     def __getitem__(self, name: str) -> Floats:
@@ -136,6 +145,10 @@ class Rows:
         if size not in self._samples:
             self._samples[size] = self.take(_spread_out(self.count, min(size, self.count)))
         return self._samples[size]
+
+    @cached_property
+    def head(self) -> Rows:
+        return self if self.count <= SAMPLE and not self.borrowed else self.take(np.arange(min(self.count, SAMPLE)))
 
     @cached_property
     def statistics(self) -> Floats:

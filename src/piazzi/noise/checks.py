@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.pattern import serial_scores
 from piazzi.model.problem import Problem
 from piazzi.noise.evidence import Check
 from piazzi.solve.optimum import Finding
 
+NORMAL_MAD = 0.6744897501960817  # The median size of a standard normal value.
 RARE = 1e-3  # A departure is reported if chance would give it less often than this.
 RARE_SCORE = 3.09  # The same, for a standard normal score.
+MOST_PROJECTED = 200  # Parameters. For a test to allow for more costs their cube, and only adds power.
+_MOST_SHOWN, _MOST_NAMED = 20, 10_000
 
 
 def poor_fit(gain: Floats, terms: Any, dof: Any, searched: bool, lead: str = "The", detail: str = "") -> Check:
@@ -47,6 +50,22 @@ def sigma_mismatch(ratio: Floats, significant: np.ndarray, lead: str = "The", de
     return Check(significant & (ratio >= 1.1), Finding("sigma_mismatch", message))
 
 
+def outliers(numbers: Integers, sizes: Floats, consequence: str) -> Finding:
+    """Names the rows with these numbers, the farthest first if they are too many."""
+    farthest = numbers[np.argsort(-np.abs(sizes), kind="stable")]
+    shown, named = (np.sort(farthest[:count]).tolist() for count in (_MOST_SHOWN, _MOST_NAMED))
+    many, more = "s" * (len(numbers) > 1), f" and {len(numbers) - len(shown):,} more" * (len(numbers) > len(shown))
+    message = f"{len(numbers):,} outlier{many}: row{many} {', '.join(map(str, shown))}{more}. {consequence}"
+    return Finding("outliers", message, tuple(map(str, named)))
+
+
+def outlier_cutoff(count: int, dof: Any) -> Any:
+    """In scales that have so many degrees of freedom. Normal errors seldom reach it in any of `count` rows."""
+    from scipy import special
+
+    return np.maximum(-special.stdtrit(dof, RARE / count), 4.0)
+
+
 def neighbours_agree(key: Floats, residuals: Floats) -> np.ndarray:
     """Whether each curve's residuals, (curves, rows), are correlated with their neighbours along the key."""
     keyed, scores = np.stack([key, residuals], axis=1), np.empty(len(key))
@@ -56,19 +75,32 @@ def neighbours_agree(key: Floats, residuals: Floats) -> np.ndarray:
     return scores > RARE_SCORE
 
 
-def bends(key: Floats, weight: Floats, residuals: Floats, unknowns: float, sampled: bool) -> np.ndarray:
-    """Whether a low polynomial explains weighted residuals. It sees a bend in far fewer rows than correlation does."""
-    from scipy import special
-
-    degree, spare = min(int(unknowns), 4) + 1, key.shape[1] - unknowns - 2
-    if spare < 2:
-        return np.zeros(len(key), dtype=bool)
+def without_bend(key: Floats, weight: Floats, residuals: Floats, unknowns: float) -> Floats:
+    """What a low polynomial in the key leaves of weighted residuals."""
     if (key == key[0]).all() and (weight == weight[0]).all():  # One basis then serves every curve.
         key, weight = key[:1], weight[:1]
-    basis = np.polynomial.chebyshev.chebvander(_spanning(key), degree).mT * weight[:, None]
-    total, left = (np.einsum("cn,cn->c", part, part) for part in (residuals, _rest(basis, residuals[:, None])[:, 0]))
-    added = degree + 1 if sampled else 2  # A sample was not itself fitted, so every term explains some of its noise.
-    return special.fdtrc(added, spare, (total - left) / added / (left / spare)) <= RARE
+    basis = np.polynomial.chebyshev.chebvander(_spanning(key), _degree(unknowns)).mT * weight[:, None]
+    return unexplained(basis, residuals[:, None] if len(key) > 1 else residuals[None]).reshape(residuals.shape)
+
+
+def bends(residuals: Floats, unbent: Floats, unknowns: float, sampled: bool) -> np.ndarray:
+    """Whether that polynomial explains them. It sees a bend in far fewer rows than correlation does."""
+    from scipy import special
+
+    spare = residuals.shape[1] - unknowns - 2
+    total, left = row_products(residuals, residuals), row_products(unbent, unbent)
+    # A sample was not itself fitted, so every term explains some noise.
+    added = _degree(unknowns) + 1 if sampled else 2
+    return (spare >= 2) & (special.fdtrc(added, spare, (total - left) / added / (left / spare)) <= RARE)
+
+
+def _degree(unknowns: float) -> int:
+    return min(int(unknowns), 4) + 1
+
+
+def row_products(first: Floats, second: Floats) -> Floats:
+    """Along the last axis."""
+    return np.einsum("...n,...n->...", first, second)
 
 
 def score_test(key: Floats, weight: Floats, residuals: Floats, design: Floats, dispersion: Floats) -> np.ndarray:
@@ -78,7 +110,7 @@ def score_test(key: Floats, weight: Floats, residuals: Floats, design: Floats, d
     added = np.stack([square, square * key], axis=1)
     added /= np.linalg.norm(added, axis=2, keepdims=True) + 1e-300
     if len(design):
-        added = _rest(design.swapaxes(0, 1), added)
+        added = unexplained(design.swapaxes(0, 1), added)
     sizes, turns = np.linalg.eigh(np.nan_to_num(added @ added.mT))
     scores = (turns / np.sqrt(np.where(sizes > 1e-12, sizes, np.inf))[:, None]).mT @ added * residuals[:, None]
     # The larger of the assumed variance and the seen one: rare counts have long tails.
@@ -91,10 +123,17 @@ def _spanning(key: Floats) -> Floats:
     return 2 * (key - key.min(axis=1, keepdims=True)) / np.ptp(key, axis=1, keepdims=True) - 1
 
 
-def _rest(basis: Floats, vectors: Floats) -> Floats:
-    """What each curve's basis, (curves, terms, rows), leaves of its vectors, (curves, any, rows)."""
-    basis = np.nan_to_num(basis / np.abs(basis).max(axis=2, keepdims=True))
-    dual = np.linalg.solve(basis @ basis.mT + 1e-12 * basis.shape[2] * np.eye(basis.shape[1]), basis).mT
+def dual_basis(basis: Floats) -> Floats:
+    """D·v holds the least-squares coefficients of v in a curve's basis. Both are (curves, terms, rows)."""
+    units = np.nan_to_num(1 / np.abs(basis).max(axis=2, keepdims=True), posinf=0.0)
+    basis = np.nan_to_num(basis * units)
+    ridged = basis @ basis.mT + 1e-12 * basis.shape[2] * np.eye(basis.shape[1])
+    return np.linalg.inv(ridged) @ basis * units
+
+
+def unexplained(basis: Floats, vectors: Floats) -> Floats:
+    """What each curve's basis leaves of its vectors, (curves, any, rows)."""
+    basis, dual = np.nan_to_num(basis), dual_basis(basis).mT
     for _ in range(2):  # The second round takes up what the ridge and rounding left.
         vectors = vectors - vectors @ dual @ basis
     return vectors

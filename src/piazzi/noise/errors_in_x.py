@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from piazzi.errors import FitError, FormulaError
 from piazzi.formula.graph import Node, column
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import suggest
+from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.model.parameters import Values
@@ -73,9 +74,9 @@ class ErrorsInX(Normal):
         effective = replace(problem, rows=rows, weights=Weights("sigma", column(_SIGMA), ""))
         return self.solution(problem, optimum, baseline_of(effective), Errors(1.0, True, _ERRORS))
 
-    def pattern(self, evidence: Evidence) -> Iterator[Check]:
-        """The residuals at the observed x hold the errors in x too, so they show none."""
-        return iter(())
+    def residual_checks(self, evidence: Evidence, share: Floats) -> Iterable[Check]:
+        """The residuals at the observed x hold the errors in x too, so they show nothing."""
+        return ()
 
     def objective(self, problem: Problem, solution: Solution) -> Objective:
         return orthogonal_objective(problem, self.sigmas)

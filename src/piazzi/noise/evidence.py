@@ -9,7 +9,7 @@ import numpy as np
 
 from piazzi.formula.graph import Node
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import SAMPLE, AbsentRows
+from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows
 from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
 from piazzi.model.sums import totals
@@ -22,7 +22,7 @@ class Fitted(Protocol):
     def totals(self, nodes: Sequence[Node], hidden: Mapping[str, Floats] = {}) -> Floats:
         """The sum of each graph over all the rows, (nodes, curves). `hidden` gives further parameters."""
 
-    def sampled(self, nodes: Sequence[Node]) -> Floats | None:
+    def sampled(self, nodes: Sequence[Node], consecutive: bool = False) -> Floats | None:
         """Each graph in up to SAMPLE rows, (nodes, curves, rows). None if the rows were not kept."""
 
 
@@ -35,10 +35,14 @@ class OneFit(NamedTuple):
             :, None
         ]
 
-    def sampled(self, nodes: Sequence[Node]) -> Floats | None:
-        if isinstance(self.problem.rows, AbsentRows):
-            return None
-        return self.problem.evaluator.evaluate(nodes, self.problem.rows.sample(SAMPLE), self.values)[:, None]
+    def sampled(self, nodes: Sequence[Node], consecutive: bool = False) -> Floats | None:
+        rows = self.inspected(consecutive)
+        return None if rows is None else self.problem.evaluator.evaluate(nodes, rows, self.values)[:, None]
+
+    def inspected(self, consecutive: bool = False) -> Rows | None:
+        if isinstance(rows := self.problem.rows, AbsentRows):
+            return rows.specimens and rows.specimens[consecutive]
+        return rows.head if consecutive else rows.sample(SAMPLE)
 
 
 class Evidence(NamedTuple):
@@ -49,6 +53,14 @@ class Evidence(NamedTuple):
     nobs: Floats
     dof: Floats
     cost: Floats  # The RSS or the deviance.
+    roots: tuple[Floats, Floats] | None = None  # Of the covariance: in `free`, and in the user's parameters.
+
+    def for_user(self, changes: Floats) -> Floats:
+        """From changes in `free`, (curves, free, any), to those in the parameters that are reported."""
+        if self.roots is None or self.roots[0] is self.roots[1] or len(self.roots[0]) != changes.shape[1]:
+            return changes
+        units = np.nan_to_num(1 / np.hypot.reduce(self.roots[0], axis=1, keepdims=True), posinf=0.0)
+        return self.roots[1] @ np.linalg.pinv(np.nan_to_num(self.roots[0]) * units) @ (changes * units)
 
 
 def evidence_of(problem: Problem, at: Coordinates, count: float, dof: float, cost: float) -> Evidence:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -15,11 +15,11 @@ from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.loss import Loss, squares
 from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
+from piazzi.noise.assumptions import gross_outliers, residuals_of, screened, serial_correlation, uneven_scatter
 from piazzi.noise.base import Noise
-from piazzi.noise.checks import RARE, bends, neighbours_agree, poor_fit, residual_pattern, sigma_mismatch
+from piazzi.noise.checks import RARE, bends, neighbours_agree, poor_fit, residual_pattern, sigma_mismatch, without_bend
 from piazzi.noise.evidence import Check, Evidence, Scatter
 from piazzi.noise.resampling import Influence, Resampler
-from piazzi.solve.acceptance import ordered_residual
 from piazzi.solve.fixed_point import settled_scale
 from piazzi.solve.least_squares import least_squares
 from piazzi.solve.optimum import Finding, Optimum
@@ -91,24 +91,42 @@ class Normal(Noise):
         from scipy import special
 
         problem, rss, dof = evidence.problem, evidence.cost, evidence.dof
-        if problem.model.predictors and not problem.parameters.penalised:  # A penalty leaves a trend on purpose.
-            gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
-            detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
-            yield poor_fit(gain, evidence.nobs - dof - 1, dof, not problem.is_linear, detail=detail)
-            yield from self.pattern(evidence)
+        if not problem.parameters.penalised:  # A penalty leaves part of the trend in the residuals on purpose.
+            if problem.model.predictors:
+                gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
+                detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
+                yield poor_fit(gain, evidence.nobs - dof - 1, dof, not problem.is_linear, detail=detail)
+            yield from self.residual_checks(evidence, rss / null_cost)
         if problem.known_scale:
             detail = f" (χ² = {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"
             yield sigma_mismatch(np.sqrt(rss / dof), special.chdtrc(dof, rss) <= RARE, detail=detail)
 
-    def pattern(self, evidence: Evidence) -> Iterator[Check]:
-        problem, weight = evidence.problem, evidence.problem.root_weight
-        nodes = (*ordered_residual(problem.model, evidence.curve, weight), weight, weight * problem.model.left)
-        if (values := evidence.fitted.sampled(nodes)) is None:
-            return
-        (key, residuals, weights, _), (rss, size) = values, np.einsum("kcn,kcn->kc", values[1::2], values[1::2])
-        count, unknowns = evidence.nobs[0], evidence.nobs[0] - evidence.dof[0]
-        found = neighbours_agree(key, residuals) | bends(key, weights, residuals, unknowns, key.shape[1] < count)
-        yield residual_pattern(problem, found & ~is_rounding(rss, size), _PATTERN)
+    def residual_checks(self, evidence: Evidence, share: Floats) -> Iterable[Check]:
+        """`share` is that of the variance which each fit leaves unexplained."""
+        if (sample := residuals_of(evidence)) is None:
+            return ()
+        problem, unknowns = evidence.problem, evidence.nobs[0] - evidence.dof[0]
+        sampled = sample.values.shape[1] < evidence.nobs[0]
+        if sample.values.shape[1] <= unknowns:
+            return ()
+        unbent = without_bend(sample.key, sample.weight, sample.values, unknowns)
+        patterned = neighbours_agree(sample.key, sample.values) | bends(sample.values, unbent, unknowns, sampled)
+        clean = screened(sample, unknowns, problem.known_scale)
+        run = (sampled and residuals_of(evidence, consecutive=True)) or sample
+        in_turn = screened(run, unknowns, problem.known_scale) if sampled else clean
+        # A bend is the model's fault, and is taken out so that it does not pass for one of the errors.
+        uneven = np.where(
+            patterned[:, None], without_bend(sample.key, sample.weight, clean.values, unknowns), clean.values
+        )
+        checks = (
+            residual_pattern(problem, patterned & bool(problem.model.predictors), _PATTERN),
+            gross_outliers(evidence, sample, clean),
+            uneven_scatter(evidence, sample, uneven),
+            serial_correlation(evidence, run, without_bend(run.key, run.weight, in_turn.values, unknowns), share),
+        )
+        left = sample.weight * sample.left
+        real = ~is_rounding(evidence.cost / evidence.nobs, np.square(left).mean(axis=1))
+        return [Check(failed & real, finding) for failed, finding in checks]
 
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
         """Residuals are restored to the size of errors, and pooled."""

@@ -188,7 +188,7 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
         rows, coding = rows_without_empty_levels(rows, coding)
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
-        rows.statistics, rows.sample(SAMPLE)
+        rows.statistics, rows.sample(SAMPLE), rows.head
     problem = plan.problem(given, rows, coding, dropped, notes)
     if (dropped or plan.replicates) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)

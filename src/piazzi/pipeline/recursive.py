@@ -13,15 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.data.coding import is_worded
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, columns_in, parameter, rewrite
 from piazzi.formula.model import HIDDEN, Model
-from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate, evaluate_tape
 from piazzi.kernels.rows import AbsentRows, Rows
-from piazzi.kernels.statistics import DIGEST, HIGH, LOW, MEAN, merge_statistics
+from piazzi.kernels.statistics import MEAN
 from piazzi.kernels.tape import Tape, make_tape
 from piazzi.model.baseline import Baseline
 from piazzi.model.domain import refuse_not_finite
@@ -34,10 +32,9 @@ _FADE = HIDDEN + "fade"  # The column of √forget^age.
 
 
 class Memory(NamedTuple):
-    """All that is kept of the rows so far."""
+    """The summary of the rows so far."""
 
     used: int
-    statistics: Floats
     log_weight: float
     moments: Moments
     constant: Moments  # Those of a constant model, whose RSS is the TSS.
@@ -47,14 +44,13 @@ class Memory(NamedTuple):
         pairs = ((self.moments, later.moments), (self.constant, later.constant))
         return Memory(
             self.used + later.used,
-            merge_statistics([self.statistics, later.statistics], [self.used, later.used]),
             factor * self.log_weight + later.log_weight,
             *((old if forget == 1 else old.faded(factor)).merge(new) for old, new in pairs),
         )
 
     def shifted(self, names: Collection[str], days: float) -> Memory:
         """With so many days added to these columns of dates. Their centres move with them, so the sums hold."""
-        design, statistics = self.moments.design, self.statistics.copy()
+        design = self.moments.design
         plan = design.plan(self.moments.levels)
         centres = zip(plan.centring.columns, plan.centring.centres, strict=True)
         moving = {*map(column, names), *(parameter(centre) for name, centre in centres if name in names)}
@@ -65,18 +61,8 @@ class Memory(NamedTuple):
                 "These dates move day 0, and an online fit of this model cannot count its other rows from there.",
                 "Say which date is day 0 with `origin`, the same for all fits that are to be merged.",
             )
-        moved = [plan.columns.index(name) for name in names]
-        statistics[np.ix_(moved, [LOW, HIGH, MEAN])] += days
-        means = self.moments.means + days * np.isin(range(len(plan.columns)), moved)
-        return self._replace(statistics=statistics, moments=self.moments._replace(means=means))
-
-    def final_statistics(self) -> Floats:
-        """Each update coded its text in its own way, so only the range of the codes is known."""
-        statistics = self.statistics.copy()
-        for name, found in self.moments.levels.items():
-            if is_worded(found):
-                statistics[self.moments.design.columns.index(name), :DIGEST] = 0, len(found) - 1, 0, 0
-        return statistics
+        means = self.moments.means + days * np.isin(plan.columns, list(names))
+        return self._replace(moments=self.moments._replace(means=means))
 
 
 @lru_cache(maxsize=256)
@@ -108,7 +94,7 @@ def refuse_unusable(design: Design, levels: Mapping[str, Levels], rows: Rows) ->
 
 def memory_of(design: Design, levels: Mapping[str, Levels], rows: Rows, forget: float) -> Memory:
     """Of consecutive rows, the last of which has its full weight."""
-    statistics, means, mass, fade = rows.statistics, rows.statistics[:, MEAN], float(rows.count), np.ones(1)
+    means, mass, fade = rows.statistics[:, MEAN], float(rows.count), np.ones(1)
     logs = None if design.weight is ONE else evaluate([apply("log", design.weight)], rows)[0]
     if forget < 1:
         # Past e^-300 a row's products would underflow, slowly and to no purpose.
@@ -121,7 +107,7 @@ def memory_of(design: Design, levels: Mapping[str, Levels], rows: Rows, forget: 
     moments = moments_of(design, levels, rows, means, exact=True)
     constant = moments_of(design._replace(draft=_constant_model(design.draft.left)), {}, rows, means, exact=True)
     log_weight = 0.0 if logs is None else float((logs * fade).sum())
-    return Memory(rows.count, statistics, log_weight, moments._replace(mass=mass), constant._replace(mass=mass))
+    return Memory(rows.count, log_weight, moments._replace(mass=mass), constant._replace(mass=mass))
 
 
 def keep_summaries(problem: Problem, rows: AbsentRows, memory: Memory, forget: float) -> None:

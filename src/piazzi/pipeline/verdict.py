@@ -22,6 +22,7 @@ def findings_of(problem: Estimation, solution: Solution) -> tuple[Finding, ...]:
     """All that a reader must know of one fit."""
     cost = solution.figures.get("deviance", solution.rss)
     evidence = evidence_of(problem, solution.working, solution.nobs, solution.dof, cost)
+    evidence = evidence._replace(roots=(solution.working.root, solution.user.root))
     null_cost = solution.tss if math.isnan(solution.null_cost) else solution.null_cost
     scatter = Scatter(np.array([solution.scale**2]), np.array([not solution.known_scale]))
     checked = failures(verdict(problem.noise, evidence, np.array([null_cost]), scatter))

@@ -24,7 +24,7 @@ from piazzi.model.penalty import constant_terms
 from piazzi.model.problem import Problem
 from piazzi.model.sums import totals
 from piazzi.noise.base import Noise
-from piazzi.noise.checks import RARE, poor_fit, residual_pattern, score_test
+from piazzi.noise.checks import MOST_PROJECTED, RARE, poor_fit, residual_pattern, score_test
 from piazzi.noise.evidence import Check, Evidence, Fitted, OneFit, Scatter, evidence_of, failures
 from piazzi.noise.families.convex import convex_optimum
 from piazzi.noise.families.distributions import Distribution, deviance_loss, is_convex, linked_response, predictor_of
@@ -41,7 +41,6 @@ from piazzi.solve.solution import Errors, Solution, solution_at
 
 _AVERAGE, _REPEATED = HIDDEN + "average response", HIDDEN + "repeated"
 _CLEARLY = 1.2  # With very many rows, a dispersion too small to matter is still significant.
-_MOST_PROJECTED = 200  # Parameters. For the test of a pattern to allow for more costs their cube, and only adds power.
 _PATTERN = ", so the model misses something. Try another term or another curve."
 
 
@@ -134,7 +133,7 @@ class Family(Noise):
         if problem.parameters.penalised or evidence.dof[0] < 6:
             return
         loss = self.loss(problem, evidence.curve)
-        free = evidence.free if len(evidence.free) <= _MOST_PROJECTED else ()
+        free = evidence.free if len(evidence.free) <= MOST_PROJECTED else ()
         key = ordered_residual(problem.model, loss.curve, loss.weight)[0]
         nodes = [key, loss.weight, loss.weight * loss.residual, *jacobian_of(loss.curve, free, loss.weight)]
         if (values := evidence.fitted.sampled(nodes)) is not None:

@@ -13,10 +13,10 @@ from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.model.loss import Loss
 from piazzi.model.problem import Problem
+from piazzi.noise.checks import NORMAL_MAD
 from piazzi.solve.objective import Objective, objective_of
 
 _SCALE, _FACTOR = HIDDEN + "scale", HIDDEN + "factor"
-_NORMAL_MAD = 0.6744897501960817
 
 
 class Rho(NamedTuple):
@@ -78,7 +78,7 @@ def median_scales(residuals: Floats, interpolated: int) -> Floats:
     sizes.partition(twice // 2)
     lower = sizes[..., twice // 2]
     upper = sizes[..., (twice + 1) // 2 :].min(axis=-1) if twice % 2 else lower
-    return (lower + upper) / 2 / _NORMAL_MAD
+    return (lower + upper) / 2 / NORMAL_MAD
 
 
 def next_scale(rho: Rho, residuals: Floats, scale: float, unknowns: int) -> float:

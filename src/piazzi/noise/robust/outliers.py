@@ -11,7 +11,15 @@ from piazzi.formula.graph import ONE
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.problem import Problem
-from piazzi.noise.checks import RARE_SCORE, neighbours_agree, poor_fit, residual_pattern, sigma_mismatch
+from piazzi.noise.checks import (
+    RARE_SCORE,
+    neighbours_agree,
+    outlier_cutoff,
+    outliers,
+    poor_fit,
+    residual_pattern,
+    sigma_mismatch,
+)
 from piazzi.noise.evidence import Check, failures
 from piazzi.noise.robust.losses import median_scale
 from piazzi.noise.robust.reweighting import Settled, rounding_floor
@@ -21,7 +29,6 @@ from piazzi.solve.optimum import Coordinates, Finding, Optimum
 _ASIDE = "Outliers aside, the"
 _PATTERN = ". The model misses something, the errors are not independent, or rows far out in x have tilted the fit."
 _MOST_SHOWN = 20
-_MOST_NAMED = 10_000
 
 
 def far_rows(deviations: Floats, spread: float) -> np.ndarray:
@@ -42,7 +49,8 @@ def row_findings(
     `certain` says that the standard errors are zero, and `central` that the curve is meant to pass through the middle.
     """
     yardstick = max(spread, 1.0) if problem.known_scale else spread
-    far, checks = far_rows(deviations, yardstick), list[Check]()
+    far = _confirmed(deviations, far_rows(deviations, yardstick), optimum.effective, float(problem.known_scale))
+    checks: list[Check] = []
     if problem.model.predictors:
         checks += _poor_fit(problem, optimum, residuals, far) if central else ()
         checks += _pattern(problem, optimum.working, residuals, far)
@@ -67,23 +75,26 @@ def drawn_to_outliers(problem: Problem, residuals: Floats, resistant: Settled) -
     return (Finding("rival_optimum", message, problem.free),)
 
 
-def _outliers(
-    problem: Problem, deviations: Floats, mask: np.ndarray, spread: float, certain: bool
-) -> Iterator[Finding]:
-    far, count = np.flatnonzero(mask), len(mask)
-    if not len(far):
+def _outliers(problem: Problem, deviations: Floats, far: np.ndarray, spread: float, certain: bool) -> Iterator[Finding]:
+    if not far.any():
         return
-    farthest = far[np.argsort(-np.abs(deviations[far]), kind="stable")]
-    shown, named = (problem.loaded.number(np.sort(farthest[:k])).tolist() for k in (_MOST_SHOWN, _MOST_NAMED))
-    rows = f"row{'s' * (len(far) > 1)} {', '.join(map(str, shown))}"
-    more = f" and {len(far) - len(shown):,} more" if len(far) > len(shown) else ""
     if spread > 0:
-        reason = f"The residual{'s are' if len(far) > 1 else ' is'} over {_cutoff(count):.2g} times the robust scale."
+        least = np.abs(deviations[far]).min() / spread
+        reason = f"The residual{'s are at least' if far.sum() > 1 else ' is'} {least:.3g} times the robust scale."
     else:
-        reason = f"The other {count - len(far):,} rows agree exactly, so the robust scale is zero"
+        reason = f"The other {len(far) - far.sum():,} rows agree exactly, so the robust scale is zero"
         reason += ", and so are the standard errors." if certain else "."
-    message = f"{len(far):,} outlier{'s' * (len(far) > 1)}: {rows}{more}. {reason}"
-    yield Finding("outliers", message, tuple(map(str, named)))
+    yield outliers(problem.loaded.number(np.flatnonzero(far)), deviations[far], reason)
+
+
+def _confirmed(deviations: Floats, far: np.ndarray, unknowns: float, least: float) -> np.ndarray:
+    """A median of few rows is often far too small, so far rows must also stand out from the spread of the others."""
+    for _ in range(2):  # Those that are cleared go back in, and so weigh in the test of the rest.
+        rest, dof = deviations[~far], len(far) - int(far.sum()) - unknowns
+        if far.any() and dof > 0:
+            spread = max(math.sqrt(rest @ rest / dof * (1 + unknowns / len(rest))), least)
+            far = far & (np.abs(deviations) > outlier_cutoff(len(far), dof) * spread)
+    return far
 
 
 def _poor_fit(problem: Problem, optimum: Optimum, residuals: Floats, far: np.ndarray) -> Iterator[Check]:

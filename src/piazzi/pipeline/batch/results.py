@@ -45,7 +45,7 @@ class ManyFits(NamedTuple):
 
         return np.hstack(in_jobs(curves, self.which, work))
 
-    def sampled(self, nodes: Sequence[Node]) -> Floats:
+    def sampled(self, nodes: Sequence[Node], consecutive: bool = False) -> Floats:
         """The curves must be equally long."""
         values = values_at_each(TAPE, nodes, self.solver.batch.curves, self.which, self._slots, self.points)
         return values.reshape(len(nodes), len(self.which), -1)
