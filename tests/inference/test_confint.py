@@ -82,7 +82,7 @@ def test_an_end_many_decades_from_the_estimate_is_found():
 
 def test_a_parameter_at_its_bound_has_a_profile_interval():
     fit = pz.fit("y = a + b*x", LINE, bounds={"b": (None, 1.45)})
-    assert np.isnan(fit.confint()["b"]).all()
+    assert np.isnan(fit.confint(method="wald")["b"]).all()
     low, high = fit.confint(method="profile")["b"]
     assert high == 1.45 == fit.confint(method="bootstrap")["b"][1]
     assert 40 * np.var(LINE["y"] - low * X) == pytest.approx(f_cutoff(fit), rel=1e-9)

@@ -17,6 +17,7 @@ from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, response_graph, to_response
 from piazzi.inference.readings import Reading, is_absolute, root_weights, rows_for_readings
+from piazzi.inference.slices import slices_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -58,6 +59,10 @@ def band(
     right, error = curve_and_error(problem, solution, rows)
     with np.errstate(all="ignore"):
         ends = right - critical * error, right + critical * error
+        for at in slices_of(problem, solution, level):
+            middle, spread = curve_and_error(problem, replace(solution, working=at), rows)
+            ends = np.fmin(ends[0], middle - critical * spread), np.fmax(ends[1], middle + critical * spread)
+            error = np.maximum(right - ends[0], ends[1] - right) / critical  # For new readings.
         if noise.support != UNBOUNDED and not linked:
             ends = np.clip(ends[0], *noise.support), np.clip(ends[1], *noise.support)
         if not is_prediction(kind):

@@ -1,4 +1,4 @@
-"""The covariance matrix, and the table of estimates with their tests and Wald intervals."""
+"""The covariance matrix, and the table of estimates with their tests and intervals."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ def critical_value(solution: Solution, level: float) -> float:
     return -float(special.ndtri(tail) if solution.known_scale else special.stdtrit(solution.dof, tail))
 
 
-def coefficients(problem: Estimation, solution: Solution, level: float = 0.95) -> list[Coefficient]:
+def coefficients(problem: Estimation, solution: Solution, level: float, better: Intervals) -> list[Coefficient]:
+    """The intervals are Wald's, but for those in `better`."""
     from scipy import special
 
     estimates, errors = np.array(list(solution.params.values())), np.array(list(solution.stderr.values()))
@@ -57,8 +58,9 @@ def coefficients(problem: Estimation, solution: Solution, level: float = 0.95) -
     tails = special.ndtr(-abs(statistics)) if solution.known_scale else special.stdtr(solution.dof, -abs(statistics))
     reach = np.where(errors == 0, 0.0, critical_value(solution, level) * errors)
     fields = np.array([estimates, errors, statistics, 2 * tails, estimates - reach, estimates + reach])
-    return [Coefficient(name, *row) for name, row in zip(solution.params, fields.T.tolist(), strict=True)]
+    rows = zip(solution.params, fields.T.tolist(), strict=True)
+    return [Coefficient(name, *row[:4], *better.get(name, row[4:])) for name, row in rows]
 
 
 def wald_intervals(problem: Estimation, solution: Solution, level: float) -> Intervals:
-    return {row.parameter: (row.low, row.high) for row in coefficients(problem, solution, level)}
+    return {row.parameter: (row.low, row.high) for row in coefficients(problem, solution, level, {})}

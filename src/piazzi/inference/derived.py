@@ -1,8 +1,8 @@
 """A function of the parameters, with its uncertainty.
 
-The standard error is the delta method's, and so is the interval while the function is nearly straight
-across it. Where it is not, the interval bends with it: a function of one quantity carries that
-quantity's interval over, and a ratio gets Fieller's, which is unbounded if the divisor may be zero.
+The standard error is the delta method's, and so is the interval while the fit and the function are nearly
+straight across it. Where the fit is not, the interval is the function's profile. Where only the function bends,
+one of a single quantity carries that quantity's interval over, and a ratio gets Fieller's.
 
 Fieller (1954), J. R. Stat. Soc. B 16(2), 175-185.
 """
@@ -19,20 +19,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from piazzi.errors import FitError, FormulaError
-from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import ONE, Node, column, constant, parameter, parameters_in, substitute, walk
 from piazzi.formula.names import is_pi, listed, suggest
 from piazzi.formula.parser import PI, parse_expression
 from piazzi.formula.tokens import Token, quote
 from piazzi.inference.coefficients import critical_value
-from piazzi.kernels.compile import Floats
+from piazzi.inference.profile import intervals_along, profile_of
+from piazzi.inference.refits import gathered
+from piazzi.inference.region import NEARLY, region_of
+from piazzi.inference.restating import linearised, restate
+from piazzi.inference.slices import slices_of
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
-_TOLERABLE_BEND = 0.5  # Of the symmetric reach. For a ratio, this is Finney's rule that g be below about 0.1.
 _MOST_CANCELLATION = 1e12
 _HUGE = 1e250
 
@@ -70,7 +72,7 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
     critical, at = critical_value(solution, level), solution.user
     node = _graph(expression, solution.params)
     node = substitute(node, {parameter(name): constant(value) for name, value in problem.parameters.fixed.items()})
-    names, (value, jacobian) = parameters_in(node), _linearised(solution, node)
+    names, (value, jacobian) = parameters_in(node), linearised(solution.user, node)
     open_ended = [name for name in at.undetermined() if name in names]
     if open_ended and not (at.estimable(jacobian[None])[0] and all(jacobian[at.free.index(n)] for n in open_ended)):
         raise FitError(
@@ -79,8 +81,9 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
         )
     if not math.isfinite(value):
         raise FitError(f"{expression!r} is {value} at the estimates.", "Check its logarithms, roots and divisors.")
+    profiled = _from_profile(problem, solution, node, level) if names and not open_ended else None
     if not set(names).isdisjoint(solution.pinned):
-        return Estimate(value, math.nan, *_from_profile(problem, solution, node, level), level, expression)
+        return Estimate(value, math.nan, *(profiled or (math.nan, math.nan)), level, expression)
     if names and not (jacobian.any() and np.isfinite(jacobian).all()):
         cause = f"{expression!r} is flat or vertical at the estimates, so it has no standard error."
         raise FitError(cause, "Derive the quantity inside it, and judge by that interval.")
@@ -93,10 +96,10 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
             "For a point on the curve use `predict` and `interval`, or subtract a round number from the predictor.",
         )
     reach = critical * error
-    low, high = value - reach, value + reach
-    if reach > 0 and not open_ended:
+    low, high = profiled or (value - reach, value + reach)
+    if reach > 0 and not (open_ended or profiled):
         bent = _bent_interval(solution, node, critical)
-        if max(abs(bent[0] - low), abs(bent[1] - high)) > _TOLERABLE_BEND * reach:
+        if max(abs(bent[0] - low), abs(bent[1] - high)) > NEARLY * reach:
             low, high = bent
     return Estimate(value, error, low, high, level, expression)
 
@@ -144,16 +147,21 @@ def _is_expression_of(text: str, parameters: Collection[str]) -> bool:
         return False
 
 
-def _linearised(solution: Solution, node: Node) -> tuple[float, Floats]:
-    out = evaluate((node, *jacobian_of(node, solution.user.free)), values=solution.user.values)[:, 0]
-    return float(out[0]), out[1:]
-
-
 def _bent_interval(solution: Solution, node: Node, critical: float) -> tuple[float, float]:
+    chain = _chain(node)
+    return _carried(chain, _fieller(solution, *_fraction(chain[-1]), critical))
+
+
+def _chain(node: Node) -> list[Node]:
+    """From the node inwards, for as long as each has one uncertain argument."""
     chain = [node]
     while len(uncertain := {a for a in chain[-1].args if a.has_parameters}) == 1:
         chain.extend(uncertain)
-    ends = _fieller(solution, *_fraction(chain[-1]), critical)
+    return chain
+
+
+def _carried(chain: list[Node], ends: tuple[float, float]) -> tuple[float, float]:
+    """The interval of a chain's first node, from that of its last."""
     for outer, inner in reversed(list(itertools.pairwise(chain))):
         ends = _image(outer, inner, ends)
     return ends
@@ -176,7 +184,7 @@ def _fraction(root: Node) -> tuple[Node, Node]:
 
 def _fieller(solution: Solution, top: Node, bottom: Node, critical: float) -> tuple[float, float]:
     """The ratios r for which top - r·bottom is within `critical` standard errors of zero."""
-    (above, above_slopes), (below, below_slopes) = _linearised(solution, top), _linearised(solution, bottom)
+    (above, above_slopes), (below, below_slopes) = linearised(solution.user, top), linearised(solution.user, bottom)
     with np.errstate(all="ignore"):
         ratio, root = np.float64(above) / below, solution.user.root * (critical * solution.scale)
         # With r = ratio + δ the condition is δ² ≤ |u - δ·v|², in which nothing large cancels.
@@ -202,11 +210,22 @@ def _image(outer: Node, inner: Node, ends: tuple[float, float]) -> tuple[float, 
     return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
-def _from_profile(problem: Estimation, solution: Solution, node: Node, level: float) -> tuple[float, float]:
-    """The interval of a function of one parameter that is at a bound or a step. Others have none."""
-    names = parameters_in(node)
-    if len(names) > 1 or isinstance(problem.rows, AbsentRows):
-        return math.nan, math.nan
-    from piazzi.inference.profile import profile_intervals
-
-    return _image(node, parameter(names[0]), profile_intervals(problem, solution, level, names)[names[0]])
+def _from_profile(problem: Estimation, solution: Solution, node: Node, level: float) -> tuple[float, float] | None:
+    """The function's range over the confidence region. None where Wald's form serves, or is all that there is."""
+    intervals, chain = region_of(problem, solution, level).intervals, _chain(node)
+    inner, names = chain[-1], parameters_in(node)
+    if not intervals:
+        return None
+    if len(names) == 1:
+        ends = intervals[names[0]]
+        return _carried(chain, ends if inner.op == "parameter" else _image(inner, parameter(names[0]), ends))
+    if not isinstance(problem.rows, AbsentRows) and (restated := restate(gathered(problem), solution, inner, level)):
+        profile = profile_of(restated.problem, restated.solution, level)
+        return profile and _carried(chain, intervals_along(profile, [restated.name])[restated.name])
+    if not (slices := slices_of(problem, solution, level)):
+        return None
+    values, reach = [], critical_value(solution, level) * solution.scale
+    for at in (solution.user, *slices):
+        value, slopes = linearised(at, inner)
+        values += [value + side * reach * math.hypot(*(slopes @ at.root)) for side in (-1, 1)]
+    return _carried(chain, (float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))

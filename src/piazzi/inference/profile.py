@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,20 +54,26 @@ class Profile(NamedTuple):
                 raise _not_the_optimum(objective, points[best])
         return (costs - self.floor) / self.cutoff
 
+    def trace(self, slot: int, places: Floats) -> Iterator[tuple[Floats, float]]:
+        """The best point and its rise at each of these values of a parameter. Each refit starts from the last."""
+        point = self.origin[None]
+        for place in places:
+            trial = point.copy()
+            trial[0, slot] = place
+            rise = float(self.rises(trial, [slot])[0])
+            point = trial if math.isfinite(rise) else point
+            yield trial[0], rise
+
     def curve(self, name: str, places: Floats) -> Floats:
-        """The rise at these values of a parameter. Each refit starts from the last, and the roots are interpolated."""
+        """The rise at these values of a parameter, interpolated from the roots of a few."""
         from scipy.interpolate import PchipInterpolator
 
         slot = self.objective.layout.free.index(name)
         centre, roots = self.origin[slot], {self.origin[slot]: 0.0}
         steps = 6 if self.problem.rows.count > 8 * SAMPLE else 200 if name in self.rough else 25
         for end in {places[0], places[-1]} - {centre}:
-            point = self.origin[None].copy()
-            for place in np.linspace(centre, end, steps)[1:]:
-                trial = point.copy()
-                trial[0, slot] = place
-                rise = float(self.rises(trial, [slot])[0])
-                point = trial if math.isfinite(rise) else point
+            some = np.linspace(centre, end, steps)[1:]
+            for place, (_, rise) in zip(some, self.trace(slot, some), strict=True):
                 roots[place] = math.copysign(math.sqrt(max(rise, 0) if rise < 1e4 else 1e4), end - centre)
         if len(roots) < 2:
             return np.zeros(len(places))
@@ -93,8 +99,14 @@ def profile_intervals(problem: Estimation, solution: Solution, level: float, nam
         profile = None if is_quadratic(problem) else profile_of(gathered(problem), solution, level)
         if profile is None:
             return wald_intervals(problem, solution, level) | found
+        return intervals_along(profile, [name for name in names if name not in found]) | found
+
+
+def intervals_along(profile: Profile, names: Sequence[str]) -> Intervals:
+    """For these parameters, and any that place a step or a kink."""
+    with np.errstate(all="ignore"):
         rough, anchors = rough_intervals(profile)
-        return rough | found | _intervals(profile, [name for name in names if name not in rough | found], anchors)
+        return rough | _intervals(profile, [name for name in names if name not in rough], anchors)
 
 
 def _along_axis(problem: Estimation, solution: Solution, level: float, name: str) -> tuple[float, float]:
@@ -120,10 +132,14 @@ def profile_of(problem: Estimation, solution: Solution, level: float) -> Profile
     noise = _noise(effects, origin)
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
     cutoff = max(critical * solution.scale, noise, 1e-150) ** 2
-    right = problem.model.right  # As typed: the curve also tests for its removable singularities.
-    placing = step_parameters(right) + parameters_under(right, KINKS)
-    rough = tuple(name for name in objective.layout.rough if name in placing)
+    rough = tuple(name for name in objective.layout.rough if name in rough_parameters(problem))
     return Profile(problem, solution, objective, origin, effects, floor, cutoff, critical, rough)
+
+
+def rough_parameters(problem: Estimation) -> set[str]:
+    """The free parameters that place a step or a kink."""
+    right = problem.model.right  # As typed: the curve also tests for its removable singularities.
+    return {*step_parameters(right), *parameters_under(right, KINKS)}.intersection(problem.free)
 
 
 def _noise(effects: Floats, point: Floats) -> float:

@@ -18,15 +18,15 @@ from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
 
 
-def findings_of(problem: Estimation, solution: Solution) -> tuple[Finding, ...]:
-    """All that a reader must know of one fit."""
+def findings_of(problem: Estimation, solution: Solution, profiled: tuple[Finding, ...] = ()) -> tuple[Finding, ...]:
+    """All that a reader must know of one fit. `profiled` is what its profile showed."""
     cost = solution.figures.get("deviance", solution.rss)
     evidence = evidence_of(problem, solution.working, solution.nobs, solution.dof, cost)
     evidence = evidence._replace(roots=(solution.working.root, solution.user.root))
     null_cost = solution.tss if math.isnan(solution.null_cost) else solution.null_cost
     scatter = Scatter(np.array([solution.scale**2]), np.array([not solution.known_scale]))
     checked = failures(verdict(problem.noise, evidence, np.array([null_cost]), scatter))
-    return (*solution.findings, *checked, *_similar_levels(problem), *dropped_rows(problem, problem.dropped))
+    return (*solution.findings, *checked, *profiled, *_similar_levels(problem), *dropped_rows(problem, problem.dropped))
 
 
 def verdict(noise: Noise, evidence: Evidence, null_cost: Floats, scatter: Scatter) -> list[Check]:

@@ -50,7 +50,8 @@ def findings_html(summary: Summary) -> str:
 
 
 def estimates_html(summary: Summary) -> str:
-    return table_html(summary.header, summary.estimates) + f'<p class="quiet">{text(summary.errors)}</p>'
+    methods = "".join(f'<p class="quiet">{text(line)}</p>' for line in summary.methods)
+    return table_html(summary.header, summary.estimates) + methods
 
 
 def figures_html(summary: Summary) -> str:

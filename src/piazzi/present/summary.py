@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from piazzi.formula.design import level_label
 from piazzi.formula.names import listed
-from piazzi.inference.coefficients import coefficients
+from piazzi.inference.coefficients import Coefficient, coefficients, wald_intervals
 from piazzi.inference.goodness import goodness
+from piazzi.inference.region import LEVEL, Region, region_of
 from piazzi.noise.base import NoiseOptions
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import probability, significant, to_uncertainty
@@ -26,6 +27,12 @@ class Summary(NamedTuple):
     estimates: list[list[str]]
     figures: list[tuple[str, str]]
     errors: str
+    intervals: str = ""  # How they were found, unless they follow from the standard errors.
+
+    @property
+    def methods(self) -> list[str]:
+        """The closing lines."""
+        return [line for line in (self.intervals, self.errors) if line]
 
 
 def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> Summary:
@@ -41,16 +48,9 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
 
     penalised = problem.parameters.penalised
     header = ["", "estimate", "std. error", "95% credible interval" if penalised else "95% interval", "p"]
-    estimates = []
-    for row in coefficients(problem, solution):
-        value = "undetermined" if math.isnan(row.estimate) else to_uncertainty(row.estimate, row.stderr)
-        if row.parameter in problem.parameters.fixed:
-            estimates.append([row.parameter, value, "fixed", "", ""])
-        elif math.isnan(row.stderr):
-            estimates.append([row.parameter, value, "n/a", "", ""])
-        else:
-            error, low, high = (to_uncertainty(v, row.stderr, row.estimate) for v in (row.stderr, row.low, row.high))
-            estimates.append([row.parameter, value, error, f"{low} to {high}", probability(row.p_value)])
+    region = region_of(problem, solution, LEVEL)
+    rows = coefficients(problem, solution, LEVEL, region.intervals)
+    estimates = [_cells(row, row.parameter in problem.parameters.fixed) for row in rows]
     width = len(header) - penalised
     return Summary(
         title=f"{model.name}: {model.text}" if model.name else model.text,
@@ -61,7 +61,32 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
         estimates=[row[:width] for row in estimates],
         figures=_figures(problem, solution),
         errors=f"Standard errors: {solution.errors}.",
+        intervals=_method(problem, region),
     )
+
+
+def _cells(row: Coefficient, fixed: bool) -> list[str]:
+    value = "undetermined" if math.isnan(row.estimate) else to_uncertainty(row.estimate, row.stderr)
+    if fixed:
+        return [row.parameter, value, "fixed", "", ""]
+    error = "n/a" if math.isnan(row.stderr) else to_uncertainty(row.stderr, row.stderr, row.estimate)
+    ends = "" if math.isnan(row.low) else " to ".join(_end(end, row) for end in (row.low, row.high))
+    return [row.parameter, value, error, ends, probability(row.p_value)]
+
+
+def _end(end: float, row: Coefficient) -> str:
+    """To the digits of the standard error, or of the end's own distance where that is of another size."""
+    distance = abs(end - row.estimate) / 2
+    if 0.3 * row.stderr <= distance <= 30 * row.stderr or not row.stderr:
+        return to_uncertainty(end, row.stderr, row.estimate)
+    return to_uncertainty(end, distance, row.estimate)
+
+
+def _method(problem: Estimation, region: Region) -> str:
+    if region.intervals:
+        measure = "posterior" if problem.parameters.penalised else "likelihood"
+        return f"Intervals: profile {measure}, since the standard errors do not describe this fit."
+    return region.unchecked and f"Intervals: Wald's, which may be too narrow: {region.unchecked}."
 
 
 def option_roles(problem: Estimation) -> list[tuple[str, str]]:
@@ -75,6 +100,7 @@ def option_roles(problem: Estimation) -> list[tuple[str, str]]:
 
 def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> dict[str, Any]:
     """The fit as strict JSON values: what is not finite is null."""
+    region = region_of(problem, solution, LEVEL)
     return strict(
         {
             "model": problem.model.text,
@@ -83,6 +109,8 @@ def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ..
             "params": solution.params,
             "stderr": solution.stderr,
             "errors": solution.errors,
+            "intervals": wald_intervals(problem, solution, LEVEL) | region.intervals,
+            "interval_method": "profile" if region.intervals else "unchecked wald" if region.unchecked else "wald",
             "nobs": solution.nobs,
             "dof": solution.dof,
             "rss": solution.rss,

@@ -29,6 +29,6 @@ def report_text(summary: Summary) -> str:
         textwrap.fill(printable(finding.message), _WIDTH, initial_indent="! ", subsequent_indent="  ")
         for finding in summary.findings
     ]
-    closing = ["   ".join(f"{name} {value}" for name, value in summary.figures), summary.errors]
+    closing = ["   ".join(f"{name} {value}" for name, value in summary.figures), *summary.methods]
     blocks = [list(map(printable, heading)), verdict, aligned([summary.header, *summary.estimates]), closing]
     return "\n\n".join("\n".join(block) for block in blocks if block)

@@ -173,22 +173,24 @@ class Fit:
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """What a reader must know before trusting the estimates. Empty for a sound fit."""
+        from piazzi.inference.region import LEVEL, region_of
         from piazzi.pipeline.verdict import findings_of
 
-        return findings_of(self._problem, self._solution)
+        return findings_of(self._problem, self._solution, region_of(self._problem, self._solution, LEVEL).findings)
 
     def table(self, stderr: str = "classical", level: float = 0.95) -> pl.DataFrame:
         """A row per parameter: estimate, error, statistic, p-value and interval. `stderr` may be "HC1" or "HC3"."""
         import polars as pl
 
-        solution = self._solution
-        if stderr != "classical":
-            from piazzi.inference.sandwich import with_sandwich_errors
+        from piazzi.inference.region import region_of
+        from piazzi.inference.sandwich import with_sandwich_errors
 
-            solution = with_sandwich_errors(self._problem, solution, stderr)
-        return pl.DataFrame(
-            coefficients(self._problem, solution, level), schema=list(Coefficient._fields), orient="row"
-        )
+        problem, solution = self._problem, self._solution
+        if stderr == "classical":
+            rows = coefficients(problem, solution, level, region_of(problem, solution, level).intervals)
+        else:
+            rows = coefficients(problem, with_sandwich_errors(problem, solution, stderr), level, {})
+        return pl.DataFrame(rows, schema=list(Coefficient._fields), orient="row")
 
     def predict(self, data: Any, *, scale: str = "response") -> Floats:
         """The response for new data, in its own units; with scale="model", the right side."""
@@ -204,9 +206,12 @@ class Fit:
         return interval(self._problem, self._solution, data, kind, level, scale, sigma, weights)
 
     def confint(
-        self, level: float = 0.95, method: str = "wald", *, resamples: int = 2000, seed: int = 0
+        self, level: float = 0.95, method: str = "auto", *, resamples: int = 2000, seed: int = 0
     ) -> dict[str, tuple[float, float]]:
-        """(low, high) for each parameter, by the method "wald", "profile" or "bootstrap"."""
+        """(low, high) for each parameter, by the method "wald", "profile" or "bootstrap".
+
+        "auto" gives Wald's where they are exact or nearly so, and otherwise the profile's.
+        """
         from piazzi.inference.confint import confint
 
         return confint(self._problem, self._solution, level, method, resamples, seed)

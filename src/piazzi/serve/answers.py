@@ -58,7 +58,7 @@ def fit(question: Question) -> dict[str, Any]:
         "along": scene.along,
         "nobs": result.nobs,
         "findings": [f.message for f in result.findings if not (f.code == "rows_dropped" and explained)],
-        "notes": [*summary.notes, summary.errors],
+        "notes": [*summary.notes, *summary.methods],
         "figures": summary.figures,
         "parameters": [
             {"name": name, "cells": cells[1:], "value": _finite(value), "reach": reach}

@@ -14,6 +14,7 @@ from piazzi.data.coding import Coding
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
 from piazzi.formula.model import MOST_PARAMETERS, JointModel, Model
+from piazzi.inference.region import Region
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.kernels.statistics import FIELDS, HIGH, LOW, MEAN, SQUARES
@@ -41,6 +42,10 @@ def _problem(saved: Fields) -> Estimation:
         return Weights(_text(fields["option"]), _graph(fields["graph"], columns, ()), _text(fields["text"]))
 
     weights = _optional(weights_of, options["spread"])
+    rows = AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them")
+    if (profile := saved.get("profile")) is not None:  # The files of 0.1.0 have none.
+        rows.summaries[Region] = Region(_each(_pair, profile["intervals"]), _text(profile["unchecked"]))
+        rows.summaries[Coordinates] = [_coordinates(fields, columns) for fields in profile["slices"]]
     model_type = JointModel if len(parameters) > MOST_PARAMETERS else Model
     return Estimation(
         model=model_type(
@@ -51,7 +56,7 @@ def _problem(saved: Fields) -> Estimation:
             kind=_one_of(model["kind"], ("equation", "regression", "function")),
             name=_text(model["name"]),
         ),
-        rows=AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them"),
+        rows=rows,
         parameters=_parameters(options),
         weights=weights,
         seed=int(options["seed"]),

@@ -8,20 +8,22 @@ goes on as a parabola, so that it is finite everywhere.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
+from piazzi.data.curves import Curves
 from piazzi.formula.graph import Node, apply, parameter
 from piazzi.formula.model import HIDDEN
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.loss import Loss
 from piazzi.model.problem import Problem
 from piazzi.noise.families.distributions import BINOMIAL, POISSON, Distribution, deviance_loss
-from piazzi.solve.objective import Minimum, Objective, objective_of
+from piazzi.solve.objective import CompiledObjective, Minimum, Objective, objective_of
 
 _BARRIER, _MARGIN = HIDDEN + "barrier", HIDDEN + "margin"
 _SHARES = (1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11)  # Of a typical response, by which each is moved.
@@ -64,11 +66,13 @@ class Barrier:
     def is_inside(self, point: Floats) -> bool:
         return self.objective.cost(point) < math.inf
 
-    def _descend(self, point: Floats, share: float, limit: int, tolerance: float) -> Floats:
+    def extended(self, points: Floats, share: float) -> Floats:
+        """Points of the objective as points of the eased one."""
         barrier = share * self.typical
-        return self.eased.minimise(np.array([*point, barrier, max(share, 1e-4) * barrier]), limit, tolerance).values[
-            :-2
-        ]
+        return np.append(points, np.tile([barrier, max(share, 1e-4) * barrier], (*points.shape[:-1], 1)), axis=-1)
+
+    def _descend(self, point: Floats, share: float, limit: int, tolerance: float) -> Floats:
+        return self.eased.minimise(self.extended(point, share), limit, tolerance).values[:-2]
 
     def into_range(self, point: Floats) -> Floats:
         """A point in range, if one is found, and far enough from the edges for Fisher scoring to move."""
@@ -87,3 +91,26 @@ class Barrier:
             point = self._descend(point, share, 300, 1e-12)
             minimum = min(minimum, self.objective.minimise(point, 100), key=lambda m: m.cost)
         return minimum
+
+
+@dataclass(eq=False)
+class EdgeObjective(CompiledObjective):
+    """A deviance whose descents with a parameter held also follow the barrier, along an edge or away from it."""
+
+    barrier: Barrier
+
+    def minimise_each(
+        self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,
+        curves: Curves | None = None,
+    ) -> Floats:  # fmt: skip
+        others = points.copy()
+        outcomes = super().minimise_each(points, limit, tolerance, boxes, factors, curves)
+        if limit and boxes is not None:
+            for share in _SHARES[1:5]:
+                others = self.barrier.extended(others, share)
+                self.barrier.eased.minimise_each(others, 30, tolerance, boxes)
+                others = others[:, :-2].copy()
+            rivals = super().minimise_each(others, limit, tolerance, boxes)
+            better = rivals[:, COST] < outcomes[:, COST]
+            points[better], outcomes[better] = others[better], rivals[better]
+        return outcomes

@@ -16,7 +16,7 @@ from piazzi.formula.links import linear_predictor, mean_of
 from piazzi.formula.model import HIDDEN, Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.model.baseline import Baseline
 from piazzi.model.loss import Loss, squares
 from piazzi.model.parameters import Names
@@ -26,6 +26,7 @@ from piazzi.model.sums import totals
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import MOST_PROJECTED, RARE, poor_fit, residual_pattern, score_test
 from piazzi.noise.evidence import Check, Evidence, Fitted, OneFit, Scatter, evidence_of, failures
+from piazzi.noise.families.barrier import Barrier, EdgeObjective
 from piazzi.noise.families.convex import convex_optimum
 from piazzi.noise.families.distributions import Distribution, deviance_loss, is_convex, linked_response, predictor_of
 from piazzi.noise.families.general import equation_optimum, family_penalty
@@ -142,8 +143,15 @@ class Family(Noise):
             )
 
     def objective(self, problem: Problem, solution: Solution) -> Objective:
-        penalty = family_penalty(self.distribution, problem, solution.scale)
-        return objective_of(problem, self.loss(problem, problem.model.curve), penalty=penalty)
+        family, loss = self.distribution, self.loss(problem, problem.model.curve)
+        penalty = family_penalty(family, problem, solution.scale)
+        plain = objective_of(problem, loss, penalty=penalty)
+        # A mean can reach an end of its range only if it has no link, and only where the response is there too.
+        if predictor_of(family, problem.model)[0] == "identity" and self.discrete:
+            response = evaluate([problem.model.left], problem.rows.sample(SAMPLE))
+            if np.isin(response, self.support).any():
+                return EdgeObjective.of(problem, loss, penalty=penalty, barrier=Barrier(family, problem, plain))
+        return plain
 
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
         def draw(random: np.random.Generator, stretches: Floats) -> Floats:

@@ -1,0 +1,97 @@
+"""The confidence region of a fit whose standard errors do not describe it, as a union of ellipsoids.
+
+The parameter that spoils the quadratic form is held at places along its profile. At each, the others have an
+ellipsoid of their own, whose size is what is left of the cutoff. A band is the envelope of the bands of these slices.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from piazzi.errors import PiazziError
+from piazzi.formula.calculus import linear_parameters
+from piazzi.formula.graph import Node, column, constant, substitute
+from piazzi.inference.profile import Profile, intervals_along, profile_of
+from piazzi.inference.refits import gathered
+from piazzi.inference.region import once_per_fit, region_of, step_level, steps_of
+from piazzi.inference.restating import linearised, restate
+from piazzi.kernels.rows import SAMPLE, AbsentRows
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.covariance import covariance_at
+from piazzi.solve.optimum import Coordinates
+from piazzi.solve.solution import Solution
+
+_SHARES = np.sin(np.linspace(0, math.pi / 2, 9)[1:]) * (1 - 1e-7)  # Closer at the end, where slices shrink fastest.
+_FAR = 1e3  # Wald intervals: as far as one with no end is followed.
+
+
+@once_per_fit
+def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coordinates]:
+    """Each root is scaled so that its Wald band at this level is the slice's. Empty where the fit's own serves."""
+    region = region_of(problem, solution, level)
+    if not region.intervals:
+        return []
+    if isinstance(problem.rows, AbsentRows):
+        return list(problem.rows.summaries[Coordinates])
+    try:
+        problem = gathered(problem)
+        if (profile := profile_of(problem, solution, level)) is None:
+            return []
+        weak = {name for finding in region.findings for name in finding.names}
+        weak -= set(linear_parameters(problem.model.curve, problem.free))
+        slices: list[Coordinates] = []
+        for name, ends in region.intervals.items():
+            if name in steps_of(problem, solution):
+                # A step is placed all but independently of the rest, which keep their whole ellipsoid.
+                wider = profile_of(problem, solution, step_level(level)) or profile
+                slices += _along(wider, name, ends, shrink=False)
+            elif name in (*solution.pinned, *profile.rough, *weak):
+                slices += _along(profile, name, ends)
+        return slices + [at for mean in _means_near_edges(problem, solution) for at in _of_mean(profile, mean, level)]
+    except PiazziError:  # The rows have changed, or a better fit was met.
+        return []
+
+
+def _along(profile: Profile, name: str, ends: tuple[float, float], shrink: bool = True) -> Iterator[Coordinates]:
+    objective, slot = profile.objective, profile.objective.layout.free.index(name)
+    centre = profile.origin[slot]
+    for end in sorted(set(ends) - {centre}):
+        distance = end - centre if math.isfinite(end) else math.copysign(_FAR * profile.reach(name), end)
+        near = max(profile.reach(name), abs(distance) / 30)  # Beyond this, places are spaced geometrically.
+        places = centre + near * np.sinh(_SHARES * math.asinh(distance / near))
+        for point, rise in profile.trace(slot, places):
+            if rise < 1.001:
+                box = objective.box.copy()
+                box[0, :, slot] = point[slot]
+                at = covariance_at(replace(objective, box=box), objective.measured(point)).user
+                at = at._replace(curve=profile.problem.model.curve, null=None, null_error=None)
+                yield at.with_root(at.root * math.sqrt(np.clip(1 - rise, 0, 1))) if shrink else at
+
+
+def _means_near_edges(problem: Estimation, solution: Solution) -> Iterator[Node]:
+    """An equation's least and greatest means, as functions of the parameters, if its family limits their range.
+
+    The information grows without limit as a mean nears an end of that range, so its standard error misleads.
+    """
+    if problem.noise.discrete and problem.noise.support != UNBOUNDED and solution.link == "identity":
+        rows, curve = problem.rows.sample(4 * SAMPLE), problem.model.curve
+        means = problem.evaluator.evaluate([curve], rows, solution.user.values)[0]
+        for row in {int(means.argmin()), int(means.argmax())}:
+            yield substitute(curve, {column(name): constant(rows[name][row]) for name in problem.model.predictors})
+
+
+def _of_mean(whole: Profile, mean: Node, level: float) -> Iterator[Coordinates]:
+    """The slices along this function's profile, in the fit's own parameters."""
+    restated = restate(whole.problem, whole.solution, mean, level)
+    if restated is None or (profile := profile_of(restated.problem, restated.solution, level)) is None:
+        return
+    name = restated.name
+    for at in _along(profile, name, intervals_along(profile, [name])[name]):
+        value, slopes = linearised(at, restated.inverse)
+        at = at.transformed(np.vstack([np.eye(len(at.free)), slopes]), (*at.free, name), at.values | {name: value})
+        yield at._replace(curve=whole.problem.model.curve)
