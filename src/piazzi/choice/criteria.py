@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from piazzi.formula.calculus import linear_parameters
+from piazzi.formula.catalogue import meaning_of
 from piazzi.formula.model import Model
 from piazzi.pipeline.estimation import Estimation
 from piazzi.results.fit import Fit
@@ -21,14 +22,6 @@ _EVERYDAY = (
     "exponential_rise", "power", "logarithmic", "michaelis_menten", "logistic", "sigmoid", "hill", "dose_response",
     "gaussian", "gaussian_offset", "lorentzian", "lorentzian_offset", "sine", "damped_sine", "double_exponential",
 )  # fmt: skip
-
-# What a model's description takes to be positive. With a negative Km, the curve is no longer enzyme kinetics.
-_POSITIVE = {
-    "exponential": "rate", "exponential_decay": "tau", "exponential_rise": "rate", "michaelis_menten": "Km",
-    "hyperbolic_decay": "half", "arrhenius": "activation", "substrate_inhibition": "Km Ki", "bateman": "ke ka",
-    "von_bertalanffy": "rate", "binding_nonspecific": "Kd", "ricker": "peak", "power_cutoff": "cutoff",
-    "double_exponential": "tau1 tau2", "double_exponential_offset": "tau1 tau2", "van_deemter": "diffusion transfer",
-}  # fmt: skip
 
 
 def corrected_aic(loglik: float, counted: float, count: int) -> float:
@@ -56,7 +49,7 @@ def charge(problem: Estimation) -> float:
 def sign_charge(fit: Fit) -> float:
     """And what it adds if the estimates make nonsense of the model's name."""
     params = fit.params
-    wrong = any(params[name] < 0 for name in _POSITIVE.get(fit.name, "").split())
+    wrong = any(params[name] < 0 for name in meaning_of(fit.name).positive)
     return _WRONG_SIGN * (wrong or not 0 <= params.get("eta", 0) <= 1 or abs(params.get("exponent", 0)) > 10)
 
 

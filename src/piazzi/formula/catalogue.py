@@ -21,6 +21,15 @@ class Entry(NamedTuple):
     description: str
 
 
+class Meaning(NamedTuple):
+    """What a model's description says, and its formula does not."""
+
+    positive: tuple[str, ...] = ()  # With a negative Km, the curve is no longer enzyme kinetics.
+    unsigned: tuple[str, ...] = ()  # Parameters whose sign is only a convention.
+    slope: str = ""  # With `top` above `bottom`, its sign says whether the curve rises.
+    dose: bool = False  # Whether x is a dose, and not its logarithm.
+
+
 # Of two models with as many parameters that fit equally well, `discover` prefers the earlier.
 _TABLE = """
 constant | level | No dependence on x
@@ -92,12 +101,33 @@ _ANY_ORIGIN = (
     "exponential", "exponential_decay", "exponential_offset", "double_exponential", "double_exponential_offset",
     "sine", "damped_sine", "sine_trend", "rational", "rational_quadratic",
 )  # fmt: skip
+_POSITIVE = {
+    "exponential": "rate", "exponential_decay": "tau", "exponential_rise": "rate", "michaelis_menten": "Km",
+    "hyperbolic_decay": "half", "arrhenius": "activation", "substrate_inhibition": "Km Ki", "bateman": "ke ka",
+    "von_bertalanffy": "rate", "binding_nonspecific": "Kd", "ricker": "peak", "power_cutoff": "cutoff",
+    "double_exponential": "tau1 tau2", "double_exponential_offset": "tau1 tau2", "van_deemter": "diffusion transfer",
+}  # fmt: skip
+_UNSIGNED = {
+    **dict.fromkeys(("gaussian", "gaussian_offset", "gaussian_slope", "lognormal"), "sigma"),
+    **dict.fromkeys(("lorentzian", "lorentzian_offset", "pseudo_voigt"), "hwhm"),
+    **dict.fromkeys(("sine", "damped_sine", "sine_trend"), "amplitude omega"),
+    "double_gaussian": "sigma1 sigma2",
+}
+_SLOPES = {"sigmoid": "width", "erf_step": "sigma", "dose_response": "hill", "dose_response_5pl": "hill"}
+_OF_DOSES = ("hill", "dose_response", "dose_response_5pl")
 _VARIABLE = re.compile(r"\b[xy]\b")
 
 
 def models() -> tuple[Entry, ...]:
     """The catalogue: each model's name, formula and description."""
     return tuple(_ENTRIES.values())
+
+
+@lru_cache(maxsize=256)
+def meaning_of(name: str) -> Meaning:
+    """Empty for a name that is not in the catalogue."""
+    positive, unsigned = (tuple(table.get(name, "").split()) for table in (_POSITIVE, _UNSIGNED))
+    return Meaning(positive, unsigned, _SLOPES.get(name, ""), name in _OF_DOSES)
 
 
 def find_entry(name: str) -> Entry:

@@ -144,6 +144,8 @@ class External(Evaluator):
 
         first = _STEP * (unit + (unit == 0))
         error, slope = attempt(first)
+        if 0.2 < error < math.inf and np.linalg.norm(attempt(first / 8)[1] - slope) < 0.01 * np.linalg.norm(slope):
+            return slope  # A kink: unlike a jump, it has the same mean slope at any step.
         for factor in (1 / 64, 64.0):
             for resizes in range(1, _MOST_RESIZES + 1):
                 if error < _GOOD_ENOUGH:

@@ -51,7 +51,7 @@ class Parameters(NamedTuple):
             require_known(option, getattr(self, option), names)
         start = {name: finite_number(value, "start", name) for name, value in self.start.items()}
         fixed = {name: finite_number(value, "fixed", name) for name, value in self.fixed.items()}
-        bounds = {name: _interval(name, pair) for name, pair in self.bounds.items()}
+        bounds = {name: checked_interval(name, pair) for name, pair in self.bounds.items()}
         for name, value in (start | fixed).items() if bounds else ():
             low, high = bounds.get(name, UNBOUNDED)
             if not low <= value <= high:
@@ -99,7 +99,7 @@ def finite_number(value: Any, option: str, name: str = "") -> float:
     raise FormulaError(f"{option}{f' of {name}' if name else ''} is {value!r}.", "Give a finite number.")
 
 
-def _interval(name: str, pair: Any) -> tuple[float, float]:
+def checked_interval(name: str, pair: Any) -> tuple[float, float]:
     try:
         low, high = (open_end if end is None else float(end) for end, open_end in zip(pair, UNBOUNDED, strict=True))
     except (TypeError, ValueError):

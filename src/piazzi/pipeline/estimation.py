@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from piazzi.errors import PiazziError
+from piazzi.errors import FitError, PiazziError
 from piazzi.model.baseline import baseline_of
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
 from piazzi.noise.normal import Normal
+from piazzi.pipeline.meaning import is_upside_down, refuse_log_doses, turned_over
 from piazzi.records import frozen
+from piazzi.solve.search.selection import chance_gain
 from piazzi.solve.solution import Solution
 
 NORMAL = Normal()
@@ -35,6 +38,8 @@ Solved = tuple[Estimation, Solution]  # Fitting may restate the model: with a pa
 def estimate(problem: Estimation) -> Solved:
     """Fit the problem as it stands."""
     require_rows_or_penalty(problem)
+    if problem.model.name:
+        refuse_log_doses(problem)
     baseline = baseline_of(problem)
     problem.noise.validate(problem)
     return problem, problem.noise.solve(problem, baseline)
@@ -53,8 +58,25 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
             # A term that a wrong trace has made useless is fitted as zero, where every evaluator agrees.
             telling = solution.user.null is None and posed.model is problem.model
             if (other := fallback(problem, [solution.user.values] if telling else ())) is None:
-                return posed, solution
+                return posed, _upright(problem, solver, posed, solution) if problem.model.name else solution
     return solve(other, solver)
+
+
+def _upright(
+    problem: Estimation, solver: Callable[[Estimation], Solved], posed: Estimation, solution: Solution
+) -> Solution:
+    """The best fit with `top` above `bottom`, where turning the labels over changes the curve.
+
+    So it does if one of them is shared, and in the 5PL, which keeps the other curve if the data clearly wants it.
+    """
+    values = solution.user.values
+    if is_upside_down(posed, values) and (options := turned_over(posed, problem.parameters, values)):
+        with contextlib.suppress(FitError):
+            turned = solver(replace(problem, parameters=options))[1]
+            close = 2 * (solution.loglik - turned.loglik) < chance_gain(solution.nobs)
+            if (close or posed.model is not problem.model) and not is_upside_down(posed, turned.user.values):
+                return turned
+    return solution
 
 
 def fallback(problem: Estimation, points: Sequence[Mapping[str, float]] = ()) -> Estimation | None:

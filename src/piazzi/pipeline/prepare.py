@@ -26,6 +26,7 @@ from piazzi.model.functions import bind_function
 from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.pipeline.estimation import NORMAL, Estimation
+from piazzi.pipeline.meaning import with_implied_bounds
 
 _PLAIN = frozenset({str, int, float, bool})
 
@@ -72,6 +73,8 @@ class Specification(NamedTuple):
             model = regression_model(model, tuple(found))
         if self.roles.origin is not None and not coding.origins:
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
+        if model.name and given.bounds:
+            given = with_implied_bounds(model, given)
         # Fits by group check their own parameters, which may name one group's copy.
         parameters = given if self.groups else given.checked(model.parameters)
         return Estimation(

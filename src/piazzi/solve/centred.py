@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from piazzi.formula.calculus import linear_parameters
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.centring import Centring, centre
-from piazzi.model.parameters import Values
+from piazzi.model.parameters import Names, Values
 from piazzi.model.penalty import penalty_rows
 from piazzi.model.problem import Problem
 from piazzi.solve.covariance import covariance_at
@@ -44,12 +44,17 @@ class Centred(NamedTuple):
             rows[:, :-1] = rows[:, :-1] @ self._matrix()
         return rows
 
-    def optimum_at(self, values: Values, informative: Problem | None = None, idle: Collection[str] = ()) -> Optimum:
+    def optimum_at(
+        self, values: Values, informative: Problem | None = None, idle: Names = (), at_bounds: Names = ()
+    ) -> Optimum:
         """What least squares would report had it ended here.
 
-        The curvature and RSS are those of the `informative` problem. `idle` parameters are known to have no effect.
+        The curvature and RSS are those of the `informative` problem. `idle` parameters are known to have no effect,
+        and those `at_bounds` to be at one, which may be the model's own.
         """
-        objective = objective_of(informative or self.problem)
+        problem = informative or self.problem
+        bounds = {**problem.parameters.bounds, **{name: (values[name], values[name]) for name in at_bounds}}
+        objective = objective_of(problem.with_parameters(bounds=bounds))
         here = objective.measured(objective.point(values))
         here.factor[:, [objective.layout.free.index(name) for name in idle]] = 0.0
         return self.for_user(covariance_at(objective, here))

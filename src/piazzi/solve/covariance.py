@@ -14,13 +14,14 @@ from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.optimum import Coordinates, Finding, Optimum
 
 
-def covariance_at(objective: Objective, minimum: Minimum, redundant: Collection[str] = ()) -> Optimum:
-    """`redundant` names the parameters that the data would not determine if there were no bounds."""
+def covariance_at(objective: Objective, minimum: Minimum, redundant: Collection[str] | None = None) -> Optimum:
+    """`redundant` names the parameters that the data would not determine if there were no bounds, if that is known."""
     layout, values, factor = objective.layout, objective.named(minimum.values), minimum.factor
     findings: tuple[Finding, ...] = ()
     if objective.box is not layout.open_box or layout.jumps:
         for j, (name, ends) in enumerate(zip(layout.free, objective.box[0].T.tolist(), strict=True)):
-            if values[name] in ends and not (name in redundant and _made_up_for(objective, minimum, j)):
+            spare = redundant is None or name in redundant
+            if values[name] in ends and not (spare and _made_up_for(objective, minimum, j)):
                 findings += (_at_bound(name, values[name]),)
             elif name in layout.jumps and not factor[:, j].any():
                 findings += (_at_step(name),)
@@ -46,7 +47,7 @@ def _made_up_for(objective: Objective, minimum: Minimum, j: int) -> bool:
     factor, (low, high) = minimum.factor, objective.box[0]
     values = minimum.values[: len(low)]
     clear = np.flatnonzero((low < values) & (values < high)).tolist()
-    if not (clear and factor[:, j].any()):
+    if not (clear and factor[:, j].any() and low[j] < high[j]):
         return False
     ranks = [
         pseudo_inverse_root(factor[:, kept], objective.evaluator.rank_tolerance)[0].shape[1]

@@ -13,6 +13,7 @@ from piazzi.solve.linear import linear_optimum
 from piazzi.solve.nonlinear import nonlinear_optimum
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Optimum
+from piazzi.solve.search.runaway import refuse_distant_origin
 
 
 def least_squares(problem: Problem, baseline: Baseline) -> Optimum:
@@ -32,5 +33,7 @@ def least_squares(problem: Problem, baseline: Baseline) -> Optimum:
     held = {name: found.user.values[name] for name in found.pinned}
     rest = linear_optimum(problem.holding(held), baseline) if held else None
     if rest is not None and problem.parameters.within_bounds(rest.user.values):
-        return rest._replace(pinned=found.pinned, findings=found.findings)
+        found = rest._replace(pinned=found.pinned, findings=found.findings)
+    if found.user.null is not None:
+        refuse_distant_origin(objective, objective.point(found.user.values), found.rank)
     return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -78,7 +78,8 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
         return local, None
     if keeps_labelling(objective, optimum.working.values, start):
         return local, optimum
-    return local, covariance_at(objective, relabelled(objective, local, start))
+    typical = partial(typical_points, problem, objective)
+    return local, covariance_at(objective, relabelled(objective, local, start, typical))
 
 
 def _local_minimum(objective: Objective, point: Floats, baseline: Baseline) -> Minimum:
@@ -105,9 +106,8 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         )
     grown = grow(replace(problem, rows=multistart.widen()), multistart.rng) if terms >= _MANY_TERMS else []
     points, sample = grown or list(multistart.quick()[:4]), multistart.proposer.sample
-    minima = local_minima(
-        objective, [*([] if known is None else [objective.point(known)]), *points], start, sample if grown else None
-    )
+    given = [] if known is None else [objective.point(known)]
+    minima = local_minima(objective, [*given, *points], start, multistart.typical, sample if grown else None)
     first = minima[0] if minima and minima[0].converged else None
     if not (first and is_sound(problem, objective, first, covariance_at(objective, first), baseline, True)):
         best = [minimum.values for minimum in minima[:2]]
@@ -116,7 +116,7 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         found = [] if grown and k > _MOST_DRAWN else list(multistart.thorough(np.array(points)))
         if terms > 1:
             found += regrow(replace(problem, rows=sample), multistart.rng, best[:1])
-        before, minima = minima[:1], local_minima(objective, [*best, *found], start, sample)
+        before, minima = minima[:1], local_minima(objective, [*best, *found], start, multistart.typical, sample)
         minima[:0] = [m for m in before if not minima or m.cost < minima[0].cost - resolution(m)]  # Lost on the sample.
     if not minima:
         multistart.refuse(np.array(points))
@@ -141,11 +141,15 @@ def best_optimum(problem: Problem, objective: Objective, starts: Sequence[Values
     return select_optimum(objective, minima, size, partial(typical_points, problem, objective))
 
 
-def typical_points(problem: Problem, objective: Objective, values: Floats, name: str | None, count: int) -> Floats:
-    """`Multistart.typical`, for an objective with another layout."""
+def typical_points(
+    problem: Problem, objective: Objective, values: Floats, names: Collection[str], count: int
+) -> Floats:
+    """`Multistart.typical`, for an objective with another layout. Least squares gives the linear parameters."""
     multistart, named = Multistart(problem), objective.named(values)
-    if name is not None and name not in multistart.proposer.names:  # A linear one: any multiple is ordinary.
+    squares = multistart.objective
+    if set(names).isdisjoint(squares.layout.nonlinear):  # Any multiple of a linear parameter is ordinary.
         multiples = np.linspace(-3, 3, count).tolist()  # Python's floats overflow without a warning.
-        return np.array([objective.point(named | {name: named[name] * t}) for t in multiples])
-    drawn = map(multistart.objective.named, multistart.typical(multistart.objective.point(named), name, count))
-    return np.array([objective.point(named | {n: draw[n] for n in multistart.proposer.names}) for draw in drawn])
+        return np.array([objective.point(named | {name: named[name] * t for name in names}) for t in multiples])
+    drawn = multistart.typical(squares.point(named), names, count)
+    squares.scores(drawn)
+    return np.array([objective.point(named | squares.named(point)) for point in drawn])

@@ -40,6 +40,7 @@ from piazzi.model.problem import Problem
 MOST_ITERATIONS = 1000
 TOLERANCE = 1e-12  # Of the last step's effect on the curve, relative to the residual.
 LARGE = 4 * SAMPLE  # Rows beyond which descents begin on a sample.
+_NUDGE = 1e-4  # The share of the residual by which the curve is moved to feel for a kink.
 
 
 class Layout(NamedTuple):
@@ -128,6 +129,11 @@ class Objective:
         return False
 
     @property
+    def hides_kinks(self) -> bool:
+        """Whether the cost may have kinks that the graph does not show."""
+        return not self.evaluator.compiled
+
+    @property
     def tolerance(self) -> float:
         """With many rows the estimates are far more precise than the residual is large, so the last sweep is spared."""
         return TOLERANCE if self.rows.count <= LARGE else 100 * TOLERANCE
@@ -187,7 +193,30 @@ class Objective:
         factor, history = np.empty((width, width)), np.empty(limit)
         self.descend(values, (self.box if box is None else box)[0], limit, tolerance, factor, history, outcome)
         steps = history[: int(outcome[ITERATIONS])].tolist()
-        return Minimum(values, float(outcome[COST]), bool(self.converged(outcome)), factor, steps)
+        minimum = Minimum(values, float(outcome[COST]), bool(self.converged(outcome)), factor, steps)
+        if outcome[STOP] != STALLED or not self.hides_kinks:
+            return minimum
+        box = (self.box if box is None else box).copy()
+        if not (kinks := self._kinks(minimum, box[0])):
+            return minimum
+        box[0][:, kinks] = values[kinks]  # They would spoil every step of the others.
+        rest = self.minimise(values, limit, tolerance, box)
+        if self._kinks(rest, self.box[0], kinks) != kinks:
+            return minimum
+        return rest._replace(history=[*steps, *rest.history[1:]])
+
+    def _kinks(self, minimum: Minimum, box: Floats, among: Sequence[int] = ()) -> list[int]:
+        """The parameters along which the cost rises to both sides in a V, as where a function interpolates."""
+        found, residual = [], abs(minimum.factor[-1, -1])
+        for j in among or range(self.layout.linear, box.shape[1]):
+            slope = np.linalg.norm(minimum.factor[:, j])
+            step = _NUDGE * residual / slope if slope else math.inf
+            if box[0, j] < minimum.values[j] - step and minimum.values[j] + step < box[1, j]:
+                move = step * (np.arange(len(minimum.values)) == j)
+                rise = min(self.cost(minimum.values + move), self.cost(minimum.values - move)) - minimum.cost
+                if 10 * (_NUDGE * residual) ** 2 < rise < math.inf:  # A smooth minimum gives a tenth of that.
+                    found.append(j)
+        return found
 
     def minimise_each(
         self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,

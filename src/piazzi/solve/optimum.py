@@ -62,11 +62,21 @@ class Optimum(NamedTuple):
     pinned: Names = ()  # At a bound or a step: estimated, but with no standard error.
     findings: tuple[Finding, ...] = ()
     settled: float = 0  # How many of the parameters a penalty determines, in place of the data.
+    runaways: int = 0  # Parameters that the data sends to infinity: they have no estimate, but were fitted.
+
+    @property
+    def rank(self) -> int:
+        """The directions in which the data places the parameters, if only at a bound."""
+        return self.working.root.shape[1] + len(self.pinned)
+
+    @property
+    def at_bounds(self) -> Names:
+        return tuple(finding.names[0] for finding in self.findings if finding.code == "at_bound")
 
     @property
     def effective(self) -> float:
         """The parameters that the data pays for."""
-        return self.user.root.shape[1] + len(self.pinned) - self.settled
+        return self.user.root.shape[1] + len(self.pinned) + self.runaways - self.settled
 
     def reshaped(self, shape: Floats) -> Optimum:
         """With the root of its covariance multiplied by `shape`."""

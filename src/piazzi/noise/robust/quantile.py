@@ -38,7 +38,7 @@ class Quantile(Robust):
         raw = problem.residuals(found.values)
         residuals = without_rounding(problem, raw, floor)
         optimum, errors = quantile_errors(
-            problem, centred.optimum_at(found.values, idle=found.idle), quantile, residuals
+            problem, centred.optimum_at(found.values, None, found.idle, found.turned), quantile, residuals
         )
 
         # The asymmetric Laplace density is τ(1 - τ)/b·exp(-ρ(r)/b); with sigma, its standard deviation is 1.

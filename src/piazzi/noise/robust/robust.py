@@ -26,6 +26,7 @@ class Examined(NamedTuple):
     values: Values
     idle: Names = ()  # Parameters that have no effect there.
     rivals: tuple[Finding, ...] = ()
+    turned: Names = ()  # Those at a bound of 0, which may be where the model turns.
 
 
 class Robust(Noise):
@@ -57,7 +58,9 @@ def examined(problem: Problem, objective: Objective, best: Values, others: list[
     others = [v for v in others if np.median(np.abs(problem.residuals(v) - residuals)) > 1e-3 * scale]
     optimum = best_optimum(problem, objective, [best, *others])
     idle = tuple(name for name, norm in zip(optimum.user.free, optimum.user.norms, strict=True) if not norm)
-    return Examined(optimum.user.values, idle, tuple(f for f in optimum.findings if f.code == "rival_optimum"))
+    rivals = tuple(f for f in optimum.findings if f.code == "rival_optimum")
+    turned = tuple(name for name in optimum.at_bounds if optimum.user.values[name] == 0)
+    return Examined(optimum.user.values, idle, rivals, turned)
 
 
 def without_rounding(problem: Problem, residuals: Floats, floor: float) -> Floats:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from piazzi.errors import PiazziError
+from piazzi.formula.catalogue import meaning_of
 from piazzi.kernels.compile import Integers
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.centring import Centring, centre
@@ -62,6 +63,9 @@ def _fit_together(results: BatchResults, which: Integers) -> None:
     loss, pilot = batch.problem.noise.losses(batch.problem)
     objective = scout = objective_of(batch.problem, pilot)
     layout = scout.layout
+    meaning = meaning_of(batch.problem.model.name)
+    if meaning.dose and batch.curves.columns[batch.problem.model.predictors[0]].min() < 0:
+        return
     if layout.rough:  # A break is placed by trying each gap.
         return
     if loss != pilot:
@@ -72,6 +76,8 @@ def _fit_together(results: BatchResults, which: Integers) -> None:
     else:
         which, found = WarmStart(solver, results.fit_alone).run(which)
     regular = is_regular(found, batch.curves.lengths[which])
+    if meaning.slope and {"top", "bottom"} <= {*layout.free}:
+        regular &= found.points[:, layout.free.index("top")] >= found.points[:, layout.free.index("bottom")]
     results.enter(solver, *((which, found) if regular.all() else (which[regular], found.take(regular))))
 
 

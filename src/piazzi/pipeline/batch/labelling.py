@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.review import SIZE
 from piazzi.kernels.rows import Rows
 from piazzi.pipeline.batch.solver import BatchSolver, Minima
+from piazzi.solve.nonlinear import typical_points
 from piazzi.solve.search.canonical import Canonicaliser, keeps_labelling
 from piazzi.solve.search.symmetries import Angle, symmetries_of
 
@@ -78,7 +80,8 @@ class Labelling:
         if self.local[index] and keeps_labelling(objective, objective.named(point), problem.parameters.start):
             return point, point
         minimum = objective.minimise(point, 50)
-        return minimum.values, Canonicaliser(objective, minimum, problem.parameters.start).canonical()
+        typical = partial(typical_points, problem, objective)
+        return minimum.values, Canonicaliser(objective, minimum, problem.parameters.start).canonical(typical)
 
     def _adopt(self, which: Integers, points: Floats) -> np.ndarray:
         """Move these curves to the minima at these points, where those are as good."""
@@ -149,6 +152,10 @@ class Labelling:
             yield values[name] < 0
             if name in self.batch.starts:
                 yield np.sign(starts[name])
+        for upper, lower in self.symmetries.levels:
+            yield values[upper] < values[lower]
+            if upper in starts and lower in starts:
+                yield np.broadcast_to(starts[upper] < starts[lower], len(which))
         for family in self.symmetries.families:
             for key, names in enumerate(zip(*family, strict=True)):
                 if key == 0 or not self.given.isdisjoint(names):

@@ -146,7 +146,8 @@ class WarmStart:
             with contextlib.suppress(DataError, FitError):
                 multistart = Multistart(self.batch.single(index))
                 start = multistart.problem.parameters.start
-                points = multistart.typical(multistart.objective.point({}), None, _DRAWS // len(sources))[:, :free]
+                origin = multistart.objective.point({})
+                points = multistart.typical(origin, self.layout.free, _DRAWS // len(sources))[:, :free]
                 for j, name in enumerate(self.layout.free):
                     if name in start:
                         points[::2, j] = start[name]

@@ -6,12 +6,14 @@ has a small block for each group, and a few columns that all groups share.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import Node
 from piazzi.formula.model import MOST_PARAMETERS
 from piazzi.kernels.compile import Floats
@@ -21,6 +23,8 @@ from piazzi.pipeline.joint.schur import Schur
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum
 from piazzi.solve.optimum import Coordinates, Finding, Optimum
+
+_SWAMPED = 1e4  # An error so many times the estimate, and all owed to the shared parameters, marks a runaway.
 
 
 class _JointCoordinates(Coordinates):
@@ -60,6 +64,18 @@ class JointCovariance:
         self.blocks[:, :q, q:] = -roots @ (factors[:, :q, :q] @ roots).mT @ links @ self.blocks[0, q:, q:]
         reach = np.hypot.reduce(factors[:, :, q : q + s], axis=1) @ self.null_errors[0, q:, q:]
         self.null_errors[:, :q, q:] = np.hypot.reduce(roots, axis=2)[:, :, None] * reach[:, None]
+        self.runaways = int(self.open[list(groups.lost), :q].sum())
+
+        # A slope runs away with a shared midpoint that nears a point, and only their product is determined.
+        self.nulls = self.blocks.copy()
+        alone = np.hypot.reduce(roots, axis=2)
+        through = np.hypot.reduce(self.blocks[:, :q, q:] * self.known[:, None, q:], axis=2, initial=0.0)
+        deviation = math.sqrt(abs(minimum.cost) / joint.pooled.rows.count)
+        swamped = deviation * through > _SWAMPED * (deviation * alone + np.abs(points[:, :q]))
+        swamped[:, np.isin(layout.free, linear_parameters(joint.pooled.model.curve, layout.free))] = False
+        for g, j in np.argwhere(swamped).tolist():
+            k = self.open[g].argmin()
+            self.nulls[g, :, k], self.null_errors[g, :, k], self.open[g, k] = np.arange(q + s) == j, 0.0, True
 
     def _enter(self, g: int | slice, first: int, names: tuple[str, ...], optimum: Optimum) -> None:
         at = optimum.working
@@ -82,16 +98,18 @@ class JointCovariance:
         if centring is not None:
             working = self._coordinates(joint.groups.expand(centring.curve, joint.own), centres)
         pinned = tuple(finding.names[0] for finding in self.findings)
-        return Optimum(user, working, float(self.groups.costs.sum()), self.history, pinned, tuple(self.findings))
+        cost = float(self.groups.costs.sum())
+        return Optimum(user, working, cost, self.history, pinned, tuple(self.findings), runaways=self.runaways)
 
     def _coordinates(self, curve: Node, hidden: Mapping[str, float], centring: Centring | None = None) -> Coordinates:
         """As they were fitted; or, given the centring, in the user's parameters."""
         width = self.blocks.shape[1]
-        values, blocks, null_errors = self.groups.points[:, :width, None].copy(), self.blocks.copy(), self.null_errors
+        values, blocks, nulls = self.groups.points[:, :width, None], self.blocks, self.nulls
+        null_errors = self.null_errors
         if centring is not None:
             centres: list[Any] = [hidden[name] for name in centring.centres]
-            values, blocks = (
-                centring.to_user(part.swapaxes(0, 1), centres).swapaxes(0, 1) for part in (values, blocks)
+            values, blocks, nulls = (
+                centring.to_user(part.swapaxes(0, 1), centres).swapaxes(0, 1) for part in (values, blocks, nulls)
             )
             null_errors, hidden = np.abs(centring.matrix(np.array(centres))) @ null_errors, {}
         named = {
@@ -106,7 +124,7 @@ class JointCovariance:
         at = _JointCoordinates(curve, found, free, self._matrix(blocks, self.known), norms)
         if not self.open.any():
             return at
-        return at._replace(null=self._matrix(blocks, self.open), null_error=self._matrix(null_errors, self.open))
+        return at._replace(null=self._matrix(nulls, self.open), null_error=self._matrix(null_errors, self.open))
 
     def _once(self, marks: np.ndarray) -> np.ndarray:
         """The marks, with those of the shared parameters left to the first group."""

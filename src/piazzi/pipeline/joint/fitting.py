@@ -21,6 +21,7 @@ from piazzi.pipeline.joint.model import joint_model, split_rows
 from piazzi.pipeline.joint.problem import Joint, common_parameters, parameters_by_group
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.solver import JointSolver, refuse_unbounded
+from piazzi.pipeline.meaning import refuse_log_doses
 from piazzi.solve.covariance import pseudo_inverse_root
 from piazzi.solve.optimum import Optimum
 from piazzi.solve.solution import Solution
@@ -31,6 +32,7 @@ _MOST_SIDE_BY_SIDE = 500  # Parameters, for the options whose solvers cannot eli
 def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | None) -> Solved:
     """The problem with every group's parameters, and its solution. A fixed parameter is common to all groups."""
     model, given, evaluator = problem.model, problem.parameters, problem.evaluator
+    refuse_log_doses(problem)
     common = _shared_names(shared, model.parameters)
     own = tuple(name for name in model.parameters if name not in common and name not in given.fixed)
     found, curves = split_rows(problem, groups)

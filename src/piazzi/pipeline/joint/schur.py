@@ -34,6 +34,7 @@ class Schur:
         self.whole = replace(inner, layout=layout, box=np.concatenate([inner.box, shared_box], axis=2))
         self.points = self.clipped(np.tile(inner.point({}), (len(curves), 1)))
         self.costs = np.full(len(curves), math.inf)
+        self.lost: dict[int, list[int]] = {}  # For some groups, the own parameters that have lost their effect.
 
     @property
     def shared(self) -> dict[str, float]:
@@ -77,7 +78,23 @@ class Schur:
     def factors(self, points: Floats, objective: Objective | None = None) -> Floats:
         factors = np.empty((len(points), self.q + self.s + 1, self.q + self.s + 1))
         (objective or self.whole).minimise_each(points.copy(), 0, TOLERANCE, None, factors, self.curves)
+        for g, lost in self.lost.items():
+            for j in lost:
+                factors[g] = self._without_effect(factors[g], points[g], j)
         return factors
+
+    def _without_effect(self, factor: Floats, point: Floats, j: int) -> Floats:
+        """R with column j made exactly what the group's other columns can undo, so that it places nothing.
+
+        The parameters that would have to change along with it are then undetermined too, and no others.
+        """
+        others = [k for k in range(self.q) if k != j and factor[:, k].any()]
+        units = factor[:, others] / np.hypot.reduce(factor[:, others], axis=0)
+        shares = np.linalg.lstsq(units, factor[:, j], rcond=1e-9)[0]
+        terms = np.abs(factor[:, : self.q] * point[: self.q])
+        noticed = np.abs(shares * point[j]) > 1e-2 * abs(factor[-1, -1]) + 1e-9 * terms.max()
+        factor[:, j] = units @ (shares * noticed)
+        return np.linalg.qr(factor).R
 
     def eliminate(self, points: Floats, factors: Floats) -> tuple[Floats, int]:
         """R for the shared parameters, and the rank of all the own ones. One at a bound absorbs nothing."""
@@ -86,11 +103,11 @@ class Schur:
         moving = (self.boxes[:, 0] < points[:, :q]) & (points[:, :q] < self.boxes[:, 1]) & (norms[:, :q] > 1e-300)
         turns, singular, _ = np.linalg.svd(factors[:, :q, :q] * (moving / np.maximum(norms[:, :q], 1e-300))[:, None])
         spare = singular <= tolerance * singular[:, :1]  # Directions that a group's own parameters cannot take.
-        rows = np.concatenate([(turns.mT @ factors[:, :q, q:])[spare], factors[:, q:, q:].reshape(-1, s + 1)])
+        left = np.concatenate([(turns.mT @ factors[:, :q, q:]) * spare[:, :, None], factors[:, q:, q:]], axis=1)
+        rounding = np.hypot.reduce(left, axis=1) <= tolerance * norms[:, q:]  # Each group has rounding of its own.
+        left[:, :, :s] *= ~rounding[:, None, :s]
         factor = np.zeros((s + 1, s + 1))
-        absorb_rows(factor, rows)
-        rounding = np.hypot.reduce(factor, axis=0) <= tolerance * np.hypot.reduce(norms[:, q:], axis=0)
-        factor[:, :s] *= ~rounding[:s]
+        absorb_rows(factor, left[left.any(axis=2)])
         return factor, int((~spare).sum())
 
     def reduced(self) -> ReducedObjective:
@@ -113,6 +130,11 @@ class ReducedObjective(Objective):
     """The objective of the shared parameters, on which the single fit's descents and checks can run."""
 
     elimination: Schur
+
+    @property
+    def hides_kinks(self) -> bool:
+        """A group that is a step has its best cost on one side of each point, and jumps on the other."""
+        return True
 
     def sweep(self, values: Floats, factor: Floats) -> float:
         points, outcomes = self.elimination.at(values)

@@ -21,7 +21,8 @@ from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.starts import searched_starts
-from piazzi.solve.acceptance import explains, null_rss, ordered_residual, pattern_score, term_gains
+from piazzi.solve.acceptance import explains, faint, null_rss, ordered_residual, pattern_score, term_gains
+from piazzi.solve.covariance import covariance_at
 from piazzi.solve.nonlinear import typical_points
 from piazzi.solve.objective import Minimum, objective_of
 from piazzi.solve.search.breaks import place_breaks
@@ -61,7 +62,10 @@ class JointSolver:
         floor = min(m[0].cost for m in minima) * (1 + 1e-8) + 1e-26 * self.baseline.size
         minimum, groups.points, self.faults = next(m for m in minima if m[0].cost <= floor)
         groups.at(minimum.values, keep=True)
-        return self.checked(self._canonical(minimum))
+        minimum = self._canonical(minimum)
+        if len(self.faults) < len(joint.curves):  # A group that runs away loses only the parameters that do.
+            groups.lost = {g: lost for g in self.faults if (lost := self._faint(g))}
+        return self.checked(minimum)
 
     def convex(self, scout: Loss) -> Minimum:
         """A family whose link is linear: least squares on the link of the response is start enough."""
@@ -141,7 +145,8 @@ class JointSolver:
             replace(problem, rows=rows), squares(column(_TARGET), model.curve, problem.root_weight)
         )
         exact = objective.minimise(objective.point(values), 0)._replace(cost=1e-20 * self.baseline.size)
-        twin = objective.named(Canonicaliser(objective, exact, problem.parameters.start).canonical())
+        typical = partial(typical_points, replace(problem, rows=rows), objective)
+        twin = objective.named(Canonicaliser(objective, exact, problem.parameters.start).canonical(typical))
         if all(math.isclose(twin[name], values[name], rel_tol=1e-6) for name in joint.shared):
             return minimum
         before = groups.points.copy(), self.faults
@@ -159,13 +164,28 @@ class JointSolver:
         """The minimum, or the error that says why it is none."""
         joint, groups = self.joint, self.groups
         for g, error in self.faults.items():
-            raise FitError(f"In the group {joint.groups.labels[g]!r}: {error.cause}", error.remedy)
+            if g not in groups.lost:
+                raise FitError(f"In the group {joint.groups.labels[g]!r}: {error.cause}", error.remedy)
         refuse_unbounded(joint, groups, minimum)
+        if groups.lost:
+            minimum = groups.minimise()._replace(history=minimum.history)
         minimum = minimum._replace(converged=minimum.converged or is_rounding(minimum.cost, self.baseline.size))
         if joint.shared:
             reduced = groups.reduced()
-            minimum = examine(reduced, minimum, self.baseline.size, partial(typical_points, joint.pooled, reduced))[0]
+            typical = partial(typical_points, joint.pooled, reduced)
+            minimum, optimum = examine(reduced, minimum, self.baseline.size, typical)
+            for j in map(joint.shared.index, optimum.at_bounds):  # The bound may be the model's own.
+                groups.shared_box[0, :, j] = minimum.values[j]
         return minimum
+
+    def _faint(self, g: int) -> list[int]:
+        """The own parameters of a group that could double unnoticed, as those do that have run away."""
+        groups = self.groups
+        if not math.isfinite(groups.costs[g]):
+            return []
+        objective = replace(groups.inner, rows=groups.curves.rows(g), box=groups.boxes[g, None])
+        optimum = covariance_at(objective, objective.measured(groups.points[g]))
+        return [*map(objective.layout.free.index, faint(objective, optimum, self.baseline.size))]
 
 
 def refuse_unbounded(joint: Joint, groups: Schur, minimum: Minimum) -> None:

@@ -16,13 +16,12 @@ from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint, parameters_by_group
 from piazzi.solve.general import least_squares_starts
-from piazzi.solve.objective import objective_of
-from piazzi.solve.search.canonical import resolution
+from piazzi.solve.search.multistart import Multistart
+from piazzi.solve.search.runaway import Probe, is_wild
 
 _SEARCHED = 5  # Groups.
 _JUDGES = 64  # The most groups that judge, which small ones need.
 _SPARE_ROWS = 60  # That the judges should have beyond their own parameters.
-_WILD = 1e30
 _SECOND = HIDDEN + "second group"
 
 
@@ -62,16 +61,12 @@ def _optima(problem: Problem) -> list[Values]:
 
 def _tamed(problem: Problem, values: Values) -> Values:
     """A redundant model, as a·exp(b·x + c), may be left on the brink of overflow, where no other group could follow."""
-    objective = objective_of(problem)
-    if all(value == 0 or 1 / _WILD < abs(value) < _WILD for value in values.values()):
+    if not is_wild(values):
         return values
-    layout, found = objective.layout, objective.minimise(objective.point(values), 0)
-    linear = dict.fromkeys(layout.free[: layout.linear], 0.0)
-    for name in layout.nonlinear:
-        moved = objective.minimise(objective.point(values | linear | {name: 1.0}), 0)
-        if moved.cost <= found.cost + resolution(found):
-            values = objective.named(moved.values)
-    return values
+    multistart = Multistart(problem)
+    objective = multistart.objective
+    probe = Probe(objective, objective.minimise(objective.point(values), 0), multistart.typical, 0.0)
+    return objective.named(probe.tamed(probe.usual()).values)
 
 
 def _of_a_pair(joint: Joint, first: int, second: int) -> list[Values]:

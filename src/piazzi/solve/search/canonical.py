@@ -1,7 +1,7 @@
 """Among points that fit equally well, choose the one that a person would write.
 
-That is the lowest alias, positive widths and then positive amplitudes, phases within ±π, and like
-components in order. Where the user gave a start, its signs, turns and order are followed instead.
+That is the lowest alias, `top` above `bottom`, positive widths and then positive amplitudes, phases within ±π,
+and like components in order. Where the user gave a start, its signs, turns and order are followed instead.
 The graph only suggests moves: one is made if the objective does not notice it.
 """
 
@@ -9,20 +9,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from piazzi.formula.calculus import is_opaque
 from piazzi.formula.graph import Node, column, columns_in
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.solve.objective import Minimum, Objective
-from piazzi.solve.search.symmetries import Angle, Component, symmetries_of
+from piazzi.solve.search.symmetries import Angle, Component, Symmetries, symmetries_of
 
 _MOST_EXCHANGED = 6  # Nonlinear parameters. The exchanges to try grow as the fourth power.
+_REVERSED = 10**7  # The blame for `top` below `bottom`, which outweighs that for any signs.
+_DRAWS, _DESCENTS = 96, 8  # In the search for a mirror image.
+
+# Gives so many points at which the named parameters have values typical of the data, and the others these.
+Typical = Callable[[Floats, Collection[str], int], Floats]
 
 
 def resolution(minimum: Minimum) -> float:
@@ -41,8 +47,16 @@ def keeps_labelling(objective: Objective, values: Mapping[str, float], start: Ma
     for name in nonlinear:
         if values[name] * start[name] < 0:
             return False
-    families = symmetries_of(objective.loss.curve, layout.free[: layout.linear], nonlinear).families
+    symmetries = symmetries_of(objective.loss.curve, layout.free[: layout.linear], nonlinear)
+    if symmetries.levels and any(values[upper] < values[lower] for upper, lower in _levels(symmetries, start)):
+        return False
+    families = symmetries.families
     return not families or all(_arranged(family, values, start) == list(family) for family in families)
+
+
+def _levels(symmetries: Symmetries, start: Mapping[str, float]) -> list[tuple[str, str]]:
+    """Pairs of parameters, the one that should be higher first. A start may reverse what their names say."""
+    return [(b, a) if start.get(a, math.nan) < start.get(b, math.nan) else (a, b) for a, b in symmetries.levels]
 
 
 def _arranged(
@@ -78,8 +92,10 @@ class Canonicaliser:
         )
         self.stakes[[self.index[phase.name] for phase in self.symmetries.phases]] = 0
         self.stakes[[self.index[name] for name in self.symmetries.offsets if name not in start]] = 0
+        self.levels = [(self.index[upper], self.index[lower]) for upper, lower in _levels(self.symmetries, start)]
 
-    def canonical(self) -> Floats:
+    def canonical(self, typical: Typical | None = None) -> Floats:
+        """The twin to report. With `typical`, a mirror image is searched for too."""
         for frequency in self.symmetries.frequencies:
             self._lowest_alias(frequency)
         self._right_signs()
@@ -100,7 +116,29 @@ class Canonicaliser:
                     self.point = before
         for phase in self.symmetries.phases:
             self._within_a_turn(phase)
+        if typical is not None:
+            self._unmirror(typical)
         return self.point
+
+    def _unmirror(self, typical: Typical) -> None:
+        """Move to a twin with better signs that no simple move reaches.
+
+        A curve between two levels can be run backwards: its rate changes sign, and the other parameters change
+        in ways that depend on the formula. So each wrong rate is turned round and held, and the rest are searched for.
+        """
+        objective, names = self.objective, self.objective.layout.nonlinear
+        if len(names) < 2 or is_opaque(objective.loss.curve) or (self.levels and self._blame(self.point) < _REVERSED):
+            return
+        for name in self.symmetries.rates:
+            j, (low, high) = self.index[name], objective.box[0, :, self.index[name]]
+            if (self.levels or self.point[j] * self.signs[j] < 0) and low <= -self.point[j] <= high:
+                points = typical(self._with({name: -self.point[j]}), set(names) - {name}, _DRAWS)
+                points = points[np.argsort(objective.scores(points))[:_DESCENTS]]
+                box = objective.box.copy()
+                box[0, :, j] = -self.point[j]
+                costs = objective.minimise_each(points, 30, 1e-6, box)[:, COST]
+                if costs.min() <= 1.01 * self.ceiling and self._adopt(points, 30, self._blame(self.point)):
+                    self.canonical()
 
     def _with(self, changes: Mapping[str, float], point: Floats | None = None) -> Floats:
         moved = (self.point if point is None else point).copy()
@@ -111,7 +149,8 @@ class Canonicaliser:
         return evaluate([node], rows or self.rows, self.objective.named(self.point))[0]
 
     def _blame(self, points: Floats) -> Any:
-        return (points[..., : len(self.signs)] * self.signs < 0) @ self.stakes
+        reversals = sum(points[..., upper] < points[..., lower] for upper, lower in self.levels)
+        return (points[..., : len(self.signs)] * self.signs < 0) @ self.stakes + _REVERSED * reversals
 
     def _adopt(self, trials: Iterable[Floats], iterations: int, worst_blame: float = math.inf) -> bool:
         """Move to the trial with the best signs among those that fit as well, after so many iterations."""
@@ -140,11 +179,9 @@ class Canonicaliser:
         while blame := self._blame(self.point):
             wrong = [j for j in nonlinear if self.stakes[j] and self.point[j] * self.signs[j] < 0]
             # A width may flip alone, a frequency with its phase, and a sigmoid's slope with its midpoint.
-            groups = {
-                frozenset(pair)
-                for pair in itertools.product(wrong or nonlinear, nonlinear)
-                if wrong or pair[0] == pair[1]
-            }
+            groups = {frozenset(pair) for pair in itertools.product(wrong, nonlinear)}
+            if not wrong or blame >= _REVERSED:
+                groups |= {frozenset([j]) for j in nonlinear}
             flipped = [
                 self.point * [-1 if j in group else 1 for j in range(len(self.point))]
                 for group in sorted(groups, key=sorted)

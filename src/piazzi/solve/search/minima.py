@@ -10,14 +10,14 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, Rows, joined
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.breaks import place_breaks
-from piazzi.solve.search.canonical import Canonicaliser, resolution
+from piazzi.solve.search.canonical import Canonicaliser, Typical, resolution
 
 
-def relabelled(objective: Objective, minimum: Minimum, start: Mapping[str, float]) -> Minimum:
+def relabelled(objective: Objective, minimum: Minimum, start: Mapping[str, float], typical: Typical) -> Minimum:
     """The canonical twin of a minimum. Moves are tried on a sample, and the choice is checked on all rows."""
     small = objective.thinned()
     twin = minimum if small is objective else small.minimise(minimum.values)
-    point = Canonicaliser(small, twin, start).canonical()
+    point = Canonicaliser(small, twin, start).canonical(typical)
     if point is twin.values:
         return minimum
     moved = objective.minimise(point, tolerance=objective.tolerance)
@@ -27,7 +27,7 @@ def relabelled(objective: Objective, minimum: Minimum, start: Mapping[str, float
 
 def local_minima(
     objective: Objective, points: Iterable[Floats], start: dict[str, float] | None = None,
-    striking: Rows | None = None,
+    typical: Typical | None = None, striking: Rows | None = None,
 ) -> list[Minimum]:  # fmt: skip
     """The distinct minima below these points, best first. With a `start`, even an empty one, they are relabelled.
 
@@ -42,7 +42,7 @@ def local_minima(
     if start is not None:
         for i, minimum in enumerate(minima[:3]):
             point = (
-                Canonicaliser(small, minimum, start).canonical()
+                Canonicaliser(small, minimum, start).canonical(None if i else typical)
                 if chi_square(small, minimum, minima[0]) < 30
                 else minimum.values
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -49,11 +50,11 @@ class Multistart:
         self.objective = replace(objective, layout=layout, box=layout.box(self.problem.parameters.bounds))
         self.proposer = self._proposer(self.sample, self.proposer.record)
 
-    def typical(self, values: Floats, name: str | None, count: int) -> Floats:
-        """Draws of one parameter given the others' `values`, or with None of them all."""
-        names, linear = self.proposer.names, self.objective.layout.linear
-        keep = np.repeat(values[linear : linear + len(names), None], count, axis=1)
-        keep[slice(None) if name is None else names.index(name)] = math.nan
+    def typical(self, values: Floats, names: Collection[str], count: int) -> Floats:
+        """Points with ordinary values drawn for the named nonlinear parameters, given the others' `values`."""
+        layout = self.objective.layout
+        keep = np.repeat(values[layout.linear : len(layout.free), None], count, axis=1)
+        keep[[name in names for name in layout.nonlinear]] = math.nan
         return self.proposer.draw(keep)
 
     def brief(self) -> Floats:

@@ -9,38 +9,42 @@ then there is no optimum to report.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.calculus import is_opaque, jacobian_of
-from piazzi.formula.graph import Node, walk
+from piazzi.formula.graph import Node, columns_in, walk
 from piazzi.formula.names import listed
+from piazzi.formula.tokens import quote
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.steps import EPSILON
+from piazzi.model.parameters import Values
 from piazzi.solve.acceptance import faint
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import CompiledObjective, Minimum, Objective
 from piazzi.solve.optimum import Finding, Optimum
-from piazzi.solve.search.canonical import resolution
+from piazzi.solve.search.canonical import Typical, resolution
 
 _PROBES = 12
 _FAR = 1e3
+_WILD = 1e30
 _LARGEST = 1e290  # A descent that takes a parameter beyond this, or its inverse, is stopped by overflow.
-_REMEDY = "Try a simpler model, hold a parameter with `fixed` or `bounds`, or add data where the curve turns."
-
-# Gives points at which the named parameter, or with None every one, has a value typical of the data.
-Typical = Callable[[Floats, str | None, int], Floats]
+_REMEDY = (
+    "If the model suits the data, give rough values in `start`. Otherwise try a simpler model, hold a parameter with "
+    "`fixed` or `bounds`, or add data where the curve turns."
+)
 
 
 def examine(objective: Objective, minimum: Minimum, size: float, typical: Typical) -> tuple[Minimum, Optimum]:
     """The minimum and its uncertainty, or a FitError that says what ran away."""
-    layout, open_columns = objective.layout, list[int]()
+    layout, open_columns, usual = objective.layout, list[int](), None
     while True:
         factor = minimum.factor.copy()
         factor[:, open_columns] = 0.0
@@ -49,19 +53,19 @@ def examine(objective: Objective, minimum: Minimum, size: float, typical: Typica
         if not minimum.converged:
             suspects += [name for name in _least_certain(objective, optimum) if name not in suspects]
         suspects = [name for name in suspects if layout.free.index(name) not in open_columns]
-        rank = optimum.working.root.shape[1] + len(optimum.pinned)
-        if minimum.converged and not suspects and (rank == len(layout.free) or open_columns):
+        regular = open_columns or optimum.rank == len(layout.free)
+        if minimum.converged and regular and not suspects and (usual or not is_wild(optimum.working.values)):
             _refuse_overflow(objective, minimum, size)
             return minimum, optimum
-        probe = _Probe(objective, minimum, typical, 1e-26 * size)
-        if (
-            minimum.converged
-            and not open_columns
-            and _usual_rank(objective, minimum, typical) <= rank < len(layout.free)
-        ):
-            minimum = probe.tamed()
-            _refuse_overflow(objective, minimum, size)
-            return minimum, covariance_at(objective, minimum)
+        probe = Probe(objective, minimum, typical, 1e-26 * size)
+        if usual is None:
+            usual = probe.usual()
+            if usual.rank < len(layout.free):
+                refuse_distant_origin(objective, minimum.values, max(usual.rank, optimum.rank))
+                minimum = probe.tamed(usual)
+                continue
+        if minimum.converged and optimum.rank >= usual.rank:  # No more is lost here than anywhere.
+            suspects = [name for name in suspects if name not in usual.spare]
 
         for name in list(suspects):
             if (indifferent := probe.indifferent(name)) is None:
@@ -80,16 +84,51 @@ def examine(objective: Objective, minimum: Minimum, size: float, typical: Typica
                     minimum, optimum = examine(*edge, size, typical)
                     findings = tuple(_at_edge(f) if f.names == (name,) else f for f in optimum.findings)
                     return minimum, optimum._replace(findings=findings)
-            escapes = [escape for name in suspects if (escape := probe.escape(name))]
-            if escapes:
-                raise FitError(
-                    f"There is no finite optimum: the fit keeps improving as {' and '.join(escapes)}.", _REMEDY
-                )
+            if escapes := [escape for name in suspects if (escape := probe.escape(name))]:
+                raise _no_optimum(objective, f"the fit keeps improving as {' and '.join(escapes)}")
             if minimum.converged and not _cancelling(objective, minimum, size):
                 return minimum, optimum
             for name in suspects:
                 probe.refuse_end_of_domain(name)
             raise _no_convergence(objective, minimum, size, suspects)
+
+
+def is_wild(values: Values) -> bool:
+    """Whether a value is so large or so small that it has probably drifted there."""
+    return not all(value == 0 or 1 / _WILD < abs(value) < _WILD for value in values.values())
+
+
+def _no_optimum(objective: Objective, reason: str) -> FitError:
+    """Only a proof could blame the model, so this blames the search."""
+    return FitError(f"The search found no finite optimum: {reason}.", _from_nearby(objective) or _REMEDY)
+
+
+def _distant_columns(objective: Objective) -> dict[str, Floats]:
+    """A sample of each predictor that lies far from zero, compared with its range."""
+    rows = objective.rows.sample(SAMPLE)
+    columns = {name: rows[name] for name in columns_in(objective.loss.curve) if name in rows.names}
+    return {name: x for name, x in columns.items() if abs(x[0]) > 100 * np.ptp(x) > 0}
+
+
+def _from_nearby(objective: Objective) -> str:
+    for name, x in _distant_columns(objective).items():
+        moved = f"({quote(name)} {'-' if x[0] > 0 else '+'} {np.abs(x).min():.15g})"
+        return f"{name!r} is far from zero, so measure it from nearby: write {moved} in its place. {_REMEDY}"
+    return ""
+
+
+def refuse_distant_origin(objective: Objective, point: Floats, rank: int) -> None:
+    """Raise FitError if the Jacobian has only this `rank` because a predictor is far from zero.
+
+    It then gains rank once the predictor's range is widened, which a true redundancy does not.
+    """
+    if type(objective) is CompiledObjective and (distant := _distant_columns(objective)):
+        wide = {name: x[0] * (1 + (x - x[0]) / (2 * np.ptp(x))) for name, x in distant.items()}
+        widened = replace(objective, rows=objective.rows.sample(SAMPLE).with_columns(wide))
+        there = widened.measured(point)
+        if np.isfinite(there.factor).all() and there.cost < math.inf and covariance_at(widened, there).rank > rank:
+            cause = "The model cannot be fitted as it is written: floating-point numbers cannot tell its terms apart."
+            raise FitError(cause, _from_nearby(objective).removesuffix(_REMEDY).strip())
 
 
 def _refuse_overflow(objective: Objective, minimum: Minimum, size: float) -> None:
@@ -105,12 +144,8 @@ def _refuse_overflow(objective: Objective, minimum: Minimum, size: float) -> Non
                 "If the predictor is far from zero, measure it from nearby, as in sin(w*(x - 2000)).",
             )
         if matters and not 1 / _LARGEST < value < _LARGEST:
-            raise FitError(
-                f"There is no finite optimum: {name!r} runs to {'infinity' if value > 1 else 0}, "
-                "beyond the range of floating-point numbers.",
-                "If the predictor is far from zero, measure it from nearby, as in exp(k*(x - 2000)). "
-                "Otherwise try a simpler model.",
-            )
+            end = "infinity" if value > 1 else 0
+            raise _no_optimum(objective, f"{name!r} runs to {end}, beyond the range of floating-point numbers")
 
 
 def _at_edge(finding: Finding) -> Finding:
@@ -125,19 +160,6 @@ def _least_certain(objective: Objective, optimum: Optimum) -> list[str]:
     return sorted(certainty, key=certainty.__getitem__)[:4]
 
 
-def _usual_rank(objective: Objective, minimum: Minimum, typical: Typical) -> int:
-    """The rank of the Jacobian at ordinary points, where only the model's own redundancy lowers it."""
-    points = typical(minimum.values, None, 8 * _PROBES)
-    scores = objective.scores(points)
-    ranks = [0]
-    for point in points[np.argsort(scores)[: min(_PROBES, np.isfinite(scores).sum())]]:
-        there = objective.minimise(point, 0)
-        if math.isfinite(there.cost):
-            optimum = covariance_at(objective, there)
-            ranks.append(optimum.working.root.shape[1] + len(optimum.pinned))
-    return max(ranks)
-
-
 def _cancelling(objective: Objective, minimum: Minimum, size: float) -> list[str]:
     """The linear parameters whose terms dwarf the response, and so only cancel each other."""
     linear = objective.layout.linear
@@ -148,42 +170,71 @@ def _cancelling(objective: Objective, minimum: Minimum, size: float) -> list[str
 def _no_convergence(objective: Objective, minimum: Minimum, size: float, suspects: list[str]) -> FitError:
     values, huge = objective.named(minimum.values), _cancelling(objective, minimum, size)
     if huge:
-        return FitError(f"There is no finite optimum: {listed(huge)} run to infinity, cancelling each other.", _REMEDY)
+        return _no_optimum(objective, f"{listed(huge)} run to infinity, cancelling each other")
     moving = ", ".join(f"{name} = {values[name]:.4g}" for name in (suspects or objective.layout.free)[:6])
-    return FitError(f"The fit did not converge: it was still running away at {moving}.", _REMEDY)
+    return _no_optimum(objective, f"it had not converged when it stopped at {moving}")
 
 
-class _Probe:
-    """Holds one parameter at other values, and refits the rest."""
+class Redundancy(NamedTuple):
+    """What the rows would tell of the parameters, whatever their response."""
+
+    rank: int
+    spare: frozenset[str]  # The parameters that can change together.
+
+
+def _redundancy_at(objective: Objective, minimum: Minimum) -> Redundancy:
+    optimum = covariance_at(objective, minimum)
+    return Redundancy(optimum.rank, frozenset(optimum.working.undetermined()))
+
+
+class Probe:
+    """Moves parameters from a minimum to other values, and refits the rest."""
 
     def __init__(self, objective: Objective, minimum: Minimum, typical: Typical, floor: float) -> None:
         self.objective, self.minimum, self.typical = objective, minimum, typical
         self.ceiling = minimum.cost + resolution(minimum) + floor
 
-    def _held_at(self, j: int, values: Floats, restart: bool = False) -> tuple[Floats, Floats, Floats]:
+    def _held_at(self, j: int, values: Floats) -> tuple[Floats, Floats, Floats]:
         points = np.repeat(self.minimum.values[None], len(values), axis=0)
         points[:, j] = values
-        if restart:  # The linear parameters' old values may overflow at the new point.
-            points[:, : self.objective.layout.linear] = 0.0
         boxes = np.repeat(self.objective.box, len(values), axis=0)
         boxes[:, :, j] = self.objective.clip(points)[:, j, None]
         return self.objective.minimise_each(points, self.objective.patience, 1e-10, boxes)[:, COST], points, boxes
 
-    def tamed(self) -> Minimum:
-        """The minimum with redundant parameters at 0 or 1, since they can drift towards overflow, as in a·exp(c)."""
-        layout = self.objective.layout
-        for j in range(layout.linear, len(layout.free)):
-            if not 0.1 < abs(self.minimum.values[j]) < 10 and layout.free[j] not in layout.rough:
-                costs, points, boxes = self._held_at(j, np.array([1.0, 0.0]), restart=True)
-                for i in np.flatnonzero(costs <= self.ceiling)[:1]:
-                    found = self.objective.minimise(points[i], box=boxes[i : i + 1])
-                    self.minimum = found._replace(history=self.minimum.history) if found.converged else self.minimum
+    def _ordinary(self, names: Collection[str]) -> Floats:
+        """Points at which these parameters have ordinary values: of those that fit better, the most middling."""
+        points = self.typical(self.minimum.values, names, 8 * _PROBES)
+        scores = self.objective.scores(points)
+        points = points[np.argsort(scores)[: min(4 * _PROBES, np.isfinite(scores).sum())]]
+        ranks = np.abs(points[:, (points != points[:1]).any(axis=0)]).argsort(axis=0).argsort(axis=0)
+        return points[np.square(ranks - len(points) / 2).sum(axis=1).argsort()[:_PROBES]]
+
+    def usual(self) -> Redundancy:
+        """The redundancy at ordinary points, where only the model and the design cause any."""
+        unbounded = replace(self.objective, box=self.objective.layout.open_box)
+        found = [Redundancy(0, frozenset())]
+        for point in self._ordinary(self.objective.layout.free):
+            if found[-1].rank < len(unbounded.layout.free) and (there := unbounded.minimise(point, 0)).cost < math.inf:
+                found.append(_redundancy_at(unbounded, there))
+        return max(found, key=lambda each: (each.rank, len(each.spare)))
+
+    def tamed(self, usual: Redundancy) -> Minimum:
+        """A minimum as good, with the spare parameters at ordinary values.
+
+        They drift freely, as in a·exp(c), to where rounding hides which of them can move.
+        """
+        objective = self.objective
+        for point in self._ordinary(usual.spare) if usual.spare.intersection(objective.layout.nonlinear) else ():
+            found = objective.minimise(point, 3 * objective.patience)
+            as_good = found.cost <= self.ceiling or not self.minimum.converged  # Then its cost may be rounding's.
+            if found.converged and as_good and _redundancy_at(objective, found) == usual:
+                return found._replace(history=[*self.minimum.history, found.cost])
         return self.minimum
 
     def indifferent(self, name: str) -> Minimum | None:
         """A minimum with an ordinary value of the parameter, if most ordinary values fit as well."""
         j = self.objective.layout.free.index(name)
-        costs, points, boxes = self._held_at(j, self.typical(self.minimum.values, name, _PROBES)[:, j])
+        costs, points, boxes = self._held_at(j, self.typical(self.minimum.values, [name], _PROBES)[:, j])
         tied = np.flatnonzero(costs <= self.ceiling)
         if len(tied) < max(0.75 * np.isfinite(costs).sum(), 2):
             return None
@@ -198,7 +249,7 @@ class _Probe:
         """
         objective, j = self.objective, self.objective.layout.free.index(name)
         low, high = objective.box[0, :, j]
-        if is_opaque(objective.loss.curve) or type(objective) is not CompiledObjective or not low < 0 < high:
+        if is_opaque(objective.loss.curve) or not low < 0 < high:
             return None
         slope = self._evaluated(jacobian_of(objective.loss.curve, (name,)), name, 0.0)
         if slope.any() or not np.isfinite(self._parts(name, 0.0)).all():
@@ -234,7 +285,7 @@ class _Probe:
         """Where the parameter is running to, in words, if it is."""
         j = self.objective.layout.free.index(name)
         value = float(self.minimum.values[j])
-        ordinary = float(np.median(np.abs(self.typical(self.minimum.values, name, 3 * _PROBES)[:, j])))
+        ordinary = float(np.median(np.abs(self.typical(self.minimum.values, [name], 3 * _PROBES)[:, j])))
         if abs(value) >= ordinary:
             costs, points, _ = self._held_at(j, np.array([_FAR * value, 10 * value]))
             runs = costs.min() <= self.ceiling and points[0, j] == _FAR * value

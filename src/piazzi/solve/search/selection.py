@@ -9,17 +9,23 @@ from piazzi.solve.acceptance import faint
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.optimum import Coordinates, Finding, Optimum
+from piazzi.solve.search.canonical import Typical
 from piazzi.solve.search.minima import chi_square
-from piazzi.solve.search.runaway import Typical, examine
+from piazzi.solve.search.runaway import examine
 
 _RIVAL = 3.84  # χ² with one degree of freedom, at 95%.
+
+
+def chance_gain(count: int) -> float:
+    """The χ² by which another form of a model may beat the true one in so many rows."""
+    return 2 + 2 * math.log(count)
 
 
 def select_optimum(objective: Objective, minima: list[Minimum], size: float, typical: Typical) -> Optimum:
     """The best true optimum. One that runs away is passed over only if it fits no better than chance allows."""
     failure: FitError | None = None
     for rank, candidate in enumerate(minima):
-        if failure is not None and chi_square(objective, candidate, minima[0]) > 2 + 2 * math.log(objective.rows.count):
+        if failure is not None and chi_square(objective, candidate, minima[0]) > chance_gain(objective.rows.count):
             break
         try:
             minimum, optimum = examine(objective, candidate, size, typical)

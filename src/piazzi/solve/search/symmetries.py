@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +13,11 @@ from piazzi.formula.graph import ONE, Node, parameter, parameters_in, substitute
 from piazzi.formula.operators import PERIODIC, PRODUCTS
 
 Component = tuple[str, ...]  # Nonlinear parameters, starting with the one that components are ordered by.
+
+_OPPOSITES = (
+    ("top", "bottom"), ("top", "bot"), ("upper", "lower"), ("max", "min"), ("high", "low"), ("hi", "lo"),
+    ("ceiling", "floor"),
+)  # fmt: skip
 
 
 class Angle(NamedTuple):
@@ -27,6 +33,8 @@ class Symmetries(NamedTuple):
     phases: tuple[Angle, ...]
     frequencies: tuple[Angle, ...]
     offsets: tuple[str, ...]  # Linear parameters that only raise or lower the curve.
+    rates: tuple[str, ...]  # Nonlinear parameters that are neither places nor angles.
+    levels: tuple[tuple[str, str], ...]  # Pairs whose names say that the first is above the second.
 
 
 @lru_cache(maxsize=256)
@@ -41,18 +49,26 @@ def symmetries_of(curve: Node, linear: tuple[str, ...], nonlinear: tuple[str, ..
     frequencies = tuple(angle for angle in angles.values() if angle.slope.has_data)
     jacobian = jacobian_of(curve, linear)
     offsets = tuple(name for name, slope in zip(linear, jacobian, strict=True) if not slope.has_data)
-    return Symmetries(_families(curve, linear, nonlinear, frequencies, phases), phases, frequencies, offsets)
+    nodes = walk([curve])
+    places = {a.name for node in nodes if node.op in ("add", "sub", "lt", "le") and node.has_data for a in node.args}
+    leading = (places - {angle.name for angle in phases}) | {angle.name for angle in frequencies}
+    rates = tuple(name for name in nonlinear if name not in places and name not in angles)
+    families = _families(nodes, linear, nonlinear, leading)
+    return Symmetries(families, phases, frequencies, offsets, rates, _levels(linear + nonlinear))
+
+
+def _levels(names: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    """Such as top and bottom, or Emax and Emin."""
+    spelt = {name.lower(): name for name in names}
+    pairs = ((name, spelt.get(key.replace(*words), name)) for key, name in spelt.items() for words in _OPPOSITES)
+    return tuple((upper, lower) for upper, lower in pairs if upper != lower)
 
 
 def _families(
-    curve: Node, linear: tuple[str, ...], nonlinear: tuple[str, ...], frequencies: tuple[Angle, ...],
-    phases: tuple[Angle, ...],
-) -> tuple[tuple[Component, ...], ...]:  # fmt: skip
-    nodes = walk([curve])
+    nodes: Sequence[Node], linear: tuple[str, ...], nonlinear: tuple[str, ...], leading: set[str]
+) -> tuple[tuple[Component, ...], ...]:
     inner = {a for node in nodes if node.op in ("add", "sub", "neg") for a in node.args}
     factors = {a for node in nodes if node.op in PRODUCTS for a in node.args}
-    places = {a.name for node in nodes if node.op in ("add", "sub", "lt", "le") and node.has_data for a in node.args}
-    leading = (places - {angle.name for angle in phases}) | {angle.name for angle in frequencies}
     families: dict[frozenset[Component], tuple[Component, ...]] = {}
     for node in nodes:
         if node.op in ("add", "sub") and node not in inner and node.has_data:
