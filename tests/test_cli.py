@@ -138,6 +138,23 @@ def test_with_no_model_one_is_discovered(run, tmp_path):
     assert len(json.loads(run("models", "--json")[1])["models"]) >= 40
 
 
+def test_tables_are_listed_and_chosen(run, tmp_path):
+    (tmp_path / "runs.csv").write_text(
+        "A\nt,y\n0:30,1\n1:00,2\n1:30,3\n\nB\x1b\nt,y\n0:30,2\n1:00,4\n1:30,-999\n2:00,8\n"
+    )
+    assert run("tables", "runs.csv")[1].splitlines() == [
+        "1  line 2, 'A', 3 rows",
+        "   't', 'y'",
+        "2  line 8, 'B\\x1b', 4 rows",
+        "   't', 'y'",
+    ]
+    assert [table["rows"] for table in json.loads(run("tables", "runs.csv", "--json")[1])["tables"]] == [3, 4]
+    assert "--clock" in run("fit", "runs.csv", "y ~ t")[2]
+    assert "also in table 2" in " ".join(run("fit", "runs.csv", "y ~ t", "--clock", "m:ss")[1].split())
+    options = ["--table", "2", "--clock", "m:ss", "--missing", "-999", "--json"]
+    assert json.loads(run("fit", "runs.csv", "y ~ t", *options)[1])["params"]["t"] == approx(1 / 15)
+
+
 def test_options_may_stand_between_the_arguments(run):
     assert run("fit", "warships.csv", "--json", SHIPS) == run("fit", "warships.csv", SHIPS, "--json")
     assert run("fit", "warships.csv", "--save", "fit.json", "-width=a*length+b")[0] == 0

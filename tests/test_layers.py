@@ -4,11 +4,13 @@ import ast
 import graphlib
 import inspect
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import piazzi as pz
+from piazzi.api.options import ReadingOptions
 
 ROOT = Path(pz.__file__).parent
 # From the bottom up, as docs/architecture.md has them. Each may import its own layer and those before it.
@@ -53,6 +55,11 @@ def test_no_modules_import_each_other_however_indirectly():
     assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(SOURCES)
 
 
+def test_no_two_classes_share_a_public_name():
+    names = Counter(name for _, name in matches(r"(?m)^class ([A-Za-z]\w*)"))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
 def test_plots_run_no_solver():
     used = {module for name in IMPORTS if layer(name) == "present" for module in IMPORTS[name]}
     assert {module for module in used if layer(module) == "solve"} <= {"solve.solution", "solve.optimum"}
@@ -77,7 +84,12 @@ def test_public_members_are_documented(name):
     assert all(m.__doc__ for m in members if inspect.isfunction(m) or isinstance(m, property))
 
 
-@pytest.mark.parametrize("entry", [pz.fit, pz.fit_many, pz.discover, pz.read, pz.Online])
+@pytest.mark.parametrize("entry", [pz.fit, pz.fit_many, pz.discover, pz.read, pz.tables, pz.column_names, pz.Online])
 def test_options_are_typed_keywords(entry):
     arguments = inspect.signature(entry).parameters.values()
     assert all(p.kind is not p.VAR_KEYWORD and p.annotation is not p.empty for p in arguments)
+
+
+def test_fits_take_the_options_of_read():
+    own = inspect.signature(pz.read).parameters.keys() - {"path", "columns", "text"}
+    assert own == ReadingOptions.__optional_keys__

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from piazzi.errors import DataError, FitError, FormulaError, PiazziError
 
 if TYPE_CHECKING:
+    from piazzi.api.column_names import column_names
     from piazzi.api.compare import compare
     from piazzi.api.discover import discover
     from piazzi.api.dropin.curve_fit import curve_fit
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
     from piazzi.api.load import load
     from piazzi.api.online import Online
     from piazzi.api.projection import project
-    from piazzi.data.files import read
-    from piazzi.data.tables import column_names
+    from piazzi.data.files import read, tables
     from piazzi.formula.catalogue import models
     from piazzi.inference.derived import Estimate
     from piazzi.inference.extrapolation import ExtrapolationWarning
@@ -30,7 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError", "Estimate", "ExtrapolationWarning", "Finding", "Fit", "FitError", "Fits", "FormulaError",
     "Online", "PiazziError", "column_names", "compare", "curve_fit", "discover", "fit", "fit_many", "load", "lstsq",
-    "models", "polyfit", "polyval", "project", "read",
+    "models", "polyfit", "polyval", "project", "read", "tables",
 ]  # fmt: skip
 
 # Each name is imported on first use, so that `import piazzi` loads no heavy library.
@@ -41,7 +41,7 @@ _HOMES = {
     "Fit": "results.fit",
     "Fits": "results.fits",
     "Online": "api.online",
-    "column_names": "data.tables",
+    "column_names": "api.column_names",
     "compare": "api.compare",
     "curve_fit": "api.dropin.curve_fit",
     "discover": "api.discover",
@@ -54,6 +54,7 @@ _HOMES = {
     "polyval": "api.dropin.linear",
     "project": "api.projection",
     "read": "data.files",
+    "tables": "data.files",
 }
 
 

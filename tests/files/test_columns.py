@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 import polars as pl
 import pytest
 
-from piazzi.data.files import ReadOptions, interpret_text, read
+from piazzi.data.files import ReadOptions, interpret_text, open_table, read
 from piazzi.errors import DataError
 
 
@@ -35,6 +35,7 @@ def values(cells, **options):
         (["50%", "12.5 %"], [0.5, 0.125]),
         (["1.5 mg", "2 mg", "NA"], [1.5, 2, None]),
         (["20°C", "25°C"], [20, 25]),
+        (["95*", "96", "***", "1.5e2*", ":"], [None, 96, None, None, None]),
         (["TRUE", "false", "NA"], [True, False, None]),
         (["NA", ""], [None, None]),
         (["2024-01-05", "2024/2/6", "7 Mar 2024"], [date(2024, 1, 5), date(2024, 2, 6), date(2024, 3, 7)]),
@@ -75,7 +76,9 @@ def test_spellings(cells, expected):
         (["<LOD"] * 5 + ["1.5", "2.5"], "'<LOD' in row 1"),
         (["<0.1", "<0.2", "<0.3", "4"], "'<0.1' in row 1"),
         (["1", "#DIV/0!", "3"], "'#DIV/0!' in row 2"),
-        (["2.5*", "3.5±0.1", "4"], r"'2.5\*' in row 1"),
+        (["2.5†", "3.5±0.1", "4"], "'2.5†' in row 1"),
+        (["$5", "€7", "£9"], r"in \$, but has '€7' in row 2"),
+        (["5 €", "6 €", "7 £"], "'7 £' in row 3"),
         (["24-01-05", "24-01-06"], "day or the year"),
         (["1", "10²", "3"], "row 2"),
         (["1.5", "2.5", "3,5"], "decimal point, but has '3,5' in row 3"),
@@ -118,6 +121,31 @@ def test_other_columns_settle_ambiguity(text, first):
 def test_a_point_among_semicolons_is_ambiguous():
     with pytest.raises(DataError, match="ambiguous"):
         read(io.BytesIO(b"a;b\n1.234;5\n987;6\n"))
+
+
+def test_a_column_far_down_settles_the_decimal_mark():
+    rows = "".join(f"{k};{'1.250' if k < 900 else '1.250,5'};2.500\n" for k in range(1000))
+    assert read(io.BytesIO(f"k;a;b\n{rows}".encode()), columns=["b"])["b"].unique().to_list() == [2500]
+
+
+def test_a_star_that_the_heading_explains_only_flags_its_value():
+    rows = b"year,rain\n2001,5.5\n2002,6.5*\n2003,7.5\n"
+    assert read(io.BytesIO(b"A * follows estimates\n" + rows))["rain"].to_list() == [5.5, 6.5, 7.5]
+    table = open_table(io.BytesIO(rows))
+    assert table.load()["rain"].to_list() == [5.5, None, 7.5]
+    assert "excluded" in table.notes[-1]
+
+
+@pytest.mark.parametrize("repeats", [1, 200])
+def test_codes_for_missing_values(repeats):
+    text = "x;y;site\n" + "-999;1,5;a\n2;-999,0;ND\n3;ND;b\n4;2,5;-999\n" * repeats
+    frame = read(io.BytesIO(text.encode()), missing=[-999, "ND"])
+    assert frame.rows() == [(None, 1.5, "a"), (2, None, None), (3, None, "b"), (4, 2.5, None)] * repeats
+
+
+def test_codes_apply_to_typed_formats():
+    pl.DataFrame({"x": pl.Series([1.5, -9.99], dtype=pl.Float32), "k": [-1, 2]}).write_parquet(data := io.BytesIO())
+    assert read(io.BytesIO(data.getvalue()), missing=[-9.99, "-1"]).rows() == [(1.5, None), (None, 2)]
 
 
 def test_labels_keep_their_spelling():

@@ -4,14 +4,12 @@ import gzip
 import io
 import subprocess
 import sys
-from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
-import openpyxl
 import polars as pl
 import pytest
 
-from piazzi.data.files import open_table, read
+from piazzi.data.files import open_table, read, tables
 from piazzi.errors import DataError
 
 XY = {"x": [1, 2], "y": [2.5, 3.5]}
@@ -22,26 +20,11 @@ def columns(data, **options):
     return read(io.BytesIO(data) if isinstance(data, bytes) else data, **options).to_dict(as_series=False)
 
 
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(data := io.BytesIO())
-    return data.getvalue()
-
-
 @pytest.mark.parametrize(
     ("names", "encoding"),
     [
         ("长度,宽度", "gbk"),
-        ("時間,溫度", "big5"),
-        ("時間,温度", "cp932"),
-        ("시간,온도", "cp949"),
         ("Länge,T (°C)", "cp1252"),
-        ("время,масса", "cp1251"),
         ("Température,Durée", "cp1252"),
         ("t,T (°C)", "cp1252"),
         ("τ,长度", "utf-16"),
@@ -57,50 +40,15 @@ def test_encodings_are_found_and_reported(names, encoding):
     assert any("was read as" in note for note in table.notes) != encoding.startswith("utf-8")
 
 
-def test_a_given_encoding_is_obeyed():
-    data = "время,y\n1,2\n".encode("cp1251")
-    assert list(columns(data, encoding="cp1251")) == ["время", "y"]
-    with pytest.raises(DataError, match=r"not utf-8 text.*--encoding"):
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("время", "cp1251"), ("時間", "big5"), ("時間", "cp932"), ("시간", "cp949")]
+)
+def test_other_encodings_keep_their_numbers_and_are_obeyed_when_given(name, encoding):
+    data = f"{name},y\n1,2\n".encode(encoding)
+    assert list(columns(data).values()) == [[1], [2]]
+    assert list(columns(data, encoding=encoding)) == [name, "y"]
+    with pytest.raises(DataError, match=r"as utf-8 text.*--encoding"):
         columns(data, encoding="utf-8")
-
-
-def test_workbook_cells_keep_their_types_and_digits():
-    rows = [
-        ["x", "day", "when", "clock", "span", "ok", "id"],
-        [
-            0.1234567890123456,
-            date(2024, 1, 5),
-            datetime(2024, 1, 5, 1, 2),
-            time(1, 2),
-            timedelta(hours=30),
-            True,
-            "a",
-        ],
-        [1.5e-15, date(2024, 1, 6), datetime(2024, 1, 6), time(0, 0), timedelta(seconds=5), False, "b"],
-    ]
-    assert read(io.BytesIO(workbook(data=rows))).rows() == [tuple(row) for row in rows[1:]]
-
-
-def test_stored_numbers_mix_with_numbers_typed_as_text():
-    rows = [["y"], [1.234], ["2,5"], ["1.234,5"], ["2.000"], ["n/a"]]
-    assert columns(workbook(data=rows)) == {"y": [1.234, 2.5, 1234.5, 2000, None]}
-
-
-def test_the_sheet_with_a_table_is_chosen():
-    data = workbook(
-        empty=[],
-        notes=[["Read me"], ["Version", 2]],
-        data=[[], [None, "Title"], [], [None, "x", "y"], [None, 1, 2.5], [None, 2, 3.5], [None, "Total", 6]],
-    )
-    assert columns(data) == columns(data, sheet="Data") == columns(data, sheet=3) == XY
-    assert "Sheet 'data'" in open_table(io.BytesIO(data)).notes[0]
-    with pytest.raises(DataError, match="'empty', 'notes', 'data'"):
-        columns(data, sheet="other")
-
-
-def test_a_stray_word_in_a_sheet_has_its_line():
-    with pytest.raises(DataError, match=r"'oops' in row 2 \(line 4\)"):
-        columns(workbook(data=[[], ["x", "y"], [1, 2], [2, "oops"], [3, 4]]))
 
 
 @pytest.mark.parametrize(
@@ -121,6 +69,13 @@ def test_shapes_of_json(text):
     assert columns(text.encode()) == XY
 
 
+def test_json_with_a_repeated_key_or_several_tables():
+    assert columns(b'[{"x": 1, "x": 2}]') == {"x": [1], "x_2": [2]}
+    document = b'{"blanks": [{"y": 0}], "runs": {"first": [{"x": 1, "y": 2.5}, {"x": 2, "y": 3.5}, {"x": 3}]}}'
+    assert tables(io.BytesIO(document)).select("place", "rows").rows() == [("blanks", 1), ("runs.first", 3)]
+    assert columns(document, table=1) == {"y": [0]}
+
+
 def test_json_with_nesting_nan_and_absent_keys():
     assert columns(b'[{"a": {"b": 1}, "y": NaN}, {"y": 2}]') == {"a.b": [1, None], "y": [None, 2]}
 
@@ -130,12 +85,11 @@ def test_json_with_nesting_nan_and_absent_keys():
     [
         ('[{"x": 1},\n{"x": 2},\n]', "line [23].*comma"),
         ('[{"x": 1}, {"x": "oops"}, {"x": 3}]', "'oops' in row 2"),
-        ('[{"x": 1, "x": 2}]', "same name"),
         ('{"x": [1, 2], "y": [1]}', "differ in length"),
         ("[" * 100_000, "JSON"),
         ("[]", "no rows"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_faults_in_json(text, message):
     with pytest.raises(DataError, match=message):
@@ -186,7 +140,7 @@ def test_what_is_not_a_file(tmp_path):
 def test_standard_input_is_read_without_heavy_imports():
     script = (
         "import sys; from piazzi.data.files import read; print(read('-').rows(),"
-        "{'chardet', 'fastexcel', 'pandas', 'pyarrow'} & set(sys.modules))"
+        "{'python_calamine', 'pandas', 'pyarrow'} & set(sys.modules))"
     )
     output = subprocess.run([sys.executable, "-c", script], input=CSV, capture_output=True, check=True).stdout
     assert output.strip() == b"[(1, 2.5), (2, 3.5)] set()"

@@ -8,7 +8,7 @@ import random
 import polars as pl
 import pytest
 
-from piazzi.data.files import open_table, read
+from piazzi.data.files import open_table, read, tables
 from piazzi.errors import DataError
 
 ROUNDS = int(os.environ.get("PIAZZI_FUZZ_ROUNDS", "300"))
@@ -34,13 +34,22 @@ def damaged(data, rng):
     return bytes(data)
 
 
+def lengthened(data, rng):
+    """With one line so often that the table is parsed in chunks."""
+    lines = data.splitlines(keepends=True) or [b""]
+    lines[rng.randrange(len(lines))] *= 150
+    return b"".join(lines)
+
+
 def test_damaged_text():
     rng = random.Random(1801)
     for _ in range(ROUNDS):
         data = damaged(rng.choice(SEEDS), rng) if rng.random() < 0.8 else b"".join(rng.choices(SCRAPS, k=12))
+        data = data if rng.random() < 0.8 else lengthened(data, rng)
         options = rng.choice([{}, {}, {}, {"header_row": rng.randrange(4)}, {"separator": " "}, {"decimal": ","}])
         try:
-            assert read(io.BytesIO(data), **options).height > 0
+            for number in tables(io.BytesIO(data), **options)["number"]:
+                assert read(io.BytesIO(data), table=number, **options).height > 0
         except DataError:
             pass
         except BaseException as error:

@@ -1,10 +1,11 @@
 """Finding the table in text."""
 
 import io
+import random
 
 import pytest
 
-from piazzi.data.files import ReadOptions, open_table, read
+from piazzi.data.files import ReadOptions, read
 from piazzi.errors import DataError
 
 XY = {"x": [1, 2, 3], "y": [2.5, 3.5, 4.75]}
@@ -12,8 +13,8 @@ ROWS = "1,2.5\n2,3.5\n3,4.75\n"
 LABELLED = "name,y\na,1.5\nb,2.5\nc,3.5\n"
 
 
-def columns(text, **options):
-    return read(io.BytesIO(text.encode()), **options).to_dict(as_series=False)
+def columns(content, **options):
+    return read(io.BytesIO(content.encode()), **options).to_dict(as_series=False)
 
 
 SAME_TABLE = {
@@ -74,6 +75,12 @@ SAME_TABLE = {
     "small table first": "gain,offset\n1,0\n\nx,y\n" + ROWS,
     "label before the names": "Data:  x  y\n1 2.5\n2 3.5\n3 4.75\n",
     "logger": "TOA5,station\nx,y\ns,V\n,Avg\n" + ROWS,
+    "field widths": "x\ty\n5n\t14n\n" + ROWS.replace(",", "\t"),
+    "mark in a cell of its own": "#\tx\ty\n" + ROWS.replace(",", "\t"),
+    "comma and space among decimal commas": "##TITLE= a\n1,0, 2,5\n2,0, 3,5\n3,0, 4,75\n",
+    "settings with spaces over tabs": "Lamp:  on (1/2/2020 3:04 PM)\n" + ROWS.replace(",", "\t"),
+    "settings like rows": "Owner\tAnn\nUnit\tnm\nMode\tfast\nFirst\t1\nLast\t3\nDATA\n" + ROWS.replace(",", "\t"),
+    "names among comments": "# gain = 2\n#\n# x,    y\n#\n" + ROWS,
     "pandas index": ",x,y\n0,1,2.5\n1,2,3.5\n2,3,4.75\n",
     "R row names": '"x" "y"\n"1" 1 2.5\n"2" 2 3.5\n"3" 3 4.75\n',
     "printed frame": "   x     y\n0  1  2.50\n1  2  3.50\n2  3  4.75\n",
@@ -95,6 +102,15 @@ def test_messy_forms_give_the_clean_table(text):
         ("Time (s) Mass (g)\n1 2\n3 4\n", {"Time (s)": [1, 3], "Mass (g)": [2, 4]}),
         ("x^2,y\n1,2\n", {"x^2": [1], "y": [2]}),
         ("#,y\n1,2\n2,5\n", {"#": [1, 2], "y": [2, 5]}),
+        ('"#","t","y","Event"\n1,0,5,\n2,9,6,\n', {"#": [1, 2], "t": [0, 9], "y": [5, 6], "Event": [None, None]}),
+        ("#,t,y,Event\n1,0,5\n2,9,6\n", {"#": [1, 2], "t": [0, 9], "y": [5, 6], "Event": [None, None]}),
+        ("#;t;Event\n7;0;\n3;9;\n", {"#": [7, 3], "t": [0, 9], "Event": [None, None]}),
+        ("# t y\n1 0 5\n2 9 6\n", {"#": [1, 2], "t": [0, 9], "y": [5, 6]}),
+        ("x,y,y,y_2,y\n1,2,3,4,5\n", {"x": [1], "y": [2], "y_3": [3], "y_2": [4], "y_4": [5]}),
+        ("a\tb\tc\nBegin\n1\t2\t4\n5\t6\t7\n", {"a": [1, 5], "b": [2, 6], "c": [4, 7]}),
+        ("t,u,v\ns,V,V\nclock,probe,probe\n1,2,4\n", {"t": [1], "u": [2], "v": [4]}),
+        ("t,u,v\n,,fitted\n[d],[ppm],[ppm]\n1,2,4\n", {"t": [1], "u": [2], "v": [4]}),
+        ("dose,y\ncontrol,1\nblank,2\nlow,4\n", {"dose": ["control", "blank", "low"], "y": [1, 2, 4]}),
         ("% yield,T\n1,2\n2,5\n", {"% yield": [1, 2], "T": [2, 5]}),
         ("nm,1,2\n400,0.5,0.6\n410,0.7,0.8\n", {"nm": [400, 410], "1": [0.5, 0.7], "2": [0.6, 0.8]}),
         ("land,2019,2020\na,5,6\nb,7,9\n", {"land": ["a", "b"], "2019": [5, 7], "2020": [6, 9]}),
@@ -137,7 +153,7 @@ def test_a_date_and_its_time_stay_together_between_spaces():
         ("x,y\n1,2\n2,3\nbad,worse\n", r"'bad' in row 3"),
         ("x,y\n1,2\nbad,worse\n" + ROWS * 9, r"'bad' in row 2"),
         ("x,y\nERR,ERR\n" + ROWS, r"'ERR' in row 1"),
-        ("x,y\n" + ROWS + "Run two\n" + ROWS * 9, r"'Run two' in row 4"),
+        ("x,y\n" + ROWS + "Lamp off\n4,5\n5,6\n", r"'Lamp off' in row 4"),
         ("y\n1\n2\noops\n", r"'oops' in row 3"),
         ("y\n1\noops\n2\n3\n4\n5\n6\n", r"'oops' in row 2"),
         (LABELLED + "d,oops\n", r"'oops' in row 4"),
@@ -146,9 +162,8 @@ def test_a_date_and_its_time_stay_together_between_spaces():
         ("x,y\n" + ROWS + "4;5\n", r"'4;5' in row 4"),
         ('t,y\n"a\nb",1\n\nc,2\nd,oops\n', r"row 3 \(line 6\)"),
         ("x,y\n" + ROWS * 2 + "4,5,5\n", "Line 8 .* more cells"),
-        ("x,y\n1,2,5\n2,3,5\n", "3 cells under 2 names"),
+        ("x,y\n1,2,5\n2,3,5\n", "Line 2 .* more cells"),
         ("a b c\n1 2 3\n4 6\n7 8 9\n10 11 12\n", "Line 3 .* fewer cells"),
-        ("x,y,y\n1,2,3\n", "same name, 'y'"),
         ("x,y\n", "no rows"),
         ("\n \n", "no rows"),
         ("", "empty"),
@@ -160,16 +175,52 @@ def test_faults_are_named(text, message):
         columns(text)
 
 
+@pytest.mark.parametrize("repeats", [1, 400])
+def test_a_remark_after_the_last_value_moves_nothing(repeats):
+    rows = "  1.5   20   7\n" * 4 * repeats + "  2.5   30   8   revised\n"
+    assert columns("    a    b   c\n" + rows, columns=["b", "c"]) == {
+        "b": [20] * 4 * repeats + [30],
+        "c": [7] * 4 * repeats + [8],
+    }
+
+
+def test_lines_with_only_a_time_do_not_hide_the_separator():
+    rows = "".join(f"0:0{k}:00;25,1;0,{k}5\n" for k in range(4)) + "0:00:00\n" * 700
+    assert columns("Read;OD\n\nTime;T;B7\n" + rows)["B7"] == [0.05, 0.15, 0.25, 0.35, *[None] * 700]
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_missing_cells_and_gaps_cost_no_row_and_no_name(seed):
+    rng = random.Random(seed)
+    kinds = {
+        "n": lambda k: str(rng.randint(0, 30)),
+        "day": lambda k: f"2024-01-{k % 28 + 1:02}",
+        "A1": lambda k: f"S{k}",
+        "OD 600": lambda k: rng.choice(["control", "drug B 10 mg", "New York"]),
+    }
+    names = rng.sample(list(kinds), rng.randint(1, 4))
+    names.insert(rng.randint(0, len(names)), "T")
+    kinds["T"] = lambda k: f"{rng.gauss(5, 9):.2f}"
+    rows = [[kinds[name](k) for name in names] for k in range(rng.choice([6, 20, 130, 400]))]
+    sparse = rng.randrange(len(names))
+    for row in rows[: rng.choice([1, 2, 2 * len(rows) // 3])]:
+        row[sparse] = rng.choice(["", "NA"])
+    mark = rng.choice(",;\t")
+    lines = [mark.join(row) for row in rows]
+    lines.insert(rng.randrange(len(lines)), "")
+    table = columns("\n".join([rng.choice(["", "My results"]), mark.join(names), *lines]), text=names)
+    assert table == {
+        name: [row[c] if row[c] not in ("", "NA") else None for row in rows] for c, name in enumerate(names)
+    }
+
+
 def test_faults_in_other_columns_block_nothing():
     text = 'x,y,z,z,day,n\n1,2,3,4,01/02/2024,"1,234"\n2,5,oops,6,02/03/2024,"2,345"\n'
     assert columns(text, columns=["y", "x"]) == {"y": [2, 5], "x": [1, 2]}
 
 
-def test_header_row_reads_the_table_that_the_note_names():
+def test_header_row_reads_a_later_table():
     text = "x,y\n" + ROWS + "\na,b\n7,8\n9,10\n"
-    table = open_table(io.BytesIO(text.encode()))
-    assert table.load().height == 3
-    assert any("header_row=6" in note for note in table.notes)
     assert columns(text, header_row=6) == {"a": [7, 9], "b": [8, 10]}
 
 
@@ -182,7 +233,18 @@ def test_options_override_what_would_be_found():
 
 @pytest.mark.parametrize(
     "options",
-    [{"separator": "ab"}, {"decimal": ";"}, {"header_row": -1}, {"encoding": "hex"}, {"day_first": "y"}],
+    [
+        {"separator": "ab"},
+        {"decimal": ";"},
+        {"header_row": -1},
+        {"encoding": "hex"},
+        {"day_first": "y"},
+        {"table": 0},
+        {"table": "first"},
+        {"clock": "h"},
+        {"missing": [None]},
+        {"year_first": True, "day_first": True},
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(DataError):

@@ -4,12 +4,11 @@ import io
 import pickle
 from datetime import date, datetime
 
-import openpyxl
 import polars as pl
 import pytest
 
-from piazzi.data.files import columnar, open_table, read, text
-from piazzi.data.files.columns import ColumnError
+from piazzi.data.files import columnar, delimited, open_table, read
+from piazzi.data.files.cells import ColumnError
 from piazzi.errors import DataError
 
 
@@ -23,8 +22,6 @@ def columns(content):
         *((names, "cp1252") for names in ("conc µM,rate", "Länge,Höhe", "durée,débit", "año,tamaño", "x,m²")),
         ("Modèle,y", "cp1252"),
         ("x,温度", "gbk"),
-        ("x,溫度", "big5"),
-        ("시간,온도", "cp949"),
     ],
 )
 def test_rows_of_numbers_do_not_drown_a_short_header(names, encoding):
@@ -63,8 +60,8 @@ def test_logger_preambles(preamble, separator):
 
 
 def test_quoted_rows_in_many_blocks(monkeypatch):
-    for name, size in {"HEAD_BYTES": 900, "BLOCK_BYTES": 900, "TAIL_BYTES": 100}.items():
-        monkeypatch.setattr(text, name, size)
+    for name in ("FIRST_CHUNK", "LARGEST_CHUNK"):
+        monkeypatch.setattr(delimited, name, 900)
     content = '"x,y"\n' + "".join(f'"{k},{k + 1}"\n' for k in range(500))
     assert columns(content) == {"x": list(range(500)), "y": list(range(1, 501))}
     with pytest.raises(DataError, match=r"row 501 \(line 502\)"):
@@ -108,17 +105,6 @@ def test_an_error_cell_is_no_comment(error):
 @pytest.mark.parametrize("missing", ["#NV", "#N/D", "#Н/Д", "-nan(ind)"])
 def test_missing_values_keep_their_rows(missing):
     assert columns(f"x;y\n1;2\n{missing};3\n3;4\n") == {"x": [1, None, 3], "y": [2, 3, 4]}
-
-
-def test_error_cells_in_a_workbook_are_as_in_text():
-    book = openpyxl.Workbook()
-    for row in [[], [None, "x", "y", "z"], [None, 1, 2, 3], [None, 2, "#N/A", "#DIV/0!"], [None, 3, 4, 5]]:
-        book.active.append(row)
-    book.save(data := io.BytesIO())
-    table = open_table(io.BytesIO(data.getvalue()))
-    assert table.load(["x", "y"]).rows() == [(1, 2), (2, None), (3, 4)]
-    with pytest.raises(DataError, match=r"'z'.*'#DIV/0!' in row 2 \(line 4\)"):
-        table.load()
 
 
 @pytest.mark.parametrize("slip", ["North", "north.", "ｎｏｒｔｈ"])

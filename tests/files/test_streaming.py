@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from piazzi.data.files import columnar, open_table, text
+from piazzi.data.files import columnar, delimited, open_table, read
 from piazzi.errors import DataError
 
 N = 1500
@@ -14,9 +14,8 @@ N = 1500
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "HEAD_BYTES", 3000)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(text, "TAIL_BYTES", 200)
+    monkeypatch.setattr(delimited, "FIRST_CHUNK", 3000)
+    monkeypatch.setattr(delimited, "LARGEST_CHUNK", 3000)
     monkeypatch.setattr(columnar, "BATCH_ROWS", 400)
 
 
@@ -80,10 +79,23 @@ def test_load_judges_the_whole_column():
     assert frame["y"].gather([0, -1]).to_list() == ["0", f"id{N - 1}"]
 
 
-@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-8"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
 def test_text_outside_ascii_may_come_late(encoding):
-    opened = table("{k},plain", "0,温度测量结果", encoding=encoding)
-    assert streamed(opened)["y"][-1] == "温度测量结果"
+    opened = table("{k},plain", "0,température", encoding=encoding)
+    assert streamed(opened)["y"][-1] == "température"
+
+
+def test_bytes_that_belie_the_first_megabyte_name_the_option():
+    data = b"x,y\n" + b"1,plain text\n" * 90_000 + "2,température\n".encode("cp1252")
+    with pytest.raises(DataError, match="--encoding"):
+        open_table(io.BytesIO(data)).load()
+    assert read(io.BytesIO(data), encoding="cp1252")["y"][-1] == "température"
+
+
+def test_a_clock_runs_on_from_batch_to_batch():
+    rows = "".join(f"{(20 + k // 60) % 24}:{k % 60:02}:00,{k}\n" for k in range(2 * N))
+    opened = open_table(io.BytesIO(f"t,k\n{rows}".encode()))
+    assert streamed(opened)["t"].dt.total_minutes().to_list() == [1200 + k for k in range(2 * N)]
 
 
 def test_parquet_streams(tmp_path):

@@ -253,15 +253,18 @@ def test_the_command_prints_its_address_and_stops_quietly(port):
             process.kill()
 
 
-@pytest.mark.parametrize(("header", "cell", "words"), [("z,z", "7", "same name"), ("z,w", "oops", "'oops' in row 3")])
-def test_a_faulty_column_stops_only_a_model_that_uses_it(port, header, cell, words):
-    rows = "".join(f"{k},{k * k},{cell if k == 3 else k % 2},{k}\n" for k in range(1, 9))
-    client = Client(port).upload(f"x,y,{header}\n{rows}")
-    assert words in client.table["faults"][0]
-    assert client.ask("fit", model="y ~ x")["parameters"][1]["value"] == pytest.approx(9)
+def test_a_file_with_several_tables_says_so(port):
+    client = Client(port).upload("x,y\n1,2\n2,4\n3,7\n\nt,v\n1,5\n2,6\n")
+    assert client.table["notes"][1:] == ["Table 1: line 1, 3 rows of x, y", "Table 2: line 6, 2 rows of t, v"]
+
+
+def test_a_faulty_column_stops_only_a_model_that_uses_it(port):
+    rows = "".join(f"{k},{k * k},{'oops' if k == 3 else k % 2},{k}\n" for k in range(1, 9))
+    client = Client(port).upload(f"x,y,z,x\n{rows}")
+    assert "'oops' in row 3" in client.table["faults"][0]
+    assert client.ask("fit", model="y ~ x_2")["parameters"][1]["value"] == pytest.approx(9)
     script = {}
     exec(client.ask("download/python", model="y ~ x"), script)
     assert script["fit"].params["x"] == pytest.approx(9)
-    if cell == "oops":
-        assert len(client.ask("fit", model="y ~ x + C(z)")["parameters"]) == 4
-    assert words in client.ask("fit", 422, model="y ~ x + z" if cell == "oops" else "y = z + b*x")["cause"]
+    assert len(client.ask("fit", model="y ~ x + C(z)")["parameters"]) == 4
+    assert "'oops' in row 3" in client.ask("fit", 422, model="y ~ x + z")["cause"]

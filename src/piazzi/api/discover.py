@@ -10,14 +10,14 @@ from piazzi.choice.candidates import MISFIT_CODES, ROUNDING, Candidate, fit_cand
 from piazzi.choice.criteria import charge, sign_charge
 from piazzi.choice.ranking import Ranked, Ranking
 from piazzi.choice.scatter import discounted, growing_variances
-from piazzi.data.tables import as_table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.catalogue import bind_from, find_entry, models
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import quote
 from piazzi.model.parameters import UNCONSTRAINED
 from piazzi.pipeline.estimation import Estimation
-from piazzi.pipeline.prepare import load_problem, specify
+from piazzi.pipeline.prepare import load_problem, open_data
+from piazzi.pipeline.verdict import other_tables
 from piazzi.results.fit import parts_of
 
 _ONE_MODEL_ONLY = (
@@ -41,8 +41,7 @@ def discover(
     """
     _refuse_options(options)
     request = make_request({**options, "x": x, "y": y})
-    table = as_table(data, request.reading)
-    problem = load_problem(table, specify("line", table.names, request), UNCONSTRAINED)
+    problem = load_problem(*open_data("line", data, request), UNCONSTRAINED)
     if not problem.noise.rankable:
         cause = "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile."
         raise FormulaError(cause, 'For data with outliers, use family="student".')
@@ -59,7 +58,8 @@ def discover(
     if variances is not None:
         found = [discounted(candidate, leader, variances) for candidate in found]
     ranked = _ranked(found, left_out)
-    return Ranking(tuple(ranked), _notes(ranked, x, y, variances is not None), left_out)
+    notes = (*(finding.message for finding in other_tables(problem)), *_notes(ranked, x, y, variances is not None))
+    return Ranking(tuple(ranked), notes, left_out)
 
 
 def _names(chosen: Sequence[str] | None) -> list[str]:

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, Unpack
 
 from piazzi.api.options import FitOptions, make_request, spelt_out
-from piazzi.data.tables import SOURCES, as_table
+from piazzi.data.tables import SOURCES
 from piazzi.errors import FormulaError
 from piazzi.pipeline.estimation import solve
-from piazzi.pipeline.prepare import load_problem, specify
+from piazzi.pipeline.prepare import load_problem, open_data
 from piazzi.results.fit import Fit
 
 
@@ -43,14 +43,13 @@ def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions
         or a function; the date that counts as day 0. For any model, `y` may list replicate columns.
     stream
         Whether to read a file, LazyFrame or Dask table in batches for each pass. Left out, its size decides.
-    sheet, encoding, separator, decimal, header_row, day_first
-        As for `pz.read`.
+    table, sheet, encoding, separator, decimal, header_row, day_first, year_first, clock, missing
+        As for `pz.read`. Without `table`, the fit takes the first table that has the model's columns.
     """
     request, shared, stream = make_request(options), options.get("shared"), options.get("stream")
     if type(model) is not str and isinstance(data, str) and not callable(model):
         raise FormulaError("The model comes before the data.", 'Write pz.fit("y = a + b*x", data).')
-    table = as_table(data, request.reading)
-    plan, given = specify(model, table.names, request), request.parameters
+    (table, plan), given = open_data(model, data, request), request.parameters
     if plan.groups:
         from piazzi.pipeline.joint.fitting import fit_joint
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from piazzi.api.options import ModelOptions, make_request, spelt_out
-from piazzi.data.tables import Table, as_table
+from piazzi.data.tables import Table
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.names import listed
@@ -18,7 +18,7 @@ from piazzi.model.parameters import named_values
 from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.fitting import solve_batch
 from piazzi.pipeline.batch.loading import load_grid, load_groups
-from piazzi.pipeline.prepare import Specification, specify
+from piazzi.pipeline.prepare import Specification, open_data
 from piazzi.present.summary import coding_notes
 from piazzi.results.fits import Fits
 
@@ -51,8 +51,7 @@ def fit_many(
     given = {"start": start, "fixed": fixed}
     (start, own_starts), (fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
     request = make_request({**options, "start": start, "fixed": fixed, "by": by})
-    table = as_table(data, request.reading)
-    plan = specify(model, table.names, request)
+    table, plan = open_data(model, data, request)
     batch, keys, faults = (load_groups if plan.groups or plan.replicates else load_grid)(
         table, plan, request.parameters
     )

@@ -5,14 +5,14 @@ from __future__ import annotations
 import datetime as dt
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
-from piazzi.api.options import make_request
-from piazzi.data.decoding import Batch, Decoder
+from piazzi.api.options import ReadingOptions, make_request, reading_of, spelt_out
+from piazzi.data.decoding import Chunk, Decoder
 from piazzi.data.scan import Scan, scan_of
-from piazzi.data.tables import FileTable, LazyTable, Table, as_table
+from piazzi.data.tables import FileTable, LazyTable, as_table
 from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.model import Model
@@ -24,7 +24,7 @@ from piazzi.model.evaluator import Evaluator
 from piazzi.model.parameters import UNCONSTRAINED, Names, finite_number
 from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Estimation, estimate, fallback
-from piazzi.pipeline.prepare import Specification, none_usable, specify
+from piazzi.pipeline.prepare import Specification, none_usable, open_data, specify
 from piazzi.pipeline.queue import RowQueue
 from piazzi.pipeline.recursive import Memory, keep_summaries, memory_of, refuse_unusable
 from piazzi.results.fit import Fit
@@ -57,9 +57,9 @@ class _State(NamedTuple):
             memory=self.memory.followed_by(later, forget) if self.memory and later else self.memory or later,
         )
 
-    def taking(self, batch: Batch, forget: float) -> _State:
-        later = memory_of(self.design, batch.coding.levels, batch.rows, forget) if batch.rows.count else None
-        return self.followed_by(scan_of(batch, self.scan.length - batch.first_row if self.scan else 0), later, forget)
+    def taking(self, chunk: Chunk, forget: float) -> _State:
+        later = memory_of(self.design, chunk.coding.levels, chunk.rows, forget) if chunk.rows.count else None
+        return self.followed_by(scan_of(chunk, self.scan.length - chunk.first_row if self.scan else 0), later, forget)
 
 
 class Online:
@@ -70,10 +70,11 @@ class Online:
     `pz.fit`; `sigma` and `weights` are a number, a column's name or an expression.
     """
 
+    @spelt_out(ReadingOptions)
     def __init__(
         self, model: str | Callable[..., Any], forget: float = 1.0, *, sigma: float | str | None = None,
         weights: float | str | None = None, parameters: Sequence[str] | None = None, x: str | None = None,
-        y: str | None = None, origin: Any = None,
+        y: str | None = None, origin: Any = None, **reading: Unpack[ReadingOptions],
     ) -> None:  # fmt: skip
         self._model, self._forget = model, finite_number(forget, "forget")
         if not 0 < self._forget <= 1:
@@ -84,7 +85,7 @@ class Online:
             raise FormulaError("An online fit takes one column as `y`.", "Give each replicate as a row of its own.")
         self._request = make_request(
             {"sigma": sigma, "weights": weights, "parameters": parameters, "x": x, "y": y, "origin": origin}
-        )
+        )._replace(reading=reading_of(reading))
         self._state: _State | None = None
         self._queue: RowQueue | None = None
         self._lock = threading.RLock()
@@ -111,7 +112,7 @@ class Online:
                 data = data._asdict()
             if isinstance(data, Mapping) or (hasattr(data, "items") and getattr(data, "ndim", 0) == 1):  # Or iterrows.
                 data = {key: [value] if is_single(value) else value for key, value in data.items()}
-            self._take(as_table(data))
+            self._take(data)
         return self
 
     def merge(self, other: Online) -> Self:
@@ -174,13 +175,19 @@ class Online:
         design = Design(plan.draft, plan.root_weight, plan.needed)
         return _State(names, plan, design, Decoder(plan.roles, plan.all_weights))
 
-    def _take(self, table: Table) -> None:
+    def _take(self, data: Any) -> None:
+        table, others = as_table(data, self._request.reading), None
+        if isinstance(table, FileTable):
+            table, plan = open_data(self._model, table, self._request)
+            others = plan.other_tables
         plan = (self._state or self._first_state(table.names)).plan
         if missing := [name for name in plan.needed if name not in table.names]:
             raise DataError(f"These rows lack {listed(missing)}.", f"Each update needs {listed(plan.needed)}.")
         if isinstance(table, (FileTable, LazyTable)):
             frames = table.batches(plan.needed, plan.roles.labels)
             self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table.names)
+            if others and self._state:
+                self._state = self._state._replace(plan=plan._replace(other_tables=others))
             return
         raw = table.fetch(plan.needed, plan.roles.labels)
         if not (self._queue and self._queue.offer({name: label_values(name, values) for name, values in raw.items()})):
@@ -189,11 +196,11 @@ class Online:
     def _absorb(self, batches: Iterator[dict[str, Any]], names: tuple[str, ...]) -> None:
         state, first_row = self._settled() or self._first_state(names), 0
         for raw in batches:
-            batch, decoder = state.decoder.decode(raw, first_row)
-            state = state.counted_from(batch.coding.origin)
-            if batch.rows.count:
-                refuse_unusable(state.design, batch.coding.levels, batch.rows)
-            state, first_row = state._replace(decoder=decoder).taking(batch, self._forget), first_row + batch.length
+            chunk, decoder = state.decoder.decode(raw, first_row)
+            state = state.counted_from(chunk.coding.origin)
+            if chunk.rows.count:
+                refuse_unusable(state.design, chunk.coding.levels, chunk.rows)
+            state, first_row = state._replace(decoder=decoder).taking(chunk, self._forget), first_row + chunk.length
         self._adopt(state)
 
     def _adopt(self, state: _State) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -20,12 +20,16 @@ Entry = TypeVar("Entry", bound=Callable[..., Any])
 class ReadingOptions(TypedDict, total=False):
     """As for `pz.read`."""
 
+    table: int | Literal["all"] | None
     sheet: str | int | None
     encoding: str | None
     separator: str | None
     decimal: str | None
     header_row: int | None
     day_first: bool | None
+    year_first: bool | None
+    clock: Literal["h:mm", "m:ss"] | None
+    missing: Sequence[float | str] | None
 
 
 class DiscoverOptions(ReadingOptions, total=False):
@@ -82,9 +86,7 @@ def make_request(given: Mapping[str, Any]) -> Request:
     reading: dict[str, Any] = {}
     for name, value in given.items():
         if name not in FitOptions.__optional_keys__:
-            raise FormulaError(
-                f"There is no option {name!r}.", suggest(name, list(FitOptions.__annotations__), "options")
-            )
+            raise _unknown(name, FitOptions)
         if value is None or name in ("stream", "shared"):
             continue
         if name in BY_NAME:
@@ -95,3 +97,14 @@ def make_request(given: Mapping[str, Any]) -> Request:
         else:
             (reading if name in ReadingOptions.__optional_keys__ else options)[name] = value
     return Request(Parameters(**by_name) if by_name else UNCONSTRAINED, options, reading)
+
+
+def reading_of(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Options that `ReadingOptions` declares. Any other is refused."""
+    for name in sorted(given.keys() - ReadingOptions.__optional_keys__):
+        raise _unknown(name, ReadingOptions)
+    return make_request(given).reading
+
+
+def _unknown(name: str, options: type) -> FormulaError:
+    return FormulaError(f"There is no option {name!r}.", suggest(name, list(options.__annotations__), "options"))

@@ -53,14 +53,25 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _add_reading(parser: argparse.ArgumentParser) -> None:
+def _table(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _add_reading(parser: argparse.ArgumentParser, *, values: bool = True) -> None:
+    """Without `values`, only the options that bear on where the tables lie."""
     add = parser.add_argument_group("reading the file").add_argument
     add("--sheet", help="the sheet of a workbook")
     add("--encoding", help="the text encoding, such as gbk or utf-16")
     add("--separator", help="what parts the columns")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header-row", type=int, metavar="N", help="the line that names the columns")
+    if not values:
+        return
+    add("--table", type=_table, metavar="N|all", help="a table that `piazzi tables` lists, or all that are alike")
     add("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02/2024 is 1 February")
+    add("--year-first", action=argparse.BooleanOptionalAction, help="whether 21.04.08 is in 2021")
+    add("--clock", choices=["h:mm", "m:ss"], help="what a time such as 2:30 means")
+    add("--missing", action="append", metavar="CODE", help="a code for a missing value, such as -999; may be repeated")
 
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:
@@ -170,6 +181,10 @@ def _build_parser() -> argparse.ArgumentParser:
     discover.add_argument("file", metavar="FILE", help=file_help)
     _add_columns(discover)
     _add_reading(discover)
+
+    tables = command("tables", "list the tables in a file")
+    tables.add_argument("file", metavar="FILE", help="a file, or - for standard input")
+    _add_reading(tables, values=False)
 
     command("models", "list the catalogue")
     serve = command("serve", "open the workbench in a browser", prints=False)

@@ -9,6 +9,7 @@ from typing import Any
 
 import piazzi as pz
 from piazzi.errors import DataError, FormulaError, printable
+from piazzi.formula.names import listed
 
 
 def _show(result: Any, as_json: bool) -> None:
@@ -83,6 +84,17 @@ def predict(**options: Any) -> int:
         sys.stdout.write(predictions(**options))
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print("piazzi:", printable(message), file=sys.stderr)
+    return 0
+
+
+def tables(file: str, as_json: bool = False, **options: Any) -> int:
+    found = pz.tables(file, **options)
+    if as_json:
+        print(json.dumps({"tables": found.to_dicts()}))
+        return 0
+    for number, place, title, rows, columns in found.iter_rows():
+        heading = ", ".join(filter(None, [place, title and repr(title), f"{rows:,} row{'s' * (rows != 1)}"]))
+        print(printable(f"{number}  {heading}"), printable(f"   {listed(columns)}"), sep="\n")
     return 0
 
 

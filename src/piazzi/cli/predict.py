@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 import piazzi as pz
+from piazzi.data.table_choice import table_with
 from piazzi.data.tables import Table, as_table
 from piazzi.errors import FormulaError
 from piazzi.formula.names import find_column
@@ -23,7 +24,8 @@ def predictions(
     band = {name: options.pop(name) for name in ("level", "sigma", "weights") if name in options}
     if band and interval is None:
         raise FormulaError(f"--{next(iter(band))} belongs to an interval.", "Add --interval confidence or prediction.")
-    fit, table = pz.load(saved), _table(inputs, options)
+    fit = pz.load(saved)
+    table = table_with(_table(inputs, options), fit.predictors)
     columns = {"prediction": fit.predict(table)}
     if interval:
         columns["low"], columns["high"] = fit.interval(table, interval, **band)

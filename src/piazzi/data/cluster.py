@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import dask
 
-from piazzi.data.decoding import Batch, Decoder
+from piazzi.data.decoding import Chunk, Decoder
 from piazzi.data.tables import DaskTable, computing
 from piazzi.errors import PiazziError
 from piazzi.progress import Progress
@@ -38,7 +38,7 @@ class DaskFeed:
         self.decoder, self.passes = decoder, 0
         self.first_rows: list[int] = []  # Known after the first pass.
 
-    def fold(self, job: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+    def fold(self, job: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         parts = self.frame.to_delayed()
         if not self.first_rows and any(getattr(dtype, "kind", "O") not in "fiub" for dtype in self.frame.dtypes):
             self._settle(parts)
@@ -92,7 +92,7 @@ def _computed(task: Any, steps: Sequence[Any] = (), progress: Progress | None = 
 
 
 def _run(
-    job: Callable[[Batch], Any] | None, keys: dict[str, Any], decoder: Decoder, partition: Any, first_row: int
+    job: Callable[[Chunk], Any] | None, keys: dict[str, Any], decoder: Decoder, partition: Any, first_row: int
 ) -> _Outcome:
     """Without a job, the value is the decoder that this partition leaves."""
     try:

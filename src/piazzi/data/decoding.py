@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-class Batch(NamedTuple):
+class Chunk(NamedTuple):
     rows: Rows  # Those that can be fitted. There may be none.
     coding: Coding  # Its levels are those of these rows alone.
     first_row: int
@@ -37,7 +37,7 @@ class Decoder(NamedTuple):
     kinds: Mapping[str, str] = {}  # What each column holds, from its first value on.
     readers: Mapping[str, Any] = {}  # What is known about how each column of text spells its values.
 
-    def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Batch, Decoder]:
+    def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Chunk, Decoder]:
         typed, kinds, readers = {}, dict(self.kinds), dict(self.readers)
         roles = self.roles._replace(labels=tuple(name for name in raw if self.roles.is_label(name, raw[name])))
         for name, stored in raw.items():
@@ -60,16 +60,16 @@ class Decoder(NamedTuple):
         if 0 < rows.count < length and coding.levels:
             rows, coding = rows_without_empty_levels(rows, coding)
         decoder = Decoder(roles, self.all_weights, coding._replace(levels={}), kinds, readers)
-        return Batch(rows, coding, first_row, length, frozenset(kinds)), decoder
+        return Chunk(rows, coding, first_row, length, frozenset(kinds)), decoder
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:
-        from piazzi.data.files.cells import Customs, Piece, Place
+        from piazzi.data.files.cells import Cells
         from piazzi.data.files.columns import ColumnReader
 
         reader, shown = copy.copy(self.readers.get(name)), name.lstrip(HIDDEN)
         options = read_options(self.roles.reading)
         reader = reader or ColumnReader(shown, options)
-        values = reader.read(cells, Piece(cells.to_frame(), Customs()), Place(first_row))
+        values = reader.read(Cells(cells, rows_before=first_row))
         if name not in self.kinds and _kind(values) == "text":
             reader = ColumnReader(shown, options, labels=True)  # A later batch may hold only levels such as "2".
         return typed_values(shown, values, self.roles.reading, labels=True), reader

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from piazzi.data.decoding import Batch, Decoder
+from piazzi.data.decoding import Chunk, Decoder
 from piazzi.data.tables import FileTable, LazyTable
 from piazzi.data.values import typed_values
 from piazzi.errors import DataError
@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Feed(Protocol):
     decoder: Decoder
 
-    def fold(self, job: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+    def fold(self, job: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """Read the table afresh, run `job` on each batch, of which there is at least one, and merge in order."""
 
     @property
@@ -74,7 +74,7 @@ class LocalFeed:
             self._rest.close()
         self._rest = None
 
-    def fold(self, job: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+    def fold(self, job: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         merged: list[T] = []
         self.passes, first_row = self.passes + 1, 0
         with closing(self._frames()) as frames, Progress(f"Pass {self.passes}, rows", self.length) as progress:

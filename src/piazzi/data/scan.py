@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.data.coding import Coding, is_worded, merge_levels, recoded
-from piazzi.data.decoding import Batch
+from piazzi.data.decoding import Chunk
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels
 from piazzi.formula.model import MOST_PARAMETERS
@@ -109,9 +109,9 @@ class Scan(NamedTuple):
         return sample._replace(values=np.array(list((columns | changed).values()))) if changed else sample
 
 
-def scan_of(batch: Batch, before: int = 0) -> Scan:
+def scan_of(chunk: Chunk, before: int = 0) -> Scan:
     """`before` counts the rows of earlier tables, whose scan this one will join."""
-    rows, levels = batch.rows, batch.coding.levels if batch.rows.count else {}
+    rows, levels = chunk.rows, chunk.coding.levels if chunk.rows.count else {}
     _check_levels(levels)
     level_counts = {
         name: Counter(
@@ -124,27 +124,27 @@ def scan_of(batch: Batch, before: int = 0) -> Scan:
         for name, found in levels.items()
         if is_worded(found)
     }
-    mark = fingerprint(batch)
+    mark = fingerprint(chunk)
     return Scan(
         rows.names,
-        batch.length,
+        chunk.length,
         rows.count,
         mark,
-        batch.coding,
+        chunk.coding,
         rows.statistics,
-        _draw(batch, mark, before + batch.first_row),
+        _draw(chunk, mark, before + chunk.first_row),
         level_counts,
     )
 
 
-def fingerprint(batch: Batch) -> int:
+def fingerprint(chunk: Chunk) -> int:
     """These add modulo 2⁶⁴, in any order: a query with a join need not give its rows in the same one twice."""
-    rows = batch.rows
+    rows = chunk.rows
     if not rows.count:
         return 0
     words = {
         name: np.array([float(zlib.crc32(str(level).encode())) for level in found])[rows[name].astype(np.intp)]
-        for name, found in batch.coding.levels.items()
+        for name, found in chunk.coding.levels.items()
         if is_worded(found)
     }
     rows = rows.with_columns(words) if words else rows
@@ -152,17 +152,17 @@ def fingerprint(batch: Batch) -> int:
     return hash_rows(rows.table, rows.count, scratch, scratch.view(np.int64)) % 2**64
 
 
-def _draw(batch: Batch, seed: int, earlier: int) -> Sample:
+def _draw(chunk: Chunk, seed: int, earlier: int) -> Sample:
     """Only lots below SAMPLE/n can be kept from the n rows so far, so only about those are drawn, evenly spread."""
-    rows = batch.rows
-    size = min(rows.count, SAMPLE, 2 * SAMPLE * batch.length // (earlier + batch.length + 1) + 1)
+    rows = chunk.rows
+    size = min(rows.count, SAMPLE, 2 * SAMPLE * chunk.length // (earlier + chunk.length + 1) + 1)
     # Multiples of irrationals are spread evenly, at less cost than starting a random generator for each batch.
     jitter, lots = (np.arange(size) * _IRRATIONALS + (seed % 2**32) / 2**32) % 1
     edges = np.arange(size + 1) * rows.count // max(size, 1)
     index = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
     head = np.arange(min(rows.count, max(SAMPLE - earlier, 0)))
     lots, index = np.append(lots * (size / max(rows.count, 1)), np.full(len(head), np.inf)), np.append(index, head)
-    return Sample(lots, rows.number(index) - 1 - batch.first_row, np.array([a[index] for a in rows.arrays]))
+    return Sample(lots, rows.number(index) - 1 - chunk.first_row, np.array([a[index] for a in rows.arrays]))
 
 
 def _check_levels(levels: Mapping[str, Levels]) -> None:

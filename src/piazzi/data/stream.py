@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from piazzi.data.coding import recoded
-from piazzi.data.decoding import Batch
+from piazzi.data.decoding import Chunk
 from piazzi.data.feeds import Feed
 from piazzi.data.scan import Scan, fingerprint
 from piazzi.errors import DataError
@@ -66,14 +66,14 @@ class Stream:
         """Nothing to do: `fold` checks as it reads, and the sample is a copy."""
 
 
-def _checked_job(job: Callable[[Rows], Any], levels: Mapping[str, Levels], batch: Batch) -> _Checked:
-    rows, own = batch.rows, batch.coding.levels
+def _checked_job(job: Callable[[Rows], Any], levels: Mapping[str, Levels], chunk: Chunk) -> _Checked:
+    rows, own = chunk.rows, chunk.coding.levels
     if not rows.count:
         return _Checked(0, 0, None)
     if own.keys() != levels.keys() or any(set(own[name]).difference(levels[name]) for name in own):
         raise _changed()
     changed = recoded(rows.columns(), own, levels)
-    return _Checked(rows.count, fingerprint(batch), job(rows.with_columns(changed) if changed else rows))
+    return _Checked(rows.count, fingerprint(chunk), job(rows.with_columns(changed) if changed else rows))
 
 
 def _checked_merge(merge: Callable[[Any, Any], Any], first: _Checked, second: _Checked) -> _Checked:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 22
 _BARE_SCAN = re.compile(r"(simple π.*\n\s*)?Parquet SCAN.*(\n\s*(PROJECT|ESTIMATED ROWS).*)*\s*")
+_TEXT_OPTIONS = {"decimal", "day_first", "year_first", "clock"}  # These serve for text in any data.
 
 
 class Table(Protocol):
@@ -135,9 +137,12 @@ class DaskTable(IndexedTable):
 class FileTable:
     """`origin` is the path or pattern that `file` was opened from, if it can be opened again."""
 
-    def __init__(self, file: TableFile, origin: str = "", reading: Mapping[str, Any] | None = None) -> None:
-        self.file, self.names = file, file.names
-        self._origin, self._reading = origin, reading
+    def __init__(self, file: TableFile, origin: str = "") -> None:
+        self.file, self.names, self._origin = file, file.names, origin
+
+    def at(self, number: int, stacked: str = "") -> FileTable:
+        """Another table of the same file, with the columns under the title `stacked` as one."""
+        return FileTable(replace(self.file, number=number, stacked=stacked), self._origin)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -153,7 +158,11 @@ class FileTable:
 
     def batches(self, names: Sequence[str], labels: Collection[str] = ()) -> Generator[pl.DataFrame, None, None]:
         # Numbers in one Parquet file need none of the reader's checks, which would add a fifth to the scan.
-        scan = self._parquet_scan() if os.path.isfile(self._origin) and not labels else None
+        scan = (
+            self._parquet_scan()
+            if os.path.isfile(self._origin) and not labels and not self.file.options.missing
+            else None
+        )
         if scan is not None and scan.names == self.names and scan.holds_numbers(names):
             yield from scan.batches(names)
         else:
@@ -175,7 +184,11 @@ class FileTable:
 
     def reopened(self) -> Any:
         """The table as it is now: an opened one remembers where its rows lay."""
-        return as_table(self._origin, self._reading) if self._origin else self
+        from piazzi.data.files import contents_of
+
+        if not self._origin:
+            return self
+        return FileTable(replace(self.file, files=contents_of(self._origin, self.file.options)), self._origin)
 
 
 def _read_ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -216,8 +229,8 @@ def _is_file(data: Any) -> bool:
 
 def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
     """`reading` holds the options of `pz.read`."""
-    if reading and not _is_file(data):
-        for name in reading.keys() - {"decimal", "day_first"}:  # Those two serve for text columns too.
+    if reading and not (_is_file(data) or isinstance(data, FileTable)):
+        for name in sorted(reading.keys() - _TEXT_OPTIONS):
             raise DataError(f"`{name}` applies to files, and this data is not one.", "Leave it out.")
     if type(data) is dict or isinstance(data, Mapping):
         return IndexedTable(data, data)
@@ -226,7 +239,7 @@ def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
     if _is_file(data):
         from piazzi.data.files import open_table
 
-        return FileTable(open_table(data, read_options(reading or {})), _lasting_path(data), reading)
+        return FileTable(open_table(data, read_options(reading or {})), _lasting_path(data))
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "collect"):
         return LazyTable(data)
@@ -242,8 +255,3 @@ def as_table(data: Any, reading: Mapping[str, Any] | None = None) -> Table:
         f"The data must have named columns, which this {type(data).__name__} has not.",
         'Pass a file\'s path, a data frame, or a mapping such as {"x": x, "y": y}.',
     )
-
-
-def column_names(path: Any, **options: Any) -> tuple[str, ...]:
-    """The names in a file's header, repeats included, without reading its rows. Options are as for `pz.read`."""
-    return as_table(path, options).names

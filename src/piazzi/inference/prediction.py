@@ -11,6 +11,7 @@ import numpy as np
 
 from piazzi.data.cleaning import common_length, refuse_infinity
 from piazzi.data.coding import encode
+from piazzi.data.table_choice import table_with
 from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FitError, FormulaError
@@ -47,7 +48,7 @@ def new_table(problem: Estimation, data: Any) -> Table:
         hasattr(type(data), member) for member in ("columns", "column_names", "read")
     )
     if tabular or getattr(getattr(data, "dtype", None), "names", None):
-        return as_table(data)
+        return table_with(as_table(data), names)
     if len(names) > 1:
         raise DataError(f"The model needs the columns {listed(names)}.", "Pass a table or a mapping that has them.")
     return as_table({names[0] if names else "": data})

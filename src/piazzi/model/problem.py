@@ -40,6 +40,7 @@ class Problem:
     record: Rows | None = None  # The rows before any were dropped, for a function that looks across them.
     notes: tuple[str, ...] = ()  # How the data was read.
     header: Names = ()  # The names of all the table's columns, used or not.
+    other_tables: tuple[str, str] | None = None  # The table of a file that was read, and others that would serve.
 
     @property
     def root_weight(self) -> Node:

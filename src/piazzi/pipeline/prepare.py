@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, common_length, usable_rows
 from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
 from piazzi.data.replicates import Replicates
-from piazzi.data.tables import Table
+from piazzi.data.table_choice import choose_table, other_tables
+from piazzi.data.tables import FileTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind, name_replicates
@@ -59,6 +60,7 @@ class Specification(NamedTuple):
     groups: Names
     header: Names
     replicates: Replicates | None = None
+    other_tables: tuple[str, str] | None = None
 
     @property
     def root_weight(self) -> Node:
@@ -80,7 +82,18 @@ class Specification(NamedTuple):
         return Estimation(
             model=model, rows=rows, parameters=parameters, weights=self.weights, evaluator=self.evaluator,
             seed=self.seed, coding=coding, dropped=dropped, notes=notes, header=self.header, noise=self.noise,
+            other_tables=self.other_tables,
         )  # fmt: skip
+
+
+def open_data(model: Any, data: Any, request: Request) -> tuple[Table, Specification]:
+    """The data as a table, or the table of a file that has the model's columns, with the model bound to it."""
+    table = as_table(data, request.reading)
+    if not isinstance(table, FileTable):
+        return table, specify(model, table.names, request)
+    table = choose_table(table, lambda names: specify(model, names, request).needed)
+    plan = specify(model, table.names, request)
+    return table, plan._replace(other_tables=other_tables(table, plan.needed))
 
 
 def specify(model: Any, names: Names, request: Request) -> Specification:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from piazzi.data.coding import Coding, is_worded
-from piazzi.data.decoding import Batch
+from piazzi.data.decoding import Chunk
 from piazzi.kernels.interpreter import evaluate_rows
 from piazzi.kernels.rows import Rows
 from piazzi.pipeline.recursive import LARGEST_TERM, size_tape
@@ -49,10 +49,10 @@ class RowQueue:
             return True
         return False
 
-    def waiting(self) -> Batch:
+    def waiting(self) -> Chunk:
         worded = [name for name, found in self.coding.levels.items() if is_worded(found)]
         rows = Rows({name: cells[: self.count] - (name in worded) for name, cells, _ in self._columns}, self.count)
-        return Batch(rows, self.coding, 0, self.count, frozenset(rows.names))
+        return Chunk(rows, self.coding, 0, self.count, frozenset(rows.names))
 
     def _write(self, data: Mapping[str, Any], start: int) -> int:
         """Where the rows end; negative, or an error, if they are not plain or there is no room."""

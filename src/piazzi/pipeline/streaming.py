@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from piazzi.data.coding import is_worded
-from piazzi.data.decoding import Batch, Decoder
+from piazzi.data.decoding import Chunk, Decoder
 from piazzi.data.feeds import Feed, LocalFeed
 from piazzi.data.scan import Scan, scan_of
 from piazzi.data.stream import Stream
@@ -111,9 +111,9 @@ class _FirstPass(NamedTuple):
         return _FirstPass(*seen, baseline, moments)
 
 
-def _first_pass_of(left: Node, weight: Node, design: Design | None, batch: Batch) -> _FirstPass:
-    rows, levels, scan = batch.rows, batch.coding.levels, scan_of(batch)
-    seen = scan, batch.filled, frozenset(batch.coding.origins.values())
+def _first_pass_of(left: Node, weight: Node, design: Design | None, chunk: Chunk) -> _FirstPass:
+    rows, levels, scan = chunk.rows, chunk.coding.levels, scan_of(chunk)
+    seen = scan, chunk.filled, frozenset(chunk.coding.origins.values())
     if not rows.count:
         return _FirstPass(*seen)
     baseline = moments = None

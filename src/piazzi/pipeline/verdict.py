@@ -26,7 +26,7 @@ def findings_of(problem: Estimation, solution: Solution, profiled: tuple[Finding
     null_cost = solution.tss if math.isnan(solution.null_cost) else solution.null_cost
     scatter = Scatter(np.array([solution.scale**2]), np.array([not solution.known_scale]))
     checked = failures(verdict(problem.noise, evidence, np.array([null_cost]), scatter))
-    return (*solution.findings, *checked, *profiled, *_similar_levels(problem), *dropped_rows(problem, problem.dropped))
+    return (*solution.findings, *checked, *profiled, *_similar_levels(problem), *left_out(problem, problem.dropped))
 
 
 def verdict(noise: Noise, evidence: Evidence, null_cost: Floats, scatter: Scatter) -> list[Check]:
@@ -38,7 +38,18 @@ def verdict(noise: Noise, evidence: Evidence, null_cost: Floats, scatter: Scatte
         return list(noise.checks(evidence, null_cost, scatter.dispersion))
 
 
-def dropped_rows(problem: Problem, count: int) -> Iterator[Finding]:
+def other_tables(problem: Problem) -> Iterator[Finding]:
+    if problem.other_tables:
+        message = (
+            "Only {} was fitted, but these columns are also in {}. "
+            'Choose one with table= (--table), or stack those with the same columns with table="all".'
+        )
+        yield Finding("other_tables", message.format(*problem.other_tables))
+
+
+def left_out(problem: Problem, count: int) -> Iterator[Finding]:
+    """The data that was not fitted: other tables, and `count` rows."""
+    yield from other_tables(problem)
     if count:
         reason = " or a weight of zero" if problem.weights and not problem.known_scale else ""
         rows = f"{count:,} row{'s were' if count > 1 else ' was'}"

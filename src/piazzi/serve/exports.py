@@ -12,7 +12,7 @@ import polars as pl
 
 from piazzi.present.spreadsheet import inert_frame
 from piazzi.serve.question import Question, rows_used
-from piazzi.serve.tables import Table
+from piazzi.serve.tables import Upload
 
 _LARGEST_EMBEDDED = 100_000  # Bytes of a file that the script holds; a larger one is read by its name.
 _drawing = threading.Lock()  # Matplotlib's caches are not safe between threads.
@@ -48,7 +48,7 @@ def python(question: Question) -> bytes:
     return "\n".join([*imports, "", *steps, ""]).encode()
 
 
-def _embedded(table: Table) -> list[str]:
+def _embedded(table: Upload) -> list[str]:
     """Lines that set `table` to the text of pasted cells or a small file; none if the file must be read."""
     if table.name and (len(table.content) > _LARGEST_EMBEDDED or b"\0" in table.content):
         return []

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 import piazzi as pz
-from piazzi.serve.tables import Column, Shelf, Table
+from piazzi.serve.tables import Column, Shelf, Upload
 
 # The options of `pz.fit` that the page may set, each with the shape of its value. None of them names a file.
 _OPTIONS: dict[str, Any] = {
@@ -23,7 +23,7 @@ _FIELDS: dict[str, Any] = {
 
 
 class Question(NamedTuple):
-    table: Table
+    table: Upload
     model: str
     x: str
     y: str
@@ -85,7 +85,7 @@ def _malformed(reason: str) -> pz.PiazziError:
 
 
 @lru_cache(maxsize=2)
-def _without(table: Table, excluded: tuple[int, ...]) -> dict[str, Column]:
+def _without(table: Upload, excluded: tuple[int, ...]) -> dict[str, Column]:
     """Rows that are left out become missing, so that the others keep their numbers in findings and reports."""
     if not excluded:
         return table.columns
@@ -99,7 +99,7 @@ def _without(table: Table, excluded: tuple[int, ...]) -> dict[str, Column]:
 
 
 @lru_cache(maxsize=4)
-def _fit(table: Table, excluded: tuple[int, ...], model: str, options: str) -> pz.Fit:
+def _fit(table: Upload, excluded: tuple[int, ...], model: str, options: str) -> pz.Fit:
     fit = pz.fit(model, _without(table, excluded), **json.loads(options))
     for name, fault in table.faults.items():  # It must not pass for a parameter, or for categories without C().
         taken = re.compile(rf"(^|:)`?{re.escape(name)}`?(\[|$)")

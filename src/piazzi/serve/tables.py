@@ -6,7 +6,6 @@ import io
 import re
 import secrets
 import threading
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,10 +19,13 @@ import piazzi as pz
 _MOST_TABLES = 8
 _PREVIEW = 200  # Rows.
 _MOST_LEVELS = 30  # Of a column that is offered for groups.
-_REPEATED = "{} columns have the same name, {!r}, so they are left out. To use one, give it its own name in the file."
+_MOST_LISTED = 6  # Tables of one file.
+_LAYOUT = ("sheet", "encoding", "separator", "decimal", "header_row")  # The options of `pz.tables`.
+_truth = {"true": True, "false": False}.__getitem__
 _READING: dict[str, Any] = {
     "sheet": str, "encoding": str, "separator": str, "decimal": str, "header_row": int,
-    "day_first": {"true": True, "false": False}.__getitem__,
+    "day_first": _truth, "year_first": _truth, "clock": str, "missing": str.split,
+    "table": lambda text: int(text) if text.isdecimal() else text,
 }  # fmt: skip
 
 # Numbers are held by NumPy, whose small operations cost a refit far less than Polars'.
@@ -31,13 +33,14 @@ Column = np.ndarray | pl.Series
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Upload:
     key: str
     name: str  # Of the file, as a label and for the generated Python. Empty for pasted cells.
     content: bytes
     reading: Mapping[str, Any]  # The options of `pz.read`.
     frame: pl.DataFrame
-    faults: Mapping[str, str]  # By column: why it was left as text, or left out.
+    faults: Mapping[str, str]  # By column: why it was left as text.
+    notes: tuple[str, ...] = ()  # On the other tables in its file.
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -55,30 +58,26 @@ class Shelf:
     """The tables used most recently."""
 
     def __init__(self) -> None:
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, Upload] = {}
         self._lock = threading.Lock()
 
-    def add(self, table: Table) -> Table:
+    def add(self, table: Upload) -> Upload:
         with self._lock:
             self._tables[table.key] = self._tables.pop(table.key, table)
             if len(self._tables) > _MOST_TABLES:
                 del self._tables[next(iter(self._tables))]
         return table
 
-    def get(self, key: str) -> Table:
+    def get(self, key: str) -> Upload:
         table = self._tables.get(key)
         if table is None:
             raise UnknownTable("The workbench no longer holds this table.", "Open the data again.")
         return self.add(table)
 
 
-def read_table(content: bytes, query: Mapping[str, str]) -> Table:
-    """An unreadable column stays text, and a repeated name is left out: they stop only a model that uses them."""
+def read_table(content: bytes, query: Mapping[str, str]) -> Upload:
+    """An unreadable column stays text, so that it stops only a model that uses it."""
     reading = {name: _reading_option(name, query[name]) for name in _READING if query.get(name)}
-    counts = Counter(pz.column_names(io.BytesIO(content), **reading))
-    repeated = {name: _REPEATED.format(count, name) for name, count in counts.items() if count > 1}
-    if 0 < len(repeated) < len(counts):
-        reading["columns"] = [name for name in counts if name not in repeated]
     faults: list[str] = []
     while True:
         try:
@@ -92,8 +91,22 @@ def read_table(content: bytes, query: Mapping[str, str]) -> Table:
     if frame.is_empty():
         raise pz.DataError("The table has no rows.", "Copy the cells below the header too.")
     name = re.split(r"[/\\]", query.get("file", ""))[-1]
-    by_column = repeated | dict(zip(reading.get("text", ()), faults, strict=True))
-    return Table(secrets.token_urlsafe(12), name, content, reading, frame, by_column)
+    by_column = dict(zip(reading.get("text", ()), faults, strict=True))
+    return Upload(secrets.token_urlsafe(12), name, content, reading, frame, by_column, _other_tables(content, reading))
+
+
+def _other_tables(content: bytes, reading: Mapping[str, Any]) -> tuple[str, ...]:
+    """A line for each table of a file that has several."""
+    found = pz.tables(io.BytesIO(content), **{name: reading[name] for name in _LAYOUT if name in reading})
+    lines = [
+        f"Table {number}: {place}, {rows:,} rows of {', '.join(columns[:4])}{'…' * (len(columns) > 4)}"
+        for number, place, _, rows, columns in found.head(_MOST_LISTED).iter_rows()
+    ]
+    return (
+        (f"The file has {found.height} tables. To choose one, open “How the file is read”.", *lines)
+        if lines[1:]
+        else ()
+    )
 
 
 def _reading_option(name: str, text: str) -> Any:
@@ -119,7 +132,7 @@ def as_text(column: Column) -> list[str]:
     return ["" if cell is None else str(cell) for cell in column.to_list()]
 
 
-def describe(table: Table) -> dict[str, Any]:
+def describe(table: Upload) -> dict[str, Any]:
     columns = [
         {
             "name": column.name,
@@ -129,4 +142,5 @@ def describe(table: Table) -> dict[str, Any]:
         }
         for column in table.frame
     ]
-    return {"table": table.key, "rows": table.frame.height, "columns": columns, "faults": [*table.faults.values()]}
+    remarks = {"faults": [*table.faults.values()], "notes": table.notes}
+    return {"table": table.key, "rows": table.frame.height, "columns": columns, **remarks}

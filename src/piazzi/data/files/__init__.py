@@ -1,37 +1,63 @@
 """Reading tables from files as people save them. See docs/files.md.
 
-source ─▶ format ─▶ layout (where the table lies) ─▶ pieces (runs of rows) ─▶ typed columns
+source ─▶ contents (a block for each table) ─▶ cells (runs of rows) ─▶ typed columns
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from typing import Literal
 
 import polars as pl
 
-from piazzi.data.files.cells import Part
-from piazzi.data.files.columnar import SIGNATURES, ColumnarPart
 from piazzi.data.files.columns import interpret_text
-from piazzi.data.files.delimited import DelimitedPart
+from piazzi.data.files.contents import Contents
 from piazzi.data.files.options import DEFAULTS, ReadOptions
-from piazzi.data.files.records import RecordsPart, json_start
-from piazzi.data.files.sheets import SheetPart
-from piazzi.data.files.sources import Origin, Source, find_sources
+from piazzi.data.files.sources import Origin, find_sources
 from piazzi.data.files.table import TableFile
-from piazzi.data.files.text import Text
 from piazzi.errors import DataError
 
-__all__ = ["ReadOptions", "TableFile", "interpret_text", "open_table", "read"]
+__all__ = ["ReadOptions", "TableFile", "contents_of", "interpret_text", "open_table", "read", "tables"]
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+def contents_of(source: Origin, options: ReadOptions) -> list[Contents]:
+    """The tables in a file, each file of a pattern, an open file, or "-" for standard input."""
+    return [Contents(found, options) for found in find_sources(source)]
 
 
 def open_table(source: Origin, options: ReadOptions = DEFAULTS) -> TableFile:
-    """Find the table in a file, a pattern of files, an open file, or "-" for standard input."""
-    return TableFile([(found, _open_part(found, options)) for found in find_sources(source)], options)
+    """The table that the options name, or else the main one."""
+    files = contents_of(source, options)
+    given = options.table if options.table not in (None, "all") else bool(options.header_row)
+    return TableFile(files, options, int(given or files[0].main()))
 
 
 def read(
+    path: Origin,
+    *,
+    table: int | Literal["all"] | None = None,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_row: int | None = None,
+    day_first: bool | None = None,
+    year_first: bool | None = None,
+    clock: Literal["h:mm", "m:ss"] | None = None,
+    missing: Sequence[float | str] = (),
+    columns: Sequence[str] | None = None,
+    text: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Read a table from a text, Excel, JSON, Parquet or Arrow file.
+
+    `table` is a number that `tables` lists, or "all" to stack those with the same columns.
+    `sheet` is a name or a position, and `header_row` a line (0 for none); both count from 1.
+    `missing` lists codes for missing values. `columns` limits the columns read, and those in `text` stay labels.
+    The other options are needed only where a file is ambiguous, and the error then names the one to give.
+    """
+    options = ReadOptions(table, sheet, encoding, separator, decimal, header_row, day_first, year_first, clock, missing)
+    return open_table(path, options).load(columns, [text] if isinstance(text, str) else text)
+
+
+def tables(
     path: Origin,
     *,
     sheet: str | int | None = None,
@@ -39,37 +65,14 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     header_row: int | None = None,
-    day_first: bool | None = None,
-    columns: Sequence[str] | None = None,
-    text: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """Read the table in a text, Excel, JSON, Parquet or Arrow file.
+    """List the tables in a file, a row for each: `number`, `place`, `title`, `rows` and `columns` (their names).
 
-    The options are needed only where a file is ambiguous, and the error then names the one to give.
-    `sheet` is a name or a position, and `header_row` a line (0 for none); both count from 1.
-    `columns` limits the columns read, and those in `text` stay labels whatever they hold.
+    The options are those of `read`.
     """
-    options = ReadOptions(sheet, encoding, separator, decimal, header_row, day_first)
-    return open_table(path, options).load(columns, [text] if isinstance(text, str) else text)
-
-
-def _open_part(source: Source, options: ReadOptions) -> Part:
-    if source.size == 0:
-        raise DataError(f"There is nothing in {source.label}: it is empty.", "Export the table again.")
-    if source.magic.startswith(_WORKBOOKS):
-        return SheetPart(source, options)
-    if options.sheet is not None:
-        raise DataError(f"There are no sheets in {source.label}.", "Leave out sheet= (--sheet).")
-    for signature, form in SIGNATURES.items():
-        if source.magic.startswith(signature):
-            return ColumnarPart(source, form)
-    notes: list[str] = []
-    text = Text(source, options.encoding, notes)
-    opening = next(text.chunks(), b"")[:4096]
-    if opening.lstrip()[:14].lower().startswith((b"<!doctype", b"<html", b"<?xml", b"<table", b"%pdf")):
-        raise DataError(
-            f"Cannot read {source.label}: it is a web page, XML or PDF.", "Export the table as CSV or xlsx."
-        )
-    if options.separator is None and json_start(opening) is not None:
-        return RecordsPart(b"".join(text.chunks()), source.label, notes)
-    return DelimitedPart(text, options, notes)
+    options = ReadOptions(sheet=sheet, encoding=encoding, separator=separator, decimal=decimal, header_row=header_row)
+    contents, *others = contents_of(path, options)
+    if others:
+        raise DataError(f"The pattern matches {len(others) + 1} files.", "List the tables of one file at a time.")
+    rows = [(k, block.about.place, block.about.title, block.count(), list(block.about.names)) for k, block in contents]
+    return pl.DataFrame(rows, ["number", "place", "title", "rows", "columns"], orient="row")

@@ -1,207 +1,202 @@
-"""Telling a table's rows from what lies among and below them: gaps, comments, footers and other tables."""
-
-from __future__ import annotations
+"""Following a table's rows past gaps, comments and flaws, to its footer or to the next table."""
 
 import math
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, takewhile
 
 import polars as pl
 
-from piazzi.data.files.cells import quoted
-from piazzi.data.files.headers import heads_another_table
-from piazzi.data.files.layout import Layout, other_table_note
-from piazzi.data.files.numerals import Marks, marks_in, parse_numbers
-from piazzi.data.files.rows import COMMENT, NOT_COMMENT, RULE, Row
-from piazzi.data.files.spelling import VALUES, Kind
+from piazzi.data.files.headers import find_header
+from piazzi.data.files.layout import TableLayout
+from piazzi.data.files.numerals import decimal_mark, parse_numbers
+from piazzi.data.files.rows import COMMENT, Row, RowPattern
+from piazzi.data.files.spelling import VALUES, Kind, kind_of_cell, quoted
 
-LONGEST_FOOTER = 500
-_MOST_GAPS = 2000
-_MOST_ROWS_CHECKED = 200  # A longer grid may be only the end of the table.
-_SUBTOTAL = r"(?i)^ *(?:sub[- ]?total|小计|小計)"
+UNKNOWN = sys.maxsize
+LONGEST_INTERRUPTION = 500  # Rows.
+_MOST_ROWS_RECALLED = 20_000
 _SUM = r"(?:grand |sub)?totals?|sum|summe|gesamt|totale|totaal|somme|suma|合计|合計|总计|總計|합계|итого|всего"
-_TOTAL = rf"{_SUM}|average|avg|mean|mittelwert|moyenne|平均值?"
-_STATISTIC = r"(?:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|st(?:an)?d(?:ard)?\.? ?(?:dev\w*|err\w*)?|var)"
+_MEAN = r"average|avg|mean|mittelwert|moyenne|平均值?"
+_STATISTIC = r"median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|st(?:an)?d(?:ard)?\.? ?(?:dev\w*|err\w*)?|var"
 _CLOSING = r"(?i)\W*(?:end|eof|source|notes?|exported|generated|created|printed|page|copyright)\b|©|\(\d+ rows"
+_SUBTOTAL = r"(?i:sub[- ]?total|小计|小計)"
+# The first cells of rows that are skipped, and of rows that may end the table.
+SKIPPED_LABEL = rf"^(?:{COMMENT}|{_SUBTOTAL})"
+SUMMARY_LABEL = rf"^(?i:({_SUM})|({_MEAN})|{_STATISTIC})[.:]?(?: ?\(.*\))?$|:$"
 
 
 class Body:
-    """Picks the rows of data out of grids of text cells, whose columns are positions in a row."""
+    """The rows of one table. `read` gives the rows of the page from a line on, in the table's dialect."""
 
-    def __init__(self, layout: Layout, notes: list[str]) -> None:
-        self._layout = layout
-        self._values = layout.shape.value_columns
-        self._start = min(layout.columns())
-        self._notes = notes
+    def __init__(self, layout: TableLayout, read: Callable[[int], Iterator[Row]]) -> None:
+        self.end = UNKNOWN  # The first line after the table.
+        self.notes: dict[str, str] = {}
+        self._layout, self._shape, self._width, self.read = layout, layout.shape, layout.width, read
+        self._header = [row.filled for row in layout.header_rows]
+        self._lead = next(iter(layout.shape.values), None)  # The fullest column of values.
+        self._start = min(layout.columns(), default=0) * (not layout.has_row_numbers)
+        self._shortest = min(len(row.cells) for row in layout.shape.rows)
+        self._fewest_cells = min(2, len(layout.shape.values) + len(layout.shape.labels))
 
-    def select(self, grid: pl.DataFrame, lines: pl.Series, *, is_last: bool) -> tuple[pl.Series, bool]:
-        """Which rows are data, and whether the table ends here."""
-        blank, aside = self._classify(grid)
-        other = self._next_table(grid, lines, blank)
-        ended = other is not None
-        end = grid.height if other is None else other
-        if ended or is_last:
-            start = max(0, int((~blank.head(end)).arg_true().tail(1).sum()) + 1 - LONGEST_FOOTER)
-            end = self._footer_start(grid, lines, start, end)
-        keep = ~(blank | aside)
-        if end < grid.height:
-            keep &= pl.int_range(grid.height, eager=True) < end
-        skipped = lines.head(end).filter(aside.head(end))
-        if len(skipped) and not any(note.startswith("Comments") for note in self._notes):
-            what = "Comments, rules, subtotals and repeated headers"
-            self._note(f"{what} were skipped, from line {skipped[0]}.")
-        return keep, ended
+    def rows(self) -> Iterator[Row]:
+        line = self._layout.first_line
+        while line < self.end:
+            for row in self.read(line):
+                if not self.is_ordinary(row):
+                    kept, _, line = self.interruption(row.line)
+                    yield from kept
+                    break
+                line = row.last_line + 1
+                yield row
+            else:
+                self.end = line
 
-    def may_be_footer(self, row: Row) -> bool:
-        return (
-            not row.is_data
-            or not row.cell(self._start)
-            or row.has_words_in(self._values)
-            or _is_summary(row, f"{_TOTAL}|{_STATISTIC}")
-        )
-
-    def _note(self, note: str) -> None:
-        if note not in self._notes:
-            self._notes.append(note)
-
-    def _classify(self, grid: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-        """Blank rows, and comments, rules and repeats of the header."""
-        first = grid.to_series(0)
-        # Only a row that does not open with a digit can be any of these.
-        lead = grid.to_series(self._values[0] if self._values else 0)
-        suspect = _lacks_number(lead)
-        if lead.name != first.name:
-            suspect |= first.str.contains(f"{COMMENT}|{_SUBTOTAL}").fill_null(False)
-        blank, aside = suspect.clone(), suspect.clone()
-        if not suspect.any():
-            return blank, aside
-        rows = grid.filter(suspect).select(pl.all().str.strip_chars(" \t\r\0\x1a\xa0\ufeff").fill_null(""))
-        cell, joined = pl.first(), pl.concat_str(pl.all())
-        comment = cell.str.contains(COMMENT) & ~cell.str.contains(NOT_COMMENT)
-        if 0 not in self._values:
-            comment &= ~(cell.str.contains(r"^(?:[!%;]|#[^ ])") & pl.col(lead.name).str.contains("^[-+.]?[0-9]"))
-        # A short row of dashes is missing values.
-        skipped = comment | (joined.str.contains(RULE) & pl.any_horizontal(pl.all().str.len_bytes() > 3))
-        skipped |= joined.str.contains(RULE) & (pl.col(lead.name) == "---") & (self._layout.shape.width > 1)
-        skipped |= cell.str.contains(_SUBTOTAL)
-        if (header := self._layout.header) and not header.row.is_comment:
-            skipped |= joined == "".join(header.row.cells)
-        marks = rows.select(blank=joined == "", aside=skipped)
-        indices = suspect.arg_true()
-        return blank.scatter(indices, marks["blank"]), aside.scatter(indices, marks["aside"])
-
-    def _rows(self, grid: pl.DataFrame, lines: pl.Series, start: int, stop: int) -> list[Row]:
-        return [Row(*pair) for pair in zip(lines[start:stop], grid[start:stop].iter_rows(), strict=True)]
-
-    def _next_table(self, grid: pl.DataFrame, lines: pl.Series, blank: pl.Series) -> int | None:
-        """The index of a gap that is followed by other names, and values under them."""
-        if not self._values or not blank.any():
-            return None
-        worded = _lacks_number(grid.to_series(self._values[0]))
-        header = self._layout.header
-        for start in (blank.shift(1, fill_value=False) & ~blank & worded).arg_true().head(_MOST_GAPS):
-            rows = [row for row in self._rows(grid, lines, start, start + 12) if not row.is_blank]
-            count = next((k for k, row in enumerate(rows) if row.is_data), 0)
-            if not count:
-                continue
-            heading = [row for row in rows[:count] if not row.is_comment]
-            if header and any(row.filled == header.row.filled for row in heading[:1]):
-                continue
-            for row in heading:
-                if heads_another_table(row, self._layout.shape, header):
-                    self._note(other_table_note(row.line))
-                    return int(start)
-        return None
-
-    def _footer_start(self, grid: pl.DataFrame, lines: pl.Series, start: int, stop: int) -> int:
-        # Most tables have no footer, and a few rows show it.
-        for first in (max(start, stop - 8), start):
-            rows = self._rows(grid[:stop], lines, first, min(stop, first + LONGEST_FOOTER))
-            last_data = max(
-                (k for k, row in enumerate(rows) if not row.is_blank and not self._is_doubtful(row)),
-                default=-1,
-            )
-            if last_data >= 0:
-                break
-        end = len(rows)
-        for index in range(len(rows) - 1, last_data, -1):
-            if rows[index].is_blank:
-                end = index if end == index + 1 or self._is_detached_footer(rows[index + 1 : end]) else end
-            elif end == index + 1 and self._is_footer(rows[index], rows[last_data + 1 : index], grid[: first + index]):
-                end = index
-        for row in rows[end:]:
-            if not row.is_blank:
-                self._note(f"The footer from line {row.line}, {quoted(row.filled[0])}, was left out.")
-                break
-        return first + end
-
-    def _is_doubtful(self, row: Row) -> bool:
-        return bool(self._values) and self.may_be_footer(row)
-
-    def _is_footer(self, row: Row, above: Sequence[Row], earlier: pl.DataFrame) -> bool:
-        """Whether a last row is surely no observation. Any other is kept, so that its words are reported."""
-        first = row.filled[0]
-        column = row.cells.index(first)
-        if row.is_comment or (row.is_rule and Kind.MISSING not in row.kinds):
+    def is_ordinary(self, row: Row) -> bool:
+        """Whether a row is like the table's first rows, as far as a glance shows."""
+        shape, lead = self._shape, self._lead
+        if len(row.filled) < max(1, self._fewest_cells) or row.filled in self._header:
+            return False
+        if lead is None:
+            return not row.is_comment and not row.is_empty
+        if kind_of_cell(row.cell(lead)) is not shape.values[lead] or kind_of_cell(row.cell(self._width)) in VALUES:
+            return False
+        if row.start == lead == shape.start:
             return True
-        if row.kinds[column] is not Kind.TEXT:
-            is_labelled = bool(row.cell(self._start)) or not self._layout.shape.rows[0].cell(self._start)
-            if is_labelled or earlier.height < 3:
-                return False
-            pairs = self._with_columns(row, earlier)
-            return bool(pairs) and all(value and _is_sum(value, cells) for value, cells in pairs)
-        among_values = column in self._values
-        if _is_summary(row, _TOTAL) and not among_values and not self._could_summarise(row, earlier):
-            return False
-        if _is_summary(row, _TOTAL) or (
-            _is_summary(row, _STATISTIC) and (among_values or any(_is_summary(r, _TOTAL) for r in above))
-        ):
-            return among_values or not (earlier.to_series(column) == first).any()
-        if column > self._start:
-            return False
-        if re.match(_CLOSING, first) or re.search(r"^[^\W\d][^:=]*[:=](?:\s|$)", first):
-            return among_values or not row.has_values_in(self._values)
-        alone = len(row.filled) == 1 and self._layout.shape.width - self._start > 1
-        return alone and bool(re.search(r"^\W*[^\W\d_]{2}" if among_values else r"\w+ \w+ \w+ \w+", first))
+        is_placed = self._start <= row.start <= shape.start and len(row.cells) >= self._shortest
+        is_stray = row.start not in shape.labels or re.search(f"{SKIPPED_LABEL}|{SUMMARY_LABEL}", row.filled[0])
+        return is_placed and not (row.opens_with_word and is_stray)
 
-    def _could_summarise(self, row: Row, earlier: pl.DataFrame) -> bool:
-        """Total and Mean may be labels like any other, unless some value suits the word."""
-        pairs = self._with_columns(row, earlier)
-        if not pairs or earlier.height > _MOST_ROWS_CHECKED:
+    def interruption(self, line: int) -> tuple[list[Row], list[Row], int]:
+        """Judge the odd rows from `line` to the next ordinary one, and set `end` if the table ends among them.
+
+        Gives those that are kept, those that are skipped, and the line after them all.
+        """
+        rows, odd, after = self.read(line), list[Row](), []
+        for row in islice(rows, LONGEST_INTERRUPTION):
+            if self.is_ordinary(row):
+                after = [row, *takewhile(self.is_ordinary, islice(rows, 6 if odd else 0))]
+                break
+            odd.append(row)
+        stop = odd[-1].last_line + 1 if odd else line + 1
+        if odd and (not after or self._opens_table(odd, after)):
+            length = self._length_before_end(odd, is_last=not after)
+            if after or length < len(odd):
+                self.end = odd[length].line if length < len(odd) else stop
+                for row in [row for row in odd[length:] if row.filled][:1]:
+                    self.notes["end"] = f"The table ends above line {row.line}, {quoted(row.filled[0])}."
+            odd = odd[:length]
+        skipped = [row for row in odd if self._is_skipped(row)]
+        for row in [row for row in skipped if row.filled][:1]:
+            note = f"Comments, rules, subtotals and repeated headers were skipped, from line {row.line}."
+            self.notes.setdefault("skipped", note)
+        return [row for row in odd if not self._is_skipped(row)], skipped, stop
+
+    def _is_skipped(self, row: Row) -> bool:
+        if row.is_empty or row.is_comment or row.filled in self._header or re.match(_SUBTOTAL, row.filled[0]):
             return True
-        if _is_summary(row, _SUM):
-            return any(_is_sum(value, cells) or (cells < value).all() for value, cells in pairs)
-        return any((cells <= value).any() and (cells >= value).any() for value, cells in pairs)
+        return 0 in self._shape.values and row.cells[0].startswith("#") and row.opens_with_word
 
-    def _with_columns(self, row: Row, earlier: pl.DataFrame) -> list[tuple[float, pl.Series]]:
-        """Each number in a row, with the numbers above it."""
-        pairs = []
-        for column in self._values:
-            if row.kind(column) is Kind.NUMBER:
-                cells = pl.concat([earlier.to_series(column).str.strip_chars(), pl.Series([row.cell(column)])])
-                numbers = parse_numbers(cells, "," if Marks.COMMA in marks_in(cells) else ".").cast(pl.Float64)
-                if numbers[-1] is not None:
-                    pairs.append((numbers[-1], numbers[:-1]))
-        return pairs
-
-    def _is_detached_footer(self, rows: Sequence[Row]) -> bool:
-        """Whether rows under a gap are all remarks or settings."""
-        rows = [row for row in rows if not row.is_blank]
-        if any(row.kind(self._start) in VALUES or not row.words for row in rows):
+    def _opens_table(self, odd: Sequence[Row], after: Sequence[Row]) -> bool:
+        """Whether odd rows, with ordinary ones after them, are the heading of another table."""
+        shape, gap = self._shape, next((row.line for row in odd if not row.filled), UNKNOWN)
+        words = [row for row in odd if row.words and (row.is_comment or not self._is_skipped(row))]
+        # A row of the table's width with some of its values is an observation with a flaw.
+        text = [r for r in words if r.is_comment or r.is_setting or r.extent != shape.width or not shape.values_in(r)]
+        text = [row for row in text if row.filled not in self._header]
+        if any(row.filled in self._header[:1] for row in odd):
+            return bool(text)  # With nothing else between, it is only a page break.
+        is_unlike = all(len(row.cells) < self._shortest or (text and shape.words_in(row)) for row in after)
+        has_numbered_header = odd[-1].heads(after) or after[0].heads(after[1:])
+        if (gap < UNKNOWN or text) and (has_numbered_header or (is_unlike and len(after) + len(text) > 1)):
+            return True
+        if not text or not shape.values:
             return False
-        if len(rows) == 1 and len(rows[0].filled) >= self._layout.shape.width - self._start:
-            return len(rows[0].filled[0].split()) > 2
-        return self._start in self._values or not any(row.has_values_in(self._values) for row in rows)
+        plain = [row for row in text if not row.is_comment]
+        has_title = plain and gap < plain[0].line and len(plain[0].filled) == 1 and shape.words_in(plain[0])
+        has_preamble = len({frozenset(row.words) for row in plain if shape.words_in(row)}) > 2
+        if has_title or has_preamble or self._restarts(odd[0], after[0]) or any(map(self._echoes_heading, text)):
+            return True
+        return self._has_new_header(odd, RowPattern.of(after), is_set_apart=gap < UNKNOWN or len(plain) > 1)
 
+    def _restarts(self, interruption: Row, row: Row) -> bool:
+        """Whether the first column of values goes back to its first value, for the first time."""
+        column = min(self._shape.values)
+        first = self._shape.rows[0].cell(column)
+        cells = [other.cell(column) for other in self._rows_above(interruption)] if row.cell(column) == first else []
+        return len(cells) > 1 == cells.count(first)
 
-def _lacks_number(cells: pl.Series) -> pl.Series:
-    return ~cells.str.contains(r"^ *-?[0-9]").fill_null(False)
+    def _echoes_heading(self, row: Row) -> bool:
+        """Whether a row differs from one above the table only in its numbers or its value, as "Scan 2" may."""
+        key, *keys = (re.sub(r"(?<=\D)[:=].*|[\W\d]", "", "".join(r.filled)) for r in (row, *self._layout.heading))
+        return bool(key) and key in keys
 
+    def _has_new_header(self, odd: Sequence[Row], shape: RowPattern, *, is_set_apart: bool) -> bool:
+        ours, header = self._layout.header, find_header(odd, shape, self._layout.dialect)
+        if header is None or (header.rows[0].is_comment and not is_set_apart):
+            return False
+        row = header.rows[0]
+        if shape.opens_with_labels != self._shape.opens_with_labels:
+            return True
+        if ours is None:
+            return is_set_apart or shape.opens_with_labels or row.line < self._layout.first_line + 3
+        is_unlike = len(row.words) > 1 and (shape.words_in(row) > 1 or row.extent != self._width)
+        return not row.words.isdisjoint(ours.names) or (is_set_apart and is_unlike)
 
-def _is_sum(value: float, numbers: pl.Series) -> bool:
-    return numbers.count() > 1 and math.isclose(value, float(numbers.sum()), rel_tol=1e-7)
+    def _length_before_end(self, odd: Sequence[Row], *, is_last: bool) -> int:
+        """How many of the rows after the last ordinary one still belong to the table."""
+        length, is_detached = 0, False
+        is_lone = is_last and sum(self._shape.words_in(row) > 0 for row in odd if not row.is_comment) == 1
+        for index, row in enumerate(odd):
+            if self._is_skipped(row):
+                is_detached |= not row.filled or row.filled in self._header
+            elif self._is_observation(row, is_detached=is_detached, is_lone=is_lone) and not self._is_summary(row):
+                length = index + 1
+            else:
+                return length
+        return len(odd) if len(odd) == LONGEST_INTERRUPTION else length  # The rest has not been seen yet.
 
+    def _is_observation(self, row: Row, *, is_detached: bool, is_lone: bool) -> bool:
+        """Whether a last row may be an observation. If so it is kept, so that its flaws are reported."""
+        shape = self._shape
+        values, words = shape.values_in(row), shape.words_in(row)
+        is_fragment = len(row.cells) == 1 < shape.width - 1 and (not values or self._layout.dialect.token)
+        if row.start < self._start or row.is_series or is_fragment:
+            return False
+        if is_detached:
+            return values > 0 == words and row.kind(self._lead or 0) not in VALUES and row.extent <= self._width
+        if not row.opens_with_word:
+            return True
+        if row.is_setting or re.match(_CLOSING, row.filled[0]):
+            return shape.opens_with_labels and values == len(shape.values)
+        if len(row.filled) == 1 < self._width - shape.start:
+            is_label = shape.opens_with_labels and len(row.cells) > 1
+            return not re.search(r"\w+ \w+ \w+ \w+" if is_label else r"[^\W\d]{2}", row.filled[0])
+        is_whole = row.extent <= shape.width <= len(row.cells)
+        return not words or (is_whole and (is_lone or values > words or row.start in shape.labels))
 
-def _is_summary(row: Row, pattern: str) -> bool:
-    first = row.filled[0] if row.extent else ""
-    return first in row.words and bool(re.fullmatch(rf"(?i)(?:{pattern})[.:]?(?: ?\(.*\))?", first))
+    def _is_summary(self, row: Row) -> bool:
+        """Whether a last row sums up those above it. Among labels, Total and Mean do only if a value suits them."""
+        shape, named = self._shape, re.match(SUMMARY_LABEL, row.filled[0])
+        if named and row.start in shape.values:
+            return True
+        lacks_key = row.start > shape.start and all(r.cell(shape.start) for r in shape.rows if r.line < row.line)
+        if not (named and named.lastindex) and not lacks_key:
+            return False
+        above, verdicts = self._rows_above(row), []
+        for column in (c for c in shape.values if above and row.kind(c) is Kind.NUMBER):
+            cells = [other.cell(column) for other in (row, *above)]
+            value, *numbers = parse_numbers(pl.Series(cells), decimal_mark(cells) or ".").drop_nulls().to_list() or [0]
+            is_sum = len(numbers) > 1 + lacks_key and value != 0 and math.isclose(value, sum(numbers), rel_tol=1e-7)
+            low, high = min(numbers, default=value), max(numbers, default=value)
+            verdicts.append(is_sum if not named else is_sum or value > high if named[1] else low <= value <= high)
+        if not named:
+            return bool(verdicts) and all(verdicts)
+        return (not verdicts or any(verdicts)) and all(other.cell(row.start) != row.filled[0] for other in above)
+
+    def _rows_above(self, row: Row) -> list[Row]:
+        """The table's rows above this one; none if they are very many."""
+        first = self._layout.first_line
+        rows = self.read(first) if row.line - first <= _MOST_ROWS_RECALLED else iter(())
+        return [other for other in takewhile(lambda r: r.line < row.line, rows) if not self._is_skipped(other)]

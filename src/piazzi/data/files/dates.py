@@ -1,159 +1,129 @@
-"""Dates and times of day."""
-
-from __future__ import annotations
+"""Dates, with or without a time of day."""
 
 import re
+from contextlib import suppress
+from datetime import date
 
 import polars as pl
 
-from piazzi.data.files.spelling import CALENDAR, CLOCK, DATE, DAY_AND_MONTH, HALF_DAY, HALF_DAYS, WEEKDAY, ZONE, whole
+from piazzi.data.files.cells import CellParser, Cells
+from piazzi.data.files.clocks import elapsed
+from piazzi.data.files.spelling import CALENDAR, DAY_AND_MONTH, HALF_DAY, HALF_DAYS, MONTHS, WEEKDAY, ZONE, Kind
 
-# Dotted dates put the day first wherever they are used.
-EITHER_ORDER = r"^(?:[A-Za-z]+,? )?[0-9]{1,2}[-/][0-9]{1,2}[-/][0-9]{2}"
-DAY_FIRST = r"^(?:[A-Za-z]+,? )?(?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{1,2}[-/.][0-9]{2}"
-MONTH_FIRST = r"^(?:[A-Za-z]+,? )?[0-9]{1,2}[-/.](?:1[3-9]|2[0-9]|3[01])[-/.][0-9]{2}"
-_MOST_FORMATS = 12
+_FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}  # The orders of three numbers.
+_ISO = {"": "%Y-%m-%d", " ": "%Y-%m-%d %H:%M:%S%.f", "T": "%Y-%m-%dT%H:%M:%S%.f"}  # By what follows the day.
+_TIME = rf"(?:T|_|,? +)(?<half>{HALF_DAY})?(?<clock>[0-9]{{1,2}}:.+?) ?(?<zone>{ZONE})?$"
 _FIRST_SHORT_YEAR = 1940  # Years of two digits lie in the century from here on.
-_MICROSECONDS_A_DAY = 86_400_000_000
 
 
-def date_order(cells: pl.Series) -> bool | None:
-    """Whether the day comes first, if some day above 12 shows it."""
-    day_first, month_first = (cells.str.contains(pattern).sum() for pattern in (DAY_FIRST, MONTH_FIRST))
-    return day_first >= month_first if day_first or month_first else None
+class DateParser(CellParser):
+    """The convention is the order of day, month and year in dates such as 01/02/03."""
 
+    kind = Kind.DATE
 
-def may_open_with_year(cells: pl.Series) -> bool:
-    """Whether cells such as 24-01-05 vary as years, months and days would."""
-    short = r"^(1[3-9]|[2-9][0-9])[-/.](?:0[1-9]|1[0-2])[-/.]([0-2][0-9]|3[01])(?:[^0-9]|$)"
-    if not (cells.head(100).str.contains(short).all() and cells.str.contains(short).all()):
-        return False
-    return cells.str.extract(short, 2).n_unique() > cells.str.extract(short, 1).n_unique()
+    def parse(self, cells: Cells) -> pl.Series:
+        """Date if no cell has a time, or else Datetime, in UTC where zones are given."""
+        if (dates := _parse_iso(cells.values)) is not None:
+            return dates
+        # Days and times repeat, so each is parsed only once.
+        calendar = cells.values.str.replace(_TIME, "")
+        times = _times(cells.values.str.strip_prefix(calendar)) if (calendar != cells.values).any() else None
+        days = {text: re.sub(f"^{WEEKDAY}", "", text) for text in calendar.unique().drop_nulls()}
 
+        def reading(order: str) -> pl.Series:
+            known = pl.Series([_date(day, order) for day in days.values()], dtype=pl.Date)
+            dates = calendar.replace_strict(list(days), known, return_dtype=pl.Date).cast(pl.Date)
+            return dates if times is None else dates.cast(pl.Datetime("us")) + times
 
-def in_doubtful_century(cells: pl.Series, parsed: pl.Series) -> pl.Series:
-    """The cells with two-digit years just before the turn of their century, if others lie just after it."""
-    years = parsed.dt.year() - _FIRST_SHORT_YEAR
-    late = years.is_between(90, 99) & years.is_between(0, 9).any()
-    return late & ~cells.str.contains("(?:^|[^0-9])20[0-9]{2}") if late.any() else late
+        numbered = [day for day in days.values() if re.fullmatch(DAY_AND_MONTH, day)]
+        if self.convention is None and numbered:
+            self.convention = self._settle(cells, {order: reading(order) for order in self._orders(numbered)})
+        dates = reading(self.convention or "dmy")
+        years = dates.dt.year() - _FIRST_SHORT_YEAR
+        if years.is_between(0, 9).any():
+            late = years.is_between(90, 99) & ~calendar.str.contains("20[0-9]{2}")
+            self.refuse(cells, late, "it may lie in either century", "Write the years in full.")
+        return dates
 
+    def _orders(self, days: list[str]) -> list[str]:
+        """The orders that the options and the spelling allow."""
+        if self.options.year_first or self.options.day_first is not None:
+            return ["ymd" if self.options.year_first else "dmy" if self.options.day_first else "mdy"]
+        is_short = all(re.fullmatch(r"\d\d\D\d\d\D\d\d", day) for day in days) and self.options.year_first is None
+        # Where dates have dots the month does not come first, unless it must.
+        has_dots = all("." in day and (_date(day, "dmy") or not _date(day, "mdy")) for day in days)
+        return ["dmy", *["mdy"] * (not has_dots), *["ymd"] * is_short]
 
-def parse_dates(cells: pl.Series, day_first: bool) -> pl.Series:
-    """Date if no cell has a time, or else Datetime (in UTC where zones are given); null for other cells.
-
-    The first unread cell suggests a format, which Polars then applies to all that are unread.
-    """
-    parsed: pl.Series | None = None
-    unread = cells
-    for _ in range(_MOST_FORMATS):
-        example = _first_date(unread)
-        if example is None:
-            break
-        found = _apply(unread, _format_of(example, day_first))
-        if parsed is not None and parsed.dtype != found.dtype:
-            parsed, found = parsed.cast(pl.Datetime("us")), found.cast(pl.Datetime("us"))
-        parsed = found if parsed is None else parsed.fill_null(found)
-        if parsed.null_count() == cells.null_count():
-            break
-        unread = unread.set(parsed.is_not_null() | (unread == example), None)
-    return cells.clear(len(cells)).cast(pl.Date) if parsed is None else parsed
-
-
-def parse_if_year_first(cells: pl.Series) -> pl.Series | None:
-    """The dates, if all are in one format that opens with the year and so raises no question of order."""
-    example = _first_date(cells)
-    if example is None or not example[:4].isdigit():
+    def _settle(self, cells: Cells, readings: dict[str, pl.Series]) -> str | None:
+        """The order that the possible dates, their steps or other cells show; None if it makes no difference."""
+        most = max(dates.count() for dates in readings.values())
+        spans = {order: _span(dates, most) for order, dates in readings.items()}
+        if spans.get("ymd", 0) > 2 * min(spans.values()):
+            del readings["ymd"]  # Years change more slowly than days.
+        most = max(dates.count() for dates in readings.values())
+        first, *others = readings = {order: dates for order, dates in readings.items() if dates.count() == most}
+        order = (_evenest(readings) or self.hint) if others else first
+        if order in readings:
+            return order
+        doubt = f"either the {' or the '.join(map(_FIRST.__getitem__, readings))} may come first"
+        remedy = "day_first=True (--day-first) or day_first=False (--no-day-first)"
+        remedy = f"year_first=True (--year-first), {remedy}" if "ymd" in readings else remedy
+        for order in others:
+            self.refuse(cells, readings[order].ne_missing(readings[first]), doubt, f"Give {remedy}.")
         return None
-    parsed = _apply(cells, _format_of(example, True))
-    return parsed if parsed.null_count() == cells.null_count() else None
+
+    def manner(self) -> str:
+        return f" with the {_FIRST[self.convention]} first" if self.convention else ""
 
 
-def _first_date(cells: pl.Series) -> str | None:
-    if len(cells) and cells[0] and re.fullmatch(DATE, cells[0]):
-        return str(cells[0])
-    dates = cells.filter(cells.str.contains(whole(DATE)))
-    return str(dates[0]) if len(dates) else None
+def _parse_iso(cells: pl.Series) -> pl.Series | None:
+    """The dates, if all are in one of the usual forms of ISO 8601, which Polars reads many times faster."""
+    first = re.match(r"\d{4}-\d\d-\d\d([ T]?)", next(iter(cells.head(20).drop_nulls()), ""))
+    if not first:
+        return None
+    dates = cells.str.strptime(pl.Datetime("us") if first[1] else pl.Date, _ISO[first[1]], strict=False)
+    is_whole = dates.null_count() == cells.null_count() and str(dates.min()) >= "1000"
+    return dates if is_whole else None
 
 
-def _apply(cells: pl.Series, layout: str) -> pl.Series:
-    if "%p" in layout:
-        cells = _with_am_pm(cells)
-    if "%b" in layout:
-        cells = cells.str.replace(r"(?i)(sep)t([^e])", "${1}${2}")
-    if "%H" not in layout and "%I" not in layout:
-        parsed = cells.str.to_date(layout, strict=False)
-    else:
-        if ",%.f" in layout:
-            cells, layout = cells.str.replace(r"(:[0-9]{2}),", "${1}."), layout.replace(",%.f", "%.f")
-        parsed = cells.str.to_datetime(layout, time_unit="us", strict=False)
-        if "%#z" in layout:
-            parsed = parsed.dt.replace_time_zone(None)
-    if "%y" in layout:
-        parsed = parsed.zip_with(parsed.dt.year() < _FIRST_SHORT_YEAR + 100, parsed.dt.offset_by("-100y"))
-    # %Y also takes the 24 of 1/2/24, as a year of the first century.
-    earliest = parsed.cast(pl.Date).to_physical().min()
-    if isinstance(earliest, int) and earliest < -354_285:
-        return parsed.set(parsed.dt.year() < 1000, None)
-    return parsed
+def _date(text: str, order: str) -> date | None:
+    if not re.fullmatch(CALENDAR, text):
+        return None
+    numbers = re.findall("[0-9]+", text)
+    if name := re.search("[A-Za-z]{3}", text):
+        order = "ydm" if len(numbers[0]) == 4 else "dym"
+        numbers = [*[*numbers, "1"][:2], str(MONTHS.index(name[0].lower()) + 1)]
+    fields = dict(zip("ymd" if not name and len(numbers[0]) == 4 else order, [*numbers, "1"], strict=False))
+    year = int(fields["y"])
+    year = year if len(fields["y"]) == 4 else _FIRST_SHORT_YEAR + (year - _FIRST_SHORT_YEAR) % 100
+    with suppress(ValueError):
+        return date(year, int(fields["m"]), int(fields["d"])) if len(fields["d"]) < 3 else None
+    return None
 
 
-def _with_am_pm(cells: pl.Series) -> pl.Series:
-    return cells.str.replace_many(HALF_DAYS).str.replace(r"([AaPp])\. ?[Mm]\.", "${1}M")
+def _times(texts: pl.Series) -> pl.Series:
+    """The time since midnight in UTC: zero where a cell gives none, and null where it gives no possible one."""
+    parts = (distinct := texts.unique()).str.extract_groups(_TIME).struct.unnest()
+    clocks = parts["clock"].fill_null("0:00") + parts["half"].str.strip_chars().replace(HALF_DAYS).fill_null("")
+    offsets = parts["zone"].str.replace(r"^\+?(-?[0-9]{2}):?([0-9]{2})?$", "${1}:${2}").str.replace(":$", ":00")
+    times = elapsed(clocks, "h:mm")
+    times = times.set(times > 86_400e6, None) - elapsed(offsets, "h:mm").fill_null(0)
+    return texts.replace_strict(distinct, times).cast(pl.Duration("us"))
 
 
-def _format_of(example: str, day_first: bool) -> str:
-    if weekday := re.match(WEEKDAY, example):
-        name = re.sub("[A-Za-z]+", lambda word: "%a" if len(word[0]) == 3 else "%A", weekday[0])
-        return name + _format_of(example[weekday.end() :], day_first)
-    parts = re.fullmatch(rf"({CALENDAR})(?:(T|_|,? +)({HALF_DAY})?({CLOCK})( ?)({ZONE})?)?", example)
-    assert parts is not None
-    calendar, joint, before, clock, space, zone = parts.groups("")
-    if re.fullmatch(DAY_AND_MONTH, calendar):
-        fields = ["%d", "%m", "%y"] if day_first else ["%m", "%d", "%y"]
-    elif re.search("[A-Za-z]", calendar):
-        fields = ["%y", "%d"] if re.match("[0-9]{4}", calendar) else ["%d", "%y"]
-    else:
-        fields = ["%y", "%m", "%d"]
-
-    def directive(token: re.Match[str]) -> str:
-        if token[0].isalpha():
-            return "%b" if len(token[0]) == 3 or token[0].lower() == "sept" else "%B"
-        field = fields.pop(0)
-        return "%Y" if len(token[0]) == 4 else field
-
-    layout = re.sub("[0-9]+|[A-Za-z]+", directive, calendar)
-    if not clock:
-        return layout
-    half_day = re.search(" ?(?=[AaPp])", clock)
-    layout += joint + re.sub(r"\w+", "%p", before) + ("%I:%M" if half_day or before else "%H:%M")
-    if clock.count(":") == 2:
-        layout += ":%S,%.f" if "," in clock else ":%S%.f" if "." in clock else ":%S"
-    if half_day:
-        layout += half_day[0] + "%p"
-    return layout + space + ("%#z" if zone[:1] in ("+", "-") else zone)
+def _span(dates: pl.Series, most: int) -> float:
+    """In days; infinite if there are under half as many dates as another reading has."""
+    days = dates.dt.epoch("d").drop_nulls().sort()
+    return days[-1] - days[0] if len(days) and 2 * len(days) >= most else float("inf")
 
 
-def parse_clocks(cells: pl.Series) -> pl.Series:
-    """Time if every cell lies within a day, or else Duration; null for other cells.
-
-    As in spreadsheets, 12:30 is hours and minutes, and 12:30.5 is minutes and seconds.
-    """
-    pattern = (
-        r"^(?<sign>-)?(?<first>[0-9]{1,6}):(?<second>[0-5][0-9])(?::(?<third>[0-5][0-9]))?"
-        r"(?:[.,](?<fraction>[0-9]+))? ?(?:(?<half>[AaPp])(?:[Mm]|\. ?[Mm]\.))?$"
-    )
-    parts = cells.str.extract_groups(pattern).struct.unnest()
-    first, second, third = (pl.col(name).cast(pl.Int64) for name in ("first", "second", "third"))
-    afternoon = pl.col("half").str.to_lowercase() == "p"
-    hours = pl.when(afternoon.is_null()).then(first).when(first <= 12).then(first % 12 + 12 * afternoon)
-    seconds = (
-        pl.when(third.is_null() & pl.col("fraction").is_not_null())
-        .then(60 * first + second)
-        .otherwise(3600 * hours + 60 * second + third.fill_null(0))
-    )
-    fraction = pl.col("fraction").fill_null("").str.pad_end(6, "0").str.head(6).cast(pl.Int64)
-    sign = pl.when(pl.col("sign").is_null()).then(1).otherwise(-1)
-    elapsed = parts.select(sign * (seconds * 1_000_000 + fraction)).to_series()
-    if elapsed.is_between(0, _MICROSECONDS_A_DAY, closed="left").all():
-        return (elapsed * 1000).cast(pl.Time)
-    return elapsed.cast(pl.Duration("us"))
+def _evenest(readings: dict[str, pl.Series]) -> str | None:
+    """The reading whose dates run in order, if every other one runs out of order or takes far greater leaps."""
+    leaps = {}  # The longest step, as a multiple of the usual one.
+    for order, dates in readings.items():
+        steps = dates.dt.epoch("ms").drop_nulls().diff()
+        lengths = steps.filter(steps != 0).abs().sort()
+        if len(lengths) > 3 and ((steps >= 0).all() or (steps <= 0).all()):
+            leaps[order] = lengths[-1] / lengths[len(lengths) // 2]
+    best, *others = sorted(leaps, key=leaps.__getitem__) or [""]
+    return best if best and leaps[best] < 50 and all(leaps[order] > 10 * leaps[best] for order in others) else None

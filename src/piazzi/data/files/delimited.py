@@ -1,275 +1,241 @@
 """Tables in text, with separators or in aligned columns."""
 
-from __future__ import annotations
-
 import re
+from bisect import insort
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 
 import polars as pl
 
-from piazzi.data.files.body import Body
-from piazzi.data.files.cells import Customs, Piece, quoted
-from piazzi.data.files.dialects import Dialect
-from piazzi.data.files.numerals import EVIDENCE, Marks
-from piazzi.data.files.options import GIVE_HEADER_ROW, ReadOptions
-from piazzi.data.files.repairs import find_repair
-from piazzi.data.files.sniffing import find_table
-from piazzi.data.files.spelling import PLAIN_NUMBER, Kind, kind_of_cell
-from piazzi.data.files.text import TAIL_BYTES, Text
+from piazzi.data.files.blocks import Block
+from piazzi.data.files.body import SKIPPED_LABEL, SUMMARY_LABEL, UNKNOWN
+from piazzi.data.files.cells import Cells
+from piazzi.data.files.dialects import Dialect, candidates
+from piazzi.data.files.numerals import decimal_mark
+from piazzi.data.files.options import GIVE_HEADER_ROW, ReadOptions, is_separator
+from piazzi.data.files.rows import Row
+from piazzi.data.files.sections import Section, sections
+from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, PLAIN_NUMBER, quoted
+from piazzi.data.files.text import Text
 from piazzi.errors import DataError
 
 Types = dict[int, type[pl.DataType]]
+Grid = dict[int, pl.Series]  # By position in a row. The one after the table's last catches rows that are too long.
+
+WIDEST = 50_000
+FIRST_CHUNK, LARGEST_CHUNK = 1 << 17, 8 << 20  # Bytes.
+_USUAL_CODES = rb"#N/A|N/?A\b|n/a|null|NULL"
+_MOST_GAPS = 500  # In a chunk. More than these are only spacing or missing values.
 
 
-class DelimitedPart:
-    """A table in text. Blocks of plain numbers are parsed as such; any other block goes through text."""
+def text_blocks(text: Text, options: ReadOptions) -> Iterator[Block]:
+    for section in sections(TextPage(text, options.separator), options):
+        block = TextBlock(text, section, options)
+        yield block
+        if section.body.end == UNKNOWN:
+            block.count()
 
-    def __init__(self, text: Text, options: ReadOptions, notes: list[str]) -> None:
-        self.notes = notes
-        self._text = text
-        self._label = text.source.label
-        head, is_whole = _read_head(text, options.header_row)
-        self._repair = find_repair(head)
-        head = self._repair(head) if self._repair else head
-        # Only a small text is kept, since a pattern may open thousands.
-        self._whole = head if is_whole and len(head) < TAIL_BYTES else None
-        self._layout, self._dialect = find_table(head, options, self._label)
-        columns = self._layout.columns()
-        self.names, self._columns = tuple(columns.values()), list(columns)
-        self._width = max(columns) + 1
-        sample = self._layout.shape.rows
-        self._customs = Customs.of((cell for row in sample for cell in row.cells), self._dialect.separator)
-        self._decimal = options.decimal or self._customs.decimal or "."
-        self._missing = {
-            column: row.cell(column)
-            for row in sample
-            for column in self._layout.shape.value_columns
-            if row.kind(column) is Kind.MISSING
-        }
-        self._types = {column: self._plain_type(column, options) for column in self._layout.shape.value_columns}
-        self._is_tidy = not (
-            self._repair or self._dialect.is_aligned or self._decimal == "," or self._has_padded_quotes(head)
-        )
-        self._body = Body(self._layout, notes)
-        self._refuse_split_numbers()
-        notes += self._layout.notes()
 
-    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[Piece]:
-        wanted = {str(self._columns[position]): str(position) for position in positions}
-        spelled = {self._columns[position] for position in as_text}
-        types = {c: dtype for c, dtype in self._types.items() if dtype is not None and c not in spelled}
-        if at_once and (grid := self._parse_in_place(types, list(wanted))) is not None:
-            yield Piece(_renamed(grid, wanted), self._customs, self._layout.first_line, decimal=self._decimal)
+class TextPage:
+    def __init__(self, text: Text, separator: str | None) -> None:
+        self.lines, self._label = text.lines, text.source.label
+        declared = re.fullmatch(r'(?i)"?sep=(.)"?\W*', next(text.lines(1), ""))
+        self._separator = separator or (declared[1] if declared and is_separator(declared[1]) else None)
+
+    def rows(self, first: int, dialect: Dialect) -> Iterator[Row]:
+        return dialect.rows(self.lines(first), first)
+
+    def dialects(self, lines: Sequence[str]) -> list[Dialect]:
+        longest = max(lines, key=len)
+        if len(longest) > WIDEST and len(re.findall(r"[,;|\t]\s*|\s+", longest[: 100 * WIDEST])) > WIDEST:
+            raise DataError(f"There are more than {WIDEST:,} columns in {self._label}.", "Put a row on each line.")
+        return candidates(lines, self._separator)
+
+
+class TextBlock(Block):
+    """Polars parses a long table in chunks, and only the rows that stand out are judged one by one."""
+
+    def __init__(self, text: Text, section: Section, options: ReadOptions) -> None:
+        self._text, self._layout, self._body = text, section.layout, section.body
+        self._dialect, self._shape, self._width = self._layout.dialect, self._layout.shape, self._layout.width
+        self.about = section.describe("line", [cell for row in self._shape.rows for cell in row.filled])
+        self.about.notes[:0] = text.notes
+        self._decimal = options.decimal or self.about.context.decimal or "."
+        self._is_decimal_settled = bool(options.decimal) or self.about.context.point_is_usual
+        spelled = (row.cell(column) for row in self._shape.rows for column in self._shape.values)
+        self._code = next((cell for cell in spelled if cell and cell.lower() in MISSING), "")  # For missing values.
+        self._witnesses = list(self._shape.values)[:3]  # A line with no value in any of these may be no row.
+
+    def count(self) -> int:
+        return sum(len(lines) for _, lines in self._grids([], self._types(())))
+
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[list[Cells]]:
+        columns = list(self._layout.columns())
+        wanted, types = [columns[k] for k in positions], self._types([columns[k] for k in as_text])
+        if at_once and (grid := self._parse_in_place(wanted, types)):
+            yield [Cells(grid[column], self._layout.first_line, decimal=self._decimal) for column in wanted]
             return
-        line = 1
-        for block, is_last in [(self._whole, True)] if self._whole else self._text.blocks():
-            if self._repair and not self._whole:
-                block = self._repair(block)
-            block, line = _from_line(block, line, self._layout.first_line)
-            if block.isspace():
-                line += block.count(b"\n") - 1
-                continue
-            if is_last and block.endswith((b"\n\n", b"\n\r\n")):
-                block = block.rstrip(b"\r\n")  # Or the blank lines would send the block through text.
-            if self._dialect.is_aligned:
-                block = self._dialect.with_separators(block)
-            grid = self._parse_plain(block, types, list(wanted), is_last=is_last)
-            if grid is not None:
-                yield Piece(_renamed(grid, wanted), self._customs, line, decimal=self._decimal)
-                line += grid.height
-                continue
-            grid, lines = self._parse_text(block, line)
-            keep, ended = self._body.select(grid, lines, is_last=is_last)
-            if not keep.all():
-                grid, lines = grid.filter(keep), lines.filter(keep)
+        for grid, lines in self._grids(wanted, types):
             self._check_widths(grid, lines)
-            yield Piece(_renamed(grid, wanted), self._customs, lines)
-            if ended:
-                return
-            line += block.count(b"\n") - 1
+            yield [Cells(grid[column], lines, decimal=self._decimal) for column in wanted]
+        self.about.notes.extend(note for note in self._body.notes.values() if note not in self.about.notes)
 
-    def _plain_type(self, column: int, options: ReadOptions) -> type[pl.DataType] | None:
-        """The type to parse a column as, if its first cells are plain and unambiguous numbers."""
-        cells = [cell for row in self._layout.shape.rows if (cell := row.cell(column))]
-        cells = [cell for cell in cells if cell != self._missing.get(column)]
-        comma = self._decimal == ","
-        if not all(PLAIN_NUMBER.fullmatch(cell.replace(",", ".") if comma else cell) for cell in cells):
-            return None
-        if all(cell.lstrip("+-").isdigit() for cell in cells):
-            return pl.Int64
-        if comma and self._dialect.separator == ",":
-            return None
-        certain = re.compile(EVIDENCE[Marks.COMMA if comma else Marks.POINT])
-        settled = options.decimal or (not comma and self._customs.point_is_usual)
-        return pl.Float64 if settled or any(map(certain.search, cells)) else None
+    def _types(self, as_text: Sequence[int]) -> Types:
+        """The types of a long table's columns whose first cells are plain and unambiguous numbers."""
+        types: Types = {}
+        for column in self._shape.values.keys() - as_text if self.about.is_long else ():
+            cells = [row.cell(column) for row in self._shape.rows if row.cell(column).lower() not in MISSING]
+            if all(cell.lstrip("+-").isdigit() for cell in cells):
+                types[column] = pl.Int64
+            elif all(PLAIN_NUMBER.fullmatch(cell.replace(self._decimal, ".")) for cell in cells):
+                is_settled = self._is_decimal_settled or decimal_mark(cells)
+                types |= {column: pl.Float64} if is_settled and self._decimal != self._dialect.mark else {}
+        return types
 
-    def _parse_in_place(self, types: Types, wanted: list[str]) -> pl.DataFrame | None:
-        """The whole of a large, plain file, which Polars reads faster unless it is cut into blocks."""
-        source = self._text.source
-        if self._whole or not self._is_tidy or self._layout.first_line > 2 or not self._text.may_be_utf8:
-            return None
-        tail = source.tail(TAIL_BYTES)
-        if tail is None or b"\n" not in tail or source.magic.startswith(b"x^") or self._may_end_in_footer(tail):
+    def _grids(self, wanted: Sequence[int], types: Types) -> Iterator[tuple[Grid, pl.Series]]:
+        """Runs of the table's rows, with the line of each."""
+        if not self.about.is_long:
+            yield self._grid_of(self._shape.rows, wanted)
+            return
+        line, size, judged, skipped = self._layout.first_line, FIRST_CHUNK, 0, set[int]()
+        offset = self._text.offset(line)
+        while line < self._body.end and len(chunk := self._text.chunk(offset, size)) > 1:
+            grid, lines, following = self._parse(chunk, line, wanted, types)
+            insort(self._text.offsets, (following - 1, offset + chunk.rfind(b"\n", 0, -1)))
+            for suspect in self._suspects(grid, lines, chunk, skipped):
+                if judged <= suspect < self._body.end:
+                    _, rows, judged = self._body.interruption(suspect)
+                    skipped.update(row.line for row in rows)
+            if skipped or self._body.end < following:
+                keep = ~lines.is_in(skipped) & (lines < self._body.end)
+                grid, lines = {column: cells.filter(keep) for column, cells in grid.items()}, lines.filter(keep)
+            yield grid, lines
+            line, offset, size = following, offset + len(chunk) - 1, min(8 * size, LARGEST_CHUNK)
+            skipped = {number for number in skipped if number >= line}
+        self._body.end = min(self._body.end, line)
+
+    def _needed(self, wanted: Sequence[int]) -> list[int]:
+        last = [self._width - 1] if self._dialect.token else []
+        return sorted({*wanted, *self._witnesses, self._shape.start, *last, self._width})
+
+    def _grid_of(self, rows: Sequence[Row], wanted: Sequence[int]) -> tuple[Grid, pl.Series]:
+        grid = {c: pl.Series([row.cell(c) or None for row in rows], dtype=pl.String) for c in self._needed(wanted)}
+        return grid, pl.Series([row.line for row in rows], dtype=pl.Int64)
+
+    def _parse_in_place(self, wanted: Sequence[int], types: Types) -> Grid | None:
+        """The rest of the file, if it is all plain rows. Polars is faster when it need not be cut into chunks."""
+        source, first = self._text.source, self._layout.first_line
+        tail = source.read(start=max(0, source.size - 4096)).removesuffix(b"\n")
+        last = Row(0, self._dialect.split(tail.rpartition(b"\n")[2].decode(errors="replace")))
+        is_plain = self._dialect.is_plain and self._decimal == "." and not source.magic.startswith(b"x^")
+        if not (types and is_plain and self._body.is_ordinary(last)) or self._text.offset(first) > FIRST_CHUNK:
             return None
         # Polars is faster when it need not look for quotes, and one among numbers would fail the parse.
-        all_numbers = all(column in types and str(column) in wanted for column in range(self._width))
-        quote = None if all_numbers and b'"' not in tail else '"'
-        scan = self._scan(source.content, types, skip_lines=self._layout.first_line - 1, quote=quote)
-        return self._ordinary_rows(scan, types, wanted, may_have_comments=True)
-
-    def _parse_plain(self, block: bytes, types: Types, wanted: list[str], *, is_last: bool) -> pl.DataFrame | None:
-        """A block with typed columns, or None unless every line is an ordinary row."""
-        comma = self._decimal == "," and pl.Float64 in types.values()
-        if (comma and b"." in block) or (is_last and self._may_end_in_footer(block)):
+        has_quotes = b'"' in tail or not set(range(self._width)) <= types.keys() & wanted
+        grid = None if b' "' in tail else self._scan(source.content, first - 1, wanted, types, has_quotes)
+        if not grid or grid[self._width].count() or self._marks(grid)[0].any():
             return None
-        has_quotes = b'"' in block
-        if has_quotes and self._has_padded_quotes(block):
-            return None
-        scan = self._scan(block, types, decimal_comma=comma, quote='"' if has_quotes else None)
-        grid = self._ordinary_rows(scan, types, wanted, may_have_comments=0 not in types and b"#" in block)
-        return None if grid is None or (has_quotes and grid.height != _count_lines(block)) else grid
+        self._body.end = UNKNOWN - 1
+        insort(self._text.offsets, (self._body.end, source.size))
+        return grid
 
-    def _ordinary_rows(
-        self, scan: pl.LazyFrame, types: Types, wanted: list[str], *, may_have_comments: bool
-    ) -> pl.DataFrame | None:
-        # A row with a number in the witness column is no gap, header or remark.
-        in_order = sorted(types, key=lambda column: str(column) not in wanted)
-        witness = next(filter(self._is_full, in_order), None)
-        if witness is None:
-            return None
-        filled = [witness, self._width - 1] if self._dialect.token else [witness]
-        labels = [0] if may_have_comments and 0 not in types else []
-        try:
-            grid = scan.select(map(str, sorted({*map(int, wanted), *filled, *labels, self._width}))).collect()
-        except pl.exceptions.PolarsError:
-            return None
-        if any(grid[str(column)].has_nulls() for column in filled) or grid[str(self._width)].count():
-            return None
-        return None if labels and grid["0"].str.starts_with("#").any() else grid
+    def _parse(self, chunk: bytes, line: int, wanted: Sequence[int], types: Types) -> tuple[Grid, pl.Series, int]:
+        """A chunk's cells, the line of each row, and the line after the chunk."""
+        grid, has_quotes = None, b'"' in chunk
+        with suppress(pl.exceptions.PolarsError):
+            plain = self._dialect.plain(chunk)
+            if not has_quotes or f'{self._dialect.mark} "'.encode() not in plain:
+                is_typed = types and not (self._decimal == "," and b"." in chunk and pl.Float64 in types.values())
+                grid = self._scan(plain, 1, wanted, types, has_quotes) if is_typed else None
+                if is_typed and not grid and not self._code and (code := re.search(_USUAL_CODES, plain)):
+                    self._code = code[0].decode()
+                    grid = self._scan(plain, 1, wanted, types, has_quotes)
+                grid = grid or self._scan(plain, 1, wanted, {}, has_quotes)
+        height = len(grid[self._width]) if grid else 0
+        count = height if grid and not has_quotes else chunk.count(b"\n") - chunk.endswith(b"\n")
+        if grid and height == count:
+            return grid, pl.int_range(line, line + count, eager=True), line + count
+        # Some cells span lines, or have quotes that Polars cannot follow.
+        rows = self._dialect.rows(islice(self._text.lines(line), count), line)
+        return *self._grid_of(list(rows), wanted), line + count
 
-    def _is_full(self, column: int) -> bool:
-        return column not in self._missing and all(row.cell(column) for row in self._layout.shape.rows)
-
-    def _may_end_in_footer(self, block: bytes) -> bool:
-        last = block[block.rfind(b"\n", 0, len(block) - 1) + 1 :].decode(errors="replace").rstrip("\r\n")
-        return self._body.may_be_footer(Dialect(self._dialect.separator).rows([last])[0])
-
-    def _has_padded_quotes(self, block: bytes) -> bool:
-        return b'"' in block and self._dialect.separator.encode() + b' "' in block
-
-    def _scan(
-        self,
-        content: bytes | str,
-        types: Types,
-        *,
-        skip_lines: int = 1,
-        decimal_comma: bool = False,
-        quote: str | None = '"',
-    ) -> pl.LazyFrame:
-        """The block with one column more than the table, which catches rows that are too long."""
-        if types:
-            types = types | {self._width: pl.Boolean}  # It should be empty, and no type takes less room.
-        return pl.scan_csv(
-            content,
+    def _scan(self, data: bytes | str, skip: int, wanted: Sequence[int], types: Types, has_quotes: bool) -> Grid | None:
+        """What Polars reads after `skip` lines, or None if some cell does not suit its type."""
+        needed = self._needed(wanted)
+        codes = {str(column): self._code for column in needed if column in types and self._code}
+        schema = {str(column): types.get(column, pl.String) for column in range(self._width)}
+        scan = pl.scan_csv(
+            data,
             glob=False,
             has_header=False,
-            skip_lines=skip_lines,
-            separator=self._dialect.separator,
-            quote_char=quote,
-            schema={str(column): types.get(column, pl.String) for column in range(self._width + 1)},
-            decimal_comma=decimal_comma,
-            null_values={str(column): word for column, word in self._missing.items() if column in types} or None,
+            skip_lines=skip,
+            separator=self._dialect.mark,
+            quote_char='"' if has_quotes else None,
+            schema=schema | {str(self._width): pl.Boolean if types else pl.String},  # No type takes less room.
+            decimal_comma=self._decimal == "," and pl.Float64 in types.values(),
+            null_values=codes or None,
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
             raise_if_empty=False,
         )
+        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            return dict(zip(needed, scan.select(map(str, needed)).collect(), strict=True))
+        return None
 
-    def _parse_text(self, block: bytes, line: int) -> tuple[pl.DataFrame, pl.Series]:
-        """Every cell of the block as text, and the line on which each row starts."""
-        separator = self._dialect.separator
-        has_quotes = b'"' in block and any(
-            f'{start}"'.encode() in block for start in (separator, "\n", separator + " ")
-        )
-        tight = block
-        if has_quotes and self._has_padded_quotes(block):
-            pattern = rf'([\n\x{ord(separator):02x}]) *("(?:[^"]|"")*") *'
-            tight = pl.Series([block.decode()]).str.replace_all(pattern, "${1}${2}").item().encode()
-        try:
-            grid = self._scan(tight, {}, quote='"' if has_quotes else None).collect()
-        except pl.exceptions.PolarsError:
-            grid = None
-        if grid is not None and (not has_quotes or grid.height == _count_lines(block)):
-            return grid, pl.int_range(line, line + grid.height, eager=True)
-        if grid is not None and not re.search(rb'[^"\n%s]"[^"\r\n%s]' % ((re.escape(separator).encode(),) * 2), tight):
-            breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True)).cast(pl.Int64)
-            return grid, grid.select(line + (breaks + 1).cum_sum() - breaks - 1).to_series()
-        # Polars cannot follow quotes that both enclose cells and stand loose in others.
-        rows = list(Dialect(separator).split(block.decode().replace("\r\n", "\n").split("\n")[1:]))
-        cells = {
-            str(column): [row[column] or None if column < len(row) else None for _, row in rows]
-            for column in range(self._width + 1)
-        }
-        return pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), pl.Series([line + k for k, _ in rows])
+    def _marks(self, grid: Grid) -> tuple[pl.Series, pl.Series]:
+        """The lines that may be no rows at all, and those whose first witness has no value."""
+        first, lacking = grid[self._shape.start], list[pl.Series]()
+        for column in self._witnesses:
+            cells, pattern = grid[column], rf"^\s*(?:{PATTERNS[self._shape.values[column]]})\s*$"
+            lacks = ~cells.str.contains(pattern).fill_null(False) if cells.dtype == pl.String else cells.is_null()
+            lacking.append(lacks & lacking[-1] if lacking else lacks)
+            if not lacking[-1].any():
+                break
+        broken = lacking[-1] if lacking else first.is_null()
+        if first.dtype == pl.String:
+            name = self._layout.header_rows[0].filled[0] if self._layout.header_rows else ""
+            broken |= first.str.contains(SKIPPED_LABEL).fill_null(False) | first.eq_missing(name)
+        return broken, (lacking or [broken])[0]
 
-    def _check_widths(self, grid: pl.DataFrame, lines: pl.Series) -> None:
+    def _suspects(self, grid: Grid, lines: pl.Series, chunk: bytes, skipped: set[int]) -> pl.Series:
+        """The lines that may interrupt the table. Flawed rows matter only beside a line that is no row, or last.
+
+        Where gaps are too many to be judged one by one, the blank lines are added to `skipped`.
+        """
+        first = grid[self._shape.start]
+        if all(grid[c].dtype != pl.String and not grid[c].has_nulls() for c in (self._shape.start, *self._witnesses)):
+            return lines.clear()
+        broken, flawed = self._marks(grid)
+        if broken.sum() > _MOST_GAPS:
+            texts = pl.read_lines(chunk).to_series().gather(lines - lines[0] + 1)
+            skipped.update(lines.filter(texts.str.contains(r"^[\s,;]*$")).to_list())
+            broken &= texts.str.replace_all(r"(?i)\b(?:na|nan|n/a|null)\b", "").str.contains(r"[^\W\d]|[#=]")
+        odd = broken | broken.shift(-1, fill_value=False) | flawed | grid[self._width].is_not_null() | first.is_null()
+        if first.dtype == pl.String:
+            odd |= first.str.strip_chars(PADDING).str.contains(SUMMARY_LABEL).fill_null(False)
+        is_last = lines == lines[-1]
+        runs = pl.DataFrame({"line": lines, "odd": odd | is_last, "matters": broken | is_last})
+        runs = runs.with_columns(run=pl.col("odd").rle_id()).filter("odd")
+        return runs.filter(pl.col("matters").any().over("run"))["line"]
+
+    def _check_widths(self, grid: Grid, lines: pl.Series) -> None:
         """Refuse rows whose cells may have slipped into other columns."""
-        extra = grid.to_series(self._width)
-        surplus = extra.str.strip_chars() != ""
-        if self._width - 1 in self._layout.shape.value_columns and not self._dialect.is_aligned:
-            surplus &= extra.str.contains(r"^\W*[0-9]")  # A remark after the last value moves nothing.
-        elif self._dialect.token:
-            surplus &= ~extra.str.starts_with("#")
-        for index in surplus.arg_true().head(1):
+        extra, last, label = grid[self._width], self._width - 1, self._text.source.label
+        # A remark after the last value moves nothing.
+        surplus = r"^\W*[0-9]" if last not in self._shape.labels else r"^\s*[^\s#]" if self._dialect.token else r"\S"
+        for index in extra.cast(pl.String).str.contains(surplus).arg_true().head(1) if extra.count() else ():
             raise DataError(
-                f"Line {lines[index]} of {self._label} has more cells than the table's "
-                f"{self._width} columns, from {quoted(extra[index])} on.",
-                "Correct the line, and put quotes around any cell that contains the separator. "
-                'If the separator was misjudged, give it, as in separator=";" (--separator ";").',
+                f"Line {lines[index]} of {label} has more cells than the table's {self._width} columns, "
+                f"from {quoted(str(extra[index]).strip())} on.",
+                "Name every column, and put quotes around any cell that contains the separator, such as a number with "
+                f'a comma. If the separator was misjudged, give it, as in separator=";". {GIVE_HEADER_ROW}',
             )
-        if self._dialect.token:
-            for index in grid.to_series(self._width - 1).is_null().arg_true().head(1):
+        for line in lines.filter(grid[last].is_null()) if self._dialect.token and last in self._shape.values else ():
+            if len(self._dialect.split(next(self._text.lines(line)))) < self._width:
                 raise DataError(
-                    f"Line {lines[index]} of {self._label} has fewer cells than the table's {self._width} "
-                    f"columns, from {quoted(grid.item(index, 0) or '')} on, "
+                    f"Line {line} of {label} has fewer cells than the table's {self._width} columns, "
                     "and spaces do not show which are missing.",
                     "Write NA for each missing value, or start the line with # if it is a remark.",
                 )
-
-    def _refuse_split_numbers(self) -> None:
-        header, shape = self._layout.header, self._layout.shape
-        if self._dialect.separator != "," or not header or len(header.names) >= shape.width:
-            return
-        row = next(row for row in shape.rows if row.extent >= shape.width)
-        if any(kind_of_cell(cell) is Kind.NUMBER for cell in row.cells[len(header.names) :]):
-            raise DataError(
-                f"Line {row.line} of {self._label} has {row.extent} cells under {len(header.names)} names; "
-                "commas within numbers may have split them.",
-                f"Save the file with semicolons or tabs, or name every column. {GIVE_HEADER_ROW}",
-            )
-
-
-def _renamed(grid: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
-    return pl.DataFrame([grid[old].alias(new) for old, new in names.items()])
-
-
-def _count_lines(block: bytes) -> int:
-    return block.count(b"\n") - block.endswith(b"\n")
-
-
-def _from_line(block: bytes, line: int, first: int) -> tuple[bytes, int]:
-    """A block that starts at `line`, without its lines before `first`."""
-    start = 0
-    while line < first and (end := block.find(b"\n", start + 1)) >= 0:
-        start, line = end, line + 1
-    return (block[start:], line) if line >= first else (b"\n", line)
-
-
-def _read_head(text: Text, header_row: int | None) -> tuple[bytes, bool]:
-    """The first block, or enough blocks to hold some rows under the header."""
-    head = b"\n"
-    for block, is_last in text.blocks():
-        head = head + block[1:] if len(head) > 1 else block
-        if is_last or re.match(rb"(?:.*\n){%d}" % min((header_row or 0) + 20, len(head)), head):
-            break
-    return head, is_last

@@ -1,116 +1,139 @@
 """The ways in which lines of text divide into cells."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import polars as pl
 
 from piazzi.data.files.rows import Row
+from piazzi.data.files.spelling import VALUES, kind_of_cell
+from piazzi.data.files.text import MOST_LINES_IN_A_CELL
 
-UNIT_SEPARATOR = "\x1f"
+Span = tuple[int, int]
+
+_UNIT_SEPARATOR = "\x1f"
 _WORDS = r'"[^"]*"|[^ \t\r]+'
-_STAMP = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4} [0-9]{1,2}:[0-9:.,]+(?: [AP]M)?"
 _PHRASES = r'"[^"]*"|[^ \t\r]+(?: [^ \t\r]+)*'
+_STAMP = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4} [0-9]{1,2}:[0-9:.,]+(?: [AP]M)?"
+# A spreadsheet that opened a file into one column saves each row as one quoted cell.
+_QUOTED_ROW = r'^"((?:[^"]|"")*)"[;,]*\r?$'
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """Cells lie between separators, or match `token`, or begin at the offsets in `cuts`."""
+class Dialect(NamedTuple):
+    """Cells lie between separators, or else match `token`. `spans` are the offsets of aligned columns."""
 
-    separator: str = UNIT_SEPARATOR
+    separator: str = _UNIT_SEPARATOR
     token: str = ""
-    cuts: tuple[int, ...] = ()
+    spans: tuple[Span, ...] = ()
+    quotes_rows: bool = False
 
     @property
-    def is_aligned(self) -> bool:
-        return bool(self.token or self.cuts)
+    def mark(self) -> str:
+        """The one byte between the cells of a chunk that `plain` gives."""
+        return self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
 
-    def rows(self, lines: Sequence[str], first_line: int = 1) -> list[Row]:
-        return [Row(first_line + index, cells, lines[index]) for index, cells in self.split(lines)]
+    @property
+    def is_plain(self) -> bool:
+        return self.mark == self.separator and not self.token and not self.quotes_rows
 
-    def split(self, lines: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-        """The index of each row's first line, and its cells."""
-        index = 0
-        while index < len(lines):
-            line, length = lines[index], 1
-            if self.cuts:
-                cells = [line[start:end] for start, end in zip(self.cuts, (*self.cuts[1:], None), strict=True)]
-            elif self.token:
-                cells = [cell.removeprefix('"').removesuffix('"') for cell in re.findall(self.token, line)]
-            elif '"' in line:
-                cells, length = self._split_quoted(lines, index)
-            else:
+    def rows(self, lines: Iterable[str], number: int = 1) -> Iterator[Row]:
+        """The rows in some lines, of which the first has this number."""
+        lines, ahead = iter(lines), deque[str]()
+        while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
+            if self.quotes_rows and (inside := re.match(_QUOTED_ROW, line)):
+                line = inside[1].replace('""', '"')
+            breaks = 0
+            if self.token:
+                cells = self._tokens(line)
+            elif '"' not in line:
                 cells = line.split(self.separator)
-            yield index, cells
-            index += length
+            elif line.count('"') % 2 == 0:
+                cells, _ = self._split_quoted(line)
+            else:
+                ahead.extend(islice(lines, MOST_LINES_IN_A_CELL - len(ahead)))
+                cells, breaks = self._split_quoted("\n".join([line, *ahead]))
+                ahead = deque(islice(ahead, breaks, None))
+            yield Row(number, cells, line, number + breaks)
+            number += breaks + 1
 
-    def _split_quoted(self, lines: Sequence[str], index: int) -> tuple[list[str], int]:
-        """Quotes count only around a whole cell, so that 5" and Z"/ohm swallow nothing."""
+    def split(self, line: str) -> list[str]:
+        return next(self.rows([line])).cells
+
+    def _split_quoted(self, text: str) -> tuple[list[str], int]:
+        """The first row's cells and line breaks. Quotes count only around a whole cell, so 5" swallows nothing."""
         mark = re.escape(self.separator)
-        field = re.compile(rf' *"((?:[^"]|"")*+)" *(?=[{mark}\r\n]|$)|[^{mark}\n]*')
-        text = "\n".join(lines[index : index + (100 if lines[index].count('"') % 2 else 1)])
-        cells, position = [], 0
-        while match := field.match(text, position):
+        field = re.compile(rf'(?:(?!{mark}) )*"((?:[^"]|"")*+)" *?(?={mark}|[\r\n]|$)|(?:(?!{mark}).)*')
+        cells, end = [], 0
+        while match := field.match(text, end):
             cells.append(match[0] if match[1] is None else match[1].replace('""', '"'))
-            position = match.end() + 1
-            if text[match.end() : position] != self.separator:
+            if not text.startswith(self.separator, end := match.end()):
                 break
-        return cells, text.count("\n", 0, position - 1) + 1
+            end += len(self.separator)
+        return cells, text.count("\n", 0, end)
 
-    def with_separators(self, block: bytes) -> bytes:
-        """A block of aligned text, rewritten with separators for Polars' CSV parser."""
-        line = pl.first()
-        if self.cuts:
-            lengths = [end - start for start, end in zip(self.cuts, self.cuts[1:], strict=False)]
-            cells = [line.str.slice(*span).str.strip_chars() for span in zip(self.cuts, [*lengths, None], strict=True)]
-            # A line that runs through a gutter stays whole, with a cell too many so that it is reported.
-            uncut = line + UNIT_SEPARATOR * len(self.cuts) + line
-            in_line = pl.all_horizontal(line.str.slice(cut - 1, 1).is_in(["", " "]) for cut in self.cuts[1:])
-            joined = pl.when(in_line).then(pl.concat_str(cells, separator=UNIT_SEPARATOR)).otherwise(uncut)
+    def _tokens(self, line: str) -> list[str]:
+        """A row with gaps, or with labels of several words, is placed in the columns if each token lies in one."""
+        tokens = list(re.finditer(self.token, line))
+        cells = [token[0].removeprefix('"').removesuffix('"') for token in tokens]
+        is_uneven = 0 < len(self.spans) <= 2 * len(cells) and len(self.spans) != len(cells)
+        if not is_uneven or not any(kind_of_cell(cell) in VALUES for cell in cells):
+            return cells
+        placed = [[t[0] for t in tokens if start < t.end() and t.start() < end] for start, end in self.spans]
+        is_placed = [word for words in placed for word in words] == [token[0] for token in tokens]
+        joins_values = any(len(words) > 1 and kind_of_cell(words[0]) in VALUES for words in placed)
+        return [" ".join(words) or "NA" for words in placed] if is_placed and not joins_values else cells
+
+    def plain(self, chunk: bytes) -> bytes:
+        """A chunk of lines, rewritten if need be so that Polars' CSV parser can split it at `mark`."""
+        if not self.token and not self.quotes_rows:
+            return chunk if self.is_plain else chunk.replace(self.separator.encode(), self.mark.encode())
+        lines = pl.read_lines(chunk).to_series()
+        if self.quotes_rows:
+            rewritten = lines.str.extract(_QUOTED_ROW).str.replace_all('""', '"', literal=True).fill_null(lines)
         else:
-            joined = line.str.extract_all(self.token).list.join(UNIT_SEPARATOR)
-        lines = pl.read_lines(block).lazy().select(joined).collect(engine="streaming").to_series()
-        return str(lines.str.join("\n").item()).encode() + b"\n"
+            tokens = lines.str.extract_all(self.token)
+            rewritten = tokens.list.join(self.mark)
+            if self.spans and len(uneven := (tokens.list.len() != len(self.spans)).arg_true()):
+                rewritten.scatter(uneven, [self.mark.join(self._tokens(line)) for line in lines.gather(uneven)])
+        return str(rewritten.str.join("\n").item()).encode() + b"\n"
 
 
-SINGLE_COLUMN = Dialect()
+ONE_COLUMN = Dialect()
 WORDS = Dialect(token=_WORDS)
 PHRASES = Dialect(token=_PHRASES)
 
 
 def candidates(lines: Sequence[str], separator: str | None) -> list[Dialect]:
-    """The dialects worth trying, in order of preference."""
-    if separator not in (None, " "):
-        return [Dialect(str(separator))]
+    """The dialects worth trying on some lines, in order of preference."""
     text = "\n".join(lines)
-    found = [] if separator else [Dialect(mark) for mark in "\t;,|" if mark in text]
-    if separator or " " in text or "\t" in text:
-        found.append(WORDS)
-        if ":" in text and re.search(_STAMP, text):
-            found.append(Dialect(token=f"{_STAMP}|{_WORDS}"))
-    if "  " in text:
-        found.append(PHRASES)
-        if len(cuts := _cuts(lines)) > 1:
-            found.append(Dialect(cuts=cuts))
-    return found if separator else [*found, SINGLE_COLUMN]
+    marks = [mark for mark in "\t;,|，" if mark in text] if separator is None else [separator] * (separator != " ")
+    if separator is None and ", " in text and re.search(r"\d,\d", text):
+        marks.insert(marks.index(","), ", ")  # Between numbers with decimal commas.
+    found = [Dialect(mark) for mark in marks]
+    if re.match(_QUOTED_ROW, lines[-1]):
+        found += [dialect._replace(quotes_rows=True) for dialect in found if dialect.is_plain]
+    if separator == " " or (separator is None and re.search(r"\S[ \t]+\S", text)):
+        tokens = [_WORDS, *[f"{_STAMP}|{_WORDS}"] * bool(re.search(_STAMP, text)), *[_PHRASES] * ("  " in text)]
+        found += [Dialect(token=token) for token in tokens]
+    return found if separator else [*found, ONE_COLUMN]
 
 
-def _cuts(lines: Sequence[str]) -> tuple[int, ...]:
-    """Where columns of fixed width begin: after each gutter that runs through all the wide lines."""
-    wide = [line for line in lines if re.search(r"\S  +\S", line[:2000]) and not line.startswith("#")]
-    if len(wide) < 3 or any("\t" in line or len(line) > 2000 for line in wide):
-        return ()
-    starts = [start for start, _ in occupied_spans(wide)]
-    return (0, *starts[1:])
+def aligned(dialect: Dialect, rows: Sequence[Row]) -> Dialect:
+    """The dialect with the columns in which spaces have aligned the rows, if they have."""
+    lines = [row.text for row in rows]
+    if not dialect.token or not any("  " in line for line in lines) or any("\t" in line for line in lines):
+        return dialect
+    spans = occupied_spans(lines, dialect.token)
+    return dialect._replace(spans=spans) if any(len(row.cells) == len(spans) > 1 for row in rows) else dialect
 
 
-def occupied_spans(lines: Sequence[str]) -> list[tuple[int, int]]:
-    """The ranges of offsets at which some line has more than a space."""
-    occupied = bytearray(b" " * max(map(len, lines)))
+def occupied_spans(lines: Sequence[str], token: str) -> tuple[Span, ...]:
+    """The ranges of offsets at which some line has a token."""
+    occupied = bytearray(max(map(len, lines), default=0))
     for line in lines:
-        for word in re.finditer(r"\S+", line):
-            occupied[word.start() : word.end()] = b"x" * len(word[0])
-    return [span.span() for span in re.finditer(b"x+", occupied)]
+        for found in re.finditer(token, line):
+            occupied[found.start() : found.end()] = b"x" * len(found[0])
+    return tuple(span.span() for span in re.finditer(b"x+", occupied))

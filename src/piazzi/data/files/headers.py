@@ -1,219 +1,200 @@
-"""Finding the column names above a table's first row of data."""
-
-from __future__ import annotations
+"""Finding the column names among the rows above a table's data."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
+from piazzi.data.files.blocks import clean_name
 from piazzi.data.files.dialects import PHRASES, WORDS, Dialect, occupied_spans
-from piazzi.data.files.rows import Row
-from piazzi.data.files.spelling import Kind
+from piazzi.data.files.rows import SETTING, Row, RowPattern
+from piazzi.data.files.spelling import ANNOTATION, VALUES, kind_of_cell
 
-_UNIT = (
-    r"(?:[fpnuµμmcdkMGh]?(?:m|g|s|A|K|mol|M|Hz|N|Pa|J|W|C|V|F|Ω|[Oo]hms?|S|T|L|l|eV|bar|rad|Wh|Ah|Da|U)"
-    r"|°[CFK]?|℃|Å|%|1|h|d|in|ft|lbs?|a\.? ?u\.?|(?i:deg ?[CF]?|degrees?|secs?|seconds?|mins?|minutes?|hrs?"
-    r"|hours?|days?|years?|yr|counts|cps|cpm|ppm|ppb|rpm|psi|atm|torr|dBm?|volts?|amps?|met(?:er|re)s|mmHg"
-    r"|kcal|mph|units?|arb\.?(?: units?)?|OD|RFU|TS|RN|USD|EUR|[ymdhs]{2,4}(?:[-/:. ][ymdhs]{2,4})+)|[$€£¥])"
-    r"(?:\^?-?[1-4]|⁻?[¹²³])?"
-)
-_UNITS_CELL = rf"[(\[].*[)\]]|[-–—]+|{_UNIT}(?:[/·*. ]{_UNIT})*"
-_FAILED_READING = (
-    r"(?i)[<>] ?(?:[0-9.]+|LO[DQ])|#.*[!?]|err|over(?:flow|load)?|ovrflw|fail(?:ed)?|n\.?d\.?|bdl|invalid"
-    r"|(?:about|approx\.?|ca\.?|~) ?[0-9].*|[-0-9.,]+ ?[*?]+"
-)
 _WORD_ENDING = r"(?:al)?i[sz](?:ed|ation)|a?tion|ature|ment|ance|ence|ing|ity"
-_COMMENT_MARK = r"^\s*(?:#+|//|%+|!|;)\s*(?i:(?:columns|fields|cols)\s*:)?"
+_COMMENT_MARK = r"^\s*(?:#L |#+|//|%+|!|;)\s*(?i:(?:columns|fields|cols)\s*:)?"
+_WORDS_WITH_UNITS = Dialect(token=r'"[^"]*"|\S+(?: ?(?:\([^)]*\)|\[[^\]]*\]|/ \S+))?')
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
-    """Names by column, empty where there is none. `last` is the header's last row, if it has several."""
+class Header(NamedTuple):
+    """Names and units by column, empty where there is none, and the rows that they were read from."""
 
     names: list[str]
-    row: Row
-    last: Row | None = None
-    has_units: bool = False
-
-    @property
-    def last_line(self) -> int:
-        return (self.last or self.row).last_line
-
-
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """Some rows of data, and what their columns hold."""
-
     rows: Sequence[Row]
-    width: int
-    value_columns: tuple[int, ...]
-
-    @classmethod
-    def of(cls, rows: Sequence[Row]) -> Shape:
-        extents = sorted(row.extent for row in rows)
-        width = extents[3 * len(extents) // 4]
-        some = rows[:: max(1, len(rows) // 30)]
-        values = []
-        for column in range(width):
-            kinds = [row.kind(column) for row in some]
-            words = kinds.count(Kind.TEXT)
-            if len(kinds) - words - kinds.count(Kind.EMPTY) - kinds.count(Kind.MISSING) >= max(words, 1):
-                values.append(column)
-        return cls(rows, width, tuple(values))
-
-    @property
-    def has_labels_first(self) -> bool:
-        return 0 not in self.value_columns and self.rows[0].kinds[0] is Kind.TEXT
+    units: Sequence[str] = ()
 
 
-def find_header(above: Sequence[Row], shape: Shape, dialect: Dialect | None) -> Header | None:
-    """The header among the rows above the data. `dialect` is None for a spreadsheet."""
-    rows = [row for row in above[-50:] if not row.is_blank and not row.is_rule]
-    # Rows with only labels and missing values are data.
-    while len(rows) > 1 and not rows[-1].is_comment and not _says_something(rows[-1], shape):
-        rows.pop()
+def find_header(above: Sequence[Row], shape: RowPattern, dialect: Dialect) -> Header | None:
+    """The header among the rows above data of this shape.
+
+    It is the lowest row that names the columns, unless that row annotates one above it or is flawed data.
+    """
+    rows = [row for row in above if not row.is_empty]
     plain = [row for row in rows if not row.is_comment]
-    if plain and rows[-1].is_comment and _covers(names_in(plain[-1], shape, dialect), shape):
-        rows = rows[: rows.index(plain[-1]) + 1]
-    if not rows:
-        return None
-    lowest = rows[-1]
-    names = names_in(lowest, shape, dialect)
-    if len(rows) > 2 and len(lowest.filled) < shape.width and is_units(rows[-2], shape, dialect):
-        # Data loggers write names, units, and then how some of the values were taken.
-        top = names_in(rows[-3], shape, dialect)
-        if sum(map(bool, top)) == shape.width:
-            return Header(top, rows[-3], lowest, has_units=True)
-    if len(rows) > 1 and rows[-2].is_comment <= lowest.is_comment:
-        upper = names_in(rows[-2], shape, dialect)
-        if _covers(upper, shape) and not rows[-2].is_data and not upper[0].endswith(":"):
-            if is_units(lowest, shape, dialect):
-                return Header(upper, rows[-2], lowest, has_units=True)
-            if _is_failed_reading(lowest, shape):
-                return Header(upper, rows[-2])
-    if _covers(names, shape) or (len(above) == 1 and _names_some(lowest, names, shape)):
-        if len(rows) > 1 and rows[-2].line == lowest.line - 1 and len(rows[-2].filled) > 1:
-            # Under a cell merged with the one above, the name is in the upper row.
-            names = [name or rows[-2].cell(column) for column, name in enumerate(names)]
-        if lowest.cells[0].startswith("%") and lowest.cells[0] != lowest.text and not (dialect and dialect.token):
-            # A lone line that opens with % is likelier to name a percentage than to be a comment.
-            names[0] = names[0] if rows[0].cells[0].startswith("%") and len(rows) > 1 else lowest.cells[0]
-        return Header(names, lowest)
-    if dialect in (WORDS, PHRASES):
-        return _by_position(rows[-3:], shape)
-    return None
+    if plain and _is_names(plain[-1], shape, dialect):
+        rows = rows[: rows.index(plain[-1]) + 1]  # Comments may follow the names.
+    while len(rows) > 1 and _is_data(rows[-1], rows[-4:-1], shape):
+        rows.pop()
+    # A line such as "Begin data" may stand between the names and the values.
+    has_marker = len(rows) > 1 and len(rows[-1].filled) == 1 < shape.width - 1 and shape.words_in(rows[-1])
+    end = len(rows) - bool(has_marker and not rows[-2].is_data and len(rows[-2].filled) >= shape.width)
+    for top in range(max(0, end - 3), end):
+        row, under = rows[top], rows[top + 1 : end]
+        if under and not _are_annotations(under, row, shape, dialect):
+            continue
+        if _is_names(row, shape, dialect) or (len(above) == 1 and not dialect.token and _names_some(row, shape)):
+            names = names_in(row, shape, dialect)
+            for upper in rows[max(0, top - 1) : top]:
+                if upper.last_line + 1 == row.line and len(upper.filled) > 1 and upper.start >= shape.start:
+                    # Under a cell that was merged with the one above, the name is in the upper row.
+                    names = [name or upper.cell(c) * (not upper.is_data) for c, name in enumerate(names)]
+            return Header(names, rows[top:], names_in(under[0], shape, dialect) if under else ())
+    return _by_position(rows[-3:], shape, dialect) if dialect.token else None
 
 
-def names_in(row: Row, shape: Shape, dialect: Dialect | None) -> list[str]:
+def names_in(row: Row, shape: RowPattern, dialect: Dialect) -> list[str]:
     """The names that a row would give; none if it cannot be matched to the columns."""
-    names = row.cells
-    if dialect and dialect.token:
-        text = re.sub(_COMMENT_MARK, "", row.text) if row.is_comment else row.text
-        with_units = Dialect(token=r'"[^"]*"|\S+(?: (?:\([^)]*\)|\[[^\]]*\]))?')
-        text = re.sub(r",\s*", "  ", text) if row.is_comment else text
-        splits = [next(way.split([text]))[1] for way in (dialect, PHRASES, with_units)]
-        if splits[0] and splits[0][0].endswith(":"):
-            splits.append(splits[0][1:])  # As in "Data: y x".
-        names = next((split for split in splits if len(split) == shape.width), [])
-        if not names and not row.is_comment and _lacks_row_names(splits[0], row, shape):
-            names = ["", *splits[0]]
-    elif row.is_comment:
-        first = re.sub(_COMMENT_MARK, "", names[0])
-        if first:
-            names = [first if first[0].isalnum() and not first.startswith("of ") else names[0], *names[1:]]
-        elif row.extent > shape.width:
-            names = names[1:]
-        if ": " in first or len([name for name in names if name]) < shape.width - 1 or shape.width == 1:
-            names = names if shape.width == 1 and " " not in first else []
-    elif dialect and _lacks_row_names(names, row, shape):
-        names = ["", *names]
+    if dialect.token or (len(row.filled) == 1 < shape.width - 2 and "  " in row.filled[0]):
+        names = _spaced_names(row, shape, dialect)
+    elif row.is_comment and row.text.startswith(row.cells[0]):
+        names = _names_in_comment(row, shape, dialect)
+    else:
+        names = ["", *row.cells] if _lacks_row_names(row.cells, row, shape) else row.cells
     return [clean_name(name) for name in names]
 
 
-def heads_another_table(row: Row, shape: Shape, header: Header | None) -> bool:
-    """Whether a row of words after a gap is more than an observation with a stray word in it."""
-    if row.is_data or len(row.words) < 2:
-        return False
-    words_for_values = sum(row.kind(column) is Kind.TEXT for column in shape.value_columns)
-    shares_names = header is not None and not row.words.isdisjoint(header.names)
-    return words_for_values > 1 or (words_for_values == 1 and (shares_names or row.extent != shape.width))
+def _spaced_names(row: Row, shape: RowPattern, dialect: Dialect) -> list[str]:
+    text = row.text if dialect.token else row.filled[0]
+    text = re.sub(r",\s*", "  ", re.sub(_COMMENT_MARK, "", text)) if row.is_comment else text
+    splits = [way.split(text) for way in (WORDS, PHRASES, _WORDS_WITH_UNITS, Dialect("\t"))]
+    if splits[0][0].endswith(":") and not row.is_comment:
+        splits = [splits[0][1:]]  # As in "Data: y x".
+    elif row.cells[0] == "#" and _counts_rows(shape):
+        splits += [["#", *split] for split in splits]
+    elif not row.is_comment and _lacks_row_names(splits[0], row, shape):
+        splits.append(["", *splits[0]])
+    # Remarks after the last value may have no name.
+    counts = [shape.width] if len(shape.values) < 2 or shape.opens_with_labels else [shape.width, max(shape.values) + 1]
+    return next((split for count in counts for split in splits if len(split) == count), [])
 
 
-def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", re.sub(r"\s*[\r\n]\s*|\xa0", " ", name).strip())
+def _names_in_comment(row: Row, shape: RowPattern, dialect: Dialect) -> list[str]:
+    """The first cell may be a name itself, as "#" and "% yield" are, or hold a mark before the first name."""
+    first, *rest = row.cells
+    bare = re.sub(_COMMENT_MARK, "", first)
+    if not bare:
+        is_extra = row.extent == 1 + max(len(other.cells) for other in shape.rows)
+        return rest if is_extra and (dialect.separator == "\t" or not _counts_rows(shape)) else row.cells
+    if len(row.filled) < shape.width - 1 or (shape.width == 1 and " " in bare):
+        return []
+    is_name = not bare[0].isalnum() or bare.startswith("of ") or (first[0] == "%" and row.line == 1 and bool(rest))
+    return row.cells if is_name else [bare, *rest]
 
 
-def _lacks_row_names(names: Sequence[str], row: Row, shape: Shape) -> bool:
+def _counts_rows(shape: RowPattern) -> bool:
+    cells = [row.cell(0) for row in shape.rows]
+    return all(map(str.isdecimal, cells)) and all(float(b) - float(a) == 1 for a, b in pairwise(cells))
+
+
+def _lacks_row_names(names: Sequence[str], row: Row, shape: RowPattern) -> bool:
     """R and pandas print a label before each row, and no name above the labels."""
-    if len(names) != shape.width - 1 or len(names) < 2:
-        return False
-    return row.text.startswith("  ") or all(
-        line.text.startswith('"') and row.text.startswith('"') for line in shape.rows[:5]
-    )
+    is_quoted = all(other.text.startswith('"') for other in (row, *shape.rows[:5]))
+    first = re.match(r"\s*\S+ ", shape.rows[0].text)
+    is_indented = first is not None and row.text[: first.end()].isspace()
+    return 1 < len(names) == shape.width - 1 and (is_indented or is_quoted)
 
 
-def _covers(names: Sequence[str], shape: Shape) -> bool:
-    columns = shape.value_columns or range(shape.width)
+def _covers(names: Sequence[str], shape: RowPattern) -> bool:
+    """Whether most columns of values get a name. The first may be an index, which often has none."""
+    columns = shape.values or range(shape.width)
     named = sum(column < len(names) and bool(names[column]) for column in columns)
-    if len(names) > 1 and not names[0] and 0 in columns:
-        return 2 * named >= len(columns)
-    return 2 * named > len(columns)
+    return 2 * named + (len(names) > 1 and not names[0] and 0 in columns) > len(columns)
 
 
-def _names_some(row: Row, names: Sequence[str], shape: Shape) -> bool:
-    """A lone first line with a cell for every column and words in a few, as in x,y,, above scratch columns."""
-    plain = not row.is_comment and not row.has_values_in(shape.value_columns) and not row.cell(0).endswith(":")
-    return plain and len(row.cells) >= shape.width and sum(map(bool, names)) > 1
-
-
-def _says_something(row: Row, shape: Shape) -> bool:
-    if not shape.value_columns or row.has_words_in(shape.value_columns):
-        return True
-    return all(re.fullmatch("[-–—]+", cell) for cell in row.filled)
-
-
-def is_units(row: Row, shape: Shape, dialect: Dialect | None) -> bool:
-    cells = names_in(row, shape, dialect) or row.cells
-    filled = [cells[column] for column in shape.value_columns if column < len(cells) and cells[column]]
-    if row.has_values_in(shape.value_columns) and any(re.fullmatch(r"[-+.,0-9]{2,}|[02-9]", c) for c in filled):
+def _is_names(row: Row, shape: RowPattern, dialect: Dialect) -> bool:
+    names = names_in(row, shape, dialect)
+    if not _covers(names, shape):
         return False
-    units = sum(bool(re.fullmatch(_UNITS_CELL, cell[:40])) for cell in filled if cell != "1")
-    return 2 * units >= len(filled) > 0 and (units > 1 or len(filled) == 1 or len(max(filled, key=len)) > 1)
+    first, *others = filter(None, names)
+    if row.is_comment and SETTING.match(re.sub(_COMMENT_MARK, "", row.text)):
+        return False
+    if first.endswith((":", "=")) and not (others and others[0].endswith(first[-1])):
+        return False
+    if any(kind_of_cell(name) in VALUES for name in names):
+        has_words = shape.words_in(row) > 0 and len(names) >= shape.width
+        return not row.is_comment and (has_words or row.heads(shape.rows))
+    return row.is_comment or not shape.values or shape.words_in(row) > 0
 
 
-def _is_failed_reading(row: Row, shape: Shape) -> bool:
-    """Whether a row of words is the first row of data, and not the names."""
-    cells = [row.cell(column) for column in shape.value_columns]
-    if any(re.fullmatch(_FAILED_READING, cell) for cell in cells):
-        return True
-    if len(cells) > 1 and len(set(cells)) == 1:
-        return True
-    labels = [column for column in range(shape.width) if column not in shape.value_columns and row.cell(column)]
-    return any(
-        re.sub("[0-9]+", "0", row.cell(column)) == re.sub("[0-9]+", "0", other.cell(column))
-        for column in labels
-        for other in shape.rows
-    )
+def _names_some(row: Row, shape: RowPattern) -> bool:
+    """Whether a row has a cell for every column and words in a few, as in x,y,, above scratch columns."""
+    is_plain = not row.is_comment and not row.is_data and not row.is_setting
+    return is_plain and len(row.cells) >= shape.width and len(row.filled) > 1
 
 
-def _by_position(rows: Sequence[Row], shape: Shape) -> Header | None:
+def annotates(row: Row, upper: Row, shape: RowPattern, dialect: Dialect, between: int = 0) -> bool:
+    """Whether a row gives units or the like for the names above it, with so many lines between."""
+    is_apart = row.line - upper.last_line - between > max(1, shape.rows[0].line - row.last_line)
+    if is_apart or upper.is_comment > row.is_comment or upper.is_setting or len(upper.filled) < len(row.filled):
+        return False
+    cells = names_in(row, shape, dialect)
+    filled = [cells[c] for c in shape.values if c < len(cells) and cells[c]] if cells else row.filled
+    filled = [cell for cell in filled if cell != "1"]  # The unit of a pure number.
+    if not filled or any(kind_of_cell(cell) in VALUES for cell in filled) or (row.is_data and len(row.words) < 2):
+        return False
+    units = sum(bool(re.fullmatch(ANNOTATION, cell[:40])) for cell in filled)
+    # Units repeat where names do not. A lone letter, such as V, is as likely to be a name.
+    repeats = len(set(filled)) < len(filled) and len(set(upper.filled)) == len(upper.filled)
+    return (units > 0 and repeats) or (2 * units >= len(filled) and (units == len(filled) or max(map(len, filled)) > 1))
+
+
+def _are_annotations(under: Sequence[Row], names: Row, shape: RowPattern, dialect: Dialect) -> bool:
+    """Whether one or two rows say more about the names: units, and a logger's "Avg" or a few names' second lines."""
+    first, last = under[0], under[-1]
+    if not annotates(first, names, shape, dialect):
+        return first is not last and not _is_names(first, shape, dialect) and annotates(last, names, shape, dialect, 1)
+    is_setting = not shape.opens_with_labels and not re.fullmatch(f"{ANNOTATION}|", first.cell(shape.start))
+    is_remark = shape.width > 2 or (len(last.filled) == 1 and annotates(last, first, shape, dialect))
+    return first is last or (is_remark and not is_setting and not last.is_data and last.line == first.last_line + 1)
+
+
+def _is_data(row: Row, above: Sequence[Row], shape: RowPattern) -> bool:
+    """Whether a row is a first row of data that lacks values or has flaws, and not the names or a setting."""
+    upper = above[-1]
+    if row.is_comment or not shape.values or row.extent > max(shape.width, upper.extent):
+        return False
+    if row.is_series:
+        return len(upper.words) >= shape.width - shape.start and not upper.is_setting
+    if not shape.words_in(row):
+        return not row.is_data and row.start >= shape.start and not all(map(re.compile("[-–—]+").fullmatch, row.filled))
+    if any(row.cell(column) == upper.cell(column) in row.words for column in shape.values) and not upper.is_setting:
+        return len(upper.cells) == len(row.cells) and (row.is_data or len(shape.values) == 1)
+    may_be_above = len(upper.filled) >= len(row.filled) and not upper.is_setting and not upper.is_comment
+    if not may_be_above or len(row.cells) < min(2, shape.width):
+        return False
+    if row.is_data:
+        is_among_settings = len(above) > 2 and len({other.cell(0) for other in above if len(other.filled) > 1}) == 3
+        return not is_among_settings and shape.values_in(row) > 0
+    cells = [row.cell(column) for column in shape.values]
+    masked = {(c, re.sub("[0-9]+", "0", other.cell(c))) for c in shape.labels for other in shape.rows}
+    is_labelled = any((c, re.sub("[0-9]+", "0", row.cell(c))) in masked for c in shape.labels if row.cell(c))
+    return is_labelled or (len(cells) > 1 == len(set(cells)) and not re.fullmatch(ANNOTATION, cells[0][:40]))
+
+
+def _by_position(rows: Sequence[Row], shape: RowPattern, dialect: Dialect) -> Header | None:
     """Names that stand over aligned columns, on one line or several."""
-    spans = occupied_spans([row.text for row in shape.rows[:50] if row.extent == shape.width] or [""])
-    if len(spans) != shape.width or shape.width < 2:
-        return None
+    spans = dialect.spans or occupied_spans([row.text for row in shape.rows if row.extent == shape.width], WORDS.token)
     names, used = [""] * shape.width, list[Row]()
-    for row in reversed(rows):
+    for row in reversed(rows) if len(spans) == shape.width else ():
         text = re.sub(_COMMENT_MARK, lambda mark: " " * len(mark[0]), row.text)
         phrases = list(re.finditer(PHRASES.token, text))
         columns = [
             max(range(shape.width), key=lambda c: min(spans[c][1], end) - max(spans[c][0], start))
             for start, end in (phrase.span() for phrase in phrases[: shape.width + 1])
         ]
-        if len(columns) < 2 or len(set(columns)) < len(phrases) or (used and row.line != used[-1].line - 1):
+        if not 1 < len(set(columns)) == len(phrases) or row.is_setting or (used and row.line + 1 != used[0].line):
             break
-        used.append(row)
+        used.insert(0, row)
         for column, phrase in zip(columns, phrases, strict=True):
-            broken = phrase[0].endswith("-") or re.fullmatch(_WORD_ENDING, names[column])
-            names[column] = clean_name(phrase[0] + ("" if broken else " ") + names[column])
-    return Header(names, used[-1], used[0]) if used and _covers(names, shape) else None
+            is_broken = phrase[0].endswith("-") or re.fullmatch(_WORD_ENDING, names[column])
+            names[column] = clean_name(phrase[0] + ("" if is_broken else " ") + names[column])
+    return Header(names, used) if used and _covers(names, shape) else None

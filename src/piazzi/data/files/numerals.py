@@ -1,84 +1,101 @@
 """Numbers as people write them: decimal commas, grouped thousands, currency, units and odd minus signs."""
 
-from __future__ import annotations
-
-from enum import Flag, auto
+import re
+from collections.abc import Iterable
 
 import polars as pl
 
-from piazzi.data.files.spelling import CURRENCY, UNIT
+from piazzi.data.files.cells import CellParser, Cells
+from piazzi.data.files.options import GIVE_DECIMAL
+from piazzi.data.files.spelling import CURRENCY, QUANTITY, UNIT, Kind, kind_of_cell
 
-
-class Marks(Flag):
-    """What the points and commas among some numbers show."""
-
-    POINT = auto()
-    COMMA = auto()
-    GROUPED = auto()
-    POINT_OR_GROUP = auto()
-    COMMA_OR_GROUP = auto()
-
-
-def _patterns(mark: str, other: str) -> tuple[str, str]:
-    """Patterns for a number whose decimal mark must be `mark`, and one in which it may group thousands."""
-    certain = (
-        rf"^[^{mark}]*[{mark}](?:[0-9]{{0,2}}|[0-9]{{4,}}|[0-9]*[eEdD][-+−]?[0-9]+)(?:[^0-9.,eEdD][^.,]*)?$"
-        rf"|^[^0-9.,]*(?:0|[0-9]{{4,}})?[{mark}][0-9]+(?:[^0-9.,][^.,]*)?$"
-        rf"|[0-9][{other}' ][0-9]{{3}}[{mark}]|[0-9][{other}][0-9]{{2,3}}[{other}][0-9]{{3}}"
-    )
-    return certain, rf"^[^0-9.,]*[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}(?:[^0-9.,eEdD][^.,]*)?$"
-
-
-(_POINT, _POINT_OR_GROUP), (_COMMA, _COMMA_OR_GROUP) = _patterns(".", ","), _patterns(",", ".")
-EVIDENCE = {
-    Marks.POINT: _POINT,
-    Marks.COMMA: _COMMA,
-    Marks.GROUPED: r"[0-9][.,][0-9]{2,3}[.,][0-9]",
-    Marks.POINT_OR_GROUP: _POINT_OR_GROUP,
-    Marks.COMMA_OR_GROUP: _COMMA_OR_GROUP,
+_OTHER = {".": ",", ",": "."}
+# For each mark, the numbers in which it must be the decimal mark, and those in which it may group thousands.
+_CERTAIN = {
+    mark: rf"^[^{mark}]*[{mark}](?:[0-9]{{0,2}}|[0-9]{{4,}}|[0-9]*[eEdD][-+−]?[0-9]+)(?:[^0-9.,eEdD][^.,]*)?$"
+    rf"|^[^0-9.,]*(?:0|[0-9]{{4,}})?[{mark}][0-9]+(?:[^0-9.,][^.,]*)?$"
+    rf"|[0-9][{other}' ][0-9]{{3}}[{mark}]|[0-9][{other}][0-9]{{2,3}}[{other}][0-9]{{3}}"
+    for mark, other in _OTHER.items()
 }
-NO_MARKS = Marks(0)
+_DOUBTFUL = {mark: rf"^[^0-9.,]*[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}(?:[^0-9.,eEdD][^.,]*)?$" for mark in _OTHER}
 UNIT_AT_END = rf"[0-9.] ?(%|{UNIT})$"
 
 
-def marks_in(cells: pl.Series) -> Marks:
-    """The evidence in a column. Searches that cannot change the verdict are left out, for speed."""
-    present = [mark for mark in ".," if cells.str.contains(mark, literal=True).any()]
-    if not present:
-        return NO_MARKS
-    if len(present) == 1:
-        usual = Marks.POINT if present == ["."] else Marks.COMMA
-        if cells.head(100).str.contains(EVIDENCE[usual]).any():
-            return usual
-    return Marks(sum(marks.value for marks, pattern in EVIDENCE.items() if cells.str.contains(pattern).any()))
+class NumberParser(CellParser):
+    """The convention is the decimal mark."""
+
+    kind = Kind.NUMBER
+    _is_grouped = False  # Whether the other mark is known to separate thousands.
+    _unit: str | None = None
+    _currency = ""
+
+    def parse(self, cells: Cells) -> pl.Series:
+        text = cells.values
+        self._unit = _unit_of(text) if self._unit is None else self._unit
+        self.convention = self.options.decimal or self._decimal_mark(cells)
+        numbers = parse_numbers(text, self.convention or ".", self._unit or "", re.escape(self._currency or "¤"))
+        if not self._currency and numbers.null_count() > text.null_count():
+            self._currency = next(iter(text.str.extract(f"({CURRENCY})").drop_nulls()), "")
+            return self.parse(cells) if self._currency else numbers
+        return numbers
+
+    def accept(self, decimal: str | None) -> None:
+        """Take account of plain numbers that were parsed elsewhere, by this decimal mark if they had one."""
+        self._unit, self.convention = self._unit or "", self.convention or decimal
+
+    def _decimal_mark(self, cells: Cells) -> str | None:
+        """None while the column has only whole numbers."""
+        text = cells.values
+        present = [mark for mark in _OTHER if text.str.contains(mark, literal=True).any()]
+        mark = self.convention or _shown(text, present)
+        if mark is None and len(present) == 1:
+            is_usual = present == ["."] and self.context.point_is_usual
+            mark = self.hint or self.context.decimal or ("." if is_usual else None)
+            self._is_grouped = mark not in (None, *present)
+        # Among 1.5 and 2.25, a lone 1,234 is as likely to be a slip as a thousand.
+        for other in sorted(set(present) - {mark}):
+            self._is_grouped |= mark is not None and text.str.contains(r"[0-9][.,][0-9]{2,3}[.,][0-9]").any()
+            if not self._is_grouped:
+                doubt = "its mark may be a decimal mark or separate thousands"
+                self.refuse(cells, text.str.contains(_DOUBTFUL[other]), doubt, GIVE_DECIMAL)
+        return mark
+
+    def manner(self) -> str:
+        if self._unit or self._currency:
+            return f" in {self._unit or self._currency}"
+        return f" with a decimal {'comma' if self.convention == ',' else 'point'}" if self.convention else ""
+
+    def notes(self) -> list[str]:
+        notes = ["Numbers were read with a decimal comma."] if self.convention == "," else []
+        reading = "as fractions: 5% is 0.05" if self._unit == "%" else f"without its unit, {self._unit}"
+        return [*notes, f"Column {self.name!r} was read {reading}."] if self._unit else notes
 
 
-def doubtful_marks(marks: Marks, table_decimal: str | None) -> Marks:
-    """The spelling, if any, that the evidence leaves open to two readings."""
-    if Marks.GROUPED in marks or (Marks.POINT | Marks.COMMA) in marks:
-        return NO_MARKS
-    # Among 1.5 and 2.25, a lone 1,234 is as likely to be a slip as a thousand.
-    if Marks.POINT in marks:
-        return marks & Marks.COMMA_OR_GROUP
-    if Marks.COMMA in marks:
-        return marks & Marks.POINT_OR_GROUP
-    if (Marks.POINT_OR_GROUP | Marks.COMMA_OR_GROUP) in marks:
-        return Marks.COMMA_OR_GROUP
-    return marks if table_decimal is None else NO_MARKS
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that a few cells show, unless they show both or neither."""
+    numbers = [cell for cell in set(cells) if ("." in cell or "," in cell) and kind_of_cell(cell) is Kind.NUMBER]
+    shown = [mark for mark, pattern in _CERTAIN.items() if numbers and any(map(re.compile(pattern).search, numbers))]
+    return shown[0] if len(shown) == 1 else None
 
 
-def decimal_mark(cells: pl.Series, marks: Marks, table_decimal: str | None) -> str | None:
-    """The decimal mark of a column that is not doubtful; None while it has only whole numbers."""
-    if (Marks.POINT | Marks.COMMA) in marks:
-        return "," if cells.str.contains(_COMMA).sum() > cells.str.contains(_POINT).sum() else "."
-    if Marks.POINT in marks:
-        return "."
-    if Marks.COMMA in marks:
-        return ","
-    return table_decimal if marks else None
+def _shown(cells: pl.Series, present: list[str]) -> str | None:
+    """The decimal mark that most cells show. If only one mark is present, the first cells mostly suffice."""
+    if len(present) == 1 and cells.head(100).str.contains(_CERTAIN[present[0]]).any():
+        return present[0]
+    counts = {mark: cells.str.contains(pattern).sum() for mark, pattern in _CERTAIN.items() if present}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
-def parse_numbers(cells: pl.Series, decimal: str, unit: str = "") -> pl.Series:
+def _unit_of(cells: pl.Series) -> str | None:
+    """The unit or per cent sign that most of the first cells end with; None if there are no cells."""
+    first = cells.drop_nulls().head(200).to_list()
+    worded = (cell for cell in first if not re.search("[0-9](?:[eEdD][-+]?[0-9]+)?$", cell))
+    ends = (re.search(UNIT_AT_END, cell) for cell in worded if re.fullmatch(f"{QUANTITY}|.*%", cell))
+    units = [end[1] for end in ends if end]
+    return max(sorted(set(units)), key=units.count) if 2 * len(units) > len(first) else "" if first else None
+
+
+def parse_numbers(cells: pl.Series, decimal: str, unit: str = "", currency: str = CURRENCY) -> pl.Series:
     """Int64 if every cell is written as a whole number, or else Float64; null where a cell is no number."""
     if unit:
         cells = cells.str.strip_suffix(unit).str.strip_chars_end().set(~cells.str.ends_with(unit), None)
@@ -88,7 +105,7 @@ def parse_numbers(cells: pl.Series, decimal: str, unit: str = "") -> pl.Series:
     numbers = _cast(plain)
     if numbers.null_count() > cells.null_count():
         ornate = (numbers.is_null() & cells.is_not_null()).arg_true()
-        rest = _cast(_without_ornament(cells.gather(ornate), decimal))
+        rest = _cast(_without_ornament(cells.gather(ornate), decimal, currency))
         if rest.dtype != numbers.dtype:
             numbers, rest = numbers.cast(pl.Float64), rest.cast(pl.Float64)
         numbers = numbers.scatter(ornate, rest)
@@ -103,14 +120,14 @@ def _cast(cells: pl.Series) -> pl.Series:
     return integers if integers.null_count() == numbers.null_count() else numbers
 
 
-def _without_ornament(cells: pl.Series, decimal: str) -> pl.Series:
+def _without_ornament(cells: pl.Series, decimal: str, currency: str) -> pl.Series:
     group = "," if decimal == "." else "."
     cell = pl.first()
     if cells.str.contains(r"[^-0-9., ]|.-").any():
         cells = pl.select(
             pl.lit(cells)
             .str.replace_many(["−", "–", "’", "∞"], ["-", "-", "'", "inf"])
-            .str.replace(rf"^([-+(]?){CURRENCY} ?| ?{CURRENCY}$", "${1}")
+            .str.replace(rf"^([-+(]?){currency} ?| ?{currency}$", "${1}")
             .str.replace(r"^\(([^-+]+)\)$|^([^-+]+)-$", "-${1}${2}")
             .str.replace(r"[dD]([-+][0-9]+)$", "e${1}")
         ).to_series()

@@ -1,157 +1,120 @@
 """Where the bytes come from: files, patterns, standard input and file objects."""
 
-from __future__ import annotations
-
+import glob
 import importlib
 import io
+import math
 import os
 import re
 import sys
+import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TypeAlias
+from itertools import chain
+from typing import IO, Any, TypeAlias
 
 from piazzi.errors import DataError
 
 Origin: TypeAlias = "str | os.PathLike[str] | IO[bytes] | IO[str]"
 
-_LARGEST_IN_MEMORY = 64 << 20  # More than this from a pipe goes to a temporary file.
+_LARGEST_IN_MEMORY = 64 << 20  # More than this goes to a temporary file.
+_MOST_COMPRESSION = 200
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"\xfd7zXZ\0": "lzma", b"BZh91AY": "bz2"}
 
 
-class Source:
+class ByteSource:
     """Bytes that can be read again and again: `content` is a path, or the bytes themselves."""
 
     def __init__(self, label: str, content: str | bytes) -> None:
-        self.label = label
-        self.content = content
-        with self._reporting(), self._open() as stream:
+        self.label, self.content = label, content
+        with self.open() as stream:
             self.magic = stream.read(64)
             self.size = stream.seek(0, os.SEEK_END)
 
-    def _open(self) -> IO[bytes]:
-        return io.BytesIO(self.content) if isinstance(self.content, bytes) else open(self.content, "rb")
+    def open(self) -> IO[bytes]:
+        with reporting(self.label):
+            return io.BytesIO(self.content) if isinstance(self.content, bytes) else open(self.content, "rb")
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Each decompressor has errors of its own.
-            reason = getattr(error, "strerror", None) or error
-            raise DataError(
-                f"Cannot read {self.label}: {reason}.",
-                "Check that the file is whole and that you may read it.",
-            ) from None
-
-    @property
-    def is_compressed(self) -> bool:
-        return self.magic.startswith(tuple(_COMPRESSIONS))
-
-    def through_line_end(self, start: int, stop: int, reach: int) -> bytes:
-        """The stored bytes from `start` to the first line feed after `stop`, or `reach` bytes past `stop`."""
-        with self._reporting(), self._open() as stream:
-            stream.seek(stop)
-            stop += len(stream.readline(reach))
+    def read(self, size: int = -1, start: int = 0) -> bytes:
+        with self.open() as stream:
             stream.seek(start)
-            return stream.read(stop - start)
-
-    def tail(self, size: int) -> bytes | None:
-        """The last bytes, unless they are compressed."""
-        if self.is_compressed:
-            return None
-        with self._reporting(), self._open() as stream:
-            stream.seek(max(0, self.size - size))
-            return stream.read()
-
-    def chunks(self, first: int, later: int, start: int = 0) -> Iterator[bytes]:
-        """The bytes, decompressed, in chunks of the given sizes."""
-        with self._reporting(), self._open() as stream:
-            for magic, module in _COMPRESSIONS.items():
-                if self.magic.startswith(magic):
-                    stream = importlib.import_module(module).open(stream)
-            stream.seek(start)
-            size = first
-            while chunk := stream.read(size):
-                yield chunk
-                size = later
+            return stream.read(size)
 
 
-def find_sources(origin: Origin) -> list[Source]:
-    if hasattr(origin, "read"):
-        return [_drain("the data", origin)]  # type: ignore[arg-type]
+def decompressed(source: ByteSource) -> ByteSource:
+    """The content of a gzip, bzip2 or xz file. Any other source is given back."""
+    for magic, module in _COMPRESSIONS.items():
+        if source.magic.startswith(magic):
+            with source.open() as stream, reporting(f"{source.label} as {module}"):
+                most = max(_LARGEST_IN_MEMORY * 16, _MOST_COMPRESSION * source.size)
+                return spooled(source.label, importlib.import_module(module).open(stream), most)
+    return source
+
+
+def find_sources(origin: Origin) -> list[ByteSource]:
+    if hasattr(origin, "read") or origin == "-":
+        label = "standard input" if origin == "-" else "the data"
+        stream: Any = getattr(sys.stdin, "buffer", sys.stdin) if origin == "-" else origin
+        with reporting(label, 'Give a path, or a file that is open in binary mode, "rb".'):
+            return [spooled(label, stream)]
     if not isinstance(origin, str | os.PathLike):
         raise DataError(f"Cannot read a table from {type(origin).__name__}.", "Give a path or an open file.")
     path = os.fsdecode(origin)
-    if path == "-":
-        if sys.stdin is None:
-            raise DataError("There is no standard input.", "Give the path of a file.")
-        return [_drain("standard input", getattr(sys.stdin, "buffer", sys.stdin))]
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", path):
         raise DataError(f"{path} is a URL, and only local files are read.", "Download the file first.")
     if not os.path.exists(path) and "\0" not in path:
         path = os.path.expanduser(path)
     if os.path.exists(path):
         return [_from_path(path)]
-    if re.search(r"[*?\[]", path) and "\0" not in path:
-        import glob
-
-        if matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True))):
-            return [_from_path(match) for match in matches]
+    if "\0" not in path and (matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))):
+        return [_from_path(match) for match in matches]
     raise DataError(f"There is no file {path[:200]!r}.", "Check the name and the folder.")
 
 
-def _from_path(path: str) -> Source:
+def _from_path(path: str) -> ByteSource:
     if os.path.isdir(path):
         example = os.path.join(path, "*.csv")
         raise DataError(f"{path!r} is a folder.", f"Give a file, or a pattern such as {example!r}.")
-    if os.path.isfile(path) or not os.access(path, os.R_OK):
-        return Source(repr(path), os.path.abspath(path))
-    try:
-        with open(path, "rb") as pipe:
-            return _drain(repr(path), pipe)
-    except OSError as error:
-        raise DataError(f"Cannot read {path!r}: {error.strerror}.", "Give an ordinary file.") from None
+    if os.path.isfile(path):
+        return ByteSource(repr(path), os.path.abspath(path))
+    with reporting(repr(path)), open(path, "rb") as pipe:
+        return spooled(repr(path), pipe)
 
 
-def _drain(label: str, stream: IO[bytes] | IO[str]) -> Source:
-    """Keep what can be read only once."""
+def spooled(label: str, stream: IO[bytes] | IO[str], most: float = math.inf) -> ByteSource:
+    """Keep up to `most` bytes of a stream that can be read only once. Text is kept as UTF-8."""
 
     def read() -> bytes:
-        try:
-            data = stream.read(_LARGEST_IN_MEMORY)
-            return data.encode() if isinstance(data, str) else data
-        except (OSError, ValueError) as error:
-            raise DataError(f"Cannot read {label}: {error}.", 'Open the file in binary mode, "rb".') from None
+        data = stream.read(_LARGEST_IN_MEMORY)
+        return data.encode() if isinstance(data, str) else data
 
     chunks = iter(read, b"")
     first, second = next(chunks, b""), next(chunks, b"")
     if not second:
-        return Source(label, first)
-    import tempfile
-
-    with tempfile.NamedTemporaryFile(prefix="piazzi-", delete=False) as copy:
-        try:
-            copy.writelines([first, second])
-            copy.writelines(chunks)
-        except BaseException:
-            os.unlink(copy.name)
-            raise
-    source = Source(label, copy.name)
-    weakref.finalize(source, os.unlink, copy.name)
+        return ByteSource(label, first)
+    descriptor, path = tempfile.mkstemp(prefix="piazzi-")
+    try:
+        with open(descriptor, "wb") as copy:
+            for chunk in chain([first, second], chunks):
+                copy.write(chunk)
+                if copy.tell() > most:
+                    raise DataError(f"{label} expands to more than {most / 1e9:.0f} GB.", "Decompress it first.")
+    except BaseException:
+        os.unlink(path)  # Windows allows this only once the file is closed.
+        raise
+    source = ByteSource(label, path)
+    weakref.finalize(source, os.unlink, path)
     return source
 
 
 @contextmanager
-def parsing(source: Source, form: str) -> Iterator[None]:
-    """Turn whatever a parser raises on damaged bytes, Rust panics included, into a DataError."""
+def reporting(what: str, remedy: str = "Check that the file is whole and that you may read it.") -> Iterator[None]:
+    """Turn whatever the system or a parser raises, Rust panics included, into a DataError."""
     try:
         yield
     except (DataError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
-        raise DataError(
-            f"Cannot read {source.label} as {form}: {reason}.",
-            "Check that the file is whole and has no password, or export the table again.",
-        ) from None
+        reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or type(error).__name__
+        raise DataError(f"Cannot read {what}: {reason[:200].rstrip('.')}.", remedy) from None

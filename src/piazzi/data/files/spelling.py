@@ -1,7 +1,5 @@
 """How cells are spelled. The patterns mean the same to Python's `re` and to Polars."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from enum import Enum
@@ -10,14 +8,17 @@ from functools import cache
 # Compared in lower case, in columns of numbers, dates, times and booleans.
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "+nan", "nat", "null", "none"}
-    | {"nil", "missing", "(blank)", "(null)", "\\n", ".", "..", "...", "?", "-", "--", "---", "–", "—"}
+    | {"nil", "missing", "(blank)", "(null)", "\\n", ".", "..", "...", "?", ":", "–", "—"}
     | {"#nv", "#n/b", "#n/d", "#n/v", "#н/д", "-nan(ind)", "1.#qnan", "-1.#ind"}
+    | {mark * count for mark in "*-" for count in range(1, 13)}
 )
 # Among labels, "None", "Na" and "-" are likelier to be meant.
 MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL")
 
+PADDING = " \t\r\n\f\0\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
+
 CURRENCY = r"(?:(?:R|US|NT|HK)?\$|[€£¥₹₩₽₺])"
-_DIGITS = r"(?:[0-9]{1,3}(?:[,.'’ ][0-9]{3}|,[0-9]{2},[0-9]{3})+(?:[.,][0-9]*)?|[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
+_DIGITS = r"(?:[0-9]{1,3}(?:[,.'’ ][0-9]{3}|,[0-9]{2},[0-9]{3})+(?:[.,][0-9]*)?|[0-9]+(?:\.[0-9]*|,[0-9]+)?|[.,][0-9]+)"
 _AMOUNT = rf"{_DIGITS}(?:[eE][-+−]?[0-9]+|[dD][-+][0-9]+)?"
 _SIGN = "[-+−–]"
 NUMBER = (
@@ -28,7 +29,8 @@ NUMBER = (
 UNIT = r"(?:[A-Za-zµμΩÅ°][A-Za-zµμΩÅ°/^0-9]{0,7})"
 QUANTITY = rf"{_SIGN}?(?:{_AMOUNT} |[0-9]*[.,][0-9]+){UNIT}|{_SIGN}?{_AMOUNT}°[CF]?"
 
-MONTH = (
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
     "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
@@ -37,7 +39,7 @@ _DAY = "[0-9]{1,2}"
 DAY_AND_MONTH = rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}|{_DAY}\. ?{_DAY}\. ?[0-9]{{4}}\.?|[0-9]{{2}}\.[0-9]{{2}}\.[0-9]{{2}}"
 CALENDAR = (
     rf"[0-9]{{4}}(?:[-/]{_DAY}[-/]{_DAY}|\. ?{_DAY}\. ?{_DAY}\.?|年{_DAY}月{_DAY}日)|{DAY_AND_MONTH}"
-    rf"|{_DAY}[- /]?{MONTH}[- /]?{_YEAR}|{MONTH}[- ](?:{_DAY},? )?[0-9]{{4}}|[0-9]{{4}}-{MONTH}-{_DAY}"
+    rf"|{_DAY}[- /]?{_MONTH}[- /]?{_YEAR}|{_MONTH}[- ](?:{_DAY},? )?[0-9]{{4}}|[0-9]{{4}}-{_MONTH}-{_DAY}"
     r"|(?:1[89]|20)[0-9]{2}-(?:0[1-9]|1[0-2])"
 )
 CLOCK = r"-?[0-9]{1,6}:[0-9]{2}(?::[0-9]{2})?(?:[.,][0-9]+)?(?: ?[AaPp](?:[Mm]|\. ?[Mm]\.))?"
@@ -47,6 +49,21 @@ ZONE = r"Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
 WEEKDAY = "(?i:(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)?),? "
 DATE = rf"(?:{WEEKDAY})?(?:{CALENDAR})(?:(?:T|_|,? +)(?:{HALF_DAY})?{CLOCK} ?(?:{ZONE})?)?"
 BOOLEAN = "(?i:true|false)"
+# What stands in the place of a number, and is neither a number nor a label: <0.5, 2.5*, 2.5±0.1, #DIV/0!.
+FAILED = (
+    r"[<>≤≥~≈]=? ?(?:[-−]?[0-9.,]+|LO[DQ])|[-−]?[0-9.,]+ ?(?:[*?†#]+|(?:±|\+/?-|[×x*] ?10\^).*|\([0-9]+\))"
+    r"|#[^ a-z#!?]+[!?]|#{4,}|OVRFLW|OVER|n\.d\.|\?{2,}"
+)
+
+_SYMBOL = (
+    r"(?:[fpnuµμmcdkMGh]?(?:m|g|s|A|K|mol|M|Hz|N|Pa|J|W|C|V|F|Ω|[Oo]hms?|S|T|L|l|eV|bar|rad|Wh|Ah|Da|U)"
+    r"|°[CFK]?|℃|Å|%|#|1|h|d|in|ft|lbs?|a\.? ?u\.?|(?i:deg(?:rees?)?[ _]?\w*|secs?|seconds?|mins?|minutes?|hrs?"
+    r"|hours?|days?|years?|yr|counts|cps|cpm|ppm|ppb|rpm|psi|atm|torr|dBm?|volts?|amp(?:ere)?s?|met(?:er|re)s|mmHg"
+    r"|kcal|mph|units?|arb\.?(?: units?)?|OD|RFU|TS|RN|UTC|USD|EUR|[ymdhs]{2,4}(?:[-/:. ][ymdhs]{2,4})+)|[$€£¥])"
+    r"(?:\^?-?[1-4]|⁻?[¹²³])?"
+)
+# What is written under a name: a unit, a field's width and type, or how a logger took the value.
+ANNOTATION = rf"[(\[].*[)\]]|[-–—]+|{_SYMBOL}(?:[/·*. ]{_SYMBOL})*|[0-9]+[sdn]|Avg|Smp|Tot"
 
 
 class Kind(Enum):
@@ -58,6 +75,7 @@ class Kind(Enum):
     DATE = "dates"
     CLOCK = "times"
     BOOLEAN = "true or false"
+    FAILED = "failed readings"
     TEXT = "text"
 
 
@@ -65,7 +83,7 @@ PATTERNS = {Kind.NUMBER: NUMBER, Kind.DATE: DATE, Kind.CLOCK: CLOCK, Kind.BOOLEA
 VALUES = tuple(PATTERNS)
 
 PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]+)?")
-_MAY_BE_VALUE = re.compile(r"\d|∞|(?i:inf|true|false)")
+_MAY_BE_VALUE = re.compile(r"[\d∞#<>?.]|OV|(?i:inf|true|false)")
 _LONGEST_VALUE = 400  # The largest float, written out, has 309 digits.
 
 
@@ -92,4 +110,9 @@ def kind_of_cell(cell: str) -> Kind:
 
 @cache
 def _any_value() -> re.Pattern[str]:
-    return re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in PATTERNS.items()))
+    patterns = PATTERNS | {Kind.FAILED: FAILED}
+    return re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in patterns.items()))
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")

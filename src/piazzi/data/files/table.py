@@ -1,179 +1,204 @@
 """An opened table: its names at once, and its columns on request."""
 
-from __future__ import annotations
-
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, islice
+import copy
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, groupby, islice
+from typing import NamedTuple
 
 import polars as pl
 
-from piazzi.data.files.cells import Part, Piece, Place, listed, quoted
-from piazzi.data.files.columns import AmbiguityError, ColumnError, ColumnReader
-from piazzi.data.files.layout import no_table
+from piazzi.data.files.blocks import Block, distinct_names
+from piazzi.data.files.cells import AmbiguityError, Cells, ColumnError, Context
+from piazzi.data.files.columns import ColumnReader, kind_of_first
+from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
-from piazzi.data.files.sources import Source
+from piazzi.data.files.spelling import Kind, quoted
 from piazzi.errors import DataError
+from piazzi.formula.names import listed
 
+Names = Collection[str]
 # A later batch may hold a fraction, a time of day or a 25th hour.
-_STREAMED_TYPES: dict[object, pl.DataType] = {
-    pl.Date: pl.Datetime("us"),
-    pl.Time: pl.Duration("us"),
-}
+_STREAMED_TYPES: dict[object, pl.DataType] = {pl.Date: pl.Datetime("us"), pl.Time: pl.Duration("us")}
 
 
+class Part(NamedTuple):
+    file: Contents
+    number: int
+    block: Block
+
+    def __str__(self) -> str:
+        about = self.block.about
+        where = ", ".join(filter(None, [about.place, about.title and quoted(about.title)]))
+        return f"table {self.number} ({where})" if where else f"table {self.number}"
+
+
+@dataclass
 class TableFile:
-    """The table in a file, or in several files with the same columns.
+    """A table from each of some files as one, or with table="all", every table with the same columns.
 
-    `names` repeats any name that the file repeats, and `size` is in bytes.
+    `number` is the table of the first file, and `stacked` a title whose columns are stacked. `size` is in bytes.
     """
 
-    def __init__(self, parts: Sequence[tuple[Source, Part]], options: ReadOptions) -> None:
-        self._parts = parts
-        self._options = options
-        self._column_notes: list[str] = []
-        self.names = parts[0][1].names
-        self.size = sum(source.size for source, _ in parts)
-        for source, part in parts:
-            if sorted(part.names) != sorted(self.names):
+    files: Sequence[Contents]
+    options: ReadOptions
+    number: int
+    stacked: str = ""
+
+    def __post_init__(self) -> None:
+        self._own_names = self._part(self.files[0], self.number).block.about.names
+        self.names = distinct_names([*self._own_names, *["table"] * (self.options.table == "all")], [])
+        self.size = sum(file.source.size for file in self.files)
+        self._column_notes: dict[str, None] = {}
+
+    def _part(self, file: Contents, number: int) -> Part:
+        return Part(file, number, (self.stacked and file[number].stacked().get(self.stacked)) or file[number])
+
+    def parts(self) -> Iterator[Part]:
+        """The tables that are read."""
+        for file in self.files:
+            is_given = self.options.table != "all" and (self.options.table or file is self.files[0])
+            parts = (self._part(file, number) for number, _ in ([(self.number, None)] if is_given else file))
+            alike = (part for part in parts if sorted(part.block.about.names) == sorted(self._own_names))
+            if not (found := list(alike if self.options.table == "all" else islice(alike, 1))):
+                theirs = file[self.number if is_given else file.main()].about.names
                 raise DataError(
-                    f"The columns of {source.label} are {listed(part.names)}, "
-                    f"but those of {parts[0][0].label} are {listed(self.names)}.",
+                    f"The columns of {file.source.label} are {listed(theirs)}, "
+                    f"but those of {self.files[0].source.label} are {listed(self._own_names)}.",
                     "Narrow the pattern to files with the same columns.",
                 )
+            yield from found
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences on how the file was read. They are complete once the columns have been read."""
-        several = [f"{len(self._parts)} files were read, in order of name."] if len(self._parts) > 1 else []
-        of_parts = dict.fromkeys(note for _, part in self._parts for note in part.notes)
-        return (*several, *islice(of_parts, 20), *dict.fromkeys(self._column_notes))
+        parts = list(self.parts())
+        notes = [f"{len(self.files)} files were read, in order of name."] if len(self.files) > 1 else []
+        with suppress(DataError):  # What lies beyond the table blocks nothing.
+            if len(parts) > len(self.files):
+                notes.append(f"{len(parts)} tables were stacked.")
+            elif self.files[0][2]:
+                notes.append(f"Of several tables, {parts[0]} was read; pz.tables (piazzi tables) lists them.")
+        of_parts = dict.fromkeys(note for part in parts for note in part.block.about.notes)
+        return (*notes, *islice(of_parts, 20), *self._column_notes)
 
-    def load(self, names: Sequence[str] | None = None, text: Sequence[str] = ()) -> pl.DataFrame:
+    def load(self, names: Names | None = None, text: Names = ()) -> pl.DataFrame:
         """The columns named, or all. Those also in `text` stay labels whatever they hold."""
-        names = self._checked(names)
-        if not names:
-            return pl.DataFrame()
-        try:
-            frames = list(self._converted(names, text, self._pieces(names, text, at_once=True), look_ahead=False))
-        except ColumnError:
-            # What is a fault in one piece may be none in the whole column.
-            pieces = list(self._pieces(names, names)) if len(self._parts) == 1 else []
-            again = iter([_joined(pieces)]) if len(pieces) > 1 else self._pieces(names, text)
-            frames = list(self._converted(names, text, again, look_ahead=True))
-        return _stacked(frames)
+        names, tables = self._checked(names), []
+        for part in list(self.parts()) if names else ():
+            if pieces := list(self._pieces(part, names, text, at_once=True)):
+                columns = zip(self._readers(part, names, text, pieces[0]), zip(*pieces, strict=True), strict=True)
+                tables.append([self._whole_column(part, reader, cells) for reader, cells in columns])
+        if names and not tables:
+            raise no_rows(self.files[0].source)
+        return pl.DataFrame([_joined(columns) for columns in zip(*tables, strict=True)])
 
-    def batches(self, names: Sequence[str] | None = None, text: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
+    def batches(self, names: Names | None = None, text: Names = ()) -> Iterator[pl.DataFrame]:
         """The values that `load` gives, in batches that all have the same types."""
         names = self._checked(names)
-        if not names:
+        frames = self._frames(names, text)
+        opening = list(islice(frames, 2)) if names else []
+        if len(opening) < 2:
+            yield from opening or ([self.load(names)] if names else ())
             return
-        frames = self._converted(names, text, self._pieces(names, text), look_ahead=True)
-        opening = list(islice(frames, 2))
-        if len(opening) == 1:
-            yield opening.pop()
-            return
-        types = {name: _streamed_type(name, opening) for name in names}
+        types = {}
         for name in names:
-            if types[name] is None:
-                later = self._converted([name], text, self._pieces([name], text), look_ahead=True)
-                types[name] = next(filter(None, (_streamed_type(name, [f]) for f in later)), pl.Float64())
+            columns = (frame[name] for frame in chain(opening, self._frames([name], text)))
+            types[name] = next((_widened(column.dtype) for column in columns if column.count()), pl.Float64())
         for frame in chain(opening, frames):
             yield pl.DataFrame([_as_type(column, types[column.name]) for column in frame])
 
-    def _checked(self, names: Sequence[str] | None) -> list[str]:
+    def _checked(self, names: Names | None) -> list[str]:
         wanted = list(dict.fromkeys(self.names if names is None else [names] if isinstance(names, str) else names))
-        counts = Counter(self.names)
-        for name in wanted:
-            if not counts[name]:
-                raise DataError(f"There is no column {name!r}.", f"The columns are {listed(self.names)}.")
-            if counts[name] > 1:
-                raise DataError(
-                    f"{counts[name]} columns have the same name, {quoted(name)}.",
-                    "Give each its own name in the file, or use only the other columns.",
-                )
+        for name in sorted(set(wanted).difference(self.names)):
+            raise DataError(f"There is no column {name!r}.", f"The columns are {listed(self.names)}.")
         return wanted
 
-    def _pieces(
-        self, names: Sequence[str], text: Sequence[str], *, at_once: bool = False
-    ) -> Iterator[tuple[Piece, Place]]:
-        for source, part in self._parts:
-            position = {name: index for index, name in enumerate(part.names)}
-            spelled = [position[name] for name in text if name in position]
-            rows = 0
-            for piece in part.pieces([position[name] for name in names], spelled, at_once=at_once):
-                if piece.cells.height:
-                    yield piece, Place(rows, piece.lines, source.label if len(self._parts) > 1 else "")
-                    rows += piece.cells.height
+    def _frames(self, names: Names, text: Names) -> Iterator[pl.DataFrame]:
+        for part in list(self.parts()):
+            readers = None
+            for piece in self._pieces(part, names, text):
+                readers = readers or self._readers(part, names, text, piece)
+                yield pl.DataFrame([self._read(part, *pair) for pair in zip(readers, piece, strict=True)])
 
-    def _converted(
-        self,
-        names: Sequence[str],
-        text: Sequence[str],
-        pieces: Iterator[tuple[Piece, Place]],
-        *,
-        look_ahead: bool,
-    ) -> Iterator[pl.DataFrame]:
-        readers = [ColumnReader(name, self._options, labels=name in text) for name in names]
-        place = None
-        for piece, place in pieces:
-            columns = []
-            for reader, cells in zip(readers, piece.cells, strict=True):
-                try:
-                    columns.append(reader.read(cells, piece, place))
-                except AmbiguityError:
-                    if not look_ahead:
-                        raise
-                    for other, _ in self._pieces([reader.name], [reader.name]):
-                        reader.survey(other.cells.to_series())
-                    columns.append(reader.read(cells, piece, place))
-            yield pl.DataFrame(columns)
-        if place is None:
-            raise no_table(self._parts[0][0].label)
-        self._column_notes = list(dict.fromkeys([*self._column_notes, *(n for r in readers for n in r.notes)]))
+    def _pieces(self, part: Part, names: Names, text: Names, at_once: bool = False) -> Iterator[list[Cells]]:
+        """The cells of these columns, a run of rows at a time. A column that the block lacks holds its number."""
+        position = {name: index for index, name in enumerate(part.block.about.names)}
+        own = [name for name in names if name in position] or list(position)[:1]
+        rows, label = 0, part.file.source.label if len(self.files) > 1 else ""
+        as_text = [position[name] for name in own if name in text]
+        for piece in part.block.pieces([position[name] for name in own], as_text, at_once=at_once):
+            columns, height = dict(zip(own, piece, strict=True)), len(piece[0].values)
+            for name in set(names) - position.keys():
+                columns[name] = Cells(pl.repeat(part.number, height, dtype=pl.Int64, eager=True))
+            if height:
+                yield [replace(columns[name], rows_before=rows, file=label) for name in names]
+            rows += height
+
+    def _readers(self, part: Part, names: Names, text: Names, piece: list[Cells]) -> list[ColumnReader]:
+        about, is_dated = part.block.about, any(kind_of_first(cells.values) is Kind.DATE for cells in piece)
+        units = dict(zip(about.names, about.units, strict=False))
+        contexts = {name: about.context._replace(is_dated=is_dated, unit=units.get(name, "")) for name in names}
+        return [ColumnReader(name, self.options, context, labels=name in text) for name, context in contexts.items()]
+
+    def _whole_column(self, part: Part, reader: ColumnReader, pieces: Sequence[Cells]) -> pl.Series:
+        """A column typed from all its cells at once, although some runs of them may have been parsed already."""
+        runs = [_merged(list(run)) for _, run in groupby(pieces, lambda cells: cells.values.dtype)]
+        if len(runs) > 1:
+            with suppress(ColumnError):  # What is a fault among some cells may be none among all.
+                trial = copy.copy(reader)
+                return _joined([self._read(part, trial, cells) for cells in runs])
+            runs = [_merged([cells for (cells,) in self._pieces(part, [reader.name], [reader.name])])]
+        return self._read(part, reader, runs[0])
+
+    def _read(self, part: Part, reader: ColumnReader, cells: Cells) -> pl.Series:
+        """Cells that are ambiguous by themselves are settled by the rest of their column, and then by the others."""
+        try:
+            values = reader.read(cells)
+        except AmbiguityError as error:
+            others = [name for name in self._own_names if name != reader.name and error.kind is not Kind.CLOCK]
+            groups = [(p, names) for names in ([reader.name], others) if names for p in self.parts()]
+            pieces = (piece for p, names in groups for piece in self._pieces(p, names, names))
+            shown = next(filter(None, (self._conventions(piece, error.kind) for piece in pieces)), set())
+            values = reader.read(cells, hint=shown.pop() if len(shown) == 1 else None)
+        self._column_notes |= dict.fromkeys(reader.notes)
+        return values
+
+    def _conventions(self, piece: list[Cells], kind: Kind) -> set[str]:
+        """The conventions that the columns of this kind show by themselves."""
+        shown = set()
+        for cells in piece:
+            witness = ColumnReader("", self.options, Context(point_is_usual=False))
+            with suppress(ColumnError):
+                witness.read(cells)
+            if witness.kind is kind and witness.parser and witness.parser.convention:
+                shown.add(witness.parser.convention)
+        return shown
 
 
-def _joined(pieces: Sequence[tuple[Piece, Place]]) -> tuple[Piece, Place]:
-    cells = pl.concat([piece.cells for piece, _ in pieces])
-    spans = [
-        pl.int_range(piece.lines, piece.lines + piece.cells.height, eager=True)
-        if isinstance(piece.lines, int)
-        else piece.lines
-        for piece, _ in pieces
-        if piece.lines is not None
-    ]
-    lines = pl.concat(spans) if spans else None
-    return replace(pieces[0][0], cells=cells, lines=lines), Place(lines=lines)
-
-
-def _streamed_type(name: str, frames: Sequence[pl.DataFrame]) -> pl.DataType | None:
-    dtype = next((frame[name].dtype for frame in frames if frame[name].count()), None)
-    return None if dtype is None else _widened(dtype)
+def _merged(pieces: Sequence[Cells]) -> Cells:
+    if len(pieces) == 1:
+        return pieces[0]
+    lines = [cells.lines for cells in pieces if isinstance(cells.lines, pl.Series)]
+    values = pl.concat([cells.values for cells in pieces], rechunk=False)
+    return replace(pieces[0], values=values, lines=pl.concat(lines, rechunk=False) if lines else None)
 
 
 def _widened(dtype: pl.DataType) -> pl.DataType:
     return pl.Float64() if dtype.is_numeric() else _STREAMED_TYPES.get(dtype.base_type(), dtype)
 
 
-def _as_type(column: pl.Series, dtype: pl.DataType | None) -> pl.Series:
-    if dtype is None or column.dtype == dtype:
+def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if column.dtype == dtype:
         return column
-    if column.count() and _widened(column.dtype).base_type() != dtype.base_type():
-        raise DataError(
-            f"Column {quoted(column.name)} holds {dtype} in one file and {column.dtype} in another.",
-            "Narrow the pattern to files with the same columns.",
-        )
+    if column.count() and _widened(column.dtype).base_type() != _widened(dtype).base_type():
+        cause = f"Column {quoted(column.name)} holds {dtype} in one table and {column.dtype} in another."
+        raise ColumnError(cause, "Read only tables whose columns hold the same kinds of values.", column.name)
     return column.cast(dtype) if column.count() else pl.Series(column.name, dtype=dtype).clear(len(column))
 
 
-def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    if len(frames) == 1:
-        return frames[0]
-    columns = []
-    for name in frames[0].columns:
-        parts = [frame[name] for frame in frames]
-        types = [part.dtype for part in parts if part.count()] or [parts[0].dtype]
-        dtype = types[0] if len(set(types)) == 1 else _widened(types[0])
-        columns.append(pl.concat([_as_type(part, dtype) for part in parts], rechunk=False))
-    return pl.DataFrame(columns)
+def _joined(columns: Sequence[pl.Series]) -> pl.Series:
+    types = [column.dtype for column in columns if column.count()] or [columns[0].dtype]
+    dtype = types[0] if len(set(types)) == 1 else _widened(types[0])
+    return pl.concat([_as_type(column, dtype) for column in columns], rechunk=False)

@@ -60,7 +60,8 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
         columns[name] = _copied(values) if order is None else values[order]
     numbers = order if count == length else (np.arange(count) if order is None else order) % length
     loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers))
-    found = found.with_columns(keys.as_written(found[list(plan.groups)])) if isinstance(table, FileTable) else found
+    if isinstance(table, FileTable) and plan.groups:
+        found = found.with_columns(keys.as_written(found[list(plan.groups)]))
     problem = replace(loaded.batch.problem, dropped=count - int(lengths.sum()))  # The rows with no key.
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 

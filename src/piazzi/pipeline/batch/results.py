@@ -129,7 +129,7 @@ class BatchResults:
         self.params[:, index], self.stderr[:, index] = list(solution.params.values()), list(solution.stderr.values())
         self.rss[index], self.tss[index], self.dof[index] = solution.rss, solution.tss, solution.dof
         self.deviance[index] = solution.figures.get("deviance", solution.rss)
-        if findings := findings_of(replace(problem, dropped=0), solution):
+        if findings := findings_of(replace(problem, dropped=0, other_tables=None), solution):
             self.remarks[index] = findings[0].code
         if solution.user.null is not None:
             self.open_values[index] = solution.user.values

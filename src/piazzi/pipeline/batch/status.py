@@ -11,7 +11,7 @@ from piazzi.kernels.compile import Integers
 from piazzi.kernels.threads import in_parallel
 from piazzi.noise.evidence import Scatter
 from piazzi.pipeline.batch.results import BatchResults, ManyFits
-from piazzi.pipeline.verdict import dropped_rows, verdict
+from piazzi.pipeline.verdict import left_out, verdict
 from piazzi.solve.optimum import Finding
 
 _MOST_NAMED = 6
@@ -80,4 +80,4 @@ def batch_findings(results: BatchResults, keys: Sequence[Any], status: Sequence[
         findings.append(Finding(code, message, names))
     batch = results.batch
     dropped = batch.problem.dropped + (0 if batch.dropped is None else int(batch.dropped.sum()))
-    return (*findings, *dropped_rows(batch.problem, dropped))
+    return (*findings, *left_out(batch.problem, dropped))

@@ -83,11 +83,12 @@ export function watchData({ examples, largestUpload }, onTable, toggleRow, onWai
 }
 
 function showTable(toggleRow) {
-  const { source, table: { columns, rows, faults } } = state;
+  const { source, table: { columns, rows, faults, notes } } = state;
   $("data-error").hidden = true;
   $("source-name").textContent = source.label;
   $("source-size").textContent = `${counted(rows, "row")}${source.simulated ? ", simulated" : ""}`;
-  $("faults").replaceChildren(...faults.map((fault) => element("p", { className: "finding" }, fault)));
+  const remarks = (texts, className) => texts.map((text) => element("p", { className }, text));
+  $("faults").replaceChildren(...remarks(faults, "finding"), ...remarks(notes, "quiet"));
 
   const names = (keep) => columns.filter(keep).map(({ name }) => name);
   const [all, numbers, measured] = [names(() => true), names(({ kind }) => kind === "number"), names(({ kind }) => kind !== "text")];

@@ -1,0 +1,89 @@
+"""Tables whose cells arrive as Python objects, from workbooks and JSON."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from typing import Any, Self
+
+import polars as pl
+
+from piazzi.data.files.blocks import Block, Description
+from piazzi.data.files.cells import Cells
+
+_FAMILIES: tuple[set[type], ...] = ({int, float}, {date, datetime}, {time, timedelta}, {bool})
+# A spreadsheet's clock goes on from these days, in its two systems of dates.
+_DAY_ZERO = {1900: datetime(1899, 12, 31), 1904: datetime(1904, 1, 1)}
+
+
+@dataclass(frozen=True)
+class ObjectBlock(Block):
+    """`replicates` has the positions of the columns under each title that spans several."""
+
+    about: Description
+    columns: Sequence[list[Any]]
+    lines: list[int] | None = None
+    replicates: Mapping[str, range] | None = None
+
+    def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[list[Cells]]:
+        columns = (_column(self.columns[position], position in as_text) for position in positions)
+        yield [Cells(values, pl.Series(self.lines) if self.lines else None, stored) for values, stored in columns]
+
+    def stacked(self) -> dict[str, Self]:
+        views = {}
+        for title, positions in (self.replicates or {}).items():
+            others, count = [k for k in range(len(self.columns)) if k not in positions], len(positions)
+            notes = [*self.about.notes, f"The {count} columns under {title!r} were stacked as replicates."]
+            about = self.about._replace(names=(*(self.about.names[k] for k in others), title), units=(), notes=notes)
+            columns = [*(self.columns[k] * count for k in others), [v for k in positions for v in self.columns[k]]]
+            views[title] = replace(self, about=about, columns=columns, lines=(self.lines or []) * count, replicates={})
+        return views
+
+
+def spell(value: Any) -> str:
+    """A cell as text."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, timedelta):
+        hours, rest = divmod(abs(value), timedelta(hours=1))
+        return f"{'-' * (value.days < 0)}{hours}:{str(rest)[2:]}"
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value)
+    return str(value).removesuffix(".0")
+
+
+def _column(values: Sequence[Any], as_text: bool) -> tuple[pl.Series, pl.Series | None]:
+    """The column with a type if all its cells share one, or else as text, with those of the commonest type."""
+    values = list(map(_as_duration, values)) if time in map(type, values) else values
+    types = set(map(type, values)) - {type(None)}
+    families = [family for family in _FAMILIES if family & types and not as_text]
+    if len(families) == 1 and types <= families[0]:
+        return _typed(values, types), None
+    text = pl.Series([spell(value) or None for value in values], dtype=pl.String)
+    if not families:
+        return text, None
+    family = max(families, key=lambda family: sum(type(value) in family for value in values))
+    return text, _typed([value if type(value) in family else None for value in values], family)
+
+
+def _typed(values: Sequence[Any], types: set[type]) -> pl.Series:
+    """Cells of one family, in the narrowest type that holds them all."""
+    if types == {date, datetime}:
+        values = [datetime.combine(value, time()) if type(value) is date else value for value in values]
+    elif types == {time, timedelta}:
+        values = [datetime.combine(date.min, v) - datetime.min if type(v) is time else v for v in values]
+    elif types <= {int, float}:
+        if types == {int} and all(abs(value or 0) < 2**63 for value in values):
+            return pl.Series(values, dtype=pl.Int64)
+        numbers = pl.Series([float(str(v)) if type(v) is int else v for v in values], dtype=pl.Float64)
+        return numbers.cast(pl.Int64) if ((numbers == numbers.round()) & (numbers.abs() < 2**53)).all() else numbers
+    return pl.Series(values)
+
+
+def _as_duration(value: Any) -> Any:
+    """Among times, a date just after day zero is a time of 24 hours or more."""
+    if not isinstance(value, date) or value.year not in _DAY_ZERO:
+        return value
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    has_false_leap_day = value.year == 1900 and value.month > 2
+    return moment - _DAY_ZERO[value.year] + timedelta(days=has_false_leap_day)
