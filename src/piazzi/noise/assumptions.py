@@ -81,11 +81,11 @@ def screened(sample: Residuals, unknowns: float, known_scale: bool) -> Screened:
     found = Screened(
         np.zeros(values.shape, dtype=bool), values.copy(), np.sqrt(row_products(values, values) / (count - unknowns))
     )
-    sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
-    spread = np.median(sizes, axis=1, keepdims=True) / NORMAL_MAD
+    sizes = np.abs(values - _medians(values))
+    spread = _medians(sizes) / NORMAL_MAD
     # One far row can drag a small fit so near that only leaving it out shows it.
     worst = (sizes == sizes.max(axis=1, keepdims=True)) & (sizes > (2 if count < 50 else 3) * spread)
-    suspects = worst | ((sizes > 4 * spread) & (sizes > 4 * _local_spread(sample.key, sizes)))
+    suspects = worst | _standing_out(sizes > 4 * spread, sample.key, sizes)
     suspects = np.where(suspects.sum(axis=1, keepdims=True) > max(_LARGEST_SHARE * count, 1), worst, suspects)
     which = np.flatnonzero(suspects.any(axis=1) & (count - unknowns - suspects.sum(axis=1) >= 2))
     if not len(which):
@@ -100,22 +100,32 @@ def screened(sample: Residuals, unknowns: float, known_scale: bool) -> Screened:
         errors = np.sqrt(1 + ((dual @ dual.mT) @ part.design * part.design).sum(axis=1))
         far = far & (np.abs(refit) > outlier_cutoff(count, dof) * spread * errors)
         for covariate in part.covariates:
-            if far.any():
-                far &= np.abs(refit) > 4 * _local_spread(covariate, np.abs(refit))
+            far = _standing_out(far, covariate, np.abs(refit))
+        if not far.any():
+            return found
     hit = far.any(axis=1)
     found.far[which], found.values[which[hit]], found.scale[which[hit]] = far, (refit * ~far)[hit], scale[hit, 0]
     return found
 
 
-def _local_spread(key: Floats, sizes: Floats) -> Floats:
-    """The robust scale about each row. Where the scatter is uneven, the widest rows are no outliers."""
-    if sizes.shape[1] < 6 * _NEIGHBOURS:
-        return np.zeros(1)
-    order, local = np.argsort(key, axis=1, kind="stable"), np.empty_like(sizes)
-    padded = np.pad(np.take_along_axis(sizes, order, axis=1), ((0, 0), (_NEIGHBOURS, _NEIGHBOURS)), "reflect")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1, axis=1)
-    np.put_along_axis(local, order, np.partition(windows, _NEIGHBOURS)[..., _NEIGHBOURS] / NORMAL_MAD, axis=1)
-    return local
+def _medians(values: Floats) -> Floats:
+    """Along the last axis, which is kept. Sorting short rows is several times quicker than np.median."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return (ordered[..., (count - 1) // 2, None] + ordered[..., count // 2, None]) / 2
+
+
+def _standing_out(suspects: np.ndarray, key: Floats, sizes: Floats) -> np.ndarray:
+    """The suspects that are far beyond their neighbours. Where the scatter is uneven, the widest rows are not."""
+    which = np.flatnonzero(suspects.any(axis=1))
+    if sizes.shape[1] < 6 * _NEIGHBOURS or not len(which):
+        return suspects
+    order = np.argsort(key[which], axis=1, kind="stable")
+    curves, places = np.nonzero(np.take_along_axis(suspects[which], order, axis=1))
+    last, window = sizes.shape[1] - 1, places[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
+    near = sizes[which[curves, None], order[curves[:, None], last - np.abs(last - np.abs(window))]]  # Reflected.
+    found = np.zeros_like(suspects)
+    found[which[curves], order[curves, places]] = near[:, _NEIGHBOURS] > 4 * _medians(near)[:, 0] / NORMAL_MAD
+    return found
 
 
 def gross_outliers(evidence: Evidence, sample: Residuals, clean: Screened) -> Check:

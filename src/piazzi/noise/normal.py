@@ -113,16 +113,16 @@ class Normal(Noise):
         patterned = neighbours_agree(sample.key, sample.values) | bends(sample.values, unbent, unknowns, sampled)
         clean = screened(sample, unknowns, problem.known_scale)
         run = (sampled and residuals_of(evidence, consecutive=True)) or sample
-        in_turn = screened(run, unknowns, problem.known_scale) if sampled else clean
         # A bend is the model's fault, and is taken out so that it does not pass for one of the errors.
-        uneven = np.where(
-            patterned[:, None], without_bend(sample.key, sample.weight, clean.values, unknowns), clean.values
-        )
+        straight = without_bend(sample.key, sample.weight, clean.values, unknowns) if clean.far.any() else unbent
+        uneven = np.where(patterned[:, None], straight, clean.values)
+        if sampled:
+            straight = without_bend(run.key, run.weight, screened(run, unknowns, problem.known_scale).values, unknowns)
         checks = (
             residual_pattern(problem, patterned & bool(problem.model.predictors), _PATTERN),
             gross_outliers(evidence, sample, clean),
             uneven_scatter(evidence, sample, uneven),
-            serial_correlation(evidence, run, without_bend(run.key, run.weight, in_turn.values, unknowns), share),
+            serial_correlation(evidence, run, straight, share),
         )
         left = sample.weight * sample.left
         real = ~is_rounding(evidence.cost / evidence.nobs, np.square(left).mean(axis=1))

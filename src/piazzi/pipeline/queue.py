@@ -15,7 +15,7 @@ from piazzi.kernels.rows import Rows
 from piazzi.pipeline.recursive import LARGEST_TERM, size_tape
 from piazzi.solve.moments import Design
 
-_ROOM = 1024
+_ROOM = 4096
 _NUMBERS = (float, int, np.floating, np.integer)
 _SECOND, _DAY = dt.timedelta(seconds=1), dt.timedelta(days=1)
 _FEW_CELLS = 64  # More are coded faster by Polars than one at a time.
