@@ -122,3 +122,42 @@ def test_the_advice_of_discover_leads_to_an_unbiased_power_law():
     assert 'family="gamma"' in notes and "weights" not in notes
     best = pz.discover(data, x="body", y="brain", family="gamma")[0]
     assert best.name == "power" and np.mean(data["brain"] / best.fitted) == approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("sizes", [[2] * 40, [3] * 60, [1] * 20 + [30] * 3, [3, 3, 50, 80]])
+def test_honest_groups_of_any_sizes_seldom_have_a_finding(sizes):
+    rng, group = np.random.default_rng(5), np.repeat(np.arange(len(sizes)), sizes)
+    fits = [pz.fit("y ~ C(g)", {"g": group, "y": rng.normal(group)}) for _ in range(100)]
+    assert sum(bool(fit.findings) for fit in fits) <= 3
+
+
+def test_one_wide_group_among_others_is_uneven_scatter():
+    rng, x, group = np.random.default_rng(6), np.tile(np.linspace(0, 10, 40), 4), np.repeat(list("abcd"), 40)
+    noise = rng.normal(size=160) * np.where(group == "b", 0.5, 0.1)
+    data = {"x": x, "g": group, "y": np.repeat([5, 7, 9, 6], 40) * np.exp(-0.4 * x) + noise}
+    joint = pz.fit("y = a*exp(-k*x)", data, by="g", shared=["k"])
+    plain = pz.fit("y ~ g", data | {"y": noise + np.repeat([1, 2, 3, 4], 40)})
+    assert finding(joint, "uneven_scatter").names == finding(plain, "uneven_scatter").names == ("g",)
+
+
+@pytest.mark.parametrize("options", [{"family": "poisson"}, {"family": "gamma"}, {"loss": "huber"}, {"quantile": 0.5}])
+def test_every_noise_model_notices_drifting_noise(options):
+    rng = np.random.default_rng(7)
+    x, drift = lfilter([0.4], [1, -0.9], rng.normal(size=(2, 400)))
+    y = rng.poisson(np.exp(5 + 0.1 * x + 0.2 * drift))
+    assert "serial_correlation" in codes(pz.fit("y ~ x", {"x": x, "y": y}, **options))
+    order = rng.permutation(400)
+    assert "serial_correlation" not in codes(pz.fit("y ~ x", {"x": x[order], "y": y[order]}, **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"prior": {"a": (2, 10)}}])
+def test_a_run_of_missing_value_codes_is_named(options):
+    x = np.arange(200.0)
+    y = np.where((x >= 90) & (x < 98), -999, 2 + 0.05 * x + np.random.default_rng(8).normal(0, 0.3, 200))
+    assert finding(pz.fit(LINE, {"x": x, "y": y}, **options), "outliers").names == tuple(map(str, range(91, 99)))
+
+
+def test_the_rarer_of_two_outcomes_is_no_outlier():
+    rng, x = np.random.default_rng(9), np.linspace(0, 1, 200)
+    for _ in range(20):
+        assert "outliers" not in codes(pz.fit(LINE, {"x": x, "y": rng.random(200) < 0.05 + 0.1 * x}))

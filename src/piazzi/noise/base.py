@@ -20,6 +20,7 @@ from piazzi.model.parameters import UNBOUNDED, Names
 from piazzi.model.penalty import penalty_rows
 from piazzi.model.problem import Problem, weighted_residual
 from piazzi.model.sums import totals
+from piazzi.noise.assumptions.serial import dependence
 from piazzi.noise.evidence import Check, Evidence, Scatter
 from piazzi.noise.resampling import Influence, Resampler, wild_resampler
 from piazzi.solve.centred import centred_problem
@@ -139,7 +140,7 @@ class Noise:
 
     def checks(self, evidence: Evidence, null_cost: Floats, dispersion: Floats) -> Iterable[Check]:
         """The tests that `solution` left until they are asked for. Each curve has some degrees of freedom."""
-        return ()
+        return dependence(evidence)
 
     # Inference
 

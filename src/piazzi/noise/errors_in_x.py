@@ -13,7 +13,6 @@ from piazzi.errors import FitError, FormulaError
 from piazzi.formula.graph import Node, column
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import suggest
-from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.model.parameters import Values
@@ -74,7 +73,7 @@ class ErrorsInX(Normal):
         effective = replace(problem, rows=rows, weights=Weights("sigma", column(_SIGMA), ""))
         return self.solution(problem, optimum, baseline_of(effective), Errors(1.0, True, _ERRORS))
 
-    def residual_checks(self, evidence: Evidence, share: Floats) -> Iterable[Check]:
+    def residual_checks(self, evidence: Evidence) -> Iterable[Check]:
         """The residuals at the observed x hold the errors in x too, so they show nothing."""
         return ()
 

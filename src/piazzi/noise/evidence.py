@@ -55,6 +55,11 @@ class Evidence(NamedTuple):
     cost: Floats  # The RSS or the deviance.
     roots: tuple[Floats, Floats] | None = None  # Of the covariance: in `free`, and in the user's parameters.
 
+    @property
+    def unknowns(self) -> float:
+        """The parameters that each curve pays for."""
+        return float(self.nobs[0] - self.dof[0])
+
     def for_user(self, changes: Floats) -> Floats:
         """From changes in `free`, (curves, free, any), to those in the parameters that are reported."""
         if self.roots is None or self.roots[0] is self.roots[1] or len(self.roots[0]) != changes.shape[1]:

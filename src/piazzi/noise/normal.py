@@ -11,11 +11,14 @@ import numpy as np
 from piazzi.errors import FitError
 from piazzi.formula.graph import Node
 from piazzi.kernels.compile import Floats
-from piazzi.model.baseline import Baseline, is_rounding
+from piazzi.model.baseline import Baseline
 from piazzi.model.loss import Loss, squares
 from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
-from piazzi.noise.assumptions import gross_outliers, residuals_of, screened, serial_correlation, uneven_scatter
+from piazzi.noise.assumptions.outliers import gross_outliers, screened
+from piazzi.noise.assumptions.residuals import residuals_of
+from piazzi.noise.assumptions.scatter import uneven_scatter
+from piazzi.noise.assumptions.serial import dependence, serial_correlation
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import RARE, bends, neighbours_agree, poor_fit, residual_pattern, sigma_mismatch, without_bend
 from piazzi.noise.evidence import Check, Evidence, Scatter
@@ -91,41 +94,31 @@ class Normal(Noise):
         from scipy import special
 
         problem, rss, dof = evidence.problem, evidence.cost, evidence.dof
-        if not problem.parameters.penalised:  # A penalty leaves part of the trend in the residuals on purpose.
-            if problem.model.predictors:
-                gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
-                detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
-                yield poor_fit(gain, evidence.nobs - dof - 1, dof, not problem.is_linear, detail=detail)
-            yield from self.residual_checks(evidence, rss / null_cost)
+        if problem.model.predictors and not problem.parameters.penalised:
+            gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
+            detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
+            yield poor_fit(gain, evidence.nobs - dof - 1, dof, not problem.is_linear, detail=detail)
+        yield from self.residual_checks(evidence)
         if problem.known_scale:
             detail = f" (χ² = {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"
             yield sigma_mismatch(np.sqrt(rss / dof), special.chdtrc(dof, rss) <= RARE, detail=detail)
 
-    def residual_checks(self, evidence: Evidence, share: Floats) -> Iterable[Check]:
-        """`share` is that of the variance which each fit leaves unexplained."""
+    def residual_checks(self, evidence: Evidence) -> Iterable[Check]:
         if (sample := residuals_of(evidence)) is None:
             return ()
-        problem, unknowns = evidence.problem, evidence.nobs[0] - evidence.dof[0]
-        sampled = sample.values.shape[1] < evidence.nobs[0]
-        if sample.values.shape[1] <= unknowns:
-            return ()
+        problem, unknowns, sampled = evidence.problem, evidence.unknowns, sample.values.shape[1] < evidence.nobs[0]
         unbent = without_bend(sample.key, sample.weight, sample.values, unknowns)
         patterned = neighbours_agree(sample.key, sample.values) | bends(sample.values, unbent, unknowns, sampled)
         clean = screened(sample, unknowns, problem.known_scale)
-        run = (sampled and residuals_of(evidence, consecutive=True)) or sample
         # A bend is the model's fault, and is taken out so that it does not pass for one of the errors.
         straight = without_bend(sample.key, sample.weight, clean.values, unknowns) if clean.far.any() else unbent
-        uneven = np.where(patterned[:, None], straight, clean.values)
-        if sampled:
-            straight = without_bend(run.key, run.weight, screened(run, unknowns, problem.known_scale).values, unknowns)
         checks = (
             residual_pattern(problem, patterned & bool(problem.model.predictors), _PATTERN),
             gross_outliers(evidence, sample, clean),
-            uneven_scatter(evidence, sample, uneven),
-            serial_correlation(evidence, run, straight, share),
+            uneven_scatter(evidence, sample, np.where(patterned[:, None], straight, clean.values)),
+            *(dependence(evidence) if sampled else [serial_correlation(evidence, sample, straight)]),
         )
-        left = sample.weight * sample.left
-        real = ~is_rounding(evidence.cost / evidence.nobs, np.square(left).mean(axis=1))
+        real = sample.is_real()
         return [Check(failed & real, finding) for failed, finding in checks]
 
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:

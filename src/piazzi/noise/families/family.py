@@ -23,6 +23,7 @@ from piazzi.model.parameters import Names
 from piazzi.model.penalty import constant_terms
 from piazzi.model.problem import Problem
 from piazzi.model.sums import totals
+from piazzi.noise.assumptions.serial import dependence
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import MOST_PROJECTED, RARE, poor_fit, residual_pattern, score_test
 from piazzi.noise.evidence import Check, Evidence, Fitted, OneFit, Scatter, evidence_of, failures
@@ -141,6 +142,7 @@ class Family(Noise):
             yield residual_pattern(
                 problem, judged & score_test(values[0], values[1], values[2], values[3:], dispersion), _PATTERN
             )
+        yield from (Check(judged & failed, finding) for failed, finding in dependence(evidence, loss))
 
     def objective(self, problem: Problem, solution: Solution) -> Objective:
         family, loss = self.distribution, self.loss(problem, problem.model.curve)

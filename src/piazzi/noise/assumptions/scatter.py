@@ -1,0 +1,84 @@
+"""Scatter that changes from row to row, and what that does to the standard errors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from piazzi.kernels.compile import Floats
+from piazzi.noise.assumptions.residuals import MATTERS, MOST_PREDICTORS, Residuals
+from piazzi.noise.checks import (
+    RARE,
+    dual_basis,
+    row_products,
+)
+from piazzi.noise.evidence import Check, Evidence
+from piazzi.solve.optimum import Finding
+
+_NEARLY_FITTED = 0.05  # Of 1 - leverage.
+
+
+def _scatter_chances(evidence: Evidence, sample: Residuals, residuals: Floats) -> Floats:
+    """P-values, (tests, curves), against the mean, each predictor or its levels, and the size of the centred key.
+
+    Half-normal scores of the residuals' ranks keep the level of a test whatever the tails.
+    Fligner and Killeen (1976), JASA 71, 210-213.
+    """
+    from scipy import special
+
+    count, scores, problem = residuals.shape[1], np.empty_like(residuals), evidence.problem
+    categories = [
+        k for k, name in enumerate(problem.model.predictors[:MOST_PREDICTORS], 1) if name in problem.coding.levels
+    ]
+    # A small level is fitted more closely than a large one, and a level of one row says nothing.
+    unfitted = _unfitted_share(sample.design, dual_basis(sample.design)) if categories else np.ones((1, count))
+    ranked = special.ndtri(0.5 + np.arange(1, count + 1) / (2 * count + 2))
+    np.put_along_axis(scores, np.argsort(np.square(residuals) / unfitted, axis=1), ranked, axis=1)
+    telling = unfitted > _NEARLY_FITTED
+    scores = (scores - (scores * telling).sum(axis=1, keepdims=True) / telling.sum(axis=1, keepdims=True)) * telling
+    scores /= np.sqrt(row_products(scores, scores))[:, None]
+    covariates = np.concatenate([sample.covariates, np.abs(sample.key - sample.key.mean(axis=1, keepdims=True))[None]])
+    covariates -= covariates.mean(axis=2, keepdims=True)
+    shares = np.nan_to_num(row_products(covariates, scores) ** 2 / row_products(covariates, covariates))
+    terms = np.ones_like(shares)
+    for k in categories:
+        levels = np.unique(sample.covariates[k], return_inverse=True)[1].reshape(scores.shape)
+        width = levels.max() + 1
+        cells = (levels + width * np.arange(len(levels))[:, None]).ravel()
+        sizes, sums = (np.bincount(cells, w, width * len(levels)).reshape(-1, width) for w in (None, scores.ravel()))
+        shares[k] = (sums**2 / np.maximum(sizes, 1) * (sizes > 2)).sum(axis=1)
+        terms[k] = np.maximum((sizes > 2).sum(axis=1) - 1, 1)
+    # Residuals are tied by the fit, so their sizes agree more than chance would have it: in a pair, exactly.
+    shares *= evidence.dof / evidence.nobs
+    return special.betainc((count - 1 - terms) / 2, terms / 2, np.maximum(1 - shares, 0.0))  # The F test of a share.
+
+
+def _unfitted_share(design: Floats, dual: Floats) -> Floats:
+    """1 - leverage."""
+    return np.maximum(1 - (dual * design).sum(axis=1), _NEARLY_FITTED)
+
+
+def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> Check:
+    count, chances = residuals.shape[1], _scatter_chances(evidence, sample, residuals)
+    failed = (len(chances) * chances.min(axis=0) < 4 * RARE) & (evidence.dof >= 8)
+    least, most = np.ones((2, len(residuals)))
+    if failed.any():  # The sandwich estimate HC3.
+        design, squares = sample.design[failed], np.square(sample.values[failed])
+        dual = dual_basis(design)
+        spare = count - evidence.unknowns
+        scale = 1.0 if evidence.problem.known_scale else squares.sum(axis=1, keepdims=True) / spare
+        unfitted, dual = _unfitted_share(design, dual), evidence.for_user(dual)
+        restored = np.where(unfitted > _NEARLY_FITTED, squares / unfitted**2, scale)
+        ratios = np.sqrt(row_products(dual * dual, restored[:, None]) / row_products(dual, dual) / scale)
+        least[failed], most[failed] = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
+        if evidence.problem.known_scale:  # An error of scale alone is `sigma_mismatch`, or harmless.
+            level = np.sqrt(squares.mean(axis=1))
+            failed[failed] = (most[failed] > MATTERS * level) | (least[failed] * MATTERS**2 < level)
+    predictors = evidence.problem.model.predictors
+    index = int(chances[:-1, 0].argmin()) - 1
+    along = predictors if len(predictors) == 1 else predictors[index : index + 1] if index >= 0 else ()
+    message = (
+        f"The scatter changes with {repr(along[0]) if along else 'the fitted value'}, so the true standard errors are "
+        f'about {least[0]:.2g} to {most[0]:.2g} times those shown. Give `sigma` or `weights`; or family="poisson" for '
+        'counts, or "gamma" for errors that are a fixed share. table(stderr="HC3") has errors that allow for it.'
+    )
+    return Check(failed & ((most > MATTERS) | (least * MATTERS**2 < 1)), Finding("uneven_scatter", message, along))
