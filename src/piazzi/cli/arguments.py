@@ -113,6 +113,7 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
     add("--loss", help="squared, absolute, huber or bisquare")
     add("--quantile", type=float, metavar="Q", help="fit this quantile, between 0 and 1")
     add("--x-sigma", **_by_name(str, "COLUMN=EXPR"), help="known errors in a predictor; needs --sigma")
+    add("--confint", choices=["auto", "wald", "profile", "bootstrap"], help="the method of the intervals (auto)")
     add("--method", help="auto, qr, svd, normal, newton or gradient")
     add("--stream", action=argparse.BooleanOptionalAction, help="read the file in batches; by default, if it is large")
     add("--seed", type=int, help="the seed of the search")

@@ -16,15 +16,17 @@ def _show(result: Any, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
 
 
-def fit(file: str, model: str | None = None, as_json: bool = False, **options: Any) -> int:
+def fit(file: str, model: str | None = None, as_json: bool = False, confint: str = "auto", **options: Any) -> int:
+    from piazzi.present.text import report_text
+
     outputs: dict[str, str] = {kind: options.pop(kind) for kind in ("save", "report", "plot") if kind in options}
     _check_outputs(file, outputs)
     if model is not None and os.path.isfile(model) and not os.path.exists(file):
         raise FormulaError("The file comes before the model.", f'Write: piazzi fit {model} "{file}"')
     if model is not None and "by" in options and "shared" not in options:
-        if outputs:
+        if outputs or confint != "auto":
             raise FormulaError(
-                f"--{next(iter(outputs))} needs one fit, and --by gives a fit for each group.",
+                f"--{next(iter(outputs), 'confint')} needs one fit, and --by gives a fit for each group.",
                 'Add --shared NAMES for a joint fit, or --shared "" for one with nothing in common.',
             )
         by = options.pop("by")
@@ -34,18 +36,18 @@ def fit(file: str, model: str | None = None, as_json: bool = False, **options: A
 
     if model is None:
         ranking = pz.discover(file, **options)
-        result = ranking[0]
-        if as_json:
-            print(json.dumps(result.to_dict() | {"discovery": ranking.notes}, allow_nan=False))
-        else:
-            print(result, "", "Chosen from the catalogue:", ranking, sep="\n")
+        result, ranked = ranking[0], f"\n\nChosen from the catalogue:\n{ranking}"
+        discovery = {"discovery": ranking.notes}
     else:
-        result = pz.fit(model, file, **options)
-        _show(result, as_json)
+        result, ranked, discovery = pz.fit(model, file, **options), "", {}
+    if as_json:
+        print(json.dumps(result.to_dict(method=confint) | discovery, allow_nan=False))
+    else:
+        print(report_text(result.summary(method=confint)) + ranked)
     if "save" in outputs:
         result.save(outputs["save"])
     if "report" in outputs:
-        result.report(outputs["report"])
+        result.report(outputs["report"], method=confint)
     if "plot" in outputs:
         from piazzi.present.plots import save_figure
 

@@ -41,10 +41,15 @@ def critical_value(solution: Solution, level: float) -> float:
     """How many standard errors a two-sided interval reaches."""
     if not (isinstance(level, (float, np.floating)) and 0 < level < 1):
         raise FormulaError(f"level is {level!r}.", "Give a probability between 0 and 1, such as 0.95.")
+    return float(critical_values(solution.scale_dof, level))
+
+
+def critical_values(dof: Floats | float, level: float) -> Floats:
+    """Of Student's t. The degrees of freedom of a known scale are infinite."""
     from scipy import special
 
     tail = (1 - level) / 2
-    return -float(special.ndtri(tail) if solution.known_scale else special.stdtrit(solution.dof, tail))
+    return -np.where(np.isinf(dof), special.ndtri(tail), special.stdtrit(dof, tail))
 
 
 def coefficients(problem: Estimation, solution: Solution, level: float, better: Intervals) -> list[Coefficient]:

@@ -1,8 +1,9 @@
-"""An interval for each parameter."""
+"""Intervals for the parameters, by each method."""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from piazzi.errors import FormulaError
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
@@ -12,19 +13,29 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 METHODS = ("auto", "wald", "profile", "bootstrap")
+RESAMPLES = 2000
 
 
-def confint(problem: Estimation, solution: Solution, level: float, method: str, resamples: int, seed: int) -> Intervals:
+class Confidence(NamedTuple):
+    intervals: Intervals
+    method: str  # The one that was used: never "auto".
+    unchecked: str = ""  # Why "auto" gave Wald's though they may be wrong.
+
+
+def confint(
+    problem: Estimation, solution: Solution, level: float, method: str, resamples: int = RESAMPLES, seed: int = 0
+) -> Confidence:
     if not isinstance(method, str) or method not in METHODS:
         raise FormulaError(f"method is {method!r}.", 'Use "auto", "wald", "profile" or "bootstrap".')
     if method == "auto":
-        return wald_intervals(problem, solution, level) | region_of(problem, solution, level).intervals
+        found, unchecked, _ = region_of(problem, solution, level)
+        return Confidence(wald_intervals(problem, solution, level) | found, "profile" if found else "wald", unchecked)
     if method == "wald" or math.isnan(critical_value(solution, level) * solution.scale):
-        return wald_intervals(problem, solution, level)
+        return Confidence(wald_intervals(problem, solution, level), "wald")
     if method == "profile":
         found = profile_intervals(problem, solution, level, problem.free)
     else:
         from piazzi.inference.bootstrap import bootstrap_intervals
 
         found = bootstrap_intervals(problem, solution, level, resamples, seed)
-    return {name: found.get(name, (value, value)) for name, value in solution.params.items()}
+    return Confidence({name: found.get(name, (value, value)) for name, value in solution.params.items()}, method)

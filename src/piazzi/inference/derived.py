@@ -68,7 +68,9 @@ def _date(origin: dt.datetime | None, days: float) -> dt.datetime | None:
         return None
 
 
-def derive(problem: Estimation, solution: Solution, expression: str, level: float) -> Estimate:
+def derive(problem: Estimation, solution: Solution, expression: str, level: float, method: str) -> Estimate:
+    if method not in ("auto", "wald"):
+        raise FormulaError(f"method is {method!r}.", 'Use "wald", or "auto", which gives the profile where it differs.')
     critical, at = critical_value(solution, level), solution.user
     node = _graph(expression, solution.params)
     node = substitute(node, {parameter(name): constant(value) for name, value in problem.parameters.fixed.items()})
@@ -81,7 +83,8 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
         )
     if not math.isfinite(value):
         raise FitError(f"{expression!r} is {value} at the estimates.", "Check its logarithms, roots and divisors.")
-    profiled = _from_profile(problem, solution, node, level) if names and not open_ended else None
+    bends = method == "auto" and not open_ended
+    profiled = _from_profile(problem, solution, node, level) if names and bends else None
     if not set(names).isdisjoint(solution.pinned):
         return Estimate(value, math.nan, *(profiled or (math.nan, math.nan)), level, expression)
     if names and not (jacobian.any() and np.isfinite(jacobian).all()):
@@ -97,7 +100,7 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
         )
     reach = critical * error
     low, high = profiled or (value - reach, value + reach)
-    if reach > 0 and not (open_ended or profiled):
+    if reach > 0 and bends and not profiled:
         bent = _bent_interval(solution, node, critical)
         if max(abs(bent[0] - low), abs(bent[1] - high)) > NEARLY * reach:
             low, high = bent

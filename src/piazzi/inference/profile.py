@@ -42,10 +42,8 @@ class Profile(NamedTuple):
 
     def rises(self, points: Floats, held: list[int]) -> Floats:
         """Descend from each point, in place, with the parameter in that slot held: the rise, in cutoffs."""
-        objective, each = self.objective, np.arange(len(points))
-        boxes = objective.box.repeat(len(points), axis=0)
-        boxes[each, :, held] = objective.clip(points)[each, held][:, None]
-        costs = objective.minimise_each(points, 200, 1e-6, boxes)[:, COST]
+        objective = self.objective
+        costs = objective.minimise_each(points, 200, 1e-6, objective.holding(points, held))[:, COST]
         best = int(costs.argmin())
         drop = self.floor - costs[best]
         if drop > self.cutoff:  # The fit itself would then lie outside the intervals.
@@ -182,9 +180,8 @@ def _intervals(profile: Profile, names: Sequence[str], anchors: Floats) -> Inter
     for _ in range(_MOST_RESUMPTIONS if rays else 0):
         points, rises = _follow(profile, pending, ends)
         pending = {}
-        for k, (least, most) in enumerate(_extremes(points, rays)):
-            ray = rays[k]
-            furthest = least if ray.side < 0 else most
+        for k, ray in enumerate(rays):
+            furthest = _furthest(profile, ray, ends[k], points)
             if ray.side * (points[furthest, ray.slot] - ends[k]) > 1e-4 * ray.reach:
                 ends[k] = float(points[furthest, ray.slot])
                 reach = max(0.3 * abs(ends[k] - profile.origin[ray.slot]), ray.reach)
@@ -195,9 +192,11 @@ def _intervals(profile: Profile, names: Sequence[str], anchors: Floats) -> Inter
     return {name: (ends[2 * k], ends[2 * k + 1]) for k, name in enumerate(names)}
 
 
-def _extremes(points: Floats, rays: list[Ray]) -> list[tuple[int, int]]:
-    least, most = points.argmin(axis=0).tolist(), points.argmax(axis=0).tolist()
-    return [(least[ray.slot], most[ray.slot]) for ray in rays]
+def _furthest(profile: Profile, ray: Ray, end: float, points: Floats) -> int:
+    """The point furthest along the ray. One behind a ridge at zero is a mirror image, as of a width, and is ignored."""
+    values = points[:, ray.slot]
+    ridge = ray.slot >= profile.objective.layout.linear and not ray.jagged and end * profile.origin[ray.slot] > 0
+    return int(np.where(ridge & (values * end < 0), -math.inf, ray.side * values).argmax())
 
 
 def _follow(profile: Profile, rays: dict[int, Ray], ends: list[float]) -> tuple[Floats, Floats]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from statistics import NormalDist
 from typing import NamedTuple, TypeVar
@@ -18,16 +17,19 @@ from piazzi.formula.names import listed
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.goodness import has_scatter
 from piazzi.inference.profile import profile_intervals, rough_parameters
-from piazzi.inference.refits import MOST_REFITTED, is_quadratic
+from piazzi.inference.refits import MOST_REFITTED, gathered
 from piazzi.kernels.rows import AbsentRows
+from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import NORMAL, Estimation
-from piazzi.solve.optimum import Finding
+from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Solution
 
 T = TypeVar("T")
-LEVEL = 0.95  # Of reports, and of what a saved fit keeps.
+LEVEL = 0.95  # Of reports and findings.
+SAVED_LEVELS = (0.9, LEVEL, 0.99)
 NEARLY = 0.1  # Of an interval's reach. Ends that are out by this much change its coverage by about a point.
-WEAK = 2.0  # How many times further than Wald's a profile interval reaches, when the standard error misleads.
+WEAK = 2.5  # How many times further than Wald's a profile interval reaches, when the standard error misleads.
+_WEAK_IF_PINNED = 10.0  # Beside a bound or a step the standard errors are conditional, and another finding says so.
 _MOST_WORK = 2e8  # Of a profile that nobody asked for: about a second.
 
 
@@ -37,6 +39,14 @@ class Region(NamedTuple):
     intervals: Intervals = {}  # The profile's. Empty where Wald's are used.  # noqa: RUF012
     unchecked: str = ""  # Why Wald's are used though they may be wrong.
     findings: tuple[Finding, ...] = ()
+
+
+class SavedRegion(NamedTuple):
+    """What a saved fit keeps for one level, since it has no rows to profile."""
+
+    level: float
+    region: Region = Region()
+    slices: Sequence[Coordinates] = ()
 
 
 def once_per_fit(function: Callable[[Estimation, Solution, float], T]) -> Callable[[Estimation, Solution, float], T]:
@@ -57,14 +67,12 @@ def once_per_fit(function: Callable[[Estimation, Solution, float], T]) -> Callab
 @once_per_fit
 def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
     scatter = has_scatter(solution) and critical_value(solution, level) * solution.scale > 0
-    # The errors of a robust linear fit allow for small samples, or for uneven scatter, which its profile does not.
-    linear = problem.is_linear and problem.noise.resistant and not problem.parameters.bounds
-    if is_quadratic(problem) or linear or not (scatter or solution.pinned):
+    if is_wald_exact(problem) or not (scatter or solution.pinned):
         return Region()
     if problem.noise.quadratic and problem.is_linear and _is_clear_of_bounds(problem, solution, level):
         return Region()
     if isinstance(problem.rows, AbsentRows):
-        return _without_rows(problem.rows, level)
+        return _as_saved(problem, solution, *nearest_saved(problem.rows, solution, level))
     p, too_large = len(problem.free), Region(unchecked="the fit is too large to be profiled unasked")
     if p > MOST_REFITTED:
         return too_large
@@ -74,15 +82,20 @@ def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
         cost = (1 if problem.evaluator.compiled and not problem.noise.resistant else 30) * p * (p * p + 30)
         if (problem.rows.count + 10 * p) * cost > _MOST_WORK:
             return too_large
-        found = _profiled(problem, solution, level)
+        return _profiled(gathered(problem), solution, level)
     except DataError:
         return Region(unchecked="the data is no longer as it was fitted")
     except FitError as error:
         return Region(unchecked="the profile failed", findings=(Finding("no_profile", str(error)),))
-    stretches = _stretches(found, solution, level)
-    if not solution.pinned and all(abs(side - 1) <= NEARLY for sides in stretches.values() for side in sides):
-        return Region()
-    return Region(found, findings=tuple(_weakly_determined(solution, stretches)))
+
+
+def is_wald_exact(problem: Estimation) -> bool:
+    """Whether no profile could improve on Wald's intervals, whatever the response.
+
+    The errors of a robust linear fit allow for small samples, or for uneven scatter, which its profile does not.
+    """
+    noise = problem.noise
+    return (noise.quadratic or noise.resistant) and problem.is_linear and not problem.parameters.bounds
 
 
 def steps_of(problem: Estimation, solution: Solution) -> list[str]:
@@ -90,24 +103,31 @@ def steps_of(problem: Estimation, solution: Solution) -> list[str]:
     return [name for name in step_parameters(problem.model.right) if name in solution.pinned]
 
 
-def step_level(level: float) -> float:
-    """The level whose cutoff gives the place of a step this coverage.
+def break_levels(problem: Estimation, solution: Solution, level: float) -> dict[str, float]:
+    """For each parameter that places a step or a kink, the level whose cutoff gives it this coverage.
 
-    Its likelihood ratio is not χ², but has the distribution (1 - exp(-x/2))². Hansen (2000), Econometrica 68(3).
+    Their likelihood ratios are not χ². A step's has the distribution (1 - exp(-x/2))²: Hansen (2000), Econometrica
+    68(3). A kink's has no closed form. In simulations a faint one misses 1.7 times as often as its level says.
     """
-    return min(2 * NormalDist().cdf(math.sqrt(-2 * math.log1p(-math.sqrt(level)))) - 1, 1 - 1e-15)
+    step = 2 * NormalDist().cdf(math.sqrt(-2 * math.log1p(-math.sqrt(level)))) - 1
+    levels = dict.fromkeys(rough_parameters(problem), 1 - (1 - level) / 2)
+    return levels | dict.fromkeys(steps_of(problem, solution), min(step, 1 - 1e-15))
 
 
-def _without_rows(rows: AbsentRows, level: float) -> Region:
-    saved: Region = rows.summaries.get(Region, Region(unchecked=f"a profile needs the rows, and {rows.reason}"))
-    if level == LEVEL or not saved.intervals:
-        return saved
-    warnings.warn(
-        f"This fit needs profile intervals, and was saved with those at {LEVEL:.0%} only. These are Wald's, and may "
-        "be too narrow. Fit the data again for another level.",
-        stacklevel=2,
-    )
-    return Region(unchecked=rows.reason)
+def nearest_saved(rows: AbsentRows, solution: Solution, level: float) -> tuple[SavedRegion, float]:
+    """What was saved for the level nearest to this one, and the ratio of their critical values."""
+    critical, saved = critical_value(solution, level), rows.summaries.get(SavedRegion) or [SavedRegion(level)]
+    ratios = [critical / critical_value(solution, each.level) for each in saved]
+    return min(zip(saved, ratios, strict=True), key=lambda pair: abs(pair[1] - 1))
+
+
+def _as_saved(problem: Estimation, solution: Solution, saved: SavedRegion, ratio: float) -> Region:
+    def stretched(name: str, end: float) -> float:
+        centre, (low, high) = solution.params[name], problem.parameters.bounds.get(name, UNBOUNDED)
+        return end if ratio == 1 else min(max(centre + ratio * (end - centre), low), high)
+
+    ends = saved.region.intervals.items()
+    return saved.region._replace(intervals={name: (stretched(name, a), stretched(name, b)) for name, (a, b) in ends})
 
 
 def _is_clear_of_bounds(problem: Estimation, solution: Solution, level: float) -> bool:
@@ -138,14 +158,16 @@ def _is_nearly_quadratic(problem: Estimation, solution: Solution, level: float) 
     return bool((np.abs(np.sqrt(rises / np.square(moves).sum(axis=1)) - 1) <= 0.7 * NEARLY).all())
 
 
-def _profiled(problem: Estimation, solution: Solution, level: float) -> Intervals:
-    """For each parameter that has an estimate."""
+def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     names = [name for name in problem.free if not math.isnan(solution.params[name])]
     found = profile_intervals(problem, solution, level, names)
-    if steps := steps_of(problem, solution):
-        wider = profile_intervals(problem, solution, step_level(level), steps)
-        found |= {name: wider[name] for name in steps}
-    return {name: found[name] for name in names}
+    stretches = _stretches(found, solution, level)
+    if not solution.pinned and all(abs(side - 1) <= NEARLY for sides in stretches.values() for side in sides):
+        return Region()
+    levels = break_levels(problem, solution, level)
+    wider = {own: profile_intervals(problem, solution, own, []) for own in set(levels.values())}
+    found = {name: wider[levels[name]].get(name, found[name]) if name in levels else found[name] for name in names}
+    return Region(found, findings=tuple(_weakly_determined(solution, _stretches(found, solution, level))))
 
 
 def _stretches(found: Intervals, solution: Solution, level: float) -> dict[str, list[float]]:
@@ -159,9 +181,8 @@ def _stretches(found: Intervals, solution: Solution, level: float) -> dict[str, 
 
 
 def _weakly_determined(solution: Solution, stretches: dict[str, list[float]]) -> Iterator[Finding]:
-    """Beside a bound or a step the standard errors are conditional, and another finding says so."""
-    names = tuple(name for name, sides in stretches.items() if max(sides) > WEAK)
-    if not names or solution.pinned:
+    limit = _WEAK_IF_PINNED if solution.pinned else WEAK
+    if not (names := tuple(name for name, sides in stretches.items() if max(sides) > limit)):
         return
     worst = max(names, key=lambda name: max(stretches[name]))
     below, above = stretches[worst]

@@ -17,10 +17,10 @@ from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import Node, column, constant, substitute
 from piazzi.inference.profile import Profile, intervals_along, profile_of
 from piazzi.inference.refits import gathered
-from piazzi.inference.region import once_per_fit, region_of, step_level, steps_of
+from piazzi.inference.region import break_levels, nearest_saved, once_per_fit, region_of, steps_of
 from piazzi.inference.restating import linearised, restate
 from piazzi.kernels.rows import SAMPLE, AbsentRows
-from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.parameters import UNBOUNDED, Values
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.optimum import Coordinates
@@ -37,7 +37,8 @@ def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coo
     if not region.intervals:
         return []
     if isinstance(problem.rows, AbsentRows):
-        return list(problem.rows.summaries[Coordinates])
+        saved, ratio = nearest_saved(problem.rows, solution, level)
+        return [at if ratio == 1 else _stretched(at, solution.user.values, ratio) for at in saved.slices]
     try:
         problem = gathered(problem)
         if (profile := profile_of(problem, solution, level)) is None:
@@ -45,19 +46,25 @@ def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coo
         weak = {name for finding in region.findings for name in finding.names}
         weak -= set(linear_parameters(problem.model.curve, problem.free))
         slices: list[Coordinates] = []
+        levels = break_levels(problem, solution, level)
         for name, ends in region.intervals.items():
-            if name in steps_of(problem, solution):
+            if name in levels and (wider := profile_of(problem, solution, levels[name])):
                 # A step is placed all but independently of the rest, which keep their whole ellipsoid.
-                wider = profile_of(problem, solution, step_level(level)) or profile
-                slices += _along(wider, name, ends, shrink=False)
-            elif name in (*solution.pinned, *profile.rough, *weak):
+                step = name in steps_of(problem, solution)
+                slices += _along(wider, name, ends, None if step else wider.cutoff / profile.cutoff)
+            elif name in (*solution.pinned, *weak):
                 slices += _along(profile, name, ends)
         return slices + [at for mean in _means_near_edges(problem, solution) for at in _of_mean(profile, mean, level)]
     except PiazziError:  # The rows have changed, or a better fit was met.
         return []
 
 
-def _along(profile: Profile, name: str, ends: tuple[float, float], shrink: bool = True) -> Iterator[Coordinates]:
+def _stretched(at: Coordinates, centre: Values, ratio: float) -> Coordinates:
+    return at._replace(values={name: value + ratio * (at.values[name] - value) for name, value in centre.items()})
+
+
+def _along(profile: Profile, name: str, ends: tuple[float, float], room: float | None = 1.0) -> Iterator[Coordinates]:
+    """`room` is the profile's cutoff over that of the level. With None, slices do not shrink."""
     objective, slot = profile.objective, profile.objective.layout.free.index(name)
     centre = profile.origin[slot]
     for end in sorted(set(ends) - {centre}):
@@ -66,11 +73,10 @@ def _along(profile: Profile, name: str, ends: tuple[float, float], shrink: bool 
         places = centre + near * np.sinh(_SHARES * math.asinh(distance / near))
         for point, rise in profile.trace(slot, places):
             if rise < 1.001:
-                box = objective.box.copy()
-                box[0, :, slot] = point[slot]
+                box = objective.holding(point[None], [slot])
                 at = covariance_at(replace(objective, box=box), objective.measured(point)).user
                 at = at._replace(curve=profile.problem.model.curve, null=None, null_error=None)
-                yield at.with_root(at.root * math.sqrt(np.clip(1 - rise, 0, 1))) if shrink else at
+                yield at if room is None else at.with_root(at.root * math.sqrt(room * np.clip(1 - rise, 0, 1)))
 
 
 def _means_near_edges(problem: Estimation, solution: Solution) -> Iterator[Node]:

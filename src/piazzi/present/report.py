@@ -66,9 +66,10 @@ footer { margin-top: 3em; font-size: 13px; }
 
 
 def report(
-    problem: Estimation, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str] | None = None
-) -> str:
-    model, summary = problem.model, summarise_fit(problem, solution, findings)
+    problem: Estimation, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str] | None,
+    method: str,
+) -> str:  # fmt: skip
+    model, summary = problem.model, summarise_fit(problem, solution, findings, method)
     formula = typeset(model.text, model.columns)
     typed = f"<code>{text(summary.title)}</code>"
     parts = [

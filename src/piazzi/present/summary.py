@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from piazzi.formula.design import level_label
 from piazzi.formula.names import listed
-from piazzi.inference.coefficients import Coefficient, coefficients, wald_intervals
+from piazzi.inference.coefficients import Coefficient, coefficients
+from piazzi.inference.confint import Confidence, confint
 from piazzi.inference.goodness import goodness
-from piazzi.inference.region import LEVEL, Region, region_of
+from piazzi.inference.region import LEVEL
 from piazzi.noise.base import NoiseOptions
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import probability, significant, to_uncertainty
@@ -35,7 +36,8 @@ class Summary(NamedTuple):
         return [line for line in (self.intervals, self.errors) if line]
 
 
-def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> Summary:
+def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Finding, ...], method: str) -> Summary:
+    """`method` is that of the intervals."""
     model = problem.model
     roles = [
         ("data", listed(model.columns, str)),
@@ -48,8 +50,8 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
 
     penalised = problem.parameters.penalised
     header = ["", "estimate", "std. error", "95% credible interval" if penalised else "95% interval", "p"]
-    region = region_of(problem, solution, LEVEL)
-    rows = coefficients(problem, solution, LEVEL, region.intervals)
+    confidence = confint(problem, solution, LEVEL, method)
+    rows = coefficients(problem, solution, LEVEL, confidence.intervals)
     estimates = [_cells(row, row.parameter in problem.parameters.fixed) for row in rows]
     width = len(header) - penalised
     return Summary(
@@ -61,7 +63,7 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
         estimates=[row[:width] for row in estimates],
         figures=_figures(problem, solution),
         errors=f"Standard errors: {solution.errors}.",
-        intervals=_method(problem, region),
+        intervals=_method(problem, confidence),
     )
 
 
@@ -82,11 +84,11 @@ def _end(end: float, row: Coefficient) -> str:
     return to_uncertainty(end, distance, row.estimate)
 
 
-def _method(problem: Estimation, region: Region) -> str:
-    if region.intervals:
-        measure = "posterior" if problem.parameters.penalised else "likelihood"
-        return f"Intervals: profile {measure}, since the standard errors do not describe this fit."
-    return region.unchecked and f"Intervals: Wald's, which may be too narrow: {region.unchecked}."
+def _method(problem: Estimation, confidence: Confidence) -> str:
+    if confidence.method == "wald":
+        return confidence.unchecked and f"Intervals: Wald's, which may be too narrow, since {confidence.unchecked}."
+    profile = "profile posterior" if problem.parameters.penalised else "profile likelihood"
+    return f"Intervals: {profile if confidence.method == 'profile' else 'bootstrap percentiles'}."
 
 
 def option_roles(problem: Estimation) -> list[tuple[str, str]]:
@@ -98,9 +100,9 @@ def option_roles(problem: Estimation) -> list[tuple[str, str]]:
     ]
 
 
-def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> dict[str, Any]:
+def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ...], method: str) -> dict[str, Any]:
     """The fit as strict JSON values: what is not finite is null."""
-    region = region_of(problem, solution, LEVEL)
+    confidence = confint(problem, solution, LEVEL, method)
     return strict(
         {
             "model": problem.model.text,
@@ -109,8 +111,8 @@ def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ..
             "params": solution.params,
             "stderr": solution.stderr,
             "errors": solution.errors,
-            "intervals": wald_intervals(problem, solution, LEVEL) | region.intervals,
-            "interval_method": "profile" if region.intervals else "unchecked wald" if region.unchecked else "wald",
+            "intervals": confidence.intervals,
+            "interval_method": "unchecked wald" if confidence.unchecked else confidence.method,
             "nobs": solution.nobs,
             "dof": solution.dof,
             "rss": solution.rss,

@@ -178,18 +178,24 @@ class Fit:
 
         return findings_of(self._problem, self._solution, region_of(self._problem, self._solution, LEVEL).findings)
 
-    def table(self, stderr: str = "classical", level: float = 0.95) -> pl.DataFrame:
-        """A row per parameter: estimate, error, statistic, p-value and interval. `stderr` may be "HC1" or "HC3"."""
+    def table(self, stderr: str = "classical", level: float = 0.95, *, method: str = "auto") -> pl.DataFrame:
+        """A row per parameter: estimate, error, statistic, p-value, and the interval by this `method` of `confint`.
+
+        `stderr` may be "HC1" or "HC3", whose intervals are Wald's.
+        """
         import polars as pl
 
-        from piazzi.inference.region import region_of
         from piazzi.inference.sandwich import with_sandwich_errors
 
         problem, solution = self._problem, self._solution
         if stderr == "classical":
-            rows = coefficients(problem, solution, level, region_of(problem, solution, level).intervals)
-        else:
+            rows = coefficients(problem, solution, level, self.confint(level, method))
+        elif method in ("auto", "wald"):
             rows = coefficients(problem, with_sandwich_errors(problem, solution, stderr), level, {})
+        else:
+            raise FormulaError(
+                f"method is {method!r}, but stderr={stderr!r} has only Wald intervals.", "Leave one out."
+            )
         return pl.DataFrame(rows, schema=list(Coefficient._fields), orient="row")
 
     def predict(self, data: Any, *, scale: str = "response") -> Floats:
@@ -214,13 +220,16 @@ class Fit:
         """
         from piazzi.inference.confint import confint
 
-        return confint(self._problem, self._solution, level, method, resamples, seed)
+        return confint(self._problem, self._solution, level, method, resamples, seed).intervals
 
-    def derive(self, expression: str, level: float = 0.95) -> Estimate:
-        """A function of the parameters, such as "log(2)/k", with its uncertainty."""
+    def derive(self, expression: str, level: float = 0.95, *, method: str = "auto") -> Estimate:
+        """A function of the parameters, such as "log(2)/k", with its uncertainty.
+
+        With method="wald", the interval is value ± t × standard error, however the fit or the function bends.
+        """
         from piazzi.inference.derived import derive
 
-        return derive(self._problem, self._solution, expression, level)
+        return derive(self._problem, self._solution, expression, level, method)
 
     def invert(
         self, y: float, level: float = 0.95, *, at: Mapping[str, Any] | None = None, within: Any = None,
@@ -254,11 +263,11 @@ class Fit:
 
         return plot(self._problem, self._solution, kind, **options)
 
-    def report(self, path: str | os.PathLike[str] | None = None) -> str:
-        """One self-contained HTML page, which is also written to `path` if that is given."""
+    def report(self, path: str | os.PathLike[str] | None = None, *, method: str = "auto") -> str:
+        """One self-contained HTML page, which is also written to `path` if given. `method` is as for `confint`."""
         from piazzi.present.report import report
 
-        return report(self._problem, self._solution, self.findings, path)
+        return report(self._problem, self._solution, self.findings, path, method)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as JSON that `pz.load` opens."""
@@ -266,17 +275,17 @@ class Fit:
 
         save(self._problem, self._solution, self.findings, path)
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `piazzi fit --json` prints."""
+    def to_dict(self, *, method: str = "auto") -> dict[str, Any]:
+        """What `piazzi fit --json` prints. `method` is as for `confint`."""
         from piazzi.present.summary import as_json
 
-        return as_json(self._problem, self._solution, self.findings)
+        return as_json(self._problem, self._solution, self.findings, method)
 
-    def summary(self) -> Summary:
+    def summary(self, *, method: str = "auto") -> Summary:
         """The cells of the printed report, rounded to their uncertainty, for other layouts."""
         from piazzi.present.summary import summarise_fit
 
-        return summarise_fit(self._problem, self._solution, self.findings)
+        return summarise_fit(self._problem, self._solution, self.findings, method)
 
     def __repr__(self) -> str:
         from piazzi.present.text import report_text

@@ -12,7 +12,7 @@ import numpy as np
 from piazzi.errors import PiazziError
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.pipeline.batch.results import BatchResults
-from piazzi.pipeline.estimation import estimate, solve
+from piazzi.pipeline.estimation import solve
 from piazzi.present.batch import batch_text
 from piazzi.results.fit import Fit
 from piazzi.solve.optimum import Finding
@@ -111,9 +111,10 @@ class Fits:
 
     @cached_property
     def _status(self) -> list[str]:
+        from piazzi.inference.screening import with_profile_findings
         from piazzi.pipeline.batch.status import statuses
 
-        return statuses(self._results)
+        return with_profile_findings(self._results, statuses(self._results))
 
     @property
     def errors(self) -> dict[Any, str]:
@@ -131,11 +132,7 @@ class Fits:
         results = self._results
         if fault := results.faults.get(index):
             raise type(fault)(fault.cause, fault.remedy)
-        problem = results.batch.single(index)
-        if not results.batched[index]:
-            return Fit(*solve(problem))
-        found = results.values(index)
-        return Fit(problem, estimate(results.batch.single(index, {name: found[name] for name in problem.free}))[1])
+        return Fit(*(results.from_optimum(index) if results.batched[index] else solve(results.batch.single(index))))
 
     def __iter__(self) -> Iterator[Fit | None]:
         """Each whole fit in turn, with None for a curve that failed."""

@@ -152,6 +152,12 @@ class Objective:
             np.clip(free, *self.box[0], out=free)
         return points
 
+    def holding(self, points: Floats, slots: Sequence[int] | Integers) -> Floats:
+        """Bring points into the box, in place, and give each a box that holds the parameter in its slot."""
+        boxes, each = self.box.repeat(len(points), axis=0), np.arange(len(points))
+        boxes[each, :, slots] = self.clip(points)[each, slots][:, None]
+        return boxes
+
     def thinned(self, size: int = SAMPLE) -> Self:
         """The objective on a sample of large data, with any penalty weakened to match; or else itself."""
         if self.rows.count <= 4 * size:

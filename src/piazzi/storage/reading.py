@@ -14,7 +14,7 @@ from piazzi.data.coding import Coding
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
 from piazzi.formula.model import MOST_PARAMETERS, JointModel, Model
-from piazzi.inference.region import Region
+from piazzi.inference.region import Region, SavedRegion
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.kernels.statistics import FIELDS, HIGH, LOW, MEAN, SQUARES
@@ -43,9 +43,7 @@ def _problem(saved: Fields) -> Estimation:
 
     weights = _optional(weights_of, options["spread"])
     rows = AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them")
-    if (profile := saved.get("profile")) is not None:  # The files of 0.1.0 have none.
-        rows.summaries[Region] = Region(_each(_pair, profile["intervals"]), _text(profile["unchecked"]))
-        rows.summaries[Coordinates] = [_coordinates(fields, columns) for fields in profile["slices"]]
+    rows.summaries[SavedRegion] = [_profile(fields, columns) for fields in saved.get("profiles", ())]  # 0.1.0 has none.
     model_type = JointModel if len(parameters) > MOST_PARAMETERS else Model
     return Estimation(
         model=model_type(
@@ -113,6 +111,11 @@ def _solution(saved: Fields, problem: Estimation, findings: tuple[Finding, ...])
         link=_one_of(saved["model"]["link"], ("identity", "log", "logit")),
         figures=_each(_count, statistics["figures"]),
     )
+
+
+def _profile(fields: Fields, columns: tuple[str, ...]) -> SavedRegion:
+    region = Region(_each(_pair, fields["intervals"]), _text(fields["unchecked"]))
+    return SavedRegion(float(fields["level"]), region, [_coordinates(at, columns) for at in fields["slices"]])
 
 
 def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:

@@ -9,7 +9,7 @@ from piazzi.atomic import write_atomically
 from piazzi.data.cleaning import Weights
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import flatten
-from piazzi.inference.region import LEVEL, region_of
+from piazzi.inference.region import SAVED_LEVELS, region_of
 from piazzi.inference.slices import slices_of
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
 from piazzi.pipeline.estimation import Estimation
@@ -59,15 +59,15 @@ def file_content(problem: Estimation, solution: Solution, findings: tuple[Findin
             },
             "optimum": _coordinates(solution.user),
             "working": None if solution.working is solution.user else _coordinates(solution.working),
-            "profile": _profile(problem, solution),
+            "profiles": [_profile(problem, solution, level) for level in SAVED_LEVELS],
         }
     )
 
 
-def _profile(problem: Estimation, solution: Solution) -> Fields:
-    region = region_of(problem, solution, LEVEL)
-    slices = [_coordinates(at) for at in slices_of(problem, solution, LEVEL)]
-    return {"intervals": region.intervals, "unchecked": region.unchecked, "slices": slices}
+def _profile(problem: Estimation, solution: Solution, level: float) -> Fields:
+    region = region_of(problem, solution, level)
+    slices = [_coordinates(at) for at in slices_of(problem, solution, level)]
+    return {"level": level, "intervals": region.intervals, "unchecked": region.unchecked, "slices": slices}
 
 
 def _statistics(solution: Solution) -> Fields:

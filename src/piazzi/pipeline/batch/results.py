@@ -20,7 +20,7 @@ from piazzi.model.sums import values_at_each
 from piazzi.noise.evidence import Evidence, Scatter
 from piazzi.pipeline.batch.problem import Batch
 from piazzi.pipeline.batch.solver import BatchSolver, Minima, in_jobs
-from piazzi.pipeline.estimation import solve
+from piazzi.pipeline.estimation import Solved, estimate, solve
 from piazzi.pipeline.verdict import findings_of
 from piazzi.progress import Progress
 
@@ -73,6 +73,11 @@ class BatchResults:
     def values(self, index: int) -> Values:
         """A point at which a curve has its fit."""
         return self.open_values.get(index) or dict(zip(self.names, self.params[:, index].tolist(), strict=True))
+
+    def from_optimum(self, index: int) -> Solved:
+        """A curve's problem and its whole solution, with no second search."""
+        problem, found = self.batch.single(index), self.values(index)
+        return problem, estimate(self.batch.single(index, {name: found[name] for name in problem.free}))[1]
 
     def enter(self, solver: BatchSolver, which: Integers, found: Minima) -> None:
         """Curves that were fitted together, but for any whose noise only a single fit can judge."""

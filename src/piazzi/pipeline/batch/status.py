@@ -29,6 +29,7 @@ _MEANINGS = {
     "serial_correlation": "had correlated residuals",
     "sigma_mismatch": "scattered more than sigma says",
     "overdispersion": "scattered more than the family allows",
+    "weakly_determined": "determined a parameter too weakly for its standard error to hold",
     "rival_optimum": "had another optimum that fits nearly as well",
 }
 
