@@ -37,6 +37,7 @@ class Ray(NamedTuple):
     bound: float
     anchors: Floats  # Further points to descend from, for what a descent cannot move, such as a step.
     jagged: bool  # Then the profile may dip under the cutoff again.
+    dips: Floats  # Values at which it may do so, however far away.
 
 
 class Trial(NamedTuple):
@@ -53,6 +54,7 @@ def crossing(ray: Ray) -> Search:
         if end >= ray.side * ray.bound:
             break
         places = end + max(end - centre, ray.reach) * np.linspace(0.05, 3.0, 60)
+        places = np.union1d(places, ray.side * ray.dips[ray.side * ray.dips > end])
         places = np.minimum(places, ray.side * ray.bound).tolist()
         starts = np.tile(ray.origin, (len(places), 1))
         starts[:, ray.slot] = np.multiply(places, ray.side)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from piazzi.solve.solution import Solution
 
+EXACT = 1e-20  # A share of the TSS that only rounding leaves.
+
 
 class Goodness(NamedTuple):
     rmse: float
@@ -28,4 +30,4 @@ def goodness(solution: Solution) -> Goodness:
 
 def has_scatter(solution: Solution) -> bool:
     """Whether there is a scale of error, beyond that of rounding."""
-    return solution.known_scale or (solution.scale > 0 and solution.rss > 1e-20 * solution.tss)
+    return solution.known_scale or (solution.scale > 0 and solution.rss > EXACT * solution.tss)

@@ -21,9 +21,11 @@ from piazzi.kernels.rows import SAMPLE
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.objective import Objective
+from piazzi.solve.search.breaks import break_edges
 from piazzi.solve.solution import Solution
 
 _ANCHORS = 33
+_DIPS = 40
 _MOST_RESUMPTIONS = 6
 
 
@@ -170,9 +172,11 @@ def _intervals(profile: Profile, names: Sequence[str], anchors: Floats) -> Inter
         tangent, reach = np.zeros(len(profile.origin)), profile.reach(name)
         if name in at.free and 0 < (spread := at.norms[at.free.index(name)]) < math.inf:
             tangent[order] = at.root @ (at.root[at.free.index(name)] / spread) / spread
+        # One of several breaks would only trade places with another.
+        edges = break_edges(profile.objective, profile.origin, name) if profile.rough == (name,) else np.empty(0)
+        slot, jagged, dips = free.index(name), name in profile.rough, edges[:: 1 + len(edges) // _DIPS]
         for side, bound in zip((-1, 1), profile.problem.parameters.bounds.get(name, UNBOUNDED), strict=True):
-            jagged = name in profile.rough
-            rays.append(Ray(free.index(name), side, profile.origin, 0.0, tangent, reach, bound, anchors, jagged))
+            rays.append(Ray(slot, side, profile.origin, 0.0, tangent, reach, bound, anchors, jagged, dips))
 
     # A point within the cutoff lies within every interval. One that does not has found a branch of the
     # profile that another search passed by, and that search resumes from it.

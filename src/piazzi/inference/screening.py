@@ -14,6 +14,7 @@ import numpy as np
 from piazzi.data.curves import Curves
 from piazzi.errors import PiazziError
 from piazzi.inference.coefficients import critical_values
+from piazzi.inference.goodness import EXACT
 from piazzi.inference.region import LEVEL, WEAK, is_wald_exact, region_of
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.levenberg_marquardt import COST
@@ -45,7 +46,8 @@ def with_profile_findings(results: BatchResults, statuses: list[str]) -> list[st
         (_, which, _), scatter = results.unjudged
         dof = np.where(scatter.estimated, results.dof[which], np.inf)
         units = critical_values(dof, LEVEL) * np.sqrt(scatter.dispersion)
-        chosen, doubtful[which] = np.flatnonzero(doubtful[which] & (units > 0)), False
+        scattered = ~scatter.estimated | (results.rss[which] > EXACT * results.tss[which])
+        chosen, doubtful[which] = np.flatnonzero(doubtful[which] & scattered & (units > 0)), False
         size = (results.batch.curves.lengths[which] + len(problem.free)).sum() * 2 * len(problem.free)
         for part in filter(len, np.array_split(chosen, 1 + size // _VALUES_AT_A_TIME)):
             with np.errstate(all="ignore"):

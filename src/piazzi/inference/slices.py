@@ -19,14 +19,17 @@ from piazzi.inference.profile import Profile, intervals_along, profile_of
 from piazzi.inference.refits import gathered
 from piazzi.inference.region import break_levels, nearest_saved, once_per_fit, region_of, steps_of
 from piazzi.inference.restating import linearised, restate
+from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, AbsentRows
 from piazzi.model.parameters import UNBOUNDED, Values
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.optimum import Coordinates
+from piazzi.solve.search.breaks import break_edges
 from piazzi.solve.solution import Solution
 
 _SHARES = np.sin(np.linspace(0, math.pi / 2, 9)[1:]) * (1 - 1e-7)  # Closer at the end, where slices shrink fastest.
+_EVEN_SHARES = np.linspace(0, 1 - 1e-7, 13)[1:]
 _FAR = 1e3  # Wald intervals: as far as one with no end is followed.
 
 
@@ -68,15 +71,21 @@ def _along(profile: Profile, name: str, ends: tuple[float, float], room: float |
     objective, slot = profile.objective, profile.objective.layout.free.index(name)
     centre = profile.origin[slot]
     for end in sorted(set(ends) - {centre}):
-        distance = end - centre if math.isfinite(end) else math.copysign(_FAR * profile.reach(name), end)
-        near = max(profile.reach(name), abs(distance) / 30)  # Beyond this, places are spaced geometrically.
-        places = centre + near * np.sinh(_SHARES * math.asinh(distance / near))
-        for point, rise in profile.trace(slot, places):
+        for point, rise in profile.trace(slot, _places(profile, name, centre, end)):
             if rise < 1.001:
                 box = objective.holding(point[None], [slot])
                 at = covariance_at(replace(objective, box=box), objective.measured(point)).user
                 at = at._replace(curve=profile.problem.model.curve, null=None, null_error=None)
                 yield at if room is None else at.with_root(at.root * math.sqrt(room * np.clip(1 - rise, 0, 1)))
+
+
+def _places(profile: Profile, name: str, centre: float, end: float) -> Floats:
+    """From the estimate to one end. A break is moved in even steps, as far as the rows go."""
+    if name in profile.rough and len(edges := break_edges(profile.objective, profile.origin, name)) > 1:
+        return centre + _EVEN_SHARES * (np.clip(end, edges[0], edges[-1]) - centre)
+    distance = end - centre if math.isfinite(end) else math.copysign(_FAR * profile.reach(name), end)
+    near = max(profile.reach(name), abs(distance) / 30)  # Beyond this, places are spaced geometrically.
+    return centre + near * np.sinh(_SHARES * math.asinh(distance / near))
 
 
 def _means_near_edges(problem: Estimation, solution: Solution) -> Iterator[Node]:

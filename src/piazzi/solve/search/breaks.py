@@ -30,6 +30,13 @@ def _switches(curve: Node, name: str) -> tuple[Node, ...]:
     return tuple(dict.fromkeys(node for node in solved if node is not None))
 
 
+def break_edges(objective: Objective, point: Floats, name: str) -> Floats:
+    """In order, the values of this parameter at which a row of a sample crosses its break."""
+    switches = _switches(objective.loss.curve, name)
+    edges = np.unique(evaluate(switches, objective.rows.sample(SAMPLE), objective.named(point)) if switches else [])
+    return edges[np.isfinite(edges)]
+
+
 def place_breaks(objective: Objective, minimum: Minimum) -> Minimum:
     """The minimum with each break in its best gap, and each step in the middle of its gap."""
     for _ in range(_MOST_PASSES):
@@ -37,7 +44,7 @@ def place_breaks(objective: Objective, minimum: Minimum) -> Minimum:
         for name in objective.layout.rough:
             switches = _switches(objective.loss.curve, name)
             if switches and objective.rows.count <= SAMPLE:
-                minimum = _refit_in_each_gap(objective, minimum, name, switches)
+                minimum = _refit_in_each_gap(objective, minimum, name)
             elif switches and name in objective.layout.jumps:
                 minimum = _slide(objective, minimum, name, switches[0])
         if minimum.cost >= before.cost - resolution(before):
@@ -45,10 +52,9 @@ def place_breaks(objective: Objective, minimum: Minimum) -> Minimum:
     return minimum
 
 
-def _refit_in_each_gap(objective: Objective, minimum: Minimum, name: str, switches: tuple[Node, ...]) -> Minimum:
+def _refit_in_each_gap(objective: Objective, minimum: Minimum, name: str) -> Minimum:
     j = objective.layout.free.index(name)
-    edges = np.unique(evaluate(switches, objective.rows.sample(SAMPLE), objective.named(minimum.values)))
-    edges = edges[np.isfinite(edges)]
+    edges = break_edges(objective, minimum.values, name)
     middles, here = (edges[1:] + edges[:-1]) / 2, int(np.searchsorted(edges, minimum.values[j]))
     near = middles[max(here - _NEIGHBOURS, 0) : here + _NEIGHBOURS]
     if len(near) == 0:
