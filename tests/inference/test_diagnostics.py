@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import piazzi as pz
+from piazzi.kernels import passes
 
 X = np.linspace(1, 9, 20)
 NOISE = np.random.default_rng(0).normal(size=20)
@@ -75,3 +77,46 @@ def test_large_data_is_done_in_pieces_and_refused_once_changed():
     y[7] = 0
     with pytest.raises(pz.DataError, match="changed"):
         fit.diagnostics()
+
+
+def many_groups(count):
+    random, group = np.random.default_rng(0), np.arange(count).repeat(5)
+    x = random.uniform(0, 4, len(group))
+    y = random.uniform(3, 6, count)[group] * np.exp(-0.5 * x) + 1 + random.normal(0, 0.02, len(x))
+    order = random.permutation(len(x))
+    return {"x": x[order], "y": y[order], "plate": group[order] // 10, "well": group[order] % 10, "g": group[order]}
+
+
+def called_decay(x, a, k, c):
+    return float(a) * np.exp(-float(k) * x) + c
+
+
+@pytest.mark.parametrize(
+    ("model", "by"), [("y = a*exp(-k*x) + c", "g"), ("y = a*exp(-k*x) + c", ["plate", "well"]), (called_decay, "g")]
+)
+def test_many_joint_groups_have_the_leverage_and_bands_of_their_whole_design(model, by):
+    data = many_groups(73)
+    held = {"a[5]" if by == "g" else "a[0, 5]": 4.0}
+    fit = pz.fit(model, data, by=by, shared=["k"], start={"a": 4, "k": 0.5, "c": 1}, fixed=held)
+    amplitude = np.array([value for name, value in fit.params.items() if name[0] == "a"])[data["g"]]
+    own, shape = np.eye(73)[data["g"]], np.exp(-fit.params["k"] * data["x"])
+    design = np.c_[np.delete(own, 5, axis=1) * shape[:, None], own, amplitude * data["x"] * shape]
+    leverage = np.square(np.linalg.qr(design)[0]).sum(axis=1)
+    assert fit.diagnostics()["leverage"].to_numpy() == pytest.approx(leverage, rel=1e-6)
+    low, high = fit.interval(data)
+    assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, fit.dof) * fit.sigma * leverage**0.5, rel=1e-6)
+
+
+def test_the_work_of_joint_diagnostics_grows_as_the_groups_do(monkeypatch):
+    evaluate_tape, work = passes.evaluate_tape, {}
+    for count in (100, 400):
+        fit, work[count] = pz.fit("y = a*exp(-k*x) + c", many_groups(count), by="g", shared=["k"]), 0
+
+        def counted(tape, values, rows, count=count):
+            work[count] += len(tape.code) * rows.count
+            return evaluate_tape(tape, values, rows)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(passes, "evaluate_tape", counted)
+            fit.diagnostics()
+    assert 0 < work[400] <= 4 * work[100]

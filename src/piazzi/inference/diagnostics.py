@@ -12,8 +12,8 @@ import numpy as np
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import apply
 from piazzi.formula.links import mean_of
+from piazzi.inference.gradients import Gradients, gradients_of
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.passes import lengths
 from piazzi.kernels.rows import Rows
 from piazzi.model.sums import fold_values
 from piazzi.noise.resampling import Influence
@@ -38,12 +38,13 @@ def influence(problem: Estimation, solution: Solution) -> Influence:
     at = solution.working
     noise, mean = problem.noise, mean_of(at.curve, solution.link)
     (root_weight, design_weight), misfit = noise.row_weights(problem, at.curve), problem.model.left - mean
-    design, root = jacobian_of(at.curve, at.free, design_weight), at.root
-    if noise.resistant and design:  # Its covariance is not that of the design, which alone gives leverage.
-        gram = fold_values(problem, design, at.values, partial(_gram, root), operator.add)
-        root = root @ np.linalg.inv(np.linalg.cholesky(gram)).T
-    nodes = [mean, misfit, apply("divz", root_weight * misfit, apply("sqrt", noise.variance(mean))), *design]
-    parts = fold_values(problem, nodes, at.values, partial(_measure, root), operator.add)
+    if noise.resistant and at.free:  # Its covariance is not that of the design, which alone gives leverage.
+        jacobian = jacobian_of(at.curve, at.free, design_weight)
+        gram = fold_values(problem, jacobian, at.values, partial(_gram, at.root), operator.add)
+        at = at.with_root(at.root @ np.linalg.inv(np.linalg.cholesky(gram)).T)
+    design = gradients_of(at, design_weight)
+    nodes = [mean, misfit, apply("divz", root_weight * misfit, apply("sqrt", noise.variance(mean))), *design.nodes]
+    parts = fold_values(problem, nodes, at.values, partial(_measure, design), operator.add)
     row, fitted, residual, pearson, leverage = map(np.concatenate, zip(*parts, strict=True))
     rank = at.root.shape[1]
     with np.errstate(all="ignore"):
@@ -62,6 +63,6 @@ def _gram(root: Floats, design: Floats, rows: Rows) -> Floats:
     return orthonormal @ orthonormal.T
 
 
-def _measure(root: Floats, values: Floats, rows: Rows) -> list[list[Floats]]:
+def _measure(design: Gradients, values: Floats, rows: Rows) -> list[list[Floats]]:
     with np.errstate(all="ignore"):
-        return [[rows.number(np.arange(rows.count)), *values[:3].copy(), lengths(root.T @ values[3:]) ** 2]]
+        return [[rows.number(np.arange(rows.count)), *values[:3].copy(), design.lengths(values[3:], rows) ** 2]]

@@ -22,8 +22,9 @@ from piazzi.formula.links import mean_of
 from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import find_column, listed
 from piazzi.inference.extrapolation import flag_extrapolation
+from piazzi.inference.gradients import gradients_of
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.passes import evaluate, lengths
+from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.model.sums import fold_values
 from piazzi.pipeline.estimation import Estimation
@@ -74,26 +75,26 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
     return Rows({name: np.broadcast_to(values, count) for name, values in columns.items()}, count)
 
 
-def right_side(problem: Estimation, solution: Solution, rows: Rows, jacobian: bool = False) -> Floats:
-    """Row 0 is the right side. With `jacobian`, the rest is its gradient in the solution's working coordinates.
+def right_side(problem: Estimation, solution: Solution, rows: Rows, more: Sequence[Node] = ()) -> Floats:
+    """Row 0 is the right side, and the rest are `more` graphs of the solution's working coordinates.
 
     Rows with a missing value give NaN; one where the data leaves the curve open is an error.
     """
     at = solution.working
-    free = at.free if jacobian or at.null is not None else ()
-    out = problem.evaluator.evaluate((at.curve, *jacobian_of(at.curve, free)), rows, at.values)
+    jacobian, wanted = () if at.null is None else jacobian_of(at.curve, at.free), 1 + len(more)
+    out = problem.evaluator.evaluate((at.curve, *more, *jacobian), rows, at.values)
     for name in problem.model.predictors:
         if (missing := np.isnan(rows[name])).any():
             out[:, missing] = np.nan
     if at.null is not None:
-        open_ended = ~at.estimable(out[1:].T) & np.isfinite(out).all(axis=0)
+        open_ended = ~at.estimable(out[wanted:].T) & np.isfinite(out).all(axis=0)
         if open_ended.any():
             raise FitError(
                 f"The prediction for row {rows.number(int(open_ended.argmax()))} depends on "
                 f"{listed(solution.user.undetermined())}, which the data does not determine.",
                 "Predict only where the fitted data had rows like it, or fix one of those parameters.",
             )
-    return out if jacobian else out[:1]
+    return out[:wanted]
 
 
 def to_response(problem: Estimation, solution: Solution, rows: Rows, right: Floats, scale: str) -> Floats:
@@ -115,11 +116,12 @@ def predict(problem: Estimation, solution: Solution, data: Any, scale: str) -> F
 
 def curve_and_error(problem: Estimation, solution: Solution, rows: Rows) -> tuple[Floats, Floats]:
     """The right side, and its standard error by the delta method."""
-    (curve, error), root, stop = np.empty((2, rows.count)), solution.working.root, 0
-    for piece in problem.evaluator.pieces(rows, root.shape[0] + 1):
-        out, part = right_side(problem, solution, piece, jacobian=True), slice(stop, stop := stop + piece.count)
+    at, (curve, error), stop = solution.working, np.empty((2, rows.count)), 0
+    gradients = gradients_of(at)
+    for piece in problem.evaluator.pieces(rows, 1 + len(gradients.nodes if at.null is None else at.free)):
+        out, part = right_side(problem, solution, piece, gradients.nodes), slice(stop, stop := stop + piece.count)
         with np.errstate(all="ignore"):
-            curve[part], error[part] = out[0], lengths(root.T @ out[1:])
+            curve[part], error[part] = out[0], gradients.lengths(out[1:], piece)
     return curve, error * solution.scale
 
 

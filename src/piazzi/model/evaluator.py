@@ -10,6 +10,7 @@ from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows, Source
+from piazzi.model.choices import MANY, without_choices
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import Bounds, Names
 
@@ -34,7 +35,12 @@ class Evaluator:
 
     def evaluate(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float]) -> Floats:
         """The value of each graph in each row, (nodes, rows)."""
-        return evaluate(nodes, self.supplied(nodes, rows, values, {}), values)
+        rows = self.supplied(nodes, rows, values, {})
+        if len(values) >= MANY:
+            nodes, choices = without_choices(tuple(nodes))
+            if choices:
+                rows = rows.with_columns({choice.column.name: choice.values(rows, values) for choice in choices})
+        return evaluate(nodes, rows, values)
 
     def pieces(self, rows: Rows, width: int) -> Iterable[Rows]:
         """The rows in stretches that can be evaluated apart, and are short enough to hold `width` values each."""
