@@ -13,6 +13,7 @@ from support import codes, finding
 
 import piazzi as pz
 from piazzi.cli import main
+from piazzi.inference import region
 
 pytestmark = pytest.mark.filterwarnings("ignore::piazzi.ExtrapolationWarning")
 
@@ -230,3 +231,20 @@ def test_a_function_of_several_weak_parameters_gets_its_own_profile():
 
     for end in (slope.low, slope.high):
         assert optimize.minimize_scalar(rss, bounds=(-0.05, 1), args=(end,)).fun == approx(cutoff(fit), rel=1e-4)
+
+
+@pytest.mark.parametrize("family", ["normal", "gamma"])
+def test_a_fit_too_large_to_profile_keeps_its_width_at_a_bound(monkeypatch, family):
+    x = np.linspace(0, 10, 20_000)
+    data = {"x": x, "y": np.random.default_rng(0).gamma(30, (20 + 50 * np.exp(-0.5 * x)) / 30)}
+
+    def answers():
+        fit = pz.fit("y = a*exp(-k*x) + c", data, family=family, bounds={"c": (20.1, None)}, fixed={"a": 50})
+        assert fit.params["c"] == 20.1
+        ends, total = np.array([*fit.confint().values()]).T[:, 1:], fit.derive("c + k")
+        band = np.array(fit.interval([1, 10])) - fit.predict([1, 10])
+        return [*(ends - [fit.params["k"], 20.1]).flat, *band.flat, total.low - total.value, total.high - total.value]
+
+    profiled = answers()
+    monkeypatch.setattr(region, "_MOST_WORK", 0)
+    assert answers() == approx(profiled, rel=0.02)

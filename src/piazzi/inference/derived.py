@@ -25,8 +25,8 @@ from piazzi.formula.parser import PI, parse_expression
 from piazzi.formula.tokens import Token, quote
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.profile import intervals_along, profile_of
-from piazzi.inference.refits import gathered
-from piazzi.inference.region import NEARLY, region_of
+from piazzi.inference.quadratic import NEARLY
+from piazzi.inference.region import affordable, region_of
 from piazzi.inference.restating import linearised, restate
 from piazzi.inference.slices import slices_of
 from piazzi.kernels.passes import evaluate
@@ -222,7 +222,8 @@ def _from_profile(problem: Estimation, solution: Solution, node: Node, level: fl
     if len(names) == 1:
         ends = intervals[names[0]]
         return _carried(chain, ends if inner.op == "parameter" else _image(inner, parameter(names[0]), ends))
-    if not isinstance(problem.rows, AbsentRows) and (restated := restate(gathered(problem), solution, inner, level)):
+    cheap = None if isinstance(problem.rows, AbsentRows) else affordable(problem, solution)
+    if cheap and (restated := restate(cheap, solution, inner, level)):
         profile = profile_of(restated.problem, restated.solution, level)
         return profile and _carried(chain, intervals_along(profile, [restated.name])[restated.name])
     if not (slices := slices_of(problem, solution, level)):

@@ -17,19 +17,19 @@ from piazzi.formula.names import listed
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.goodness import has_scatter
 from piazzi.inference.profile import profile_intervals, rough_parameters
+from piazzi.inference.quadratic import NEARLY, is_nearly_quadratic, quadratic_form
 from piazzi.inference.refits import MOST_REFITTED, gathered
-from piazzi.kernels.rows import AbsentRows
+from piazzi.kernels.rows import SAMPLE, AbsentRows
 from piazzi.model.parameters import UNBOUNDED
-from piazzi.pipeline.estimation import NORMAL, Estimation
+from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Solution
 
 T = TypeVar("T")
 LEVEL = 0.95  # Of reports and findings.
 SAVED_LEVELS = (0.9, LEVEL, 0.99)
-NEARLY = 0.1  # Of an interval's reach. Ends that are out by this much change its coverage by about a point.
 WEAK = 2.5  # How many times further than Wald's a profile interval reaches, when the standard error misleads.
-_WEAK_IF_PINNED = 10.0  # Beside a bound or a step the standard errors are conditional, and another finding says so.
+_VERY_WEAK = 10.0  # For standard errors that are rough anyway: beside a bound or a step, or of a robust fit.
 _MOST_WORK = 2e8  # Of a profile that nobody asked for: about a second.
 
 
@@ -73,20 +73,38 @@ def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
         return Region()
     if isinstance(problem.rows, AbsentRows):
         return _as_saved(problem, solution, *nearest_saved(problem.rows, solution, level))
-    p, too_large = len(problem.free), Region(unchecked="the fit is too large to be profiled unasked")
-    if p > MOST_REFITTED:
+    too_large = Region(unchecked="the fit is too large to be profiled unasked")
+    if len(problem.free) > MOST_REFITTED:
         return too_large
     try:
-        if not (solution.pinned or rough_parameters(problem)) and _is_nearly_quadratic(problem, solution, level):
+        # With many rows in its interval, a kink is as good as smooth.
+        smooth = not rough_parameters(problem) or problem.rows.count > SAMPLE
+        clear = smooth and not solution.pinned and _is_clear_of_bounds(problem, solution, level)
+        if clear and is_nearly_quadratic(problem, solution, level):
             return Region()
-        cost = (1 if problem.evaluator.compiled and not problem.noise.resistant else 30) * p * (p * p + 30)
-        if (problem.rows.count + 10 * p) * cost > _MOST_WORK:
-            return too_large
-        return _profiled(gathered(problem), solution, level)
+        cheap = affordable(problem, solution)
+        return too_large if cheap is None else _profiled(cheap, solution, level)
     except DataError:
         return Region(unchecked="the data is no longer as it was fitted")
     except FitError as error:
         return Region(unchecked="the profile failed", findings=(Finding("no_profile", str(error)),))
+
+
+def affordable(problem: Estimation, solution: Solution) -> Estimation | None:
+    """The problem to profile unasked: this one; or if that is too large, its quadratic form where that serves."""
+    p, rough = len(problem.free), rough_parameters(problem)
+    effort = 30 if problem.noise.resistant or not problem.evaluator.compiled else 8 if rough else 1
+    if (problem.rows.count + 10 * p) * p * (p * p / 3 + 30) * effort <= _MOST_WORK:
+        return gathered(problem)
+    at_bounds = all(solution.params[name] in problem.parameters.bounds.get(name, ()) for name in solution.pinned)
+    if problem.parameters.bounds and at_bounds and not (problem.noise.resistant or rough):
+        return _quadratic_form(problem, solution, LEVEL)
+    return None
+
+
+@once_per_fit
+def _quadratic_form(problem: Estimation, solution: Solution, level: float) -> Estimation | None:
+    return quadratic_form(problem, solution) if is_nearly_quadratic(problem, solution, level) else None
 
 
 def is_wald_exact(problem: Estimation) -> bool:
@@ -137,27 +155,6 @@ def _is_clear_of_bounds(problem: Estimation, solution: Solution, level: float) -
     )
 
 
-def _is_nearly_quadratic(problem: Estimation, solution: Solution, level: float) -> bool:
-    """Whether the objective rises as its curvature says, at both ends of each Wald interval. No refit is made.
-
-    A sample of large data serves. It has an optimum of its own, so its slope is allowed for.
-    """
-    noise = NORMAL if problem.noise.resistant else problem.noise  # Only the curve's own bending is in question.
-    if (objective := noise.objective(problem, solution)) is None:
-        return True
-    objective, at = objective.thinned(), solution.user
-    known = np.array([solution.stderr[name] > 0 for name in at.free], dtype=bool)
-    here, p = objective.measured(objective.point(at.values)), len(objective.layout.free)
-    steps = np.zeros((known.sum(), len(here.values)))
-    steps[:, [*map(objective.layout.free.index, at.free)]] = (at.root / np.c_[at.norms])[known] @ at.root.T
-    steps = np.concatenate([steps, -steps]) * (critical_value(solution, level) * solution.scale)
-    points, moves = here.values + steps, steps[:, :p] @ here.factor[:p, :p].T
-    if (objective.clip(points.copy()) != points).any():
-        return False
-    rises = np.array([*map(objective.cost, points)]) - here.cost + 2 * moves @ here.factor[:p, p]
-    return bool((np.abs(np.sqrt(rises / np.square(moves).sum(axis=1)) - 1) <= 0.7 * NEARLY).all())
-
-
 def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     names = [name for name in problem.free if not math.isnan(solution.params[name])]
     found = profile_intervals(problem, solution, level, names)
@@ -167,7 +164,8 @@ def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     levels = break_levels(problem, solution, level)
     wider = {own: profile_intervals(problem, solution, own, []) for own in set(levels.values())}
     found = {name: wider[levels[name]].get(name, found[name]) if name in levels else found[name] for name in names}
-    return Region(found, findings=tuple(_weakly_determined(solution, _stretches(found, solution, level))))
+    limit = _VERY_WEAK if solution.pinned or problem.noise.resistant else WEAK
+    return Region(found, findings=tuple(_weakly_determined(solution, _stretches(found, solution, level), limit)))
 
 
 def _stretches(found: Intervals, solution: Solution, level: float) -> dict[str, list[float]]:
@@ -180,8 +178,7 @@ def _stretches(found: Intervals, solution: Solution, level: float) -> dict[str, 
     }
 
 
-def _weakly_determined(solution: Solution, stretches: dict[str, list[float]]) -> Iterator[Finding]:
-    limit = _WEAK_IF_PINNED if solution.pinned else WEAK
+def _weakly_determined(solution: Solution, stretches: dict[str, list[float]], limit: float) -> Iterator[Finding]:
     if not (names := tuple(name for name, sides in stretches.items() if max(sides) > limit)):
         return
     worst = max(names, key=lambda name: max(stretches[name]))

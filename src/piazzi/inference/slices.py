@@ -16,8 +16,7 @@ from piazzi.errors import PiazziError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import Node, column, constant, substitute
 from piazzi.inference.profile import Profile, intervals_along, profile_of
-from piazzi.inference.refits import gathered
-from piazzi.inference.region import break_levels, nearest_saved, once_per_fit, region_of, steps_of
+from piazzi.inference.region import affordable, break_levels, nearest_saved, once_per_fit, region_of, steps_of
 from piazzi.inference.restating import linearised, restate
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, AbsentRows
@@ -43,7 +42,7 @@ def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coo
         saved, ratio = nearest_saved(problem.rows, solution, level)
         return [at if ratio == 1 else _stretched(at, solution.user.values, ratio) for at in saved.slices]
     try:
-        problem = gathered(problem)
+        problem = affordable(problem, solution) or problem
         if (profile := profile_of(problem, solution, level)) is None:
             return []
         weak = {name for finding in region.findings for name in finding.names}
@@ -75,7 +74,7 @@ def _along(profile: Profile, name: str, ends: tuple[float, float], room: float |
             if rise < 1.001:
                 box = objective.holding(point[None], [slot])
                 at = covariance_at(replace(objective, box=box), objective.measured(point)).user
-                at = at._replace(curve=profile.problem.model.curve, null=None, null_error=None)
+                at = at._replace(curve=profile.solution.user.curve, null=None, null_error=None)
                 yield at if room is None else at.with_root(at.root * math.sqrt(room * np.clip(1 - rise, 0, 1)))
 
 
