@@ -254,3 +254,23 @@ def test_bad_options_are_refused(options):
 def test_a_header_that_names_few_columns_is_kept():
     table = read(io.BytesIO(b"x,y,,,\n1,2,3,4,5\n2,4,5,6,7\n3,6,1,2,3\n"))
     assert (table["x"].to_list(), table["y"].to_list(), table.width) == ([1, 2, 3], [2, 4, 6], 5)
+
+
+@pytest.mark.parametrize(
+    ("heading", "names"),
+    [
+        ("# ColumnLabels: energy rate gain\n#\n", ["energy", "rate", "gain"]),
+        ("year\tindex\tchange\n\t2015=100\tin (%)\n", ["year", "index", "change"]),
+        ("400\t450\tprotein\n", ["400", "450", "protein"]),
+    ],
+)
+def test_names_with_a_key_with_units_or_with_numbers(heading, names):
+    table = columns(heading + "".join(f"{k}.5\t{2 * k}.5\t{3 * k}.5\n" for k in range(5)))
+    assert {name: len(cells) for name, cells in table.items()} == dict.fromkeys(names, 5)
+
+
+def test_a_code_in_the_first_row_does_not_make_it_the_header_under_commented_names():
+    text = "#hh wind wave temp\n#hr m/s m degC\n10 5.5 MM 11.5\n" + "".join(
+        f"1{k} 4.{k} 1.{k} 12.0\n" for k in range(1, 6)
+    )
+    assert columns(text, missing=["MM"])["wave"] == [None, 1.1, 1.2, 1.3, 1.4, 1.5]

@@ -7,6 +7,7 @@ from datetime import date, datetime
 import polars as pl
 import pytest
 
+import piazzi as pz
 from piazzi.data.files import columnar, delimited, open_table, read
 from piazzi.data.files.cells import ColumnError
 from piazzi.errors import DataError
@@ -109,9 +110,10 @@ def test_missing_values_keep_their_rows(missing):
 
 @pytest.mark.parametrize("slip", ["North", "north.", "ｎｏｒｔｈ"])
 def test_labels_that_look_alike_are_pointed_out(slip):
-    table = open_table(io.BytesIO(f"g,y\nnorth,1\n{slip},2\nsouth,3\n".encode()))
-    assert table.load()["g"].to_list() == ["north", slip, "south"]
-    assert any(repr(slip) in note for note in table.notes)
+    data = f"g,y\nnorth,1\n{slip},2\nsouth,3\nsouth,4\n".encode()
+    assert read(io.BytesIO(data))["g"].to_list() == ["north", slip, "south", "south"]
+    for fit in (pz.fit("y ~ g", io.BytesIO(data)), pz.fit_many("y ~ 1", io.BytesIO(data), by="g")):
+        assert any(found.code == "similar_levels" and repr(slip) in found.message for found in fit.findings)
 
 
 def test_wide_tables_come_in_shorter_batches(monkeypatch):

@@ -153,3 +153,14 @@ def test_any_sequence_of_tables_is_read_back(seed, monkeypatch):
     assert pz.tables(source(text))["columns"].to_list() == [list(table) for table in tables]
     for number, table in enumerate(tables, 1):
         assert pz.read(source(text), table=number).to_dict(as_series=False) == table
+
+
+def test_a_grid_whose_rows_are_partly_labelled_starts_its_own_table():
+    grid = "".join(f"{row}\t1.5\t2.5\t3.5\traw\n\t1.4\t2.4\t3.4\tblanked\n" for row in "ABC")
+    text = f"Doses\nrow\tp\tq\tr\tkind\n\t\t0.5\t0.5\tdose\n\t\t0.2\t0.2\tdose\n\nResults\n\t1\t2\t3\n{grid}"
+    assert pz.read(source(text))["2"].to_list() == [2.5, 2.4] * 3
+
+
+def test_starred_settings_are_no_table():
+    text = "* Run = 2021-05-04 10:00 AM CET\n* Block = 96\n* Smoothing = true\n* Stage = Stage 2, Step 1\n\n"
+    assert pz.tables(source(f"{text}t,y\n{rows(1)}"))["columns"].to_list() == [["t", "y"]]

@@ -122,3 +122,10 @@ def test_the_report_says_which_reading_was_taken(cells, words):
     opened = open_table(table(cells))
     opened.load()
     assert words in opened.notes[-1]
+
+
+def test_readings_half_a_day_apart_stay_times_of_day_and_the_report_says_so():
+    text = "t,y\n" + "".join(f"{7 + 12 * (k % 2):02}:00:00,{k}\n" for k in range(6))
+    table = open_table(io.BytesIO(text.encode()))
+    assert [moment.hour for moment in table.load()["t"]] == [7, 19] * 3
+    assert "never pass midnight" in table.notes[-1]

@@ -212,3 +212,21 @@ def test_the_sheet_with_a_table_is_chosen():
 def test_a_stray_word_in_a_sheet_has_its_line():
     with pytest.raises(DataError, match=r"'oops' in row 2 \(line 4\)"):
         columns(workbook(data=[[], ["x", "y"], [1, 2], [2, "oops"], [3, 4]]))
+
+
+def test_a_merged_title_over_numbered_names_gives_replicates_and_over_others_does_not():
+    rows = [[dose, 2 * dose - 0.5, 2 * dose + 0.5] for dose in range(1, 6)]
+    data = workbook(["B1:C1"], data=[[None, "signal"], ["dose", "rep 1", "rep 2"], *rows])
+    fit = pz.fit("signal ~ dose", io.BytesIO(data))
+    assert (fit.nobs, fit.params["dose"]) == (10, pytest.approx(2))
+    data = workbook(["B1:C1"], data=[[None, "signal"], ["dose", "mean", "sd"], *rows])
+    with pytest.raises(pz.FormulaError, match="signal"):
+        pz.fit("signal ~ dose", io.BytesIO(data))
+
+
+def test_a_long_sheet_keeps_flawed_rows_and_ends_at_its_total_and_next_table():
+    rows = [[k, None if k == 250 else k / 2, f"s{k % 3}"] for k in range(400)]
+    after = [["Total", 1.5], [], ["Loads"], ["mass", "strain"], [1, 2.5], [2, 3.5], [3, 4.5]]
+    data = workbook(data=[["t", "y", "site"], *rows[:300], [], *rows[300:], *after])
+    assert read(io.BytesIO(data)).rows() == list(map(tuple, rows))
+    assert columns(data, table=2)["strain"] == [2.5, 3.5, 4.5]

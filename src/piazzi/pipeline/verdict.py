@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -26,7 +26,8 @@ def findings_of(problem: Estimation, solution: Solution, profiled: tuple[Finding
     null_cost = solution.tss if math.isnan(solution.null_cost) else solution.null_cost
     scatter = Scatter(np.array([solution.scale**2]), np.array([not solution.known_scale]))
     checked = failures(verdict(problem.noise, evidence, np.array([null_cost]), scatter))
-    return (*solution.findings, *checked, *profiled, *_similar_levels(problem), *left_out(problem, problem.dropped))
+    alike = similar_levels(problem.coding.levels)
+    return (*solution.findings, *checked, *profiled, *alike, *left_out(problem, problem.dropped))
 
 
 def verdict(noise: Noise, evidence: Evidence, null_cost: Floats, scatter: Scatter) -> list[Check]:
@@ -56,9 +57,9 @@ def left_out(problem: Problem, count: int) -> Iterator[Finding]:
         yield Finding("rows_dropped", f"{rows} left out for a missing value{reason}.")
 
 
-def _similar_levels(problem: Problem) -> Iterator[Finding]:
+def similar_levels(by_column: Mapping[str, Sequence[object]]) -> Iterator[Finding]:
     """Only the user can tell a slip, such as Treated and treated, from true levels, such as Aa and AA."""
-    for name, levels in problem.coding.levels.items():
+    for name, levels in by_column.items():
         spellings: dict[str, list[str]] = {}
         for level in levels:
             if isinstance(level, str):

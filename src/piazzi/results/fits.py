@@ -20,6 +20,8 @@ from piazzi.solve.optimum import Finding
 if TYPE_CHECKING:
     import polars as pl
 
+_MOST_KEYS_COMPARED = 1000
+
 
 class Fits:
     """A fit for each curve, in arrays. It never changes: every array that it gives is the caller's own."""
@@ -205,8 +207,11 @@ class Fits:
     def findings(self) -> tuple[Finding, ...]:
         """A `Finding` for each status other than "ok", whose names are the groups that have it."""
         from piazzi.pipeline.batch.status import batch_findings
+        from piazzi.pipeline.verdict import similar_levels
 
-        return batch_findings(self._results, self._key_list, self._status)
+        columns = () if self._keys is None else self._keys.head(_MOST_KEYS_COMPARED)
+        keys = {column.name: column.unique(maintain_order=True).to_list() for column in columns}
+        return (*batch_findings(self._results, self._key_list, self._status), *similar_levels(keys))
 
     def __repr__(self) -> str:
 

@@ -108,7 +108,8 @@ class Body:
         if any(row.filled in self._header[:1] for row in odd):
             return bool(text)  # With nothing else between, it is only a page break.
         is_unlike = all(len(row.cells) < self._shortest or (text and shape.words_in(row)) for row in after)
-        has_numbered_header = odd[-1].heads(after) or after[0].heads(after[1:])
+        rows = [*odd, *after]
+        has_numbered_header = any(rows[k].heads(rows[k + 1 : k + 7]) for k in range(len(odd) + 1))
         if (gap < UNKNOWN or text) and (has_numbered_header or (is_unlike and len(after) + len(text) > 1)):
             return True
         if not text or not shape.values:

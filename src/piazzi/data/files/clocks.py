@@ -29,7 +29,7 @@ class ClockParser(CellParser):
     kind = Kind.CLOCK
     _last: int | None = None  # The last reading so far, and the turns that the clock had made by then.
     _turns = 0
-    _has_turned = False
+    _has_turned = _goes_back = False
 
     def parse(self, cells: Cells) -> pl.Series:
         is_short = cells.values.str.contains("^-?[0-9]+:[0-5][0-9](?:[^:]|$)")
@@ -51,6 +51,7 @@ class ClockParser(CellParser):
             turns = self._turns + _turns(known, dial).cum_sum().slice(1)
             self._last, self._turns = known[-1], turns[-1]
             self._has_turned |= (turns != 0).any()
+            self._goes_back |= (known.diff() < 0).any()
             times += turns * dial
         if times.is_between(0, _DIALS["h:mm"], closed="left").all():
             return (times * 1000).cast(pl.Time) if values.dtype != pl.Time or self._has_turned else values
@@ -59,7 +60,8 @@ class ClockParser(CellParser):
     def manner(self) -> str:
         fields = {"h:mm": " in hours and minutes", "m:ss": " in minutes and seconds"}.get(self.convention or "", "")
         turn = "the hour" if self.convention == "m:ss" else "midnight"
-        return f"{fields} that run on past {turn}" if self._has_turned else fields
+        course = f" that run on past {turn}" if self._has_turned else f" that never pass {turn}" * self._goes_back
+        return fields + course
 
 
 def elapsed(cells: pl.Series, convention: str | None) -> pl.Series:
@@ -92,15 +94,15 @@ def _shown(cells: pl.Series, is_short: pl.Series) -> str | None:
 def _turns(times: pl.Series, dial: int, *, evenly: bool = False) -> pl.Series:
     """1 at each reading that has passed the top of the dial, -1 where it has passed back, and otherwise 0.
 
-    All are 0 unless the readings run one way, as a clock's do, and are not just a series that begins again.
+    All are 0 unless the readings run one way, or mostly so in short steps, and are not a series that begins again.
     With `evenly`, they are also 0 if no such step is about as short as the others.
     """
     differences = times.diff().fill_null(0)
-    steps = (differences + dial // 2) % dial - dial // 2  # The shorter way round.
+    steps = dial // 2 - (dial // 2 - differences) % dial  # The shorter way round.
     turns, forward, backward = (steps - differences) // dial, (steps > 0).sum(), (steps < 0).sum()
-    if (turns == 0).all() or not times.is_between(0, dial, closed="left").all():
+    if (turns == 0).all() or (steps % (dial // 2) == 0).all() or not times.is_between(0, dial, closed="left").all():
         return turns * 0
     is_long = steps.abs() > 2 * steps.abs().filter(turns == 0).sort()[-1]
     is_repeat = (times >= times[0] if forward > backward else times <= times[0]) | evenly
-    begins_again = (is_long & is_repeat).filter(turns != 0).all()
-    return turns * int(4 * min(forward, backward) <= max(forward, backward) and not begins_again)
+    leeway = max(forward, backward) / 4 if 2 * (steps.abs() < dial / 8).sum() > len(steps) else 0
+    return turns * int(min(forward, backward) <= leeway and not (is_long & is_repeat).filter(turns != 0).all())

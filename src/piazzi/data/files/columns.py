@@ -3,7 +3,6 @@
 import copy
 import math
 import re
-import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,6 @@ from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind,
 _NUMBER_LIKE = f"{spelling.NUMBER}|{spelling.QUANTITY}|{spelling.FAILED}"
 _LIKE = {kind: whole(pattern) for kind, pattern in (PATTERNS | {Kind.NUMBER: _NUMBER_LIKE}).items()}
 _EXCLUDED = r"^[-+−]?[0-9.,]+(?:[eE][-+]?[0-9]+)?\*$"  # As Prism writes a value that is left out.
-_MOST_LABELS_COMPARED = 1000
 P = TypeVar("P", bound=CellParser | None)
 
 
@@ -55,11 +53,11 @@ class ColumnReader:
         )
         self._codes = [str(code).strip() for code in options.missing]
         self._has_codes: bool | None = None
-        self._remarks: tuple[str, ...] = ()
+        self._has_excluded = False
 
     @property
     def notes(self) -> list[str]:
-        remarks = (f"In column {quoted(self.name)}, {remark}." for remark in self._remarks[:1])
+        remarks = [f"In column {quoted(self.name)}, values marked * were taken as excluded."] * self._has_excluded
         return [*(self.parser.notes() if self.parser else ()), *remarks]
 
     def read(self, cells: Cells, hint: str | None = None) -> pl.Series:
@@ -71,7 +69,8 @@ class ColumnReader:
         if dtype == pl.String:
             values = self._as_labels(values) if self._labels else self._convert(cells, hint)
         elif self._labels or dtype in (pl.Categorical, pl.Enum):
-            values = self._as_labels(_spelled(self._without_codes(values)))
+            values = values.dt.to_string("polars") if dtype == pl.Duration else self._without_codes(values)
+            values = self._as_labels(values.cast(pl.String))
         elif dtype == pl.Time:
             values = self._settle(Kind.CLOCK, self._parser_for(Kind.CLOCK), cells).finish(values)
         elif dtype.is_numeric() and values.count():
@@ -101,7 +100,7 @@ class ColumnReader:
         tidy = tidy if guess in VALUES else self._tidy(text)
         if tidy.str.ends_with("*").any():
             tidy = tidy.set(tidy.str.contains(_EXCLUDED), None)
-            self._remarks = ("values marked * were taken as excluded",)
+            self._has_excluded = True
         parser, values = self._parse(kind, replace(cells, values=tidy), hint)
         if len(strays := (values.is_null() & tidy.is_not_null()).arg_true()):
             others = f", and {len(strays) - 1} more that cannot be read" if len(strays) > 1 else ""
@@ -160,26 +159,12 @@ class ColumnReader:
             # Among EU and AS, NA is a place.
             self._has_codes = clean.drop_nulls().len() > 1 and clean.str.contains("^(?:[A-Z]{2})?$").all()
         clean = clean.set(clean.is_in(["", *self._codes, *([] if self._has_codes else spelling.MISSING_LABELS)]), None)
-        self._remarks = self._remarks or _alike(clean)
         changed = clean.ne_missing(distinct)
         return cells.replace(distinct.filter(changed), clean.filter(changed)) if changed.any() else cells
 
 
 def _is_tidy(cell: str) -> bool:
     return cell == cell.strip(PADDING) and cell.lower() not in MISSING
-
-
-def _spelled(cells: pl.Series) -> pl.Series:
-    return cells.dt.to_string("polars") if cells.dtype == pl.Duration else cells.cast(pl.String)
-
-
-def _alike(labels: pl.Series) -> tuple[str, ...]:
-    """A remark on two labels that differ only in case, width or a final stop. They may be a slip, or genotypes."""
-    seen: dict[str, str] = {}
-    for label in sorted(labels.head(_MOST_LABELS_COMPARED).drop_nulls()):
-        if (other := seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)) != label:
-            return (f"{quoted(other)} and {quoted(label)} were kept as different labels",)
-    return ()
 
 
 def kind_of_first(cells: pl.Series) -> Kind:

@@ -11,7 +11,7 @@ from piazzi.data.files.rows import SETTING, Row, RowPattern
 from piazzi.data.files.spelling import ANNOTATION, VALUES, kind_of_cell
 
 _WORD_ENDING = r"(?:al)?i[sz](?:ed|ation)|a?tion|ature|ment|ance|ence|ing|ity"
-_COMMENT_MARK = r"^\s*(?:#L |#+|//|%+|!|;)\s*(?i:(?:columns|fields|cols)\s*:)?"
+_COMMENT_MARK = r"^\s*(?:#L |#+|//|%+|!|;)\s*(?i:(?:col(?:umn)?(?:s|[ _]?(?:labels|names))|fields)\s*[:=])?"
 _WORDS_WITH_UNITS = Dialect(token=r'"[^"]*"|\S+(?: ?(?:\([^)]*\)|\[[^\]]*\]|/ \S+))?')
 
 
@@ -168,7 +168,8 @@ def _is_data(row: Row, above: Sequence[Row], shape: RowPattern) -> bool:
         return not row.is_data and row.start >= shape.start and not all(map(re.compile("[-–—]+").fullmatch, row.filled))
     if any(row.cell(column) == upper.cell(column) in row.words for column in shape.values) and not upper.is_setting:
         return len(upper.cells) == len(row.cells) and (row.is_data or len(shape.values) == 1)
-    may_be_above = len(upper.filled) >= len(row.filled) and not upper.is_setting and not upper.is_comment
+    spare = len(upper.filled) - len(row.filled)  # A comment names the columns only if it has as many cells.
+    may_be_above = not upper.is_setting and (row.is_data and spare in (0, 1) if upper.is_comment else spare >= 0)
     if not may_be_above or len(row.cells) < min(2, shape.width):
         return False
     if row.is_data:

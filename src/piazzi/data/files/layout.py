@@ -149,6 +149,5 @@ def layout_under(rows: Sequence[Row], line: int, dialect: Dialect) -> TableLayou
     shape = RowPattern.of(first_run(below) or below)
     has_units = annotates(below[0], top, shape, dialect)
     units = names_in(below[0], shape, dialect) if has_units else ()
-    return TableLayout(
-        dialect, [], Header(names_in(top, shape, dialect) or top.cells, rows[: 1 + has_units], units), shape
-    )
+    header = Header(names_in(top, shape, dialect) or top.cells, rows[: 1 + has_units], units)
+    return TableLayout(dialect, [], header, shape)

@@ -23,7 +23,7 @@ class ObjectBlock(Block):
     about: Description
     columns: Sequence[list[Any]]
     lines: list[int] | None = None
-    replicates: Mapping[str, range] | None = None
+    replicates: Mapping[str, list[int]] | None = None
 
     def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[list[Cells]]:
         columns = (_column(self.columns[position], position in as_text) for position in positions)
@@ -54,7 +54,7 @@ def spell(value: Any) -> str:
 
 def _column(values: Sequence[Any], as_text: bool) -> tuple[pl.Series, pl.Series | None]:
     """The column with a type if all its cells share one, or else as text, with those of the commonest type."""
-    values = list(map(_as_duration, values)) if time in map(type, values) else values
+    values = list(map(_as_duration, values)) if time in set(map(type, values)) else values
     types = set(map(type, values)) - {type(None)}
     families = [family for family in _FAMILIES if family & types and not as_text]
     if len(families) == 1 and types <= families[0]:
@@ -75,7 +75,8 @@ def _typed(values: Sequence[Any], types: set[type]) -> pl.Series:
     elif types <= {int, float}:
         if types == {int} and all(abs(value or 0) < 2**63 for value in values):
             return pl.Series(values, dtype=pl.Int64)
-        numbers = pl.Series([float(str(v)) if type(v) is int else v for v in values], dtype=pl.Float64)
+        floats = [float(str(v)) if type(v) is int else v for v in values] if int in types else values
+        numbers = pl.Series(floats, dtype=pl.Float64)
         return numbers.cast(pl.Int64) if ((numbers == numbers.round()) & (numbers.abs() < 2**53)).all() else numbers
     return pl.Series(values)
 

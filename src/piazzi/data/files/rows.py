@@ -55,7 +55,7 @@ class Row:
 
     @property
     def is_setting(self) -> bool:
-        return self.opens_with_word and bool(SETTING.match(self.text or self.filled[0]))
+        return self.kinds[self.start] not in VALUES and bool(SETTING.match(self.text or self.cells[self.start]))
 
     @cached_property
     def is_series(self) -> bool:

@@ -171,7 +171,8 @@ def _is_doubtful(layout: TableLayout, rows: Sequence[Row]) -> bool:
     """Whether rows are likelier to be settings or stray numbers than a table."""
     shape, top = layout.shape, next(iter(layout.header_rows), None)
     if not shape.opens_with_labels or not all(row.cell(shape.start) for row in shape.rows):
-        return len(rows) < (3 if top is None or not rows[0].cell(shape.start) else 2 if len(shape.values) == 1 else 1)
+        fewest = 3 if top is None or rows[0].start > min(shape.start, top.start) else 2 if len(shape.values) == 1 else 1
+        return len(rows) < fewest or all(row.is_setting for row in rows)
     # Among settings, the kind of value and the number of cells change from line to line, above the header too.
     rows = rows if RowPattern.of(rows).opens_with_labels else _leading_rows(rows, layout)
 

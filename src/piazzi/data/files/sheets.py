@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from piazzi.data.files.blocks import Block, distinct_names
+from piazzi.data.files.blocks import Block, clean_name, distinct_names
 from piazzi.data.files.dialects import ONE_COLUMN, Dialect
 from piazzi.data.files.objects import ObjectBlock, spell
 from piazzi.data.files.options import ReadOptions
@@ -69,12 +69,14 @@ def _load(book: CalamineWorkbook, name: str, ods_merges: dict[str, list[Range]] 
             # Calamine leaves a duration in this form unless it lies within a day.
             duration = timedelta(hours=int(parts[2]), minutes=int(parts[3]), seconds=float(parts[4]))
             return -duration if parts[1] else duration
-        return cell.value if isinstance(cell, CellError) else None if cell == "" else cell
+        return cell.value if isinstance(cell, CellError) else cell
 
     sheet = book.get_sheet_by_name(name, load_merged_cells=ods_merges is None)
-    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
     merges = sheet.merged_cell_ranges if ods_merges is None else ods_merges.get(name, [])
-    return [list(map(plain, row)) for row in rows], merges
+    return [
+        list(map(plain, row)) if ods_merges is not None or CellError in map(type, row) else row for row in rows
+    ], merges
 
 
 def _ods_merges(content: io.BytesIO) -> dict[str, list[Range]] | None:
@@ -101,15 +103,14 @@ class SheetPage:
 
     def __init__(self, cells: Sheet, merges: Sequence[Range]) -> None:
         self._cells = cells
-        self._spans: dict[int, dict[int, int]] = {}  # By line, the first column and the width of each merged cell.
+        self._spans: dict[int, list[range]] = {}  # By line, the columns of each merged cell.
         for (top, left), (bottom, right) in merges:
             row = cells[top] if top < len(cells) else []
-            if left >= len(row) or (right > left and len(row) - row.count(None) < 2):
-                continue
-            columns = range(left, min(right + 1, len(row)))
-            for line, covered in enumerate(cells[top : bottom + 1], top + 1):
-                covered[left : columns.stop] = [row[left]] * len(columns)
-                self._spans.setdefault(line, {})[left] = len(columns)
+            span, is_title = range(left, min(right + 1, len(row))), right > left and len(row) - row.count(None) < 2
+            for line, covered in enumerate(cells[top : bottom + 1] if span else (), top + 1):
+                self._spans.setdefault(line, []).append(span)
+                if not is_title:
+                    covered[left : span.stop] = [row[left]] * len(span)
 
     def lines(self, first: int) -> Iterator[str]:
         return ("\t".join(row.filled) for row in self.rows(first, ONE_COLUMN))
@@ -120,17 +121,37 @@ class SheetPage:
     def dialects(self, lines: Sequence[str]) -> list[Dialect]:
         return [ONE_COLUMN]
 
+    def _follow(self, section: Section) -> Iterator[int]:
+        """The lines of a long table. A row with the words and types of an ordinary one is not judged again."""
+        body, line, usual = section.body, section.layout.first_line, set()
+        while line < body.end and line <= len(self._cells):
+            form = tuple([cell if type(cell) is str else type(cell) for cell in self._cells[line - 1]])
+            if form in usual or body.is_ordinary(next(self.rows(line, ONE_COLUMN))):
+                usual.add(form)
+                yield line
+                line += 1
+            else:
+                kept, _, line = body.interruption(line)
+                yield from (row.line for row in kept)
+        body.end = min(body.end, line)
+
     def block(self, section: Section, sheet: str, remarks: Sequence[str]) -> Block:
         layout, columns = section.layout, section.layout.columns()
-        lines = [row.line for row in (section.body.rows() if section.is_long else layout.shape.rows)]
+        lines = list(self._follow(section)) if section.is_long else [row.line for row in layout.shape.rows]
         sample = [cell for row in layout.shape.rows for cell in self._cells[row.line - 1] if isinstance(cell, str)]
         names, replicates = list(columns.values()), {}
-        # Columns under one merged name are its replicates.
-        for left, count in self._spans.get(layout.top_line, {}).items():
-            if left in columns and layout.header and names.count(title := columns[left]) == count > 1:
-                replicates[title] = positions = range(names.index(title), names.index(title) + count)
-                names[positions.start : positions.stop] = (f"{title}_{k + 1}" for k in range(count))
+        # Columns under one merged name are its replicates, unless their own names differ by more than a number.
+        for line in (layout.top_line - 1, layout.top_line) if layout.header else ():
+            for span in self._spans.get(line, ()):
+                title = clean_name(spell(self._cells[line - 1][span.start]))
+                under = [k for k, column in enumerate(columns) if column in span]
+                is_alike = len({re.sub(r"\d+", "", names[k]) for k in under}) == 1 < len(under)
+                if title and is_alike and (under[0] > 0 or line == layout.top_line):
+                    replicates[title] = under
+                    for number, k in enumerate(under, 1):
+                        names[k] = f"{title}_{number}" if names[k] == title else names[k]
         about, notes = section.describe(f"sheet {quoted(sheet)}, row", sample), [*remarks, *layout.notes()]
         about = about._replace(names=distinct_names(names, notes), sheet=sheet, notes=notes)
         notes += section.body.notes.values()
-        return ObjectBlock(about, [[self._cells[line - 1][c] for line in lines] for c in columns], lines, replicates)
+        rows = [self._cells[line - 1] for line in lines]
+        return ObjectBlock(about, [[row[column] for row in rows] for column in columns], lines, replicates)

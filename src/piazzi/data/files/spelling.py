@@ -63,7 +63,7 @@ _SYMBOL = (
     r"(?:\^?-?[1-4]|⁻?[¹²³])?"
 )
 # What is written under a name: a unit, a field's width and type, or how a logger took the value.
-ANNOTATION = rf"[(\[].*[)\]]|[-–—]+|{_SYMBOL}(?:[/·*. ]{_SYMBOL})*|[0-9]+[sdn]|Avg|Smp|Tot"
+ANNOTATION = rf"(?:in )?[(\[].*[)\]]|[-–—]+|{_SYMBOL}(?:[/·*. ]{_SYMBOL})*|[0-9]{{4}} ?= ?100|[0-9]+[sdn]|Avg|Smp|Tot"
 
 
 class Kind(Enum):

@@ -27,9 +27,8 @@ class Text:
 
     def __init__(self, source: ByteSource, encoding: str | None) -> None:
         self.source = source
-        if encoding is None:
-            head = source.read(_DETECTED_BYTES)
-            encoding = chardet.detect(head, max_bytes=len(head), include_encodings=_ENCODINGS)["encoding"]
+        head = source.read(_DETECTED_BYTES)
+        encoding = encoding or chardet.detect(head, max_bytes=len(head), include_encodings=_ENCODINGS)["encoding"]
         self._encoding = codecs.lookup(encoding or "utf-8").name
         self.notes: list[str] = []
         if self._encoding not in ("ascii", "utf-8", "utf-8-sig"):
