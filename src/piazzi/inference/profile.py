@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from piazzi.formula.calculus import parameters_under, step_parameters
 from piazzi.formula.operators import KINKS
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.crossing import Ray, crossing
+from piazzi.inference.mirrors import without_mirrors
 from piazzi.inference.refits import gathered, is_quadratic, require_few_parameters, undetermined_intervals
 from piazzi.inference.whitening import needs_whitening, rotation_towards, whitened
 from piazzi.kernels.compile import Floats
@@ -26,6 +28,7 @@ from piazzi.solve.solution import Solution
 
 _ANCHORS = 33
 _DIPS = 40
+_THIRDS = 3.0 ** np.arange(1, 40)
 _MOST_RESUMPTIONS = 6
 
 
@@ -106,7 +109,17 @@ def intervals_along(profile: Profile, names: Sequence[str]) -> Intervals:
     """For these parameters, and any that place a step or a kink."""
     with np.errstate(all="ignore"):
         rough, anchors = rough_intervals(profile)
+        anchors = np.concatenate([anchors, *_brought_back(profile)])
         return rough | _intervals(profile, [name for name in names if name not in rough], anchors)
+
+
+def _brought_back(profile: Profile) -> Iterator[Floats]:
+    """Points within the cutoff at which a runaway is moderate again. No descent could return from where it is."""
+    for name in profile.solution.user.undetermined():
+        if name in profile.objective.layout.nonlinear:
+            slot = profile.objective.layout.free.index(name)
+            inside = takewhile(lambda found: found[1] < 1, profile.trace(slot, profile.origin[slot] / _THIRDS))
+            yield from [point[None] for point, _ in inside][-1:]
 
 
 def _along_axis(problem: Estimation, solution: Solution, level: float, name: str) -> tuple[float, float]:
@@ -129,7 +142,8 @@ def profile_of(problem: Estimation, solution: Solution, level: float) -> Profile
     here = objective.measured(origin)
     floor, factor = here.cost, here.factor
     effects = np.hypot.reduce(factor[:, :p], axis=0)
-    noise = _noise(effects, origin)
+    problem, objective = without_mirrors(problem, solution, objective, here)
+    noise = _noise(effects, origin) if solution.user.null is None else 0.0  # A runaway makes it meaningless.
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
     cutoff = max(critical * solution.scale, noise, 1e-150) ** 2
     rough = tuple(name for name in objective.layout.rough if name in rough_parameters(problem))

@@ -142,10 +142,17 @@ class External(Evaluator):
             error = math.sqrt((np.vdot(bend, bend) + 1e-24 * size) / change) if change > 0 else math.inf
             return error if error == error else math.inf, slope
 
+        def steady(step: Any, slope: Floats) -> bool:
+            """Across a kink, unlike a jump, the mean slope is the same at any step."""
+            return bool(np.linalg.norm(attempt(step / 8)[1] - slope) < 0.01 * np.linalg.norm(slope))
+
         first = _STEP * (unit + (unit == 0))
         error, slope = attempt(first)
-        if 0.2 < error < math.inf and np.linalg.norm(attempt(first / 8)[1] - slope) < 0.01 * np.linalg.norm(slope):
-            return slope  # A kink: unlike a jump, it has the same mean slope at any step.
+        if 0.2 < error < math.inf and steady(first, slope):
+            return slope
+        # A value that is all but zero says nothing of its scale.
+        if error > _GOOD_ENOUGH and not is_column and unit < _STEP and steady(_STEP, wide := attempt(_STEP)[1]):
+            return wide
         for factor in (1 / 64, 64.0):
             for resizes in range(1, _MOST_RESIZES + 1):
                 if error < _GOOD_ENOUGH:

@@ -41,6 +41,7 @@ class Problem:
     notes: tuple[str, ...] = ()  # How the data was read.
     header: Names = ()  # The names of all the table's columns, used or not.
     other_tables: tuple[str, str] | None = None  # The table of a file that was read, and others that would serve.
+    own: Names = ()  # While a joint fit is solved whole: the groups' parameters, which may run away without failing it.
 
     @property
     def root_weight(self) -> Node:

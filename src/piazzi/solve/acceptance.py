@@ -97,10 +97,10 @@ def visibility(cost: Any, count: Any, size: Any) -> Any:
 
 
 def faint(objective: Objective, optimum: Optimum, size: float) -> list[str]:
-    """The nonlinear parameters that could double unnoticed."""
+    """The nonlinear parameters that could double unnoticed. One that is exactly 0 has not drifted there."""
     at, visible, found = optimum.working, visibility(optimum.cost, objective.rows.count, size), []
     for j, name in enumerate(at.free):
-        if name in objective.layout.nonlinear and not visible * at.norms[j] <= abs(at.values[name]) < math.inf:
+        if name in objective.layout.nonlinear and not visible * at.norms[j] <= (abs(at.values[name]) or 1.0) < math.inf:
             found.append(name)
     return found if at.null is None else [n for n in objective.layout.nonlinear if n in (*found, *at.undetermined())]
 

@@ -47,11 +47,14 @@ def _made_up_for(objective: Objective, minimum: Minimum, j: int) -> bool:
     factor, (low, high) = minimum.factor, objective.box[0]
     values = minimum.values[: len(low)]
     clear = np.flatnonzero((low < values) & (values < high)).tolist()
-    if not (clear and factor[:, j].any() and low[j] < high[j]):
-        return False
+    return bool(clear and factor[:, j].any() and low[j] < high[j]) and is_dependent(objective, factor, j, clear)
+
+
+def is_dependent(objective: Objective, factor: Floats, j: int, others: list[int]) -> bool:
+    """Whether column j of R adds nothing to the rank of the others."""
     ranks = [
         pseudo_inverse_root(factor[:, kept], objective.evaluator.rank_tolerance)[0].shape[1]
-        for kept in (clear, [*clear, j])
+        for kept in (others, [*others, j])
     ]
     return ranks[0] == ranks[1]
 

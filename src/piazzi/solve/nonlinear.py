@@ -24,6 +24,7 @@ from piazzi.solve.search.canonical import keeps_labelling, resolution
 from piazzi.solve.search.growth import grow, regrow
 from piazzi.solve.search.minima import local_minima, relabelled
 from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
+from piazzi.solve.search.runaway import tamed_points
 from piazzi.solve.search.selection import select_optimum
 
 _MANY_TERMS = 4  # So many are grown from the outset.
@@ -46,7 +47,7 @@ def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
     # Where a search is far from exhaustive, a bad result may well be its own fault.
     fallible = term_count(objective) >= _MANY_TERMS or len(multistart.objective.layout.nonlinear) > _FEW_PARAMETERS
     try:
-        optimum = select_optimum(multistart.objective, minima, baseline.size, multistart.typical)
+        optimum = select_optimum(multistart.objective, minima, baseline.size, multistart.typical, problem.own)
     except FitError as error:
         if not fallible or (local is not None and local.cost <= minima[0].cost * (1 + 1e-4)):
             raise
@@ -120,7 +121,8 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         minima[:0] = [m for m in before if not minima or m.cost < minima[0].cost - resolution(m)]  # Lost on the sample.
     if not minima:
         multistart.refuse(np.array(points))
-    return minima
+    twins = tamed_points(objective, minima, multistart.typical)
+    return local_minima(objective, twins, start, multistart.typical) if twins else minima
 
 
 def starting_points(problem: Problem) -> list[Values]:
@@ -138,7 +140,7 @@ def best_optimum(problem: Problem, objective: Objective, starts: Sequence[Values
     with np.errstate(all="ignore"):  # A sum of squares on the scale of the response, whatever the loss.
         terms = np.abs(factor[:, :-1] * minima[0].values[: len(factor) - 1]).max(axis=0, initial=0.0)
     size = float(np.median(terms) ** 2 + factor[-1, -1] ** 2) if len(terms) else 0.0
-    return select_optimum(objective, minima, size, partial(typical_points, problem, objective))
+    return select_optimum(objective, minima, size, partial(typical_points, problem, objective), problem.own)
 
 
 def typical_points(

@@ -200,16 +200,21 @@ class Objective:
         self.descend(values, (self.box if box is None else box)[0], limit, tolerance, factor, history, outcome)
         steps = history[: int(outcome[ITERATIONS])].tolist()
         minimum = Minimum(values, float(outcome[COST]), bool(self.converged(outcome)), factor, steps)
-        if outcome[STOP] != STALLED or not self.hides_kinks:
-            return minimum
-        box = (self.box if box is None else box).copy()
-        if not (kinks := self._kinks(minimum, box[0])):
-            return minimum
-        box[0][:, kinks] = values[kinks]  # They would spoil every step of the others.
-        rest = self.minimise(values, limit, tolerance, box)
+        if outcome[STOP] == STALLED and self.hides_kinks:
+            return self.along_kinks(minimum, limit, tolerance, self.box if box is None else box)[0]
+        return minimum
+
+    def along_kinks(self, stalled: Minimum, limit: int, tolerance: float, box: Floats) -> tuple[Minimum, list[int]]:
+        """Finish a descent with the parameters held that stand on a kink and spoil every step. Gives them too."""
+        if not (kinks := self._kinks(stalled, box[0])):
+            return stalled, []
+        point, box, factor = stalled.values.copy(), box.copy(), stalled.factor
+        at_zero = np.abs(point[kinks]) * np.linalg.norm(factor[:, kinks], axis=0) < _NUDGE * abs(factor[-1, -1])
+        box[0][:, kinks] = point[kinks] = np.where(at_zero, 0.0, point[kinks])
+        rest = self.minimise(point, limit, tolerance, box)
         if self._kinks(rest, self.box[0], kinks) != kinks:
-            return minimum
-        return rest._replace(history=[*steps, *rest.history[1:]])
+            return stalled, []
+        return rest._replace(history=[*stalled.history, *rest.history[1:]]), kinks
 
     def _kinks(self, minimum: Minimum, box: Floats, among: Sequence[int] = ()) -> list[int]:
         """The parameters along which the cost rises to both sides in a V, as where a function interpolates."""

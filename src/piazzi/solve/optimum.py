@@ -41,6 +41,14 @@ class Coordinates(NamedTuple):
     def with_root(self, root: Floats) -> Coordinates:
         return self._replace(root=root, norms=np.hypot.reduce(root, axis=1, initial=0.0).tolist())
 
+    def without(self, names: Names) -> Coordinates:
+        """With these parameters undetermined, and the uncertainty of the others as it was."""
+        null = np.eye(len(self.free))[:, np.isin(self.free, names)]
+        error = np.zeros_like(null)
+        if self.null is None or self.null_error is None:
+            return self._replace(null=null, null_error=error)
+        return self._replace(null=np.hstack([self.null, null]), null_error=np.hstack([self.null_error, error]))
+
     def estimable(self, gradients: Floats) -> np.ndarray:
         """Whether the data determines each quantity with these gradients, (quantities, free)."""
         if self.null is None or self.null_error is None:
@@ -63,6 +71,7 @@ class Optimum(NamedTuple):
     findings: tuple[Finding, ...] = ()
     settled: float = 0  # How many of the parameters a penalty determines, in place of the data.
     runaways: int = 0  # Parameters that the data sends to infinity: they have no estimate, but were fitted.
+    lost: Names = ()  # Those that run away while the Jacobian still has their columns.
 
     @property
     def rank(self) -> int:

@@ -62,7 +62,8 @@ def solution_at(
     null_cost: float = math.nan,
 ) -> Solution:  # fmt: skip
     """`scales` counts the parameters of the noise that were estimated, and `findings` are those of the noise."""
-    user, effective, names = optimum.user, optimum.effective, problem.model.parameters
+    user = optimum.user.without(optimum.lost) if optimum.lost else optimum.user
+    effective, names = optimum.effective, problem.model.parameters
     params = {name: user.values[name] for name in names}
     dof = spare_rows(baseline.nobs, effective)
     if unknown := user.undetermined():

@@ -91,7 +91,7 @@ class MEstimator(Robust):
         return max(tied, key=lambda end: end.converged)
 
     def conclude(self, centred: Centred, baseline: Baseline, fit: Settled, found: Examined, floor: float) -> Solution:
-        problem, whole = centred.problem, centred.optimum_at(fit.values, None, found.idle, found.turned)
+        problem, whole = centred.problem, found.optimum_at(centred, fit.values)
         count, rank, residuals = (
             problem.rows.count,
             int(whole.effective),
@@ -112,7 +112,7 @@ class MEstimator(Robust):
                     f"Most rows lie more than {self.rho.tuning} sigma from the best curve, so the loss ignores them.",
                     "Check the model and sigma, or use `weights` to have the scale estimated.",
                 )
-            rest = centred.optimum_at(fit.values, problem.on_rows(kept), found.idle, found.turned)
+            rest = found.optimum_at(centred, fit.values, problem.on_rows(kept))
             fewer = self.errors(problem, fit.residuals[kept], fit.scale, rest.effective)
             optimum, errors = self.preferred(problem, (whole, errors), (rest, fewer), int(kept.sum()))
         optimum = optimum._replace(history=fit.history or [0.0], findings=found.rivals + optimum.findings)

@@ -37,9 +37,7 @@ class Quantile(Robust):
         found, history = self._least(problem, floor)
         raw = problem.residuals(found.values)
         residuals = without_rounding(problem, raw, floor)
-        optimum, errors = quantile_errors(
-            problem, centred.optimum_at(found.values, None, found.idle, found.turned), quantile, residuals
-        )
+        optimum, errors = quantile_errors(problem, found.optimum_at(centred, found.values), quantile, residuals)
 
         # The asymmetric Laplace density is τ(1 - τ)/b·exp(-ρ(r)/b); with sigma, its standard deviation is 1.
         loss, skew = check_loss(raw, quantile) if residuals.any() else 0.0, quantile * (1 - quantile)

@@ -18,7 +18,7 @@ from piazzi.noise.robust.reweighting import on_curve, rounding_floor
 from piazzi.solve.centred import Centred, centred_problem
 from piazzi.solve.nonlinear import best_optimum
 from piazzi.solve.objective import Objective
-from piazzi.solve.optimum import Finding
+from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.solution import Solution
 
 
@@ -27,6 +27,13 @@ class Examined(NamedTuple):
     idle: Names = ()  # Parameters that have no effect there.
     rivals: tuple[Finding, ...] = ()
     turned: Names = ()  # Those at a bound of 0, which may be where the model turns.
+    lost: Names = ()
+    runaways: int = 0
+
+    def optimum_at(self, centred: Centred, values: Values, informative: Problem | None = None) -> Optimum:
+        """`Centred.optimum_at`, with what is known of the parameters."""
+        optimum = centred.optimum_at(values, informative, self.idle, self.turned)
+        return optimum._replace(lost=self.lost, runaways=self.runaways)
 
 
 class Robust(Noise):
@@ -60,7 +67,7 @@ def examined(problem: Problem, objective: Objective, best: Values, others: list[
     idle = tuple(name for name, norm in zip(optimum.user.free, optimum.user.norms, strict=True) if not norm)
     rivals = tuple(f for f in optimum.findings if f.code == "rival_optimum")
     turned = tuple(name for name in optimum.at_bounds if optimum.user.values[name] == 0)
-    return Examined(optimum.user.values, idle, rivals, turned)
+    return Examined(optimum.user.values, idle, rivals, turned, optimum.lost, optimum.runaways)
 
 
 def without_rounding(problem: Problem, residuals: Floats, floor: float) -> Floats:

@@ -64,7 +64,8 @@ class JointCovariance:
         self.blocks[:, :q, q:] = -roots @ (factors[:, :q, :q] @ roots).mT @ links @ self.blocks[0, q:, q:]
         reach = np.hypot.reduce(factors[:, :, q : q + s], axis=1) @ self.null_errors[0, q:, q:]
         self.null_errors[:, :q, q:] = np.hypot.reduce(roots, axis=2)[:, :, None] * reach[:, None]
-        self.runaways = int(self.open[list(groups.lost), :q].sum())
+        counted, ranks = groups.counted | dict.fromkeys(groups.lost, q), q - self.open[:, :q].sum(axis=1)
+        self.runaways = int(sum(max(number - ranks[g], 0) for g, number in counted.items()))
 
         # A slope runs away with a shared midpoint that nears a point, and only their product is determined.
         self.nulls = self.blocks.copy()
@@ -73,9 +74,7 @@ class JointCovariance:
         deviation = math.sqrt(abs(minimum.cost) / joint.pooled.rows.count)
         swamped = deviation * through > _SWAMPED * (deviation * alone + np.abs(points[:, :q]))
         swamped[:, np.isin(layout.free, linear_parameters(joint.pooled.model.curve, layout.free))] = False
-        for g, j in np.argwhere(swamped).tolist():
-            k = self.open[g].argmin()
-            self.nulls[g, :, k], self.null_errors[g, :, k], self.open[g, k] = np.arange(q + s) == j, 0.0, True
+        self.swamped = swamped
 
     def _enter(self, g: int | slice, first: int, names: tuple[str, ...], optimum: Optimum) -> None:
         at = optimum.working
@@ -97,6 +96,11 @@ class JointCovariance:
         user = working = self._coordinates(joint.whole.model.curve, centres, centring)
         if centring is not None:
             working = self._coordinates(joint.groups.expand(centring.curve, joint.own), centres)
+        if self.swamped.any():  # They have no estimate, though the fitted curve is determined.
+            for g, j in np.argwhere(self.swamped).tolist():
+                k, axis = self.open[g].argmin(), np.arange(self.blocks.shape[1]) == j
+                self.nulls[g, :, k], self.null_errors[g, :, k], self.open[g, k] = axis, 0.0, True
+            user = self._coordinates(joint.whole.model.curve, centres)
         pinned = tuple(finding.names[0] for finding in self.findings)
         cost = float(self.groups.costs.sum())
         return Optimum(user, working, cost, self.history, pinned, tuple(self.findings), runaways=self.runaways)

@@ -117,6 +117,8 @@ def _side_by_side(joint: Joint) -> Solution:
             "Use least squares or the binomial, Poisson or gamma family, without priors, or share more parameters.",
         )
     if not joint.pooled.is_linear:
+        if len(joint.curves) > 1:
+            whole = replace(whole, own=tuple(name for name in whole.free if name not in joint.shared))
         plain = replace(joint.pooled, noise=NORMAL).with_parameters(prior={}, ridge=None)
         with contextlib.suppress(FitError):  # Least squares may have no optimum where the real objective has one.
             values = _optimum(joint._replace(pooled=plain), baseline_of(whole)).user.values

@@ -16,7 +16,7 @@ import numpy as np
 
 from piazzi.data.curves import Curves
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.kernels.levenberg_marquardt import COST, STALLED, STOP
 from piazzi.kernels.qr import absorb_rows
 from piazzi.kernels.rows import Rows
 from piazzi.solve.objective import TOLERANCE, Minimum, Objective, layout_of
@@ -35,11 +35,16 @@ class Schur:
         self.points = self.clipped(np.tile(inner.point({}), (len(curves), 1)))
         self.costs = np.full(len(curves), math.inf)
         self.lost: dict[int, list[int]] = {}  # For some groups, the own parameters that have lost their effect.
+        self.counted: dict[int, int] = {}  # For those with undetermined ones, how many the data pays for.
+        self.kinks: dict[int, list[int]] = {}  # The own parameters that stood on a kink in the last call of `at`.
 
     @property
     def shared(self) -> dict[str, float]:
         names = self.whole.layout.free[self.q :]
         return dict(zip(names, self.points[0, self.q :].tolist(), strict=False))
+
+    def objective_of(self, g: int) -> Objective:
+        return replace(self.inner, rows=self.curves.rows(g), box=self.boxes[g, None])
 
     def clipped(self, points: Floats) -> Floats:
         points[:, : self.q] = np.clip(points[:, : self.q], self.boxes[:, 0], self.boxes[:, 1])
@@ -71,6 +76,11 @@ class Schur:
         points = self.points.copy()
         points[:, self.q : self.q + self.s] = shared[: self.s]
         outcomes = self.inner.minimise_each(points, 100, TOLERANCE, self.boxes, curves=self.curves)
+        self.kinks = {}
+        for g in np.flatnonzero(outcomes[:, STOP] == STALLED).tolist() if self.inner.hides_kinks else ():
+            own = self.objective_of(g)
+            found, self.kinks[g] = own.along_kinks(own.measured(points[g]), 100, TOLERANCE, own.box)
+            points[g], outcomes[g, COST] = found.values, found.cost
         if keep or outcomes[:, COST].sum() < self.costs.sum():
             self.points, self.costs = points, outcomes[:, COST].copy()
         return points, outcomes
@@ -144,6 +154,8 @@ class ReducedObjective(Objective):
         factors = self.elimination.factors(points)
         if not np.isfinite(factors).all():
             return math.inf
+        for g, kinks in self.elimination.kinks.items():  # Like those at a bound, they absorb nothing.
+            factors[g][:, kinks] = 0.0
         whole, moving = self.elimination.eliminate(points, factors)[0], len(factor) - 1
         factor[:moving] = np.column_stack([whole[:moving, :moving], whole[:moving, -1]])
         factor[moving], factor[moving, moving] = 0.0, np.hypot.reduce(whole[moving:, -1])

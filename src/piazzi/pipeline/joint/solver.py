@@ -102,6 +102,7 @@ class JointSolver:
         for g, values in results.open_values.items():  # Any of many points: no reason to leave one that is as good.
             gains = results.deviance[g] * (1 + 1e-8) + 1e-26 * self.baseline.size < groups.costs[g]
             found[g] = [values[name] for name in names] if gains else math.nan
+        groups.counted = {g: round(joint.curves.lengths[g] - results.dof[g]) for g in results.open_values}
         usual = (groups.boxes == groups.inner.box).all(axis=(1, 2))
         self.faults = {g: error for g, error in results.faults.items() if isinstance(error, FitError) and usual[g]}
         before = groups.costs.sum()
@@ -144,7 +145,8 @@ class JointSolver:
         objective = objective_of(
             replace(problem, rows=rows), squares(column(_TARGET), model.curve, problem.root_weight)
         )
-        exact = objective.minimise(objective.point(values), 0)._replace(cost=1e-20 * self.baseline.size)
+        near = 1e-20 * self.baseline.size + 1e-6 * abs(groups.costs[g])  # The whole fit judges the twin afterwards.
+        exact = objective.minimise(objective.point(values), 0)._replace(cost=near)
         typical = partial(typical_points, replace(problem, rows=rows), objective)
         twin = objective.named(Canonicaliser(objective, exact, problem.parameters.start).canonical(typical))
         if all(math.isclose(twin[name], values[name], rel_tol=1e-6) for name in joint.shared):
@@ -154,7 +156,7 @@ class JointSolver:
         groups.offer(before[0][:, : groups.q])
         if np.isfinite(groups.costs).all():
             moved = self._settled(False)[0]
-            if moved.cost <= minimum.cost * (1 + 1e-8) + 1e-26 * self.baseline.size:
+            if moved.cost <= minimum.cost + 1e-6 * abs(minimum.cost) + 1e-26 * self.baseline.size:
                 return moved._replace(history=minimum.history)
         groups.points, self.faults = before
         groups.at(minimum.values, keep=True)
@@ -183,7 +185,7 @@ class JointSolver:
         groups = self.groups
         if not math.isfinite(groups.costs[g]):
             return []
-        objective = replace(groups.inner, rows=groups.curves.rows(g), box=groups.boxes[g, None])
+        objective = groups.objective_of(g)
         optimum = covariance_at(objective, objective.measured(groups.points[g]))
         return [*map(objective.layout.free.index, faint(objective, optimum, self.baseline.size))]
 

@@ -16,8 +16,6 @@ from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint, parameters_by_group
 from piazzi.solve.general import least_squares_starts
-from piazzi.solve.search.multistart import Multistart
-from piazzi.solve.search.runaway import Probe, is_wild
 
 _SEARCHED = 5  # Groups.
 _JUDGES = 64  # The most groups that judge, which small ones need.
@@ -55,18 +53,8 @@ def searched_starts(joint: Joint) -> list[tuple[Values, list[Values]]]:
 
 def _optima(problem: Problem) -> list[Values]:
     with contextlib.suppress(FormulaError):  # Too many parameters to search.
-        return [_tamed(problem, values) for values in least_squares_starts(problem)[:2]]
+        return least_squares_starts(problem)[:2]
     return []
-
-
-def _tamed(problem: Problem, values: Values) -> Values:
-    """A redundant model, as a·exp(b·x + c), may be left on the brink of overflow, where no other group could follow."""
-    if not is_wild(values):
-        return values
-    multistart = Multistart(problem)
-    objective = multistart.objective
-    probe = Probe(objective, objective.minimise(objective.point(values), 0), multistart.typical, 0.0)
-    return objective.named(probe.tamed(probe.usual()).values)
 
 
 def _of_a_pair(joint: Joint, first: int, second: int) -> list[Values]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,12 @@ def _arranged(
     return sorted(family, key=lambda c: values[c[0]])
 
 
+def _exchange(point: Floats, pair: Sequence[int], sign: int = 1) -> Floats:
+    moved = point.copy()
+    moved[list(pair)] = sign * point[list(pair[::-1])]
+    return moved
+
+
 class Canonicaliser:
     def __init__(self, objective: Objective, minimum: Minimum, start: Mapping[str, float]) -> None:
         layout = objective.layout
@@ -127,9 +133,10 @@ class Canonicaliser:
         in ways that depend on the formula. So each wrong rate is turned round and held, and the rest are searched for.
         """
         objective, names = self.objective, self.objective.layout.nonlinear
-        if len(names) < 2 or is_opaque(objective.loss.curve) or (self.levels and self._blame(self.point) < _REVERSED):
+        if len(names) < 2 or (self.levels and self._blame(self.point) < _REVERSED):
             return
-        for name in self.symmetries.rates:
+        dear = self.start if is_opaque(objective.loss.curve) else ()  # Any parameter of a function might be a rate.
+        for name in (name for name in self.symmetries.rates if name not in dear):
             j, (low, high) = self.index[name], objective.box[0, :, self.index[name]]
             if (self.levels or self.point[j] * self.signs[j] < 0) and low <= -self.point[j] <= high:
                 points = typical(self._with({name: -self.point[j]}), set(names) - {name}, _DRAWS)
@@ -186,6 +193,8 @@ class Canonicaliser:
                 self.point * [-1 if j in group else 1 for j in range(len(self.point))]
                 for group in sorted(groups, key=sorted)
             ]
+            for pair in self.levels if blame >= _REVERSED else ():  # They may not be known to be linear.
+                flipped += [_exchange(point, pair) for point in flipped]
             with np.errstate(all="ignore"):
                 trials = self._turned([self.point, *flipped], self.symmetries.phases, [0.5, 0.25])
                 inverted = [
@@ -203,16 +212,10 @@ class Canonicaliser:
         movable = [self.index[name] for name in layout.nonlinear if name not in self.start]
         if len(movable) > _MOST_EXCHANGED:
             return []
-
-        def exchange(point: Floats, pair: tuple[int, int], sign: int = 1) -> Floats:
-            moved = point.copy()
-            moved[list(pair)] = sign * point[list(pair[::-1])]
-            return moved
-
         pairs = list(itertools.combinations(movable, 2))
-        plain = [exchange(self.point, pair) for pair in pairs]
+        plain = [_exchange(self.point, pair) for pair in pairs]
         return plain + [
-            exchange(p, pair, -1) for pair in pairs if set(pair) <= set(wrong) for p in (self.point, *plain)
+            _exchange(p, pair, -1) for pair in pairs if set(pair) <= set(wrong) for p in (self.point, *plain)
         ]
 
     def _within_a_turn(self, phase: Angle) -> None:

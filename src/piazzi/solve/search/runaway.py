@@ -25,16 +25,16 @@ from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.steps import EPSILON
-from piazzi.model.parameters import Values
+from piazzi.model.parameters import Names
 from piazzi.solve.acceptance import faint
-from piazzi.solve.covariance import covariance_at
+from piazzi.solve.covariance import covariance_at, is_dependent
 from piazzi.solve.objective import CompiledObjective, Minimum, Objective
 from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.canonical import Typical, resolution
 
 _PROBES = 12
 _FAR = 1e3
-_WILD = 1e30
+_WILD = 1e8
 _LARGEST = 1e290  # A descent that takes a parameter beyond this, or its inverse, is stopped by overflow.
 _REMEDY = (
     "If the model suits the data, give rough values in `start`. Otherwise try a simpler model, hold a parameter with "
@@ -42,8 +42,10 @@ _REMEDY = (
 )
 
 
-def examine(objective: Objective, minimum: Minimum, size: float, typical: Typical) -> tuple[Minimum, Optimum]:
-    """The minimum and its uncertainty, or a FitError that says what ran away."""
+def examine(
+    objective: Objective, minimum: Minimum, size: float, typical: Typical, own: Names = ()
+) -> tuple[Minimum, Optimum]:
+    """The minimum and its uncertainty, or a FitError that says what ran away, unless only `own` parameters did."""
     layout, open_columns, usual = objective.layout, list[int](), None
     while True:
         factor = minimum.factor.copy()
@@ -54,10 +56,10 @@ def examine(objective: Objective, minimum: Minimum, size: float, typical: Typica
             suspects += [name for name in _least_certain(objective, optimum) if name not in suspects]
         suspects = [name for name in suspects if layout.free.index(name) not in open_columns]
         regular = open_columns or optimum.rank == len(layout.free)
-        if minimum.converged and regular and not suspects and (usual or not is_wild(optimum.working.values)):
+        if minimum.converged and regular and not suspects and (usual or not _is_wild(minimum.values)):
             _refuse_overflow(objective, minimum, size)
             return minimum, optimum
-        probe = Probe(objective, minimum, typical, 1e-26 * size)
+        probe = _Probe(objective, minimum, typical, 1e-26 * size)
         if usual is None:
             usual = probe.usual()
             if usual.rank < len(layout.free):
@@ -81,21 +83,38 @@ def examine(objective: Objective, minimum: Minimum, size: float, typical: Typica
             _refuse_overflow(objective, minimum, size)
             for name in suspects:
                 if (edge := probe.turning(name)) is not None:
-                    minimum, optimum = examine(*edge, size, typical)
+                    minimum, optimum = examine(*edge, size, typical, own)
                     findings = tuple(_at_edge(f) if f.names == (name,) else f for f in optimum.findings)
                     return minimum, optimum._replace(findings=findings)
-            if escapes := [escape for name in suspects if (escape := probe.escape(name))]:
-                raise _no_optimum(objective, f"the fit keeps improving as {' and '.join(escapes)}")
+            escapes = {name: escape for name in suspects if (escape := probe.escape(name))}
+            if escapes and escapes.keys() <= {*own}:
+                minimum = probe.holding(escapes)
+                optimum = covariance_at(objective, minimum)._replace(lost=tuple(escapes))
+            elif escapes:
+                raise _no_optimum(objective, f"the fit keeps improving as {' and '.join(escapes.values())}")
             if minimum.converged and not _cancelling(objective, minimum, size):
-                return minimum, optimum
+                return minimum, optimum._replace(runaways=max(usual.rank - optimum.rank - len(open_columns), 0))
             for name in suspects:
                 probe.refuse_end_of_domain(name)
             raise _no_convergence(objective, minimum, size, suspects)
 
 
-def is_wild(values: Values) -> bool:
-    """Whether a value is so large or so small that it has probably drifted there."""
-    return not all(value == 0 or 1 / _WILD < abs(value) < _WILD for value in values.values())
+def tamed_points(objective: Objective, minima: list[Minimum], typical: Typical) -> list[Floats]:
+    """If the model is redundant, the best few of these minima with its spare parameters at ordinary values."""
+    regular = minima[0].converged and covariance_at(objective, minima[0]).working.null is None
+    if regular and not any(_is_wild(minimum.values) for minimum in minima[:2]):
+        return []
+    probes = [_Probe(objective, minimum, typical, 0.0) for minimum in minima[:3]]
+    usual = probes[0].usual()
+    return (
+        [probe.tamed(usual).values for probe in probes] if usual.spare.intersection(objective.layout.nonlinear) else []
+    )
+
+
+def _is_wild(values: Floats) -> bool:
+    """Whether the values differ so much in size that some may have drifted to where rounding shapes the curve."""
+    sizes = [abs(value) for value in values.tolist() if value]
+    return max(sizes, default=0.0) > _WILD * min(sizes, default=0.0)
 
 
 def _no_optimum(objective: Objective, reason: str) -> FitError:
@@ -187,7 +206,7 @@ def _redundancy_at(objective: Objective, minimum: Minimum) -> Redundancy:
     return Redundancy(optimum.rank, frozenset(optimum.working.undetermined()))
 
 
-class Probe:
+class _Probe:
     """Moves parameters from a minimum to other values, and refits the rest."""
 
     def __init__(self, objective: Objective, minimum: Minimum, typical: Typical, floor: float) -> None:
@@ -221,15 +240,43 @@ class Probe:
     def tamed(self, usual: Redundancy) -> Minimum:
         """A minimum as good, with the spare parameters at ordinary values.
 
-        They drift freely, as in a·exp(c), to where rounding hides which of them can move.
+        They drift freely, as in a·exp(c), to where rounding hides which of them can move, or even fits the noise.
         """
-        objective = self.objective
-        for point in self._ordinary(usual.spare) if usual.spare.intersection(objective.layout.nonlinear) else ():
-            found = objective.minimise(point, 3 * objective.patience)
-            as_good = found.cost <= self.ceiling or not self.minimum.converged  # Then its cost may be rounding's.
-            if found.converged and as_good and _redundancy_at(objective, found) == usual:
-                return found._replace(history=[*self.minimum.history, found.cost])
-        return self.minimum
+        objective, drifted, found = self.objective, self.minimum, []
+        if usual.spare.isdisjoint(objective.layout.nonlinear):
+            return drifted
+        ceiling = self.ceiling + objective.evaluator.negligible_gain(objective.rows.count) * abs(drifted.cost)
+        kept = [j for j, name in enumerate(objective.layout.free) if name not in usual.spare]
+        for point in self._ordinary(usual.spare):
+            twin = self._settled(point)
+            if twin.converged and _redundancy_at(objective, twin) == usual:
+                flipped = bool((np.sign(twin.values) != np.sign(drifted.values))[kept].any())
+                found.append((max(twin.cost, ceiling), flipped, _is_wild(twin.values), twin))
+                if found[-1][:3] == (ceiling, False, False):
+                    break
+        if not found:
+            return drifted
+        best, there = min(found, key=lambda each: each[:3])[3], _redundancy_at(objective, drifted)
+        spurious = there.rank > usual.rank or not there.spare >= usual.spare  # Only rounding can seem to tell more.
+        return best._replace(history=[*drifted.history, best.cost]) if spurious or best.cost <= ceiling else drifted
+
+    def _settled(self, point: Floats) -> Minimum:
+        """A descent that ends with any parameter held that the others make up for: its steps would be all rounding."""
+        objective, box = self.objective, self.objective.box.copy()
+        found = objective.minimise(point, objective.patience)
+        if found.converged or not np.isfinite(found.factor).all():
+            return found
+        moving = list(range(box.shape[2]))
+        for j in moving[objective.layout.linear :][::-1]:
+            if is_dependent(objective, found.factor, j, others := [k for k in moving if k != j]):
+                box[0, :, j], moving = found.values[j], others
+        return objective.minimise(found.values, 2 * objective.patience, box=box)
+
+    def holding(self, names: Collection[str]) -> Minimum:
+        """The minimum with these parameters held where they are."""
+        box, held = self.objective.box.copy(), [*map(self.objective.layout.free.index, names)]
+        box[0][:, held] = self.minimum.values[held]
+        return self.objective.minimise(self.minimum.values, box=box)._replace(history=self.minimum.history)
 
     def indifferent(self, name: str) -> Minimum | None:
         """A minimum with an ordinary value of the parameter, if most ordinary values fit as well."""
@@ -288,7 +335,7 @@ class Probe:
         ordinary = float(np.median(np.abs(self.typical(self.minimum.values, [name], 3 * _PROBES)[:, j])))
         if abs(value) >= ordinary:
             costs, points, _ = self._held_at(j, np.array([_FAR * value, 10 * value]))
-            runs = costs.min() <= self.ceiling and points[0, j] == _FAR * value
+            runs = (costs.min() <= self.ceiling or abs(value) > 1e7 * ordinary) and points[0, j] == _FAR * value
             return f"{name!r} runs to {'minus ' * (value < 0)}infinity" if runs else ""
         zero, tenth = self._held_at(j, np.array([0.0, value / 10]))[0]
         if self.minimum.converged and zero <= self.ceiling + 1e-3 * abs(self.minimum.cost) / self.objective.rows.count:

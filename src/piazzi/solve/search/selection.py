@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from piazzi.errors import FitError
+from piazzi.model.parameters import Names
 from piazzi.solve.acceptance import faint
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective
@@ -21,14 +22,14 @@ def chance_gain(count: int) -> float:
     return 2 + 2 * math.log(count)
 
 
-def select_optimum(objective: Objective, minima: list[Minimum], size: float, typical: Typical) -> Optimum:
+def select_optimum(objective: Objective, minima: list[Minimum], size: float, typical: Typical, own: Names) -> Optimum:
     """The best true optimum. One that runs away is passed over only if it fits no better than chance allows."""
     failure: FitError | None = None
     for rank, candidate in enumerate(minima):
         if failure is not None and chi_square(objective, candidate, minima[0]) > chance_gain(objective.rows.count):
             break
         try:
-            minimum, optimum = examine(objective, candidate, size, typical)
+            minimum, optimum = examine(objective, candidate, size, typical, own)
         except FitError as error:
             failure = failure or error
             continue
