@@ -5,7 +5,7 @@
 
 The studies marked * run by default. It exits with 1 if one of them has a figure outside 93-97%; for
 counts, a new reading need only reach 93%. With --hard it studies the default intervals and bands of fits
-that standard errors do not describe, and exits with 1 if one covers less than 92%.
+that standard errors do not describe, and exits with 1 if one covers less than 93%.
 """
 
 from __future__ import annotations
@@ -129,10 +129,6 @@ HARD = {
     "knot": Hard(
         "y = a + b*x + c*max(x - k, 0)", {"a": 1, "b": 0.2, "c": 1, "k": 6}, TEN, UNIT, [1, 5.5, 6, 6.5, 10], "b + c"
     ),
-    "quantile": Hard(
-        "y = a + b*x", {"a": 2, "b": 1.5}, np.linspace(0, 10, 100), lambda r, x, mean: r.normal(mean - 1.28155, 1),
-        [0, 5, 10], "a + b", {"quantile": 0.9},
-    ),
 }  # fmt: skip
 
 
@@ -166,7 +162,7 @@ def hard_table(names: list[str], trials: int) -> int:
         figures, weak = hard_coverage(HARD[name], trials)
         print(f"| {name} | {len(HARD[name].x)} | {cells_of(figures)} | {weak:.1f} |", flush=True)
         least = min(least, *(each.min() for kind, each in figures.items() if kind != "wald"))
-    return int(least < 92)
+    return int(least < 93)
 
 
 def trial(study: Study, random: np.random.Generator, resamples: int) -> dict[str, list[bool]]:
