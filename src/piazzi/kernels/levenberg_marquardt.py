@@ -152,8 +152,8 @@ def minimise(
             trial, trial_held = _settle(source, values, box, linear, ceiling, 4, trial_factor, step, scratch)
             if not (secant or (gain < slack and trial < ceiling)):
                 agreement = (objective - trial) / max(promised, 1e-300)
-                if not agreement > 0.25:
-                    radius = min(radius, distance) * (0.35 if trial < 100.0 * objective else 0.1)
+                if not agreement > 0.25:  # A length can overflow, and an infinite radius would never shrink.
+                    radius = min(radius, distance, 1e155) * (0.35 if trial < 100.0 * objective else 0.1)
                 elif agreement > 0.75:
                     radius = max(radius, distance * (10.0 if abs(agreement - 1.0) < 0.02 else 2.5))
             if trial < ceiling:

@@ -19,7 +19,9 @@ from piazzi.kernels.pattern import serial_score
 from piazzi.kernels.review import weakest_term
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, is_rounding
+from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
+from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Layout, Minimum, Objective
 from piazzi.solve.optimum import Optimum
 from piazzi.solve.search.terms import contrasts_of, nonlinear_terms
@@ -32,7 +34,7 @@ _NEEDED = 25.0  # A Wald χ² that a term which only fits noise seldom reaches.
 
 def null_rss(rss: Any, tss: Any, gain: Any) -> Any:
     """The RSS of the best simpler model: a constant, or the fit without its weakest term, which has this `gain`."""
-    return tss if gain is math.inf else np.fmin(tss, rss * (1 + gain))
+    return (min if isinstance(gain, float) else np.fmin)(tss, rss * (1 + gain))  # NumPy is slow on single numbers.
 
 
 def explains(
@@ -78,17 +80,18 @@ def strayed(objective: Objective, start: Floats, end: Floats) -> Any:
     """Whether a descent halved or doubled a nonlinear parameter of a model with several nonlinear terms.
 
     Such terms can share out a curve in several ways that all look right, and a start so far off has chosen none.
+    The points of a batch are columns.
     """
-    layout = objective.layout
-    if term_count(objective) < 2:
-        return np.False_
-    before, after = (np.abs(points[..., layout.linear : len(layout.free)]) for points in (start, end))
-    return ((before > 0) & ((after / 2 > before) | (after < before / 2))).any(axis=-1)
+    layout, far = objective.layout, False
+    if term_count(objective) > 1:
+        for j in range(layout.linear, len(layout.free)):
+            before, after = abs(start[j]), abs(end[j])
+            far |= (before > 0) & ((after / 2 > before) | (after < before / 2))
+    return far
 
 
 def term_count(objective: Objective) -> int:
-    curve, layout = objective.loss.curve, objective.layout
-    return 0 if is_opaque(curve) else len(nonlinear_terms(curve, layout.free, layout.linear))
+    return len(nonlinear_terms(objective.loss.curve, objective.layout.free, objective.layout.linear))
 
 
 def visibility(cost: Any, count: Any, size: Any) -> Any:
@@ -105,21 +108,24 @@ def faint(objective: Objective, optimum: Optimum, size: float) -> list[str]:
     return found if at.null is None else [n for n in objective.layout.nonlinear if n in (*found, *at.undetermined())]
 
 
-def is_sound(
-    problem: Problem, objective: Objective, minimum: Minimum, optimum: Optimum, baseline: Baseline, searched: bool
-) -> bool:
-    """Whether the search can stop at this converged minimum of one fit."""
+def sound_optimum(
+    problem: Problem, objective: Objective, minimum: Minimum, baseline: Baseline, start: Floats | None = None
+) -> Optimum | None:
+    """The optimum at this minimum of one fit, if no more search is needed. With no `start`, a search found it."""
+    if not minimum.converged or (start is not None and strayed(objective, start, minimum.values)):
+        return None
+    optimum = covariance_at(objective, minimum)
     if optimum.working.null is not None or faint(objective, optimum, baseline.size):
-        return False
-    pattern = pattern_at(problem, objective, optimum)
-    gain, wald = term_gains(objective, minimum)
-    null = null_rss(optimum.cost, baseline.tss, gain)
-    return explains(objective.layout, optimum.cost, null, baseline.size, baseline.nobs, pattern, wald, searched)
+        return None
+    pattern, (gain, wald) = pattern_at(problem, objective, optimum.working.values), term_gains(objective, minimum)
+    null = null_rss(minimum.cost, baseline.tss, gain)
+    sound = explains(objective.layout, minimum.cost, null, baseline.size, baseline.nobs, pattern, wald, start is None)
+    return optimum if sound else None
 
 
-def pattern_at(problem: Problem, objective: Objective, optimum: Optimum) -> float:
+def pattern_at(problem: Problem, objective: Objective, values: Values) -> float:
     nodes = ordered_residual(problem.model, objective.loss.curve, problem.root_weight)
-    return pattern_score(problem.evaluator.evaluate(nodes, problem.rows.sample(SAMPLE), optimum.working.values))
+    return pattern_score(problem.evaluator.evaluate(nodes, problem.rows.sample(SAMPLE), values))
 
 
 @lru_cache(maxsize=512)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,22 +14,26 @@ from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of, is_rounding
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
-from piazzi.solve.acceptance import is_sound, null_rss, pattern_at, strayed, term_count, term_gains
+from piazzi.solve.acceptance import null_rss, pattern_at, sound_optimum, term_count, term_gains
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective, objective_of
 from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
-from piazzi.solve.search.growth import grow, regrow
+from piazzi.solve.search.growth import MANY_TERMS, grow, regrow
 from piazzi.solve.search.minima import local_minima, relabelled
 from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
 from piazzi.solve.search.runaway import tamed_points
 from piazzi.solve.search.selection import select_optimum
 
-_MANY_TERMS = 4  # So many are grown from the outset.
+_FEW_TERMS = 3
 _FEW_PARAMETERS = 8  # Nonlinear ones. A round's effort grows no further.
 _CLEAR_PATTERN = 4.0
 _ADVICE = "Give rough values in `start`, such as the place and width of each term."
+_FAILED = (
+    "The search failed: none of its best trials settled at an optimum, though there may be one.",
+    f"{_ADVICE} If the data shows fewer terms than the model has, fit fewer.",
+)
 _MOST_DRAWN = 12  # Nonlinear parameters of a long sum that are still worth drawing all at once.
 
 
@@ -45,20 +48,19 @@ def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
     multistart = Multistart(problem)
     minima = _search(problem, multistart, baseline, None if local is None else objective.named(local.values))
     # Where a search is far from exhaustive, a bad result may well be its own fault.
-    fallible = term_count(objective) >= _MANY_TERMS or len(multistart.objective.layout.nonlinear) > _FEW_PARAMETERS
+    fallible = term_count(objective) > _FEW_TERMS or len(multistart.objective.layout.nonlinear) > _FEW_PARAMETERS
     try:
         optimum = select_optimum(multistart.objective, minima, baseline.size, multistart.typical, problem.own)
     except FitError as error:
         if not fallible or (local is not None and local.cost <= minima[0].cost * (1 + 1e-4)):
             raise
-        cause = "The search failed: none of its best trials settled at an optimum, though there may be one."
-        raise FitError(cause, f"{_ADVICE} If the data shows fewer terms than that, fit fewer.") from error
+        raise FitError(*_FAILED) from error
     if local is not None and optimum.cost >= local.cost - resolution(minima[0]):
         return optimum._replace(history=[*local.history, *optimum.history[1:]])
     if (
         fallible
         and not is_rounding(optimum.cost, baseline.size)
-        and pattern_at(problem, objective, optimum) > _CLEAR_PATTERN
+        and pattern_at(problem, objective, optimum.working.values) > _CLEAR_PATTERN
     ):
         message = f"The search may have missed the optimum, since its best leaves a pattern. {_ADVICE}"
         return optimum._replace(findings=(*optimum.findings, Finding("search_in_doubt", message)))
@@ -72,12 +74,8 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
         return None, None
     point = objective.point(start)
     local = _local_minimum(objective, point, baseline)
-    if not local.converged or strayed(objective, point, local.values):
-        return local, None
-    optimum = covariance_at(objective, local)
-    if not is_sound(problem, objective, local, optimum, baseline, False):
-        return local, None
-    if keeps_labelling(objective, optimum.working.values, start):
+    optimum = sound_optimum(problem, objective, local, baseline, point)
+    if optimum is None or keeps_labelling(objective, optimum.working.values, start):
         return local, optimum
     typical = partial(typical_points, problem, objective)
     return local, covariance_at(objective, relabelled(objective, local, start, typical))
@@ -105,18 +103,21 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
             f"The model has {k} nonlinear parameters; the limit for a search is {MOST_SEARCHED}.",
             "Give each of them a value in `start`, close enough for a local fit.",
         )
-    grown = grow(replace(problem, rows=multistart.widen()), multistart.rng) if terms >= _MANY_TERMS else []
+    grown = []
+    if terms >= MANY_TERMS:
+        multistart.widen()
+        grown = grow(multistart)
     points, sample = grown or list(multistart.quick()[:4]), multistart.proposer.sample
     given = [] if known is None else [objective.point(known)]
     minima = local_minima(objective, [*given, *points], start, multistart.typical, sample if grown else None)
-    first = minima[0] if minima and minima[0].converged else None
-    if not (first and is_sound(problem, objective, first, covariance_at(objective, first), baseline, True)):
+    if not (minima and sound_optimum(problem, objective, minima[0], baseline)):
         best = [minimum.values for minimum in minima[:2]]
         points = best + points
         sample = multistart.widen(points[0])
         found = [] if grown and k > _MOST_DRAWN else list(multistart.thorough(np.array(points)))
-        if terms > 1:
-            found += regrow(replace(problem, rows=sample), multistart.rng, best[:1])
+        settled = terms < MANY_TERMS and multistart.confirmed
+        if terms > 1 and (not settled or pattern_at(problem, objective, objective.named(found[0])) > _CLEAR_PATTERN):
+            found += regrow(multistart, best[:1])
         before, minima = minima[:1], local_minima(objective, [*best, *found], start, multistart.typical, sample)
         minima[:0] = [m for m in before if not minima or m.cost < minima[0].cost - resolution(m)]  # Lost on the sample.
     if not minima:
@@ -140,7 +141,17 @@ def best_optimum(problem: Problem, objective: Objective, starts: Sequence[Values
     with np.errstate(all="ignore"):  # A sum of squares on the scale of the response, whatever the loss.
         terms = np.abs(factor[:, :-1] * minima[0].values[: len(factor) - 1]).max(axis=0, initial=0.0)
     size = float(np.median(terms) ** 2 + factor[-1, -1] ** 2) if len(terms) else 0.0
-    return select_optimum(objective, minima, size, partial(typical_points, problem, objective), problem.own)
+    try:
+        return select_optimum(objective, minima, size, partial(typical_points, problem, objective), problem.own)
+    except FitError as error:
+        squares = objective_of(problem)
+        if (
+            problem.own
+            or term_count(squares) <= _FEW_TERMS
+            or problem.parameters.start.keys() >= {*squares.layout.nonlinear}
+        ):
+            raise
+        raise FitError(*_FAILED) from error
 
 
 def typical_points(

@@ -16,11 +16,13 @@ from piazzi.data.curves import Curves, spans_of
 from piazzi.errors import FitError
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import SAMPLE
+from piazzi.model.baseline import baseline_of
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem, weighted_residual
 from piazzi.model.sums import values_at_each
 from piazzi.noise.robust.losses import BISQUARE, RESISTANT, median_scale, median_scales
 from piazzi.noise.robust.reweighting import Settled, inliers, minimise_at_scale, on_curve, settle, unsettled
+from piazzi.solve.acceptance import sound_optimum
 from piazzi.solve.least_absolute import linear_vertex
 from piazzi.solve.nonlinear import starting_points
 from piazzi.solve.objective import objective_of
@@ -50,7 +52,7 @@ def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]
     given = [start] if start.keys() >= set(problem.free) else []
     if given and np.isfinite(sample.residuals(start)).all():
         local = _best_of(sample, given, floor)
-        if local.converged and local.scale <= 0.1 * median_scale(_about_median(sample, start)):
+        if _is_sound(sample, local, floor):
             return unsettled(problem, local.values, local.scale), given
     try:
         plain, failure = starting_points(problem)[:2], None
@@ -68,7 +70,21 @@ def curved_starts(problem: Problem, floor: float) -> tuple[Settled, list[Values]
         best = _best_of(sample, [*_searched(sample, kept), best.values], floor)
         if (inliers(sample, best, floor) == kept).all():
             break
+    if sample.rows.count < problem.rows.count and best.scale > 0:  # The sample may have missed a narrow feature.
+        rivals = [unsettled(problem, values) for values in (best.values, *given, *plain[:1])]
+        rivals = [fit for fit in rivals if np.isfinite(fit.residuals).all()]
+        best = _least_loss(problem, rivals, best.scale) if len(rivals) > 1 else best
     return unsettled(problem, best.values, best.scale), plain
+
+
+def _is_sound(problem: Problem, fit: Settled, floor: float) -> bool:
+    """Whether a descent from the start needs no search: it leaves little, and is sound on the rows that it heeds."""
+    if not (fit.converged and fit.scale <= 0.1 * median_scale(_about_median(problem, fit.values))):
+        return False
+    good = problem.on_rows(inliers(problem, fit, floor))
+    objective = objective_of(good)
+    start, end = objective.point(problem.parameters.start), objective.minimise(objective.point(fit.values), 50)
+    return sound_optimum(good, objective, end, baseline_of(good), start) is not None
 
 
 def _sample(problem: Problem, size: int) -> Problem:
@@ -154,7 +170,11 @@ def _best_of(problem: Problem, candidates: list[Values], floor: float) -> Settle
         exact = [fit for _, fit in refined if fit.scale == 0]
         return max(exact, key=lambda fit: on_curve(problem, fit.residuals, floor).sum())
     # The scale heeds only half of the rows, and cannot tell a curve that follows a narrow peak from one that does not.
-    rivals = [fit for _, fit in refined if fit.scale <= 1.1 * scale]
+    return _least_loss(problem, [fit for _, fit in refined if fit.scale <= 1.1 * scale], scale)
+
+
+def _least_loss(problem: Problem, rivals: list[Settled], scale: float) -> Settled:
+    """The best of the bisquare descents from these fits, at one scale. The first of equals wins."""
     ends = [minimise_at_scale(problem, BISQUARE, fit._replace(history=[]), scale, 1e-5, 100) for fit in rivals]
     least = min(end.history[-1] for end in ends)
     return next(end for end in ends if end.history[-1] <= least + 1e-3)

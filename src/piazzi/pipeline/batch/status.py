@@ -30,6 +30,7 @@ _MEANINGS = {
     "sigma_mismatch": "scattered more than sigma says",
     "overdispersion": "scattered more than the family allows",
     "weakly_determined": "determined a parameter too weakly for its standard error to hold",
+    "search_in_doubt": "may have a better optimum than the search found",
     "rival_optimum": "had another optimum that fits nearly as well",
 }
 

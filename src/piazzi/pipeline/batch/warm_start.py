@@ -77,7 +77,9 @@ class WarmStart:
             starts = self.batch.points(self.solver.objective, which)
             there = self.solver.settle(which, starts, retry=retry)
             self.found.put(which if len(which) < len(self.local) else slice(None), there)
-            self.local[which] = self._grades(which, there).sound & ~strayed(self.solver.scout, starts, there.points)
+            self.local[which] = self._grades(which, there).sound & np.logical_not(
+                strayed(self.solver.scout, starts.T, there.points.T)
+            )
             pending = which[~self.local[which]]
         if len(pending):
             self._warm_start(which, pending)
@@ -87,7 +89,7 @@ class WarmStart:
         return kept, self.found.take(kept)
 
     def _grades(self, which: Integers, found: Minima | None = None) -> Grades:
-        """`solve.acceptance.is_sound` for many curves, with its lesser degrees."""
+        """`solve.acceptance.sound_optimum` for many curves, with its lesser degrees."""
         found, layout, count = found or self.found.take(which), self.layout, self.batch.curves.lengths[which]
         rss, size = found.facts[:, RSS], found.facts[:, SIZE]
         nonlinear = slice(layout.linear, len(layout.free))

@@ -25,6 +25,7 @@ MOST_SEARCHED = 60  # Nonlinear parameters.
 
 _QUICK_ROWS = 256
 _THOROUGH_ROWS = 1024
+_CONFIRMED = 8
 
 
 class Multistart:
@@ -56,12 +57,6 @@ class Multistart:
         keep = np.repeat(values[layout.linear : len(layout.free), None], count, axis=1)
         keep[[name in names for name in layout.nonlinear]] = math.nan
         return self.proposer.draw(keep)
-
-    def brief(self) -> Floats:
-        """The best distinct points of one round, best first."""
-        exploration = self._exploration()
-        exploration.run(1, patience=0, wanted=1)
-        return exploration.points
 
     def quick(self) -> Floats:
         """The best distinct points, best first."""
@@ -96,8 +91,13 @@ class Multistart:
             self.exploration.add(known.copy())
             self.exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
         else:
-            self.exploration.run(2 + 4 * min(k, 8), patience=min(2 * k, 10), wanted=8)
+            self.exploration.run(2 + 4 * min(k, 8), patience=min(2 * k, 10), wanted=_CONFIRMED)
         return self.exploration.points
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether fresh draws have led to the best point so often that they can hardly have missed a better one."""
+        return self.exploration is not None and self.exploration.confirmations >= _CONFIRMED
 
     def _exploration(self) -> Exploration:
         floor = rounding_floor(self.problem, self.proposer.sample)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.formula.calculus import jacobian_of
+from piazzi.formula.calculus import is_opaque, jacobian_of
 from piazzi.formula.graph import ZERO, Node, parameter, parameters_in, substitute, walk
 from piazzi.formula.operators import PERIODIC
 from piazzi.kernels.compile import Integers
@@ -28,6 +28,8 @@ def without(curve: Node, amplitudes: Names) -> Node:
 @lru_cache(maxsize=256)
 def nonlinear_terms(curve: Node, free: Names, linear: int) -> tuple[Term, ...]:
     """The innermost terms. The first `linear` of the free parameters enter linearly."""
+    if is_opaque(curve):
+        return ()
     nonlinear = free[linear:]
     uses = dict(zip(free, map(parameters_in, jacobian_of(curve, free)), strict=True))
     candidates = [tuple(a for a in free[:linear] if name in uses[a]) for name in nonlinear]
