@@ -99,3 +99,8 @@ def test_logarithms_of_doses_are_refused(model):
             pz.fit(model, data, x="x", y="y", **options)
     with pytest.raises(pz.DataError, match="sigmoid"):
         pz.fit_many(model, data, x="x", y="y", by="g")[0]
+
+
+def test_a_cap_on_a_width_is_not_escaped_by_its_sign():
+    data = curves(HOURS, 5 * np.exp(-((HOURS - 20) ** 2) / 50), 0.05)
+    assert abs(pz.fit("gaussian", data, x="x", y="y", bounds={"sigma": (None, 3)}).params["sigma"]) == 3

@@ -90,3 +90,8 @@ def test_a_wave_with_both_a_delay_and_a_phase_keeps_its_labels():
     plain = pz.fit("y = p + a*sin(w*x + phase)", {"x": X, "y": y})
     for seed in range(4):
         assert_alike(pz.fit("y = p + a*sin(w*(x - t0) + f)", {"x": X, "y": y}, seed=seed), plain)
+
+
+def test_a_distant_origin_is_not_taken_for_a_redundancy():
+    with pytest.raises(pz.FitError, match=r"write \(x - 1800000000\.2\)"):
+        pz.fit("y = c + a*x^n", rise(0) | {"x": X + 1.8e9})

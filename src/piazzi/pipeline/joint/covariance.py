@@ -64,6 +64,8 @@ class JointCovariance:
         self.blocks[:, :q, q:] = -roots @ (factors[:, :q, :q] @ roots).mT @ links @ self.blocks[0, q:, q:]
         reach = np.hypot.reduce(factors[:, :, q : q + s], axis=1) @ self.null_errors[0, q:, q:]
         self.null_errors[:, :q, q:] = np.hypot.reduce(roots, axis=2)[:, :, None] * reach[:, None]
+        effects = np.hypot.reduce(factors[:, :, q : q + s], axis=1)[:, :, None]
+        self.null_errors[:, q:, :q] = groups.inner.evaluator.rank_tolerance / np.where(effects > 0, effects, math.inf)
         counted, ranks = groups.counted | dict.fromkeys(groups.lost, q), q - self.open[:, :q].sum(axis=1)
         self.runaways = int(sum(max(number - ranks[g], 0) for g, number in counted.items()))
 
@@ -140,8 +142,9 @@ class JointCovariance:
         """The blocks' marked columns as one matrix, with a row for each parameter that moves."""
         rows, once, q = self._once(self.moving), self._once(columns), self.groups.q
         row_of, column_of = (marks.cumsum().reshape(marks.shape) - 1 for marks in (rows, once))
-        column_of[:, q:] = column_of[0, q:]
-        g, j, k = np.nonzero(rows[:, :, None] & columns[:, None] & (blocks != 0))
+        row_of[:, q:], column_of[:, q:] = row_of[0, q:], column_of[0, q:]
+        marked = (rows[:, :, None] & columns[:, None]) | (self.moving[:, :, None] & once[:, None])
+        g, j, k = np.nonzero(marked & (blocks != 0))
         places, shape = (row_of[g, j], column_of[g, k]), (int(rows.sum()), int(once.sum()))
         if shape[0] > MOST_PARAMETERS:
             from piazzi.solve.sparse import SparseRoot

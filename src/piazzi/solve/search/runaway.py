@@ -34,7 +34,7 @@ from piazzi.solve.search.canonical import Typical, resolution
 
 _PROBES = 12
 _FAR = 1e3
-_WILD = 1e8
+_WILD = 1e8  # Of values that differ so much in size, some may have drifted to where rounding shapes the curve.
 _LARGEST = 1e290  # A descent that takes a parameter beyond this, or its inverse, is stopped by overflow.
 _REMEDY = (
     "If the model suits the data, give rough values in `start`. Otherwise try a simpler model, hold a parameter with "
@@ -56,7 +56,8 @@ def examine(
             suspects += [name for name in _least_certain(objective, optimum) if name not in suspects]
         suspects = [name for name in suspects if layout.free.index(name) not in open_columns]
         regular = open_columns or optimum.rank == len(layout.free)
-        if minimum.converged and regular and not suspects and (usual or not _is_wild(minimum.values)):
+        drifted = not (usual or objective.evaluator.compiled) and _spread(minimum.values) > _WILD  # On noisy slopes.
+        if minimum.converged and regular and not (suspects or drifted):
             _refuse_overflow(objective, minimum, size)
             return minimum, optimum
         probe = _Probe(objective, minimum, typical, 1e-26 * size)
@@ -101,20 +102,21 @@ def examine(
 
 def tamed_points(objective: Objective, minima: list[Minimum], typical: Typical) -> list[Floats]:
     """If the model is redundant, the best few of these minima with its spare parameters at ordinary values."""
-    regular = minima[0].converged and covariance_at(objective, minima[0]).working.null is None
-    if regular and not any(_is_wild(minimum.values) for minimum in minima[:2]):
+    best = minima[0]
+    trusted = objective.evaluator.compiled and _spread(best.values) < _WILD  # Differences can hide a dependence too.
+    if trusted and best.converged and covariance_at(objective, best).working.null is None:
         return []
     probes = [_Probe(objective, minimum, typical, 0.0) for minimum in minima[:3]]
     usual = probes[0].usual()
-    return (
-        [probe.tamed(usual).values for probe in probes] if usual.spare.intersection(objective.layout.nonlinear) else []
-    )
+    if usual.spare.isdisjoint(objective.layout.nonlinear):
+        return []
+    return [probe.tamed(usual).values for probe in probes]
 
 
-def _is_wild(values: Floats) -> bool:
-    """Whether the values differ so much in size that some may have drifted to where rounding shapes the curve."""
+def _spread(values: Floats) -> float:
+    """The ratio of the largest size to the least."""
     sizes = [abs(value) for value in values.tolist() if value]
-    return max(sizes, default=0.0) > _WILD * min(sizes, default=0.0)
+    return max(sizes, default=1.0) / min(sizes, default=1.0)
 
 
 def _no_optimum(objective: Objective, reason: str) -> FitError:
@@ -242,23 +244,31 @@ class _Probe:
 
         They drift freely, as in a·exp(c), to where rounding hides which of them can move, or even fits the noise.
         """
-        objective, drifted, found = self.objective, self.minimum, []
+        objective, drifted, twins = self.objective, self.minimum, []
         if usual.spare.isdisjoint(objective.layout.nonlinear):
             return drifted
-        ceiling = self.ceiling + objective.evaluator.negligible_gain(objective.rows.count) * abs(drifted.cost)
+        slack = (
+            self.ceiling - drifted.cost + objective.evaluator.negligible_gain(objective.rows.count) * abs(drifted.cost)
+        )
         kept = [j for j, name in enumerate(objective.layout.free) if name not in usual.spare]
+
+        def blame(twin: Minimum) -> tuple[bool, float]:
+            return bool((np.sign(twin.values) != np.sign(drifted.values))[kept].any()), _spread(twin.values)
+
         for point in self._ordinary(usual.spare):
             twin = self._settled(point)
             if twin.converged and _redundancy_at(objective, twin) == usual:
-                flipped = bool((np.sign(twin.values) != np.sign(drifted.values))[kept].any())
-                found.append((max(twin.cost, ceiling), flipped, _is_wild(twin.values), twin))
-                if found[-1][:3] == (ceiling, False, False):
+                twins.append(twin)
+                if twin.cost <= drifted.cost + slack and blame(twin) < (False, math.sqrt(_WILD)):
                     break
-        if not found:
+        if not twins:
             return drifted
-        best, there = min(found, key=lambda each: each[:3])[3], _redundancy_at(objective, drifted)
+        least, there = min(twin.cost for twin in twins), _redundancy_at(objective, drifted)
         spurious = there.rank > usual.rank or not there.spare >= usual.spare  # Only rounding can seem to tell more.
-        return best._replace(history=[*drifted.history, best.cost]) if spurious or best.cost <= ceiling else drifted
+        if least > drifted.cost + slack and not spurious:
+            return drifted
+        best = min((twin for twin in twins if twin.cost <= least + slack), key=blame)
+        return best._replace(history=[*drifted.history, best.cost])
 
     def _settled(self, point: Floats) -> Minimum:
         """A descent that ends with any parameter held that the others make up for: its steps would be all rounding."""
