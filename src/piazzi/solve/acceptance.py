@@ -15,11 +15,12 @@ from piazzi.formula.calculus import is_opaque
 from piazzi.formula.graph import Node, column
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.passes import evaluate_tape
 from piazzi.kernels.pattern import serial_score
 from piazzi.kernels.review import weakest_term
 from piazzi.kernels.rows import SAMPLE
+from piazzi.kernels.tape import make_tape
 from piazzi.model.baseline import Baseline, is_rounding
-from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Layout, Minimum, Objective
@@ -76,17 +77,17 @@ def _tried(objective: Objective, minimum: Minimum) -> Integers:
     return np.array(found, dtype=np.int64).reshape(-1, 3)
 
 
-def strayed(objective: Objective, start: Floats, end: Floats) -> Any:
+def strayed(objective: Objective, start: Floats | list[float], end: Floats | list[float]) -> Any:
     """Whether a descent halved or doubled a nonlinear parameter of a model with several nonlinear terms.
 
     Such terms can share out a curve in several ways that all look right, and a start so far off has chosen none.
     The points of a batch are columns.
     """
-    layout, far = objective.layout, False
-    if term_count(objective) > 1:
-        for j in range(layout.linear, len(layout.free)):
-            before, after = abs(start[j]), abs(end[j])
-            far |= (before > 0) & ((after / 2 > before) | (after < before / 2))
+    if term_count(objective) < 2:
+        return False
+    far, nonlinear = False, slice(objective.layout.linear, len(objective.layout.free))
+    for before, after in zip(map(abs, start[nonlinear]), map(abs, end[nonlinear]), strict=True):
+        far |= (before > 0) & ((after / 2 > before) | (after < before / 2))
     return far
 
 
@@ -112,20 +113,25 @@ def sound_optimum(
     problem: Problem, objective: Objective, minimum: Minimum, baseline: Baseline, start: Floats | None = None
 ) -> Optimum | None:
     """The optimum at this minimum of one fit, if no more search is needed. With no `start`, a search found it."""
-    if not minimum.converged or (start is not None and strayed(objective, start, minimum.values)):
+    if not minimum.converged or (start is not None and strayed(objective, start.tolist(), minimum.values.tolist())):
         return None
     optimum = covariance_at(objective, minimum)
     if optimum.working.null is not None or faint(objective, optimum, baseline.size):
         return None
-    pattern, (gain, wald) = pattern_at(problem, objective, optimum.working.values), term_gains(objective, minimum)
+    pattern, (gain, wald) = pattern_at(problem, objective, minimum.values), term_gains(objective, minimum)
     null = null_rss(minimum.cost, baseline.tss, gain)
     sound = explains(objective.layout, minimum.cost, null, baseline.size, baseline.nobs, pattern, wald, start is None)
     return optimum if sound else None
 
 
-def pattern_at(problem: Problem, objective: Objective, values: Values) -> float:
-    nodes = ordered_residual(problem.model, objective.loss.curve, problem.root_weight)
-    return pattern_score(problem.evaluator.evaluate(nodes, problem.rows.sample(SAMPLE), values))
+def pattern_at(problem: Problem, objective: Objective, point: Floats) -> float:
+    nodes, rows = (
+        ordered_residual(problem.model, objective.loss.curve, problem.root_weight),
+        problem.rows.sample(SAMPLE),
+    )
+    if not problem.evaluator.compiled:
+        rows = problem.evaluator.supplied(nodes, rows, objective.named(point), {})
+    return pattern_score(evaluate_tape(make_tape(nodes, objective.layout.slots, rows.names), point, rows))
 
 
 @lru_cache(maxsize=512)

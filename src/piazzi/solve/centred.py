@@ -75,7 +75,7 @@ def centred_problem(problem: Problem, chosen: Mapping[str, float] = {}) -> Centr
     model, free, given = problem.model, problem.free, problem.parameters
     linear = free if model.kind == "regression" else linear_parameters(model.curve, free)
     centring = centre(model.curve, linear)
-    if not centring.centres or not given.bounds.keys().isdisjoint(centring.changed):
+    if not centring.centres or (given.bounds and not given.bounds.keys().isdisjoint(centring.changed)):
         return Centred(problem, problem)
     ranges = map(problem.column_range, centring.columns)
     if linear != free and not any(abs(low + high) > 200 * (high - low) for low, high in ranges):

@@ -60,7 +60,7 @@ def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
     if (
         fallible
         and not is_rounding(optimum.cost, baseline.size)
-        and pattern_at(problem, objective, optimum.working.values) > _CLEAR_PATTERN
+        and pattern_at(problem, objective, objective.point(optimum.working.values)) > _CLEAR_PATTERN
     ):
         message = f"The search may have missed the optimum, since its best leaves a pattern. {_ADVICE}"
         return optimum._replace(findings=(*optimum.findings, Finding("search_in_doubt", message)))
@@ -116,7 +116,7 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         sample = multistart.widen(points[0])
         found = [] if grown and k > _MOST_DRAWN else list(multistart.thorough(np.array(points)))
         settled = terms < MANY_TERMS and multistart.confirmed
-        if terms > 1 and (not settled or pattern_at(problem, objective, objective.named(found[0])) > _CLEAR_PATTERN):
+        if terms > 1 and (not settled or pattern_at(problem, objective, found[0]) > _CLEAR_PATTERN):
             found += regrow(multistart, best[:1])
         before, minima = minima[:1], local_minima(objective, [*best, *found], start, multistart.typical, sample)
         minima[:0] = [m for m in before if not minima or m.cost < minima[0].cost - resolution(m)]  # Lost on the sample.
