@@ -21,10 +21,12 @@ from piazzi.kernels.review import weakest_term
 from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.tape import make_tape
 from piazzi.model.baseline import Baseline, is_rounding
+from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Layout, Minimum, Objective
 from piazzi.solve.optimum import Optimum
+from piazzi.solve.search.symmetries import symmetries_of
 from piazzi.solve.search.terms import contrasts_of, nonlinear_terms
 
 _SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
@@ -78,17 +80,27 @@ def _tried(objective: Objective, minimum: Minimum) -> Integers:
 
 
 def strayed(objective: Objective, start: Floats | list[float], end: Floats | list[float]) -> Any:
-    """Whether a descent halved or doubled a nonlinear parameter of a model with several nonlinear terms.
+    """Whether a descent went so far that its start cannot have chosen among optima that all look right.
 
-    Such terms can share out a curve in several ways that all look right, and a start so far off has chosen none.
-    The points of a batch are columns.
+    So it did if a rate or a power changed sign, as in the mirror image of a skewed curve; or, where several terms
+    can share out the curve, if a nonlinear parameter was halved or doubled. The points of a batch are columns.
     """
-    if term_count(objective) < 2:
-        return False
-    far, nonlinear = False, slice(objective.layout.linear, len(objective.layout.free))
-    for before, after in zip(map(abs, start[nonlinear]), map(abs, end[nonlinear]), strict=True):
+    signed, sized = _watched(objective.loss.curve, objective.layout.free, objective.layout.linear)
+    far: Any = False
+    for j in signed:
+        far |= ((start[j] > 0) & (end[j] < 0)) | ((start[j] < 0) & (end[j] > 0))
+    for j in sized:
+        before, after = abs(start[j]), abs(end[j])
         far |= (before > 0) & ((after / 2 > before) | (after < before / 2))
     return far
+
+
+@lru_cache(maxsize=256)
+def _watched(curve: Node, free: Names, linear: int) -> tuple[list[int], range]:
+    """The indices of the parameters whose signs `strayed` compares, and of those whose sizes it does."""
+    rates = () if is_opaque(curve) else symmetries_of(curve, free[:linear], free[linear:]).rates
+    several = len(nonlinear_terms(curve, free, linear)) > 1
+    return list(map(free.index, rates)), range(linear, len(free) if several else 0)
 
 
 def term_count(objective: Objective) -> int:
