@@ -21,13 +21,14 @@ from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
 from piazzi.solve.search.growth import MANY_TERMS, grow, regrow
-from piazzi.solve.search.minima import local_minima, relabelled
+from piazzi.solve.search.minima import chi_square, local_minima, relabelled
 from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
 from piazzi.solve.search.runaway import tamed_points
 from piazzi.solve.search.selection import select_optimum
 
 _FEW_TERMS = 3
 _FEW_PARAMETERS = 8  # Nonlinear ones. A round's effort grows no further.
+_TWINS = 30.0  # A Δχ² that rounding cannot gain by fitting the noise.
 _CLEAR_PATTERN = 4.0
 _ADVICE = "Give rough values in `start`, such as the place and width of each term."
 _FAILED = (
@@ -123,7 +124,9 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
     if not minima:
         multistart.refuse(np.array(points))
     twins = tamed_points(objective, minima, multistart.typical)
-    return local_minima(objective, twins, start, multistart.typical) if twins else minima
+    tamed = local_minima(objective, twins, start, multistart.typical) if twins else []
+    # Far from its data a model can seem redundant, as a·log(x - m) + c does. True twins fit about as well.
+    return tamed if tamed and chi_square(objective, tamed[0], minima[0]) < _TWINS else minima
 
 
 def starting_points(problem: Problem) -> list[Values]:
