@@ -211,6 +211,7 @@ def test_a_band_at_the_edge_of_a_familys_range_is_the_likelihood_ratios():
     ("model", "curve", "name", "place"),
     [
         ("y = where(x < c, a, b)", lambda x: 1.5 * (x >= 5.05), "c", 5.05),
+        ("y = a + b*x + d*(x > c)", lambda x: 0.2 * x + 2 * (x > 4.1), "c", 4.1),
         ("y = a + b*x + c*max(x - k, 0)", lambda x: 1 + 0.2 * x + np.maximum(x - 6, 0), "k", 6),
     ],
 )

@@ -28,7 +28,7 @@ def confint(
     if not isinstance(method, str) or method not in METHODS:
         raise FormulaError(f"method is {method!r}.", 'Use "auto", "wald", "profile" or "bootstrap".')
     if method == "auto":
-        found, unchecked, _ = region_of(problem, solution, level)
+        found, unchecked, *_ = region_of(problem, solution, level)
         return Confidence(wald_intervals(problem, solution, level) | found, "profile" if found else "wald", unchecked)
     if method == "wald" or math.isnan(critical_value(solution, level) * solution.scale):
         return Confidence(wald_intervals(problem, solution, level), "wald")

@@ -26,7 +26,7 @@ from piazzi.formula.tokens import Token, quote
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.profile import intervals_along, profile_of
 from piazzi.inference.quadratic import NEARLY
-from piazzi.inference.region import affordable, region_of
+from piazzi.inference.region import affordable, region_of, widened
 from piazzi.inference.restating import linearised, restate
 from piazzi.inference.slices import slices_of
 from piazzi.kernels.passes import evaluate
@@ -215,16 +215,16 @@ def _image(outer: Node, inner: Node, ends: tuple[float, float]) -> tuple[float, 
 
 def _from_profile(problem: Estimation, solution: Solution, node: Node, level: float) -> tuple[float, float] | None:
     """The function's range over the confidence region. None where Wald's form serves, or is all that there is."""
-    intervals, chain = region_of(problem, solution, level).intervals, _chain(node)
+    region, chain = region_of(problem, solution, level), _chain(node)
     inner, names = chain[-1], parameters_in(node)
-    if not intervals:
+    if not region.intervals:
         return None
     if len(names) == 1:
-        ends = intervals[names[0]]
+        ends = region.intervals[names[0]]
         return _carried(chain, ends if inner.op == "parameter" else _image(inner, parameter(names[0]), ends))
     cheap = None if isinstance(problem.rows, AbsentRows) else affordable(problem, solution)
     if cheap and (restated := restate(cheap, solution, inner, level)):
-        profile = profile_of(restated.problem, restated.solution, level)
+        profile = profile_of(restated.problem, restated.solution, widened(level) if region.faint else level)
         return profile and _carried(chain, intervals_along(profile, [restated.name])[restated.name])
     if not (slices := slices_of(problem, solution, level)):
         return None

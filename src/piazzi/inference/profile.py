@@ -172,6 +172,8 @@ def rough_intervals(profile: Profile) -> tuple[Intervals, Floats]:
         slot, far = profile.objective.layout.free.index(name), 1e3 * profile.reach(name)
         points = np.tile(profile.origin, (_ANCHORS, 1))
         low, high = (end if math.isfinite(end) else profile.origin[slot] + math.copysign(far, end) for end in ends)
+        if len(edges := break_edges(profile.objective, profile.origin, name)) > 1:  # Beyond the rows, nothing changes.
+            low, high = np.clip([low, high], edges[0], edges[-1])
         points[:, slot] = np.linspace(low, high, _ANCHORS + 2)[1:-1]
         rises = profile.rises(points, [slot] * _ANCHORS)
         distinct = np.unique(rises.round(9), return_index=True)[1]
@@ -195,8 +197,10 @@ def _intervals(profile: Profile, names: Sequence[str], anchors: Floats) -> Inter
     # A point within the cutoff lies within every interval. One that does not has found a branch of the
     # profile that another search passed by, and that search resumes from it.
     ends, pending = [math.nan] * len(rays), dict(enumerate(rays))
+    anchor_rises = [(profile.objective.cost(point) - profile.floor) / profile.cutoff for point in anchors]
     for _ in range(_MOST_RESUMPTIONS if rays else 0):
         points, rises = _follow(profile, pending, ends)
+        points, rises = np.concatenate([points, anchors]), np.concatenate([rises, anchor_rises])
         pending = {}
         for k, ray in enumerate(rays):
             furthest = _furthest(profile, ray, ends[k], points)

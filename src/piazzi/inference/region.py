@@ -22,7 +22,9 @@ from piazzi.inference.refits import MOST_REFITTED, gathered
 from piazzi.kernels.rows import SAMPLE, AbsentRows
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Coordinates, Finding
+from piazzi.solve.search.breaks import break_edges
 from piazzi.solve.solution import Solution
 
 T = TypeVar("T")
@@ -39,6 +41,7 @@ class Region(NamedTuple):
     intervals: Intervals = {}  # The profile's. Empty where Wald's are used.  # noqa: RUF012
     unchecked: str = ""  # Why Wald's are used though they may be wrong.
     findings: tuple[Finding, ...] = ()
+    faint: bool = False  # The data hardly places a break, so that the other parameters take a wider cutoff too.
 
 
 class SavedRegion(NamedTuple):
@@ -128,8 +131,21 @@ def break_levels(problem: Estimation, solution: Solution, level: float) -> dict[
     68(3). A kink's has no closed form. In simulations a faint one misses 1.7 times as often as its level says.
     """
     step = 2 * NormalDist().cdf(math.sqrt(-2 * math.log1p(-math.sqrt(level)))) - 1
-    levels = dict.fromkeys(rough_parameters(problem), 1 - (1 - level) / 2)
+    levels = dict.fromkeys(rough_parameters(problem), widened(level))
     return levels | dict.fromkeys(steps_of(problem, solution), min(step, 1 - 1e-15))
+
+
+def widened(level: float) -> float:
+    return 1 - (1 - level) / 2
+
+
+def _is_faint(problem: Estimation, solution: Solution, found: Intervals) -> bool:
+    """Whether the interval of a break holds many rows. The best of so many places owes much of its gain to chance."""
+    if not (rough := rough_parameters(problem) & found.keys()):
+        return False
+    objective = objective_of(problem)
+    edges = {name: break_edges(objective, objective.point(solution.user.values), name) for name in rough}
+    return any(np.ptp(np.searchsorted(edges[name], found[name])) > max(len(edges[name]) / 10, 3) for name in rough)
 
 
 def nearest_saved(rows: AbsentRows, solution: Solution, level: float) -> tuple[SavedRegion, float]:
@@ -163,9 +179,14 @@ def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
         return Region()
     levels = break_levels(problem, solution, level)
     wider = {own: profile_intervals(problem, solution, own, []) for own in set(levels.values())}
-    found = {name: wider[levels[name]].get(name, found[name]) if name in levels else found[name] for name in names}
+    breaks = {name: wider[own][name] for name, own in levels.items() if name in wider[own] and name in names}
+    if faint := _is_faint(problem, solution, breaks):
+        found = profile_intervals(problem, solution, widened(level), names)
+    found = {name: breaks.get(name, found[name]) for name in names}
     limit = _VERY_WEAK if solution.pinned or problem.noise.resistant else WEAK
-    return Region(found, findings=tuple(_weakly_determined(solution, _stretches(found, solution, level), limit)))
+    return Region(
+        found, findings=tuple(_weakly_determined(solution, _stretches(found, solution, level), limit)), faint=faint
+    )
 
 
 def _stretches(found: Intervals, solution: Solution, level: float) -> dict[str, list[float]]:

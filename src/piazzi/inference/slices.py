@@ -29,6 +29,7 @@ from piazzi.solve.solution import Solution
 
 _SHARES = np.sin(np.linspace(0, math.pi / 2, 9)[1:]) * (1 - 1e-7)  # Closer at the end, where slices shrink fastest.
 _EVEN_SHARES = np.linspace(0, 1 - 1e-7, 13)[1:]
+_NEAREST_ROWS = 8
 _FAR = 1e3  # Wald intervals: as far as one with no end is followed.
 
 
@@ -79,9 +80,15 @@ def _along(profile: Profile, name: str, ends: tuple[float, float], room: float |
 
 
 def _places(profile: Profile, name: str, centre: float, end: float) -> Floats:
-    """From the estimate to one end. A break is moved in even steps, as far as the rows go."""
+    """From the estimate to one end.
+
+    A break is moved in even strides as far as the rows go, and a step also to each side of the nearest rows.
+    """
     if name in profile.rough and len(edges := break_edges(profile.objective, profile.origin, name)) > 1:
-        return centre + _EVEN_SHARES * (np.clip(end, edges[0], edges[-1]) - centre)
+        distance = np.clip(end, edges[0], edges[-1]) - centre
+        shares = (edges - centre) / distance if name in profile.solution.pinned else np.empty(0)
+        nearest = np.sort(shares[(shares > 0) & (shares < 1 - 1e-6)])[:_NEAREST_ROWS]
+        return centre + distance * np.union1d(_EVEN_SHARES, np.outer(nearest, [1 - 1e-7, 1 + 1e-7]))
     distance = end - centre if math.isfinite(end) else math.copysign(_FAR * profile.reach(name), end)
     near = max(profile.reach(name), abs(distance) / 30)  # Beyond this, places are spaced geometrically.
     return centre + near * np.sinh(_SHARES * math.asinh(distance / near))
