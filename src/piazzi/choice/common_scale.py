@@ -12,7 +12,7 @@ from piazzi.data.cleaning import Weights
 from piazzi.errors import DataError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate

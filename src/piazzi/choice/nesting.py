@@ -9,8 +9,8 @@ import numpy as np
 
 from piazzi.errors import PiazziError
 from piazzi.formula.graph import column
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import link_of, mean_of
-from piazzi.formula.model import HIDDEN
 from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows
 from piazzi.model.parameters import Parameters
 from piazzi.pipeline.estimation import Estimation, Solved, estimate

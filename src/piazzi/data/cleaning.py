@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.equation import bind_data_expression
 from piazzi.formula.graph import ONE, Node, apply, column, columns_in, constant
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -27,10 +28,15 @@ class Weights(NamedTuple):
 
     @property
     def root_weight(self) -> Node:
-        return apply("sqrt", self.node) if self.option == "weights" else ONE / self.node
+        return _root_weight(self.option, self.node)
 
     def allows(self, values: Any) -> Any:
         return (values >= 0 if self.option == "weights" else values > 0) & (values < np.inf)
+
+
+@lru_cache(maxsize=256)
+def _root_weight(option: str, node: Node) -> Node:
+    return apply("sqrt", node) if option == "weights" else ONE / node
 
 
 def bind_weights(option: str, value: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Weights:
@@ -122,11 +128,9 @@ def _infinite(name: str, row: int) -> DataError:
     )
 
 
-def chosen_weights(sigma: Any, weights: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Weights | None:
-    """Whichever of the two options is given."""
-    if sigma is None:
-        return None if weights is None else bind_weights("weights", weights, names, arrays)
-    if weights is not None:
+def chosen_option(sigma: Any, weights: Any) -> tuple[str, Any]:
+    """Whichever of the two options is given, with its value; None if neither is."""
+    if sigma is not None and weights is not None:
         remedy = "Use sigma for known standard deviations, or weights for relative ones."
         raise FormulaError("`sigma` and `weights` are both given.", remedy)
-    return bind_weights("sigma", sigma, names, arrays)
+    return ("weights", weights) if sigma is None else ("sigma", sigma)

@@ -11,7 +11,7 @@ import numpy as np
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows

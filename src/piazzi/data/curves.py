@@ -17,6 +17,7 @@ class Curves:
         """`numbers` gives the index that each entry of a 1-D column has for the user, if that is not its own."""
         self.columns, self.spans, self.numbers = dict(columns), np.ascontiguousarray(spans, dtype=np.int64), numbers
         self.lengths: Integers = self.spans[:, 1] - self.spans[:, 0]
+        self._kept: dict[int, Rows] = {}
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -40,6 +41,12 @@ class Curves:
         values, (start, stop) = self.columns[name], self.spans.T
         places = np.clip([start, (start + stop) // 2, stop - 1], 0, values.shape[-1] - 1)
         return np.sort(values[places] if values.ndim == 1 else values[np.arange(len(self)), places], axis=0)[1]
+
+    def kept_rows(self, index: int) -> Rows:
+        """The same object each time, so that what an evaluator has worked out for them is found again."""
+        if index not in self._kept:
+            self._kept[index] = self.rows(index)
+        return self._kept[index]
 
     def rows(self, index: int) -> Rows:
         start, stop = self.spans[index].tolist()

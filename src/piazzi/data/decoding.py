@@ -13,7 +13,7 @@ from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_l
 from piazzi.data.tables import read_options
 from piazzi.data.values import label_values, typed_values
 from piazzi.errors import DataError
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.rows import Rows
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from piazzi.data.decoding import Chunk, Decoder
 from piazzi.data.tables import FileTable, LazyTable
 from piazzi.data.values import typed_values
 from piazzi.errors import DataError
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.progress import Progress
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from piazzi.formula.equation import bind_equation
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, is_pi, listed
 from piazzi.formula.regression import Regression, parse_regression
+from piazzi.formula.systems.binding import bind_system, is_plain
 from piazzi.formula.tokens import tokenize
 
 _CATALOGUE_NAME = re.compile(r"\s*[\w -]{1,60}")
@@ -65,7 +66,7 @@ def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tup
             "x and y choose columns for catalogue models and functions only.", "Name them in the formula."
         )
     if kind == "equation":
-        return bind_equation(model, naming)
+        return bind_equation(model, naming) if is_plain(model, naming) else bind_system(model, naming)
     if naming.declared:
         raise FormulaError("A ~ formula names its own parameters.", "Leave out `parameters`, or write an equation.")
     return parse_regression(model, naming.columns, reserved)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from piazzi.formula.graph import ONE, ZERO, Node, apply, parameter, parameters_in, walk
@@ -112,3 +112,14 @@ def _rounding_error(node: Node) -> Node:
         a, b = node.args
         return ((a - node * b) - apply("product_error", node, b)) / b
     return ZERO
+
+
+def directional(roots: Sequence[Node], directions: Mapping[Node, Node]) -> list[Node]:
+    """The derivative of each root as these nodes move at these rates, by forward accumulation."""
+    rates = dict(directions)
+    for node in walk(roots):
+        if node not in rates:
+            moving = any(rates[a] is not ZERO for a in node.args)
+            pairs = zip(node.args, partials(node), strict=True) if moving else ()
+            rates[node] = sum((apply("mulz", rates[a], partial) for a, partial in pairs), ZERO)
+    return [rates[root] for root in roots]

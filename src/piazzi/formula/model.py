@@ -8,13 +8,11 @@ from typing import Literal
 
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node, columns_in
+from piazzi.formula.hidden import HIDDEN, SUPPLIED
 from piazzi.formula.singularities import without_singularities
+from piazzi.formula.system import OUTPUT, System
 
 MOST_PARAMETERS = 2000
-
-# Names that the library adds to a graph start with a character that no formula can hold.
-HIDDEN = "\0"
-SUPPLIED = HIDDEN + "="  # Starts the name of a column that an evaluator computes.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +26,7 @@ class Model:
     # A "regression" model's right side is a linear predictor, which a family passes through its link.
     kind: Literal["equation", "regression", "function"] = "equation"
     name: str = ""  # In the catalogue.
+    system: System | None = None  # Unless it is one explicit, real equation.
 
     def __post_init__(self) -> None:
         check_parameter_count(len(self.parameters))
@@ -39,11 +38,28 @@ class Model:
 
     @cached_property
     def responses(self) -> tuple[str, ...]:
-        return columns_in(self.left)
+        return tuple(name for name in columns_in(self.left) if name != OUTPUT)
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
         return tuple(name for name in columns_in(self.right) if not name.startswith(SUPPLIED))
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The predictors that the user named."""
+        return tuple(name for name in self.predictors if not name.startswith(HIDDEN))
+
+    @cached_property
+    def along(self) -> str:
+        """The predictor that the curve runs along: the time, or the only one. Otherwise empty."""
+        if self.system and self.system.dynamics:
+            return self.system.dynamics.time
+        return self.variables[0] if len(self.variables) == 1 else ""
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether each row of the table gives several readings."""
+        return self.system is not None and len(self.system.outputs) > 1
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
@@ -37,12 +37,7 @@ def match_columns(text: str, left: Sequence[Token], right: Sequence[Token], nami
         if not twins:
             continue
         if not loose or len(twins) > 1 or twins[0] in matched.values():
-            raise FormulaError(
-                f"{name!r} differs only in case from the column {twins[0]!r}.",
-                f"Write {quote(twins[0])} to use the column, or list {name!r} in `parameters` to fit it.",
-                text,
-                token.span,
-            )
+            raise _differs_in_case(text, token, twins[0])
         matched[name] = twins[0]
 
     for token in left:
@@ -51,6 +46,32 @@ def match_columns(text: str, left: Sequence[Token], right: Sequence[Token], nami
     for token in right:
         if token.kind == "quoted" and token.text not in matched and token.text not in naming.declared:
             raise unknown_column(token.text, naming.columns, text, token)
+    _refuse_configured(text, tokens, matched, naming)
+    _require_predictor(text, right, matched, naming)
+    return matched
+
+
+def match_system(text: str, names: Sequence[Token], own: Collection[str], naming: Naming) -> dict[str, str]:
+    """`match_columns` for a model of several lines, where case always counts. `own` names have a line of their own."""
+    tokens = {t.text: t for t in reversed(names) if t.text not in naming.declared}
+    matched = {name: name for name in tokens if name in naming.columns}
+    unused = {name.casefold(): name for name in naming.columns if name not in matched}
+    for name, token in reversed(tokens.items()):
+        if name not in matched and name.casefold() in unused and not is_pi(token):
+            raise _differs_in_case(text, token, unused[name.casefold()])
+    _refuse_configured(text, tokens, matched, naming)
+    for name, token in tokens.items():
+        if token.kind == "quoted" and name not in matched and name not in own and text[token.span[0]] == "`":
+            raise unknown_column(name, naming.columns, text, token)
+    return matched
+
+
+def _differs_in_case(text: str, token: Token, twin: str) -> FormulaError:
+    remedy = f"Write {quote(twin)} to use the column, or list {token.text!r} in `parameters` to fit it."
+    return FormulaError(f"{token.text!r} differs only in case from the column {twin!r}.", remedy, text, token.span)
+
+
+def _refuse_configured(text: str, tokens: Mapping[str, Token], matched: Collection[str], naming: Naming) -> None:
     for name in naming.configured:
         if name in matched:
             raise FormulaError(
@@ -59,8 +80,6 @@ def match_columns(text: str, left: Sequence[Token], right: Sequence[Token], nami
                 text,
                 tokens[name].span,
             )
-    _require_predictor(text, right, matched, naming)
-    return matched
 
 
 def _require_predictor(text: str, right: Sequence[Token], matched: dict[str, str], naming: Naming) -> None:

@@ -29,8 +29,14 @@ class Expression(NamedTuple):
 
     steps: tuple[Step, ...]
 
-    def names(self) -> list[Token]:
-        return [token for token, arity in self.steps if arity == 0 and token.kind != "number"]
+    def names(self, lagged: bool = True) -> list[Token]:
+        """Unless `lagged`, those inside a lag are left out."""
+        if lagged:
+            return [token for token, arity in self.steps if arity == 0 and token.kind in ("name", "quoted")]
+        return self.fold(
+            lambda token: [token] * (token.kind in ("name", "quoted")),
+            lambda token, parts: [] if token.text == "lag" else [name for part in parts for name in part],
+        )
 
     def fold(self, leaf: Callable[[Token], T], combine: Callable[[Token, list[T]], T]) -> T:
         stack: list[T] = []
@@ -43,10 +49,20 @@ class Expression(NamedTuple):
 
     def graph(self, resolve: Callable[[Token], Node]) -> Node:
         """The expression's graph, where `resolve` says what each name stands for."""
-        return self.fold(lambda t: constant(float(t.text)) if t.kind == "number" else resolve(t), _combine)
+
+        def leaf(token: Token) -> Node:
+            if token.kind == "imaginary":
+                raise _only_in_equations(f"{token.text}j")
+            return constant(float(token.text)) if token.kind == "number" else resolve(token)
+
+        return self.fold(leaf, combine)
 
 
 PI = constant(math.pi)
+
+# What is called like a function but is no operator of the graph, with its arguments.
+FORMS = {"complex": "re, im", "real": "z", "imag": "z", "arg": "z", "conj": "z", "convolve": "irf, signal"}
+_ARGUMENTS = FORMS | {"where": "condition, if true, if false", "atan2": "y, x"}
 
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow"}
@@ -59,9 +75,16 @@ _OTHER_SPELLINGS = {
 }  # fmt: skip
 
 
-def _combine(token: Token, args: list[Node]) -> Node:
+def _only_in_equations(word: str) -> FormulaError:
+    return FormulaError(f"{word} can stand only in the model's own equations.", "Write this without it.")
+
+
+def combine(token: Token, args: list[Node], text: str = "") -> Node:
+    """The graph of an operator or a function on real arguments. An error points into `text`."""
     word = token.text
     if token.kind == "name":
+        if word in FORMS:
+            raise _only_in_equations(word)
         while len(args) > FUNCTIONS[word].arity:  # min and max take any number.
             args[-2:] = [apply(word, *args[-2:])]
         return apply(word, *args)
@@ -78,9 +101,10 @@ def _combine(token: Token, args: list[Node]) -> Node:
 class Parser:
     """A precedence-climbing parser that reads one expression at a time from the text."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, tokens: list[Token] | None = None, after: int = 0) -> None:
+        """It reads all of the text, or only these tokens of it, which end at the character `after`."""
         self.text = text
-        self.tokens = tokenize(text)
+        self.tokens = tokenize(text) if tokens is None else [*tokens, Token("end", "", (after, after + 1))]
         self.position = 0
 
     @property
@@ -111,6 +135,12 @@ class Parser:
         self._climb(steps, weakest, 0)
         return Expression(tuple(steps))
 
+    def whole(self) -> Expression:
+        """The expression that all the rest must be."""
+        expression = self.expression()
+        self.finish()
+        return expression
+
     def finish(self) -> None:
         if self.next.kind != "end":
             raise self.unexpected()
@@ -129,7 +159,7 @@ class Parser:
             return self.error(token, f"An operator is missing before {token.text!r}.", remedy)
         remedy = {
             ")": "It closes no bracket: remove it, or add the '('.",
-            "=": "A model has one '='; compare with '=='.",
+            "=": "A line has one '='. Part lines with ';', and compare with '=='.",
             ",": "Write decimals with a point; commas only part the arguments of a function.",
         }.get(token.text, "Remove it, or put a column name that holds symbols in `backticks`.")
         return self.error(token, f"{token.text!r} is not expected here.", remedy)
@@ -159,7 +189,7 @@ class Parser:
         token = self.take()
         if token.kind == "name" and self.next[:2] == ("symbol", "("):
             self._call(steps, token, depth)
-        elif token.kind in ("number", "name", "quoted"):
+        elif token.kind in ("number", "imaginary", "name", "quoted"):
             steps.append(Step(token, 0))
         elif token.text == "(":
             self._climb(steps, 0, depth + 1)
@@ -169,20 +199,21 @@ class Parser:
             if token.text == "-":
                 steps.append(Step(token, 1))
         else:
-            place = "at the end of the formula" if token.kind == "end" else f"before {token.text!r}"
+            following = self.text[token.span[0] :].strip()[:1] if token.kind == "end" else token.text
+            place = f"before {following!r}" if following else "at the end of the formula"
             raise self.error(token, f"A value is missing {place}.", "Add a number, a name or a bracket.")
 
     def _call(self, steps: list[Step], name: Token, depth: int) -> None:
-        if name.text not in FUNCTIONS:
+        if name.text not in FUNCTIONS and name.text not in FORMS:
             raise self.error(name, f"There is no function {name.text!r}.", _function_remedy(name.text))
         opening, count = self.take(), 0
         while count == 0 or self.accept(","):
             self._climb(steps, 0, depth + 1)
             count += 1
         self.close(opening)
-        arity = FUNCTIONS[name.text].arity
+        arity = FUNCTIONS[name.text].arity if name.text in FUNCTIONS else FORMS[name.text].count(",") + 1
         if count < arity or (count > arity and name.text not in ("min", "max")):
-            usage = {"where": "condition, if true, if false", "atan2": "y, x"}.get(name.text, ", ".join("xy"[:arity]))
+            usage = _ARGUMENTS.get(name.text, ", ".join("xy"[:arity]))
             cause = f"{name.text} takes {arity} argument{'s' * (arity > 1)}, not {count}."
             raise self.error(name, cause, f"Write {name.text}({usage}).")
         steps.append(Step(name, count))
@@ -202,10 +233,7 @@ def _function_remedy(name: str) -> str:
 
 @lru_cache(maxsize=256)
 def parse_expression(text: str) -> Expression:
-    parser = Parser(text)
-    expression = parser.expression()
-    parser.finish()
-    return expression
+    return Parser(text).whole()
 
 
 @lru_cache(maxsize=256)
@@ -222,5 +250,7 @@ def parse_equation(text: str) -> tuple[Expression, Expression]:
     if not parser.accept("="):
         raise parser.unexpected()
     right = parser.expression()
+    while parser.accept(";"):
+        pass
     parser.finish()
     return left, right

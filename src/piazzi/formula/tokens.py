@@ -12,21 +12,22 @@ LONGEST_FORMULA = 100_000  # Characters.
 
 
 class Token(NamedTuple):
-    kind: str  # "number", "name", "quoted", "symbol" or "end".
+    kind: str  # "number", "imaginary", "name", "quoted", "symbol" or "end".
     text: str
     span: tuple[int, int]
 
 
 # What word processors and Chinese keyboards put in place of the ASCII symbols.
 _LOOKALIKES = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!="} | dict(
-    zip("−–×·⋅÷（），＝＋－＊／～", "--***/(),=+-*/~", strict=True)
+    zip("−–×·⋅÷（），；＝＋－＊／～", "--***/(),;=+-*/~", strict=True)
 )
 _OTHERS = "".join(symbol for symbol in _LOOKALIKES if len(symbol) == 1)
 _TOKEN = re.compile(
     rf"""\s*(?:
-        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:j\b)?)
+      | (?P<comment>\#[^\r\n]*)
       | `(?P<quoted>(?:[^`]|``)*)`
-      | (?P<symbol>\*\*|<=|>=|==|!=|[-+*/^(),=<>~:.&|{_OTHERS}])
+      | (?P<symbol>\*\*|<=|>=|==|!=|[-+*/^(),;=<>~:.&|{_OTHERS}])
       | (?P<name>[A-Za-z_\x80-\U0010ffff](?:(?![\s{_OTHERS}])[\w.\x80-\U0010ffff])*)
       | (?P<other>\S)
     )""",
@@ -44,11 +45,15 @@ def tokenize(text: str) -> list[Token]:
     for match in _TOKEN.finditer(text.rstrip()):
         kind = str(match.lastgroup)
         word, (start, end) = match[kind], match.span(kind)
+        if kind == "comment":
+            continue
+        if kind == "number" and word.endswith("j"):
+            kind, word = "imaginary", word[:-1]
         if kind == "quoted":
             word, start, end = word.replace("``", "`").strip(), start - 1, end + 1
         elif kind == "symbol":
             word = _LOOKALIKES.get(word, word)
-        elif kind == "number" and math.isinf(float(word)):
+        elif kind in ("number", "imaginary") and math.isinf(float(word)):
             raise FormulaError(f"{word} is too large for a float64.", "Rescale the model.", text, (start, end))
         elif kind == "other" or (kind == "name" and not _is_name(word)):
             at = start + next(i for i in range(len(word)) if not _is_name(word[: i + 1]))

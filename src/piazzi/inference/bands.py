@@ -11,12 +11,13 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import column
+from piazzi.formula.graph import column, columns_in
 from piazzi.formula.links import mean_of
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
-from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, response_graph, to_response
+from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, predictions, response_graph, to_response
 from piazzi.inference.readings import Reading, is_absolute, root_weights, rows_for_readings
+from piazzi.inference.responses import by_response, for_each_output
 from piazzi.inference.slices import slices_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
@@ -36,9 +37,13 @@ def interval(
         rows, reading = rows_for_readings(problem, data, sigma, weights)
     else:
         rows, reading = new_rows(problem, data, problem.model.predictors), None
-    ends = band(problem, solution, rows, kind, level, scale, reading)
+    if reading and (system := problem.model.system) and problem.model.is_stacked:  # Weights may follow the responses.
+        predicted = zip(system.outputs, predictions(problem, solution, rows, "response"), strict=True)
+        rows = rows.with_columns({name: values for output, values in predicted for name in columns_in(output.left)})
+    each = (band(problem, solution, own, kind, level, scale, reading) for own in for_each_output(problem.model, rows))
+    low, high = (by_response(problem.model, ends) for ends in zip(*each, strict=True))
     flag_extrapolation(problem, rows)
-    return ends
+    return low, high
 
 
 def is_prediction(kind: str) -> bool:

@@ -14,8 +14,8 @@ from piazzi.data.curves import Curves
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import jacobian_of, step_parameters
 from piazzi.formula.graph import column
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import mean_of
-from piazzi.formula.model import HIDDEN
 from piazzi.inference.coefficients import Intervals, wald_intervals
 from piazzi.inference.diagnostics import influence
 from piazzi.inference.prediction import on_fitted_rows

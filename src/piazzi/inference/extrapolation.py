@@ -19,7 +19,7 @@ class ExtrapolationWarning(UserWarning):
 
 def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
     """Warn if any predictor of these rows is outside its fitted range, and return whether one is."""
-    for name in problem.model.predictors:
+    for name in problem.model.variables:
         if name in problem.coding.levels or not rows.count:
             continue
         (low, high), values = problem.column_range(name), rows[name]

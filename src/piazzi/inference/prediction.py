@@ -16,13 +16,15 @@ from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import jacobian_of
-from piazzi.formula.graph import Node, column
+from piazzi.formula.graph import Node, column, columns_in
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.inverse import solve_for
 from piazzi.formula.links import mean_of
-from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import find_column, listed
+from piazzi.formula.system import OUTPUT, by_output
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.gradients import gradients_of
+from piazzi.inference.responses import by_response, for_each_output
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -35,16 +37,24 @@ RIGHT_SIDE = HIDDEN + "right side"
 
 def response_graph(problem: Estimation, solution: Solution) -> Node | None:
     """The response in its own units, from the column RIGHT_SIDE; None if the left side cannot be inverted."""
+    if (system := problem.model.system) and problem.model.is_stacked:
+        each = (_solved(problem, solution, output.left, columns_in(output.left)) for output in system.outputs)
+        return by_output([node or column(RIGHT_SIDE) for node in each])
     own = problem.model.own_response
-    if own is None:
+    return _solved(problem, solution, problem.model.left, (own,) if own else ())
+
+
+def _solved(problem: Estimation, solution: Solution, left: Node, columns: tuple[str, ...]) -> Node | None:
+    if len(columns) != 1:
         return None
+    (own,) = columns
     positive = problem.column_range(own)[0] >= 0
-    return solve_for(problem.model.left, column(own), mean_of(column(RIGHT_SIDE), solution.link), positive)
+    return solve_for(left, column(own), mean_of(column(RIGHT_SIDE), solution.link), positive)
 
 
 def new_table(problem: Estimation, data: Any) -> Table:
     """New data, in which a bare value or array stands for the only predictor."""
-    names = problem.model.predictors
+    names = problem.model.variables
     tabular = isinstance(data, (Mapping, str, os.PathLike, IndexedTable, FileTable)) or any(
         hasattr(type(data), member) for member in ("columns", "column_names", "read")
     )
@@ -57,6 +67,9 @@ def new_table(problem: Estimation, data: Any) -> Table:
 
 def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mapping[str, Any] | None = None) -> Rows:
     """These columns of new data, coded as the fit's were. Missing values are NaN, and single values are repeated."""
+    if OUTPUT in names:
+        rows = new_rows(problem, data, [name for name in names if name != OUTPUT], arrays)
+        return next(for_each_output(problem.model, rows))
     table = new_table(problem, data)
     try:
         found = [find_column(name, table.names) for name in names]
@@ -75,26 +88,38 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
     return Rows({name: np.broadcast_to(values, count) for name, values in columns.items()}, count)
 
 
-def right_side(problem: Estimation, solution: Solution, rows: Rows, more: Sequence[Node] = ()) -> Floats:
+def right_side(
+    problem: Estimation, solution: Solution, rows: Rows, more: Sequence[Node] = (), refuse: bool = True
+) -> Floats:
     """Row 0 is the right side, and the rest are `more` graphs of the solution's working coordinates.
 
-    Rows with a missing value give NaN; one where the data leaves the curve open is an error.
+    Rows with a missing value give NaN; one where the data leaves the curve open is an error, or else NaN too.
     """
     at = solution.working
     jacobian, wanted = () if at.null is None else jacobian_of(at.curve, at.free), 1 + len(more)
     out = problem.evaluator.evaluate((at.curve, *more, *jacobian), rows, at.values)
+    known = np.ones(rows.count, dtype=bool)
     for name in problem.model.predictors:
-        if (missing := np.isnan(rows[name])).any():
-            out[:, missing] = np.nan
+        known &= rows[name] == rows[name]
+    out[:, ~known] = np.nan
+    if refuse and problem.model.system and np.isnan(out[0, known]).any():
+        _refuse_failure(problem, rows.take(np.flatnonzero(known)), at.values)
     if at.null is not None:
         open_ended = ~at.estimable(out[wanted:].T) & np.isfinite(out).all(axis=0)
-        if open_ended.any():
+        out[:, open_ended] = np.nan
+        if refuse and open_ended.any():
             raise FitError(
                 f"The prediction for row {rows.number(int(open_ended.argmax()))} depends on "
                 f"{listed(solution.user.undetermined())}, which the data does not determine.",
                 "Predict only where the fitted data had rows like it, or fix one of those parameters.",
             )
     return out[:wanted]
+
+
+def _refuse_failure(problem: Estimation, rows: Rows, values: Mapping[str, float]) -> None:
+    """An integration that fails spoils all later rows. A row with no root is only NaN, as one outside a domain is."""
+    if isinstance(error := problem.evaluator.failure(rows, values, "The fitted model"), FitError):
+        raise error
 
 
 def to_response(problem: Estimation, solution: Solution, rows: Rows, right: Floats, scale: str) -> Floats:
@@ -107,9 +132,15 @@ def to_response(problem: Estimation, solution: Solution, rows: Rows, right: Floa
     return evaluate([node], rows.with_columns({RIGHT_SIDE: right}))[0]
 
 
-def predict(problem: Estimation, solution: Solution, data: Any, scale: str) -> Floats:
+def predictions(problem: Estimation, solution: Solution, rows: Rows, scale: str) -> list[Floats]:
+    """For each output."""
+    each = for_each_output(problem.model, rows)
+    return [to_response(problem, solution, own, right_side(problem, solution, own)[0], scale) for own in each]
+
+
+def predict(problem: Estimation, solution: Solution, data: Any, scale: str) -> Any:
     rows = new_rows(problem, data, problem.model.predictors)
-    predicted = to_response(problem, solution, rows, right_side(problem, solution, rows)[0], scale)
+    predicted = by_response(problem.model, predictions(problem, solution, rows, scale))
     flag_extrapolation(problem, rows)
     return predicted
 

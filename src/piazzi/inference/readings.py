@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.cleaning import Weights, chosen_weights
+from piazzi.data.cleaning import Weights, chosen_option
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import columns_in
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.inference.prediction import new_rows, new_table, response_graph, to_response
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.responses import bind_option
 from piazzi.solve.solution import Solution
 
 
@@ -32,7 +33,8 @@ def rows_for_readings(problem: Estimation, data: Any, sigma: Any, weights: Any) 
     """New data with the columns that the readings' own `sigma` or `weights`, or else the fit's, is worked out from."""
     model, table, stated = problem.model, new_table(problem, data), problem.weights
     arrays: dict[str, Any] = {}
-    own = chosen_weights(sigma, weights, tuple(dict.fromkeys(table.names + model.columns)), arrays)
+    (option, given), names = chosen_option(sigma, weights), tuple(dict.fromkeys(table.names + model.columns))
+    own = None if given is None else bind_option(option, given, model, names, arrays)
     if sigma is not None and "sigma" not in (*problem.noise.takes, *problem.noise.needs):
         raise FormulaError(f"With {problem.noise.name}, the family sets a reading's variance.", "Use `weights`.")
     if weights is not None and problem.known_scale:
@@ -43,7 +45,7 @@ def rows_for_readings(problem: Estimation, data: Any, sigma: Any, weights: Any) 
         raise _unknown_weights(stated, "was an array")
     used = columns_in(stated.node) if stated else ()
     # A left side of several columns, as k/n is, predicts none of them: the new data must give those that are needed.
-    supplied = (*model.predictors, model.own_response)
+    supplied = (*model.predictors, *(model.responses if model.is_stacked else [model.own_response]))
     extra = [name for name in used if name not in supplied and HIDDEN not in name]
     absent = [name for name in extra if name.casefold() not in map(str.casefold, table.names)]
     if stated and absent:

@@ -12,7 +12,8 @@ import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.graph import constant, parameter, substitute
-from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import UNCONSTRAINED
 from piazzi.pipeline.estimation import Estimation

@@ -18,6 +18,7 @@ from numba.extending import overload
 from piazzi.kernels.compile import Floats, Integers, kernel, portable
 from piazzi.kernels.qr import factor_rows
 from piazzi.kernels.steps import EPSILON, SCRATCH_VECTORS, best_step, copy_factor, inner, length, move, update_scales
+from piazzi.kernels.supply import Supplier, supply
 
 CONVERGED, STALLED, OUT_OF_ITERATIONS, NOT_FINITE = range(4)
 
@@ -36,7 +37,11 @@ def sweep(source: Any, values: Floats, factor: Floats) -> float:
 
 @overload(sweep, jit_options={"_nrt": False})
 def _sweep_in_memory(source, values, factor):  # type: ignore[no-untyped-def]
-    return lambda source, values, factor: factor_rows(*source, values, factor)
+    def run(source, values, factor):  # type: ignore[no-untyped-def]
+        supply(source[0], values, source[1][-1])
+        return factor_rows(*source[1], values, factor)
+
+    return run
 
 
 @portable
@@ -180,11 +185,12 @@ def minimise(
 def minimise_rows(
     code: Integers, table: Integers, spans: Integers, first: int, last: int, points: Floats, boxes: Floats,
     linear: int, limit: int, tolerance: float, factors: Floats, outcomes: Floats, history: Floats,
-    work: Floats, memory: Floats,
+    work: Floats, memory: Floats, supplier: Supplier | None,
 ) -> None:  # fmt: skip
     """Minimise problems first..last of a batch, each from its row of `points`, which is overwritten.
 
     `spans` (row ranges), `boxes` and `factors` have an entry per problem, or a single one for all.
+    Any `supplier` refills some of the columns before each sweep.
     """
     shared = spans.shape[0] == 1
     for k in range(table.shape[0]):
@@ -194,5 +200,5 @@ def minimise_rows(
             memory[-1] = 0.0
         span = spans[min(s, spans.shape[0] - 1)]
         box, factor = boxes[min(s, boxes.shape[0] - 1)], factors[min(s, factors.shape[0] - 1)]
-        source = (code, table, s, span[0], span[1], memory)
+        source = supplier, (code, table, s, span[0], span[1], memory)
         minimise(source, points[s], box, linear, limit, tolerance, factor, work, history, outcomes[s])

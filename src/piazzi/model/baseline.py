@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.errors import DataError
-from piazzi.formula.graph import ONE, Node, apply
-from piazzi.kernels.passes import QrSummary, summarise
+from piazzi.formula.graph import ONE, Node, apply, column
+from piazzi.formula.system import OUTPUT, System
+from piazzi.kernels.passes import QrSummary, evaluate, summarise
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
 from piazzi.kernels.tape import Tape, make_tape
@@ -36,11 +37,29 @@ def baseline_of(problem: Problem) -> Baseline:
     left, weight, rows = problem.model.left, problem.root_weight, problem.rows
     if rows.summaries and (known := rows.summaries.get((left, weight))):
         return known
+    if (system := problem.model.system) and (system.surface or problem.model.is_stacked):
+        return _of_system(problem, system)
     if weight is ONE and left.op == "column":
         field = rows.statistics[rows.names.index(left.name)].tolist()
         _check_size(max(-field[LOW], field[HIGH]))
         return Baseline(field[SQUARES], field[SQUARES] + rows.count * field[MEAN] ** 2, 0.0, rows.count)
     return baseline_from(problem, rows.fold(partial(baseline_summary, left, weight), QrSummary.merge))
+
+
+def _of_system(problem: Problem, system: System) -> Baseline:
+    """Each output has its own mean. For a surface, the points' scatter is measured about their centre."""
+    rows, surface = problem.loaded, system.surface
+    sides = [column(n) / u for n, u in zip(surface.coordinates, surface.units, strict=True)] if surface else []
+    weights, *values = evaluate([problem.root_weight, *(sides or [problem.model.left])], rows)
+    owner = np.zeros(rows.count, np.int64) if surface else rows[OUTPUT].astype(np.int64)
+    squares, tss, size = weights * weights, 0.0, 0.0
+    for side in values:
+        if not np.isfinite(side).all():
+            refuse_not_finite(problem, [problem.model.left], {}, "The left side of the model")
+        means = np.bincount(owner, squares * side) / np.maximum(np.bincount(owner, squares), 1e-300)
+        tss, size = tss + float(squares @ np.square(side - means[owner])), size + float(squares @ np.square(side))
+    _check_size(math.sqrt(size / rows.count))
+    return Baseline(tss, size, float(np.log(weights).sum()), rows.count)
 
 
 def baseline_summary(left: Node, weight: Node, rows: Rows) -> QrSummary:

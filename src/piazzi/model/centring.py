@@ -16,7 +16,7 @@ import numpy as np
 
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import ONE, ZERO, Node, parameter, substitute
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.model.parameters import Names
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.graph import Node, column, rewrite, walk
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
 

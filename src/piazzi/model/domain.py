@@ -8,9 +8,9 @@ import numpy as np
 
 from piazzi.errors import DataError
 from piazzi.formula.graph import Node, walk
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.model.problem import Problem
 from piazzi.model.sums import earlier, fold_values
 
@@ -26,6 +26,8 @@ _CULPRITS = {
 def refuse_not_finite(problem: Problem, nodes: Sequence[Node], values: Mapping[str, float], subject: str) -> None:
     """Raise a DataError for the first row in which a node is not finite, if there is one."""
     if found := fold_values(problem, nodes, values, _first_fault, earlier):
+        if error := problem.evaluator.failure(problem.rows.sample(SAMPLE), values, subject):
+            raise error
         place = _describe(problem, nodes[found[0]], values, found[1])
         raise DataError(f"{subject} is not finite {place}.", "Change the model, or mark the row as missing.")
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+from piazzi.errors import PiazziError
 from piazzi.formula.graph import Node
 from piazzi.formula.model import Model
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows, Source
+from piazzi.kernels.supply import Supplier
 from piazzi.model.choices import MANY, without_choices
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import Bounds, Names
@@ -17,12 +19,39 @@ from piazzi.model.parameters import Bounds, Names
 _PIECE = 1 << 16  # Values held at a time: they fit the cache, and seldom wake BLAS's threads.
 
 
+class Supply(NamedTuple):
+    """What a compiled descent needs to refill the supplied columns itself."""
+
+    supplier: Supplier
+    names: Names  # Of all the columns, and
+    table: Integers  # where they are.
+
+
 class Evaluator:
     """Evaluates graphs that hold the model's curve or its derivatives. This one runs them on the tape, row by row."""
 
     compiled: ClassVar[bool] = True  # The kernels can evaluate it with no call to Python.
-    # Singular values below this share of the largest are rounding, once columns are scaled to one length.
-    rank_tolerance: ClassVar[float] = 1e-12
+    rank_tolerance = 1e-12  # Singular values below this share of the largest are rounding, with columns of one length.
+
+    @property
+    def precision(self) -> float:
+        """The least tolerance that a descent can reach."""
+        return 0.0
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the graph shows every kink that there is."""
+        return True
+
+    @property
+    def supplies_in_kernel(self) -> bool:
+        """Whether it has a `supply`."""
+        return False
+
+    @property
+    def needs_groups(self) -> bool:
+        """Whether the groups of a joint fit matter even if they share every parameter."""
+        return self.coupled
 
     @property
     def coupled(self) -> bool:
@@ -32,6 +61,14 @@ class Evaluator:
     def supplied(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float], bounds: Bounds) -> Rows:
         """The rows with every column that these graphs read. No value outside `bounds` is tried."""
         return rows
+
+    def supply(self, nodes: tuple[Node, ...], rows: Rows, slots: Names, tolerance: float) -> Supply:
+        """As `supplied`, for a descent of this tolerance in this thread."""
+        raise NotImplementedError
+
+    def failure(self, rows: Rows, values: Mapping[str, float], subject: str) -> PiazziError | None:
+        """Why something that it supplies has no value here, if it can say."""
+        return None
 
     def evaluate(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float]) -> Floats:
         """The value of each graph in each row, (nodes, rows)."""
@@ -49,6 +86,10 @@ class Evaluator:
     def negligible_gain(self, count: int) -> float:
         """The share of an objective over so many rows that a stalled descent may leave, and still have arrived."""
         return 1e-8
+
+    def expanded(self, node: Node) -> Node:
+        """A graph of a system's own parameters, with each row's copy of them if the fit is joint."""
+        return node
 
     def by_group(self, groups: Groups, own: Names) -> Evaluator:
         """The evaluator of a joint fit, in which each group has a copy of its `own` parameters."""

@@ -12,7 +12,8 @@ import numpy as np
 
 from piazzi.errors import DataError
 from piazzi.formula.graph import Node, apply, column, columns_in, parameter
-from piazzi.formula.model import HIDDEN, SUPPLIED, Model
+from piazzi.formula.hidden import HIDDEN, SUPPLIED, supplied_column, variables_read
+from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.kernels.tape import primitive
@@ -40,6 +41,10 @@ class External(Evaluator):
     parameters: Names
     outputs: int = 1
 
+    @property
+    def smooth(self) -> bool:
+        return False
+
     def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
         """(outputs, rows), with NaN where the model is not defined."""
         raise NotImplementedError
@@ -60,8 +65,8 @@ class External(Evaluator):
     def graph(self, output: int = 0) -> Node:
         """The node that stands for an output. Its derivatives are the columns that `linearise` fills."""
         variables = (*map(column, self.inputs), *map(parameter, self.parameters))
-        tangents = (apply("tangent", column(_supplied_name(output, variable)), variable) for variable in variables)
-        return sum(tangents, column(_supplied_name(output, None)))
+        tangents = (apply("tangent", supplied_column(output, variable), variable) for variable in variables)
+        return sum(tangents, supplied_column(output))
 
     def supplied(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float], bounds: Bounds) -> Rows:
         variables, names = _wanted(tuple(nodes), self.outputs)
@@ -165,17 +170,12 @@ class External(Evaluator):
         return slope if not 0.2 < error < math.inf else np.zeros_like(centre)  # No step resolves a jump.
 
 
-def _supplied_name(output: int, variable: Node | None) -> str:
-    return f"{SUPPLIED}{output}" if variable is None else f"{SUPPLIED}{output} {variable.op} {variable.name}"
-
-
 @lru_cache(maxsize=256)
 def _wanted(nodes: tuple[Node, ...], outputs: int) -> tuple[tuple[Node, ...], Names]:
     """The variables along which these graphs read a derivative, and the names of the columns to supply."""
-    read = [name.split(" ", 2) for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
-    leaves = {"column": column, "parameter": parameter}
-    variables = tuple(dict.fromkeys(leaves[words[1]](words[2]) for words in read if len(words) > 1))
-    names = (_supplied_name(k, variable) for variable in (None, *variables) for k in range(outputs))
+    read = [name for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
+    variables = variables_read(read)
+    names = (supplied_column(k, variable).name for variable in (None, *variables) for k in range(outputs))
     return variables, tuple(names) if read else ()
 
 

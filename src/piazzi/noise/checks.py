@@ -36,7 +36,7 @@ def poor_fit(gain: Floats, terms: Any, dof: Any, searched: bool, lead: str = "Th
 
 
 def residual_pattern(problem: Problem, failed: np.ndarray, meaning: str, lead: str = "The") -> Check:
-    along = problem.model.predictors if len(problem.model.predictors) == 1 else ()
+    along = (problem.model.along,) if problem.model.along else ()
     message = f"{lead} residuals follow a pattern along {repr(along[0]) if along else 'the fitted values'}{meaning}"
     return Check(failed, Finding("residual_pattern", message, along))
 

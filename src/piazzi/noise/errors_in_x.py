@@ -11,7 +11,7 @@ import numpy as np
 from piazzi.data.cleaning import Weights
 from piazzi.errors import FitError, FormulaError
 from piazzi.formula.graph import Node, column
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import suggest
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of

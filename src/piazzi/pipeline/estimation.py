@@ -13,6 +13,7 @@ from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
 from piazzi.noise.normal import Normal
 from piazzi.pipeline.meaning import is_upside_down, refuse_log_doses, turned_over
+from piazzi.pipeline.scales import has_own_scales, with_own_scales
 from piazzi.records import frozen
 from piazzi.solve.search.selection import chance_gain
 from piazzi.solve.solution import Solution
@@ -48,6 +49,8 @@ def estimate(problem: Estimation) -> Solved:
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
     other = None if problem.evaluator.compiled else fallback(problem)
+    if other is None and problem.model.system and has_own_scales(problem, problem.noise):
+        return with_own_scales(problem, problem.noise, solver)
     if other is None:
         try:
             posed, solution = solver(problem)

@@ -7,8 +7,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from piazzi.data.cleaning import Weights, bind_weights, chosen_weights, common_length, usable_rows
+import numpy as np
+
+from piazzi.data.cleaning import Weights, bind_weights, chosen_option, common_length, usable_rows
 from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
+from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
 from piazzi.data.table_choice import choose_table, other_tables
 from piazzi.data.tables import FileTable, Table, as_table
@@ -17,17 +20,22 @@ from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind, name_replicates
 from piazzi.formula.design import regression_model
 from piazzi.formula.graph import ONE, Node, columns_in
-from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, listed
 from piazzi.formula.regression import Regression
+from piazzi.formula.system import System
+from piazzi.formula.systems.binding import bind_system
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.functions import bind_function
 from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
+from piazzi.model.systems.evaluator import SystemEvaluator
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.pipeline.estimation import NORMAL, Estimation
 from piazzi.pipeline.meaning import with_implied_bounds
+from piazzi.pipeline.responses import as_units, bind_each, in_parts, joined, readings_of, table_columns
 
 _PLAIN = frozenset({str, int, float, bool})
 
@@ -61,6 +69,20 @@ class Specification(NamedTuple):
     header: Names
     replicates: Replicates | None = None
     other_tables: tuple[str, str] | None = None
+    readings: Readings | None = None  # For several outputs.
+
+    @property
+    def system(self) -> System | None:
+        return self.draft.system if isinstance(self.draft, Model) else None
+
+    @property
+    def stacking(self) -> Replicates | Readings | None:
+        return self.replicates or self.readings
+
+    def gathered(self, raw: dict[str, Any]) -> dict[str, Any]:
+        """The table's columns with those that options gave, and complex ones in two parts."""
+        columns = raw | self.arrays if self.arrays else raw
+        return split_complex(columns, system.complex_columns) if (system := self.system) else columns
 
     @property
     def root_weight(self) -> Node:
@@ -116,6 +138,10 @@ def _with_replicates(model: Any, names: Names, request: Request) -> Specificatio
     response, chosen, written = name_replicates(model, names, request.options["y"])
     names = (*(name for name in names if name != response and name not in chosen), response)
     plan = specify(model, names, request._replace(options={**request.options, "y": None if written else response}))
+    if plan.readings:
+        raise FormulaError(
+            "`y` lists replicates, and the model has several responses.", "Give replicates as more rows."
+        )
     needed = (*chosen, *(name for name in plan.needed if name != response))
     return plan._replace(needed=needed, replicates=Replicates(response, chosen))
 
@@ -127,7 +153,12 @@ def _resolved(
 ) -> Specification:  # fmt: skip
     """`mentioned` has the parameters that options name, and `others` the options that the noise must also take."""
     arrays: dict[str, Any] = {}
-    stated, naming = chosen_weights(sigma, weights, names, arrays), Naming(names, _names(parameters), mentioned)
+    (option, given), naming = chosen_option(sigma, weights), Naming(names, _names(parameters), mentioned)
+    each = bind_each(option, given, names, arrays) if isinstance(given, Mapping) else {}
+    if isinstance(given, Mapping):
+        stated: Weights | None = joined(option, each, _bound(model, naming, x, y, ())[0])
+    else:
+        stated = None if given is None else bind_weights(option, given, names, arrays)
     groups = tuple(find_column(name, names) for name in _names(by))
     if not (x_sigma is None or isinstance(x_sigma, Mapping)):
         x_sigma = {_only_predictor(_bound(model, naming, x, y, _reserved(groups, [stated]))[0]): x_sigma}
@@ -144,6 +175,17 @@ def _resolved(
         )
     all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
     draft, evaluator = _bound(model, naming, x, y, _reserved(groups, all_weights))
+    used, readings = draft.columns, None
+    if isinstance(draft, Model) and (system := draft.system):
+        if x_sigma and (system.stages or draft.is_stacked):
+            remedy = "For errors in every coordinate, write the curve as 0 = ..., and give `sigma` by column."
+            raise FormulaError("x_sigma needs a model with one explicit response.", remedy)
+        if system.surface and each:
+            draft, all_weights = bind_system(model, naming, as_units(each)), [*all_weights, *each.values()]
+        if stated and system.complex_columns:
+            stated = all_weights[0] = in_parts(stated, system.complex_columns)
+        used, evaluator = table_columns(draft), SystemEvaluator(system=draft.system or system)
+        readings = readings_of(draft, all_weights, groups) if draft.is_stacked else None
 
     categories, labels = frozenset[str](), groups
     if isinstance(draft, Regression):
@@ -152,12 +194,13 @@ def _resolved(
         require_known("`parameters`", naming.declared, draft.parameters)
     if noise.is_probability and draft.left.op == "column":
         categories |= {draft.left.name}
-    extra = [name for name in columns_in(*(each.node for each in all_weights)) if HIDDEN not in name]
-    needed = tuple(dict.fromkeys((*draft.columns, *extra, *groups)))
+    extra = [name for name in columns_in(*(each.node for each in all_weights)) if name in names]
+    needed = tuple(dict.fromkeys((*used, *extra, *groups)))
     roles = Roles(categories, labels, origin)
     return Specification(
-        draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names
-    )
+        draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names,
+        readings=readings,
+    )  # fmt: skip
 
 
 _resolved_once = lru_cache(maxsize=256, typed=True)(_resolved)
@@ -194,10 +237,12 @@ def load_problem(table: Table, plan: Specification, given: Parameters) -> Estima
 
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
-    columns, coding = learn(raw | plan.arrays if plan.arrays else raw, plan.roles)
-    stacked, numbers = plan.replicates.stacked(columns) if plan.replicates else (columns, 0)
+    columns, coding = learn(plan.gathered(raw), plan.roles)
+    stacked, numbers = stacking.stacked(columns) if (stacking := plan.stacking) else (columns, 0)
     rows = usable_rows(stacked, plan.all_weights, numbers)
     dropped, levels = len(next(iter(stacked.values()))) - rows.count, coding.levels
+    if dropped and plan.readings:  # An empty cell among several responses is no loss of a row.
+        dropped = common_length(columns) - len(np.unique(rows.numbers))
     if rows.count == 0:
         raise nothing_to_fit(columns)
     if dropped and coding.levels:
@@ -206,7 +251,7 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE), rows.head
     problem = plan.problem(given, rows, coding, dropped, notes)
-    if (dropped or plan.replicates) and plan.evaluator is not TAPE:
+    if (dropped or stacking) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
         return replace(problem, record=Rows(columns, common_length(columns)))
     return problem

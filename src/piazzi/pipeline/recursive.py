@@ -16,7 +16,8 @@ import numpy as np
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, columns_in, parameter, rewrite
-from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.model import Model
 from piazzi.kernels.passes import evaluate, evaluate_tape
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.kernels.statistics import MEAN

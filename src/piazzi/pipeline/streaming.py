@@ -16,7 +16,7 @@ from piazzi.data.stream import Stream
 from piazzi.data.tables import DaskTable, FileTable, LazyTable
 from piazzi.errors import DataError, FormulaError, PiazziError
 from piazzi.formula.graph import ONE, Node, columns_in
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.regression import Regression
 from piazzi.kernels.passes import ONE_ROW, QrSummary
 from piazzi.kernels.statistics import MEAN
@@ -49,9 +49,10 @@ def source_problem(
 ) -> Estimation:
     if stream not in (None, True, False):
         raise FormulaError(f"stream is {stream!r}.", "Give True or False, or leave it out to decide by size.")
-    if plan.replicates and stream:
-        raise _cannot_stream("several columns in `y`", "")
-    if plan.replicates or (stream is not None and not stream):
+    solved = bool(plan.system and plan.system.stages)
+    if (plan.stacking or solved) and stream:
+        raise _cannot_stream("a system" if plan.system else "several columns in `y`", "")
+    if plan.stacking or solved or (stream is not None and not stream):
         return load_problem(table, plan, given)
     option = _UNTRACED if not (plan.evaluator.compiled or stream) else "" if plan.noise.streams else plan.noise.name
     decoder = Decoder(plan.roles, plan.all_weights)

@@ -7,6 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from piazzi.formula.design import level_label
+from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.inference.coefficients import Coefficient, coefficients
 from piazzi.inference.confint import Confidence, confint
@@ -40,9 +41,9 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
     """`method` is that of the intervals."""
     model = problem.model
     roles = [
-        ("data", listed(model.columns, str)),
+        ("data", listed(_data_names(model), str)),
         ("parameters", listed(model.parameters, str)),
-        ("rows", f"{solution.nobs:,}"),
+        ("readings" if model.is_stacked else "rows", f"{solution.nobs:,}"),
     ]
     roles += option_roles(problem)
     if solution.link != "identity":
@@ -65,6 +66,10 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
         errors=f"Standard errors: {solution.errors}.",
         intervals=_method(problem, confidence),
     )
+
+
+def _data_names(model: Model) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(model.responses + model.variables))
 
 
 def _cells(row: Coefficient, fixed: bool) -> list[str]:
@@ -107,7 +112,7 @@ def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ..
         {
             "model": problem.model.text,
             **({"name": problem.model.name} if problem.model.name else {}),
-            "data": problem.model.columns,
+            "data": _data_names(problem.model),
             "params": solution.params,
             "stderr": solution.stderr,
             "errors": solution.errors,

@@ -81,7 +81,7 @@ class Fit:
     @property
     def predictors(self) -> tuple[str, ...]:
         """The columns on the right side."""
-        return self._problem.model.predictors
+        return self._problem.model.variables
 
     @property
     def levels(self) -> dict[str, tuple[Any, ...]]:
@@ -198,15 +198,24 @@ class Fit:
             )
         return pl.DataFrame(rows, schema=list(Coefficient._fields), orient="row")
 
-    def predict(self, data: Any, *, scale: str = "response") -> Floats:
-        """The response for new data, in its own units; with scale="model", the right side."""
+    def predict(self, data: Any, *, scale: str = "response") -> Any:
+        """The response for new data, in its own units; with scale="model", the right side.
+
+        It is an array for one response, complex if that is, and a table for several.
+        """
         return prediction.predict(self._problem, self._solution, data, scale)
+
+    def simulate(self, data: Any) -> pl.DataFrame:
+        """A table of every state, definition and response, for new data."""
+        from piazzi.inference.simulation import simulate
+
+        return simulate(self._problem, self._solution, data)
 
     def interval(
         self, data: Any, kind: str = "confidence", level: float = 0.95, *, scale: str = "response",
         sigma: Any = None, weights: Any = None,
-    ) -> tuple[Floats, Floats]:  # fmt: skip
-        """(low, high) for the curve at new data; with kind="prediction", for a new observation."""
+    ) -> tuple[Any, Any]:  # fmt: skip
+        """(low, high), each shaped as by `predict`, for the curve at new data; with kind="prediction", for a new observation."""
         from piazzi.inference.bands import interval
 
         return interval(self._problem, self._solution, data, kind, level, scale, sigma, weights)

@@ -14,6 +14,7 @@ import numpy as np
 from piazzi.formula.calculus import is_opaque
 from piazzi.formula.graph import Node, column
 from piazzi.formula.model import Model
+from piazzi.formula.system import ORDER
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate_tape
 from piazzi.kernels.pattern import serial_score
@@ -60,7 +61,11 @@ def explains(
 def term_gains(objective: Objective, minimum: Minimum) -> tuple[float, float]:
     """What the weakest nonlinear term explains, as `kernels.review.weakest_term` measures it."""
     layout, curve = objective.layout, objective.loss.curve
-    contrasts = _tried(objective, minimum) if is_opaque(curve) else contrasts_of(curve, layout.free, layout.linear)
+    contrasts = (
+        _tried(objective, minimum)
+        if is_opaque(curve) and objective.hides_kinks
+        else contrasts_of(curve, layout.free, layout.linear)
+    )
     if not len(contrasts):
         return math.inf, math.inf
     return weakest_term(minimum.factor, minimum.values, contrasts, layout.linear, np.empty(len(layout.free)))
@@ -148,8 +153,9 @@ def pattern_at(problem: Problem, objective: Objective, point: Floats) -> float:
 
 @lru_cache(maxsize=512)
 def ordered_residual(model: Model, mean: Node, weight: Node) -> tuple[Node, Node]:
-    """What residuals are put in order by, which is the only predictor or else the mean; and the weighted residual."""
-    return column(model.predictors[0]) if len(model.predictors) == 1 else mean, weight * (model.left - mean)
+    """What residuals are put in order by, which is the main predictor or else the mean; and the weighted residual."""
+    key = ORDER if model.is_stacked else model.along
+    return column(key) if key else mean, weight * (model.left - mean)
 
 
 def pattern_score(keyed: Floats) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 
 from piazzi.formula.calculus import compensated
 from piazzi.formula.graph import ONE, ZERO, Node, parameter, substitute, walk
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.gram import exact_gram_rows, gram_rows
 from piazzi.kernels.passes import merge_grams

@@ -17,7 +17,8 @@ from piazzi.data.coding import is_worded, merge_levels
 from piazzi.errors import FormulaError
 from piazzi.formula.design import Levels, regression_model
 from piazzi.formula.graph import Node
-from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.model import Model
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import merge_grams

@@ -131,7 +131,7 @@ class Objective:
     @property
     def hides_kinks(self) -> bool:
         """Whether the cost may have kinks that the graph does not show."""
-        return not self.evaluator.compiled
+        return not self.evaluator.smooth
 
     @property
     def tolerance(self) -> float:
@@ -240,7 +240,7 @@ class Objective:
         boxes, outcomes = self.box if boxes is None else boxes, np.empty((len(points), 4))
         for s, point in enumerate(points):
             factor = np.empty((boxes.shape[2] + 1,) * 2) if factors is None else factors[s]
-            own = self if curves is None else replace(self, rows=curves.rows(s))
+            own = self if curves is None else replace(self, rows=curves.kept_rows(s))
             own.descend(point, boxes[min(s, len(boxes) - 1)], limit, tolerance, factor, np.empty(limit), outcomes[s])
         return outcomes
 
@@ -248,7 +248,7 @@ class Objective:
         self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
     ) -> None:
         """One descent, in place, by `kernels.levenberg_marquardt.minimise`, which describes the arguments."""
-        work = np.empty(work_shape(len(factor) - 1))
+        work, tolerance = np.empty(work_shape(len(factor) - 1)), max(tolerance, self.evaluator.precision)
         with np.errstate(all="ignore"):
             minimise(self.sweep, point, box, self.layout.linear, limit, tolerance, factor, work, history, outcome)
 
@@ -261,9 +261,10 @@ class Objective:
         small = outcome[GAIN] <= self.evaluator.negligible_gain(self.rows.count) * abs(outcome[COST])
         return (outcome[STOP] == CONVERGED) | ((outcome[STOP] == STALLED) & (bool(self.layout.rough) | small))
 
-    def scores(self, points: Floats) -> Floats:
+    def scores(self, points: Floats, tolerance: float = 0.0) -> Floats:
         """The cost at each point once its linear parameters, which are overwritten, are solved for."""
-        return self.minimise_each(points, 0, 0.0, np.ascontiguousarray(self.box[:, :, : self.layout.linear]))[:, COST]
+        box = np.ascontiguousarray(self.box[:, :, : self.layout.linear])
+        return self.minimise_each(points, 0, tolerance, box)[:, COST]
 
     def _outputs(self, moving: int) -> tuple[Node, ...]:
         return loss_outputs(self.loss, self.layout.slots[:moving], self.box is not self.layout.open_box)
@@ -294,7 +295,7 @@ class CompiledObjective(Objective):
         plan.point[:] = point
         minimise_rows(
             plan.code, rows.table, _whole(rows.count), 0, 1, plan.points, self.box if box is None else box,
-            layout.linear, limit, tolerance, plan.factors, plan.outcomes, plan.history, plan.work, plan.memory,
+            layout.linear, limit, tolerance, plan.factors, plan.outcomes, plan.history, plan.work, plan.memory, None,
         )  # fmt: skip
         cost, stop, iterations, _ = outcome = plan.outcomes.tolist()[0]
         converged = stop == CONVERGED or self.converged(outcome)
@@ -318,7 +319,7 @@ class CompiledObjective(Objective):
             minimise_rows(
                 tape.code, table, spans, first, last, points, walls, self.layout.linear, limit, tolerance,
                 np.empty((1, width, width)) if factors is None else factors, outcomes, np.empty(limit),
-                np.empty(work_shape(width - 1)), tape.memory(),
+                np.empty(work_shape(width - 1)), tape.memory(), None,
             )  # fmt: skip
 
         share = max(1, CELLS_PER_CHUNK // ((length + 100) * width * min(limit + 1, 10)), min(count // 64, 1024))
@@ -345,4 +346,54 @@ def _whole(count: int) -> Integers:
     return np.array([[0, count]])
 
 
-objective_of = CompiledObjective.of
+class SuppliedObjective(Objective):
+    """The plain objective of an evaluator that can run inside a compiled descent."""
+
+    @property
+    def compiled(self) -> bool:
+        return self.penalty is None
+
+    def descend(
+        self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
+    ) -> None:
+        if self.penalty is not None:
+            return super().descend(point, box, limit, tolerance, factor, history, outcome)
+        return self._descents(point[None], box[None], limit, tolerance, factor[None], history, outcome[None], 0, 1)
+
+    def minimise_each(
+        self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,
+        curves: Curves | None = None,
+    ) -> Floats:  # fmt: skip
+        if self.penalty is not None or curves is not None:
+            return super().minimise_each(points, limit, tolerance, boxes, factors, curves)
+        walls, outcomes = self.box if boxes is None else boxes, np.empty((len(points), 4))
+
+        def work(first: int, last: int) -> None:
+            own = np.empty((1, *[walls.shape[2] + 1] * 2)) if factors is None else factors
+            self._descents(points, walls, limit, tolerance, own, np.empty(limit), outcomes, first, last)
+
+        share = max(1, 200 // (limit + 1), len(points) // 8)
+        in_parallel(work, [(first, min(first + share, len(points))) for first in range(0, len(points), share)])
+        return outcomes
+
+    def _descents(
+        self, points: Floats, boxes: Floats, limit: int, tolerance: float, factors: Floats, history: Floats,
+        outcomes: Floats, first: int, last: int,
+    ) -> None:  # fmt: skip
+        rows: Any = self.rows
+        outputs, slots = self._outputs(boxes.shape[2]), self.layout.slots
+        supplier, names, table = self.evaluator.supply(outputs, rows, slots, tolerance)
+        tape = make_tape(outputs, slots, names)
+        minimise_rows(
+            tape.code, table, _whole(rows.count), first, last, points, np.ascontiguousarray(boxes), self.layout.linear,
+            limit, max(tolerance, self.evaluator.precision), factors, outcomes, history,
+            np.empty(work_shape(boxes.shape[2])), tape.memory(), supplier,
+        )  # fmt: skip
+
+
+def objective_of(
+    problem: Problem, loss: Loss | None = None, hidden: Mapping[str, float] | None = None, penalty: Floats | None = None
+) -> Objective:
+    """The quickest kind of plain objective that the problem's evaluator allows."""
+    kind = SuppliedObjective if problem.evaluator.supplies_in_kernel else CompiledObjective
+    return kind.of(problem, loss, hidden, penalty)

@@ -17,7 +17,7 @@ import numpy as np
 
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.steps import EPSILON

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.system import OUTPUT
 from piazzi.kernels.compile import Floats
 from piazzi.noise.assumptions.residuals import MATTERS, MOST_PREDICTORS, Residuals
 from piazzi.noise.checks import (
@@ -27,7 +29,9 @@ def _scatter_chances(evidence: Evidence, sample: Residuals, residuals: Floats) -
 
     count, scores, problem = residuals.shape[1], np.empty_like(residuals), evidence.problem
     categories = [
-        k for k, name in enumerate(problem.model.predictors[:MOST_PREDICTORS], 1) if name in problem.coding.levels
+        k
+        for k, name in enumerate(problem.model.predictors[:MOST_PREDICTORS], 1)
+        if name in (OUTPUT, *problem.coding.levels)
     ]
     # A small level is fitted more closely than a large one, and a level of one row says nothing.
     unfitted = _unfitted_share(sample.design, dual_basis(sample.design)) if categories else np.ones((1, count))
@@ -76,6 +80,7 @@ def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> 
     predictors = evidence.problem.model.predictors
     index = int(chances[:-1, 0].argmin()) - 1
     along = predictors if len(predictors) == 1 else predictors[index : index + 1] if index >= 0 else ()
+    along = tuple(name.lstrip(HIDDEN) for name in along)
     message = (
         f"The scatter changes with {repr(along[0]) if along else 'the fitted value'}, so the true standard errors are "
         f'about {least[0]:.2g} to {most[0]:.2g} times those shown. Give `sigma` or `weights`; or family="poisson" for '

@@ -15,7 +15,7 @@ import numpy as np
 
 from piazzi.data.curves import Curves
 from piazzi.formula.graph import Node, apply, parameter
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate

@@ -12,8 +12,9 @@ import numpy as np
 
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, substitute
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import linear_predictor, mean_of
-from piazzi.formula.model import HIDDEN, Model
+from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows

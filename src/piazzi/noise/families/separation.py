@@ -17,8 +17,8 @@ import numpy as np
 from piazzi.errors import FitError
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import ZERO, Node, apply, columns_in
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import complement
-from piazzi.formula.model import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE, Rows, Source

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.graph import ONE, Node, apply, parameter
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.model.loss import Loss
 from piazzi.model.problem import Problem

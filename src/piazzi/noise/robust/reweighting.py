@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.graph import column
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE

@@ -49,6 +49,7 @@ def fit_batch(batch: Batch, faults: Mapping[int, PiazziError]) -> BatchResults:
     if (
         problem.is_additive
         and problem.evaluator.compiled
+        and not problem.model.is_stacked
         and len(which) > _FEW
         and 0 < len(problem.free) <= _MOST_PARAMETERS
     ):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.formula.graph import Node, column, columns_in, parameter, substitute
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.review import SIZE

@@ -14,7 +14,7 @@ from piazzi.data.tables import FileTable, Table
 from piazzi.data.values import key_series
 from piazzi.errors import DataError, PiazziError
 from piazzi.formula.graph import columns_in
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
@@ -42,9 +42,8 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
     used.update(plan.replicates.columns if plan.replicates else ())
     forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
-    columns, coding = learn(
-        {n: v for n, v in raw.items() if n in used} | plan.arrays, plan.roles._replace(labels=forced)
-    )
+    raw = {name: values for name, values in plan.gathered(raw).items() if name in used}
+    columns, coding = learn(raw, plan.roles._replace(labels=forced))
     count = common_length({**columns, **named})  # type: ignore[dict-item]
     if count == 0:
         raise nothing_to_fit(columns)
@@ -55,6 +54,9 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
             keys.for_each_column(named, plan.replicates.columns, count),
         )
         count *= len(plan.replicates.columns)
+    elif plan.readings:
+        (columns, index), count = plan.readings.stacked(columns), count * len(plan.readings.needs)
+        named = {name: values.gather(index) for name, values in named.items()}
     found, lengths, order = keys.group_rows(named)
     for name, values in columns.items():
         columns[name] = _copied(values) if order is None else values[order]
@@ -68,6 +70,10 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
 
 def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     """A curve for each row of a 2-D response."""
+    if plan.readings:
+        raise DataError(
+            "A model with several outputs needs one long table.", "Name the column of the groups with `by`."
+        )
     raw = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
     responses = columns_in(plan.draft.left)
     shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]

@@ -37,7 +37,7 @@ def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | 
     own = tuple(name for name in model.parameters if name not in common and name not in given.fixed)
     found, curves = split_rows(problem, groups)
     # Coupled rows are evaluated a group at a time, even if every parameter is shared.
-    expanded = joint_model(model, found, own) if own or evaluator.coupled else model
+    expanded = joint_model(model, found, own) if own or evaluator.needs_groups else model
     copies = parameters_by_group(given, found, own).checked(expanded.parameters)
     whole = replace(problem, model=expanded, parameters=copies, evaluator=evaluator.by_group(found, own))
     if not own:

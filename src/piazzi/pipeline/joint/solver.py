@@ -10,7 +10,7 @@ import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.graph import column
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, is_rounding

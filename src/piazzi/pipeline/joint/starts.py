@@ -9,7 +9,7 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import apply, column, parameter, substitute
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem

@@ -18,7 +18,6 @@ from piazzi.formula.calculus import is_opaque
 from piazzi.formula.graph import Node, column, columns_in
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
-from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.symmetries import Angle, Component, Symmetries, symmetries_of
@@ -153,7 +152,7 @@ class Canonicaliser:
         return moved
 
     def _at(self, node: Node, rows: Rows | None = None) -> Floats:
-        return evaluate([node], rows or self.rows, self.objective.named(self.point))[0]
+        return self.objective.evaluator.evaluate([node], rows or self.rows, self.objective.named(self.point))[0]
 
     def _blame(self, points: Floats) -> Any:
         reversals = sum(points[..., upper] < points[..., lower] for upper, lower in self.levels)

@@ -11,6 +11,7 @@ import numpy as np
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.solve.objective import Objective
+from piazzi.solve.search.horizons import horizons
 from piazzi.solve.search.proposals import Proposer
 
 # For each nonlinear parameter, in each round.
@@ -30,7 +31,10 @@ class Exploration:
         self.proposer, self.floor = proposer, floor
         self.objective: Objective = replace(proposer.objective, rows=proposer.sample)
         self.start = np.array([start.get(name, math.nan) for name in proposer.names])
-        self.related = proposer.related()
+        self.related, self.horizons = proposer.related(), []
+        if (system := proposer.model.system) and system.dynamics:
+            beginnings = horizons(system.dynamics, proposer.record, len(self.objective.layout.free))
+            self.horizons = [replace(self.objective, rows=rows) for rows in beginnings]
         self.points = np.empty((0, len(self.objective.layout.slots)))
         self.costs = np.empty(0)
         self.confirmations = 0  # Descents from fresh draws that ended at the best point.
@@ -69,13 +73,18 @@ class Exploration:
         else:
             self._keep_most(keep)
         points = self.proposer.draw(keep)
-        scores = self.objective.scores(points)
+        # Rounds take turns to begin with the shortest horizon and with a longer one.
+        stages = self.horizons[rng.integers(len(self.horizons) + 1) if self.rounds % 4 else 0 :]
+        scores = [*stages, self.objective][0].scores(points, 1e-3)
         ranked = np.argsort(scores)[: np.isfinite(scores).sum()]
         if len(ranked) > descents:  # A poor score often lies on the slope to the best optimum.
             lucky = descents // 2 + (rng.random(descents - descents // 2) ** 2 * (len(ranked) - descents // 2))
             ranked = ranked[np.concatenate([np.arange(descents // 2), lucky.astype(np.int64)])]
         if len(ranked):
             points = points[ranked]
+            for stage in stages:
+                reached = stage.minimise_each(points, 8, 1e-3)[:, COST]
+                points = points[distinct(reached, 0.0, 1e-9)[: max(2 * len(points) // 3, 2 * _FINALISTS)]]
             reached = self.objective.minimise_each(points, 8, 1e-4)[:, COST]
             self.add(
                 points[

@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from piazzi.formula.graph import column, parameters_in
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import lengths

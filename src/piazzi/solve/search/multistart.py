@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from piazzi.errors import FitError
+from piazzi.errors import FitError, PiazziError
 from piazzi.formula.calculus import is_opaque
+from piazzi.formula.graph import Node, parameters_in
+from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.model.domain import refuse_not_finite
+from piazzi.model.evaluator import TAPE
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective, layout_of, objective_of
 from piazzi.solve.search.affine import affine_parameters
@@ -34,7 +39,7 @@ class Multistart:
         self.sample = search_sample(problem, _QUICK_ROWS)
         self.objective = objective_of(problem)
         self.proposer = self._proposer(self.sample, problem.rows.sample(SAMPLE))
-        if is_opaque(problem.model.curve) and self.proposer.names:
+        if is_opaque(problem.model.curve) and self.proposer.names and not problem.evaluator.supplies_in_kernel:
             self._find_linear_parameters()
         self.exploration: Exploration | None = None
 
@@ -66,10 +71,22 @@ class Multistart:
         self.exploration = exploration = self._exploration()
         if not np.isnan(exploration.start).any():
             exploration.add(self.objective.point(self.problem.parameters.start)[None])
+        if (system := self.problem.model.system) and system.stages and system.explicit:
+            exploration.add(self._pilot_points(system.explicit))
         exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
         if len(exploration.points) == 0:
             self.refuse(self.proposer.draw(np.full((k, 32), math.nan)))
         return exploration.points
+
+    def _pilot_points(self, explicit: Node) -> Floats:
+        """The optima of a formula that resembles the model, with draws for the parameters that it lacks."""
+        model, names, points = self.problem.model, self.proposer.names, []
+        with contextlib.suppress(PiazziError):
+            pilot = replace(self.problem, model=_explicit_model(model, explicit), evaluator=TAPE)
+            search = Multistart(pilot)
+            points = [search.objective.named(point) for point in search.quick()[:4]]
+        keep = np.array([[values.get(name, math.nan) for values in points] for name in names])
+        return self.proposer.draw(keep.repeat(4 if np.isnan(keep).any() else 1, axis=1))
 
     def widen(self, best: Floats | None = None) -> Rows:
         """Take a larger sample, if there are more rows, with those that the `best` point fits worst. Returns it."""
@@ -119,6 +136,11 @@ class Multistart:
             "The model's derivatives are not finite for any value of the parameters tried.",
             "Rescale the data, or give `start`.",
         )
+
+
+@lru_cache(maxsize=128)
+def _explicit_model(model: Model, explicit: Node) -> Model:
+    return replace(model, right=explicit, parameters=parameters_in(explicit), system=None)
 
 
 def searchable(objective: Objective) -> bool:

@@ -15,6 +15,7 @@ from piazzi.kernels.rows import Rows
 from piazzi.kernels.tape import make_tape
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective
+from piazzi.solve.search.magnitudes import Magnitudes
 from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum, wave_vectors
 from piazzi.solve.search.sites import RANDOM, Recipe, random_column, recipes, row_column
 from piazzi.solve.search.waves import aimed, wave_arguments
@@ -32,13 +33,18 @@ class Proposer:
         layout = objective.layout
         self.names = layout.nonlinear
         self.recipes: tuple[Recipe, ...] = ()
-        if not is_opaque(self.model.curve):
-            self.recipes = recipes(self.model.curve, self.model.left, layout.free[: layout.linear], self.names)
+        system, self.magnitudes = self.model.system, None
+        guide = system.explicit if system and system.stages else self.model.curve
+        if system and not system.surface and (system.stages or self.model.is_stacked):
+            held = dict(zip(layout.slots[len(layout.free) :], objective.held, strict=True))
+            self.magnitudes = Magnitudes(system, layout.free, held, sample)
+        if guide and not is_opaque(guide):
+            self.recipes = recipes(guide, self.model.left, layout.free[: layout.linear], self.names)
             angles = [recipe.angle for recipe in self.recipes if recipe.angle]
         else:
-            angles = [column(name) for name in self.model.predictors[:1]]
+            angles = [column(name) for name in self.model.predictors[: not system]]
         self.spectra: dict[Node, list[Spectrum]] = {angle: [] for angle in angles}
-        self.waves = wave_arguments(self.model.curve, self.names)
+        self.waves = wave_arguments(guide or self.model.curve, self.names)
         self.vectors: list[Floats] = []
         self.data = np.array([sample[name] for name in self.model.columns])
         self.ends = {a: np.argsort(evaluate([a], sample)[0])[[-1, 0]] for a in self.spectra}
@@ -47,6 +53,8 @@ class Proposer:
 
     def attend(self, values: Mapping[str, float] | None) -> None:
         """Favour the rows and frequencies that the curve with these values leaves unexplained."""
+        if self.magnitudes and not self.recipes:
+            return
         signal = self.model.left if values is None else self.weight * (self.model.left - self.model.curve)
         misfit = self.evaluate([signal], self.sample, values or {})[0]
         with np.errstate(all="ignore"):
@@ -69,7 +77,11 @@ class Proposer:
     def draw(self, keep: Floats) -> Floats:
         """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""
         layout, count = self.objective.layout, keep.shape[1]
-        drawn = self._from_recipes(keep) if self.recipes else self._blind(keep)
+        drawn = self._from_recipes(keep) if self.recipes else keep.copy() if self.magnitudes else self._blind(keep)
+        if self.magnitudes:
+            part = slice(None, None, 2 if self.recipes else 1)
+            sized = self.magnitudes.draw(keep[:, part].shape[1], self.rng)[layout.linear :]
+            drawn[:, part] = np.where(np.isnan(keep[:, part]), sized, keep[:, part])
         if self.objective.box is not layout.open_box:
             self._into_bounds(drawn)
         points = np.zeros((count, len(layout.slots)))

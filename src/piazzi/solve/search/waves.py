@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from piazzi.formula.graph import ONE, ZERO, Node, column, columns_in, parameter, parameters_in, substitute, walk
-from piazzi.formula.model import HIDDEN
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.operators import PERIODIC
 from piazzi.kernels.compile import Floats
 from piazzi.model.loss import squares

@@ -1,0 +1,1 @@
+"""The evaluator of differential, implicit and convolved models, and a solver for each kind of stage."""

@@ -1,0 +1,316 @@
+"""Evaluate a system: each stage is solved in turn, and supplies its columns to those after it and to the tape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from threading import get_ident
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from piazzi.errors import DataError, FitError, PiazziError
+from piazzi.formula.calculus import parameters_under
+from piazzi.formula.graph import ZERO, Node, column, columns_in, parameter, substitute, walk
+from piazzi.formula.hidden import SUPPLIED, supplied_column, variables_read
+from piazzi.formula.model import Model
+from piazzi.formula.operators import STEPS
+from piazzi.formula.system import Convolution, Dynamics, Root, Stage, Surface, System
+from piazzi.kernels import rates
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.indirect import address_of
+from piazzi.kernels.integrator import Integration, integrate
+from piazzi.kernels.iteration import Iteration, iterate
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows, Source
+from piazzi.kernels.statistics import locate_rows
+from piazzi.kernels.tape import make_tape, primitive
+from piazzi.model.evaluator import Evaluator, Supply
+from piazzi.model.external import POSITION
+from piazzi.model.groups import Groups
+from piazzi.model.parameters import Bounds, Names
+from piazzi.model.systems.branches import Branch, branch_of
+from piazzi.model.systems.convolution import convolved, graphs_of, refuse_gaps
+from piazzi.model.systems.experiments import Experiment, experiment_of, held_columns, runs_of
+from piazzi.model.systems.methods import GUESS, root_method, surface_method
+from piazzi.model.systems.schedule import Schedule, schedule_of
+from piazzi.model.systems.tapes import tapes_of
+from piazzi.records import frozen
+
+Program = Integration | Iteration
+
+FINEST = 1e-9  # The tolerance of a step in a final integration.
+MOST_STEPS = 200_000  # Of an experiment, beyond two for each row.
+_SOLVERS: dict[type, Any] = {Integration: integrate, Iteration: iterate}
+_addresses: dict[type, int] = {}
+_FAILURES = {
+    rates.TOO_MANY_STEPS: (f"needs over {MOST_STEPS:,} steps, the limit, to pass", "It may oscillate very fast."),
+    rates.NOT_FINITE: ("blows up, or leaves the domain of its rates, at", "Check the signs in the rates."),
+    rates.CHATTER: ("switches back and forth without end at", "Smooth the switch, as tanh(v/w) does for sign(v)."),
+}  # fmt: skip
+
+
+@frozen
+class SystemEvaluator(Evaluator):
+    """Rows that carry a POSITION are those of the `record`, and share its inputs and its branches."""
+
+    system: System
+    record: Rows | None = None
+    groups: Groups | None = None
+    own: Names = ()  # The parameters of which each group has a copy.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_plans", "_schedules")}
+
+    @property
+    def compiled(self) -> bool:  # type: ignore[override]
+        return not self.system.stages
+
+    @property
+    def rank_tolerance(self) -> float:  # type: ignore[override]
+        return 1e-8 if self.system.dynamics else Evaluator.rank_tolerance
+
+    @property
+    def precision(self) -> float:
+        return 10 * FINEST if self.system.dynamics else 0.0
+
+    @property
+    def smooth(self) -> bool:
+        dynamics = self.system.dynamics
+        return dynamics is None or not any(parameters_under(state.rate, STEPS) for state in dynamics.states)
+
+    @property
+    def supplies_in_kernel(self) -> bool:
+        return len(self.system.stages) == 1 and not isinstance(self.system.stages[0], Convolution)
+
+    @cached_property
+    def experiments(self) -> list[Experiment]:
+        dynamics, record = self.system.dynamics, self.record
+        if dynamics is None or record is None:
+            return []
+        return [experiment_of(dynamics, record, members) for _, members in self._parts(record)]
+
+    @cached_property
+    def driven(self) -> bool:
+        """Whether some column of the rates varies within an experiment."""
+        return any(len(experiment.changes) > 1 for experiment in self.experiments)
+
+    @cached_property
+    def branches(self) -> dict[str, Branch]:
+        roots = (stage for stage in self.system.stages if isinstance(stage, Root) and stage.observed)
+        return {root.name: branch_of(root, self.system, self.record, self.groups) for root in roots}
+
+    @property
+    def coupled(self) -> bool:
+        return self.driven or any(isinstance(stage, Convolution) for stage in self.system.stages)
+
+    @property
+    def needs_groups(self) -> bool:
+        return self.system.dynamics is not None or self.coupled
+
+    def pieces(self, rows: Rows, width: int) -> Iterable[Rows]:
+        return [rows] if self.needs_groups else super().pieces(rows, width)
+
+    def negligible_gain(self, count: int) -> float:
+        return 1e-6 if self.system.dynamics else super().negligible_gain(count)
+
+    def by_group(self, groups: Groups, own: Names) -> Evaluator:
+        return replace(self, groups=groups, own=own)
+
+    def fallback(
+        self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]
+    ) -> tuple[Model, Evaluator, Source] | None:
+        """It assumes nothing, but takes this chance to learn the record."""
+        if self.record is not None or not self.system.stages:
+            return None
+        assert isinstance(rows, Rows)
+        placed = _placed(rows)
+        return model, replace(self, record=_placed(record) if record else placed), placed
+
+    def supplied(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float], bounds: Bounds) -> Rows:
+        along, stages = _needs(self.system, tuple(nodes))
+        slots, point = tuple(values), np.array([*values.values()], np.float64)
+        for stage in stages:
+            if isinstance(stage, Convolution):
+                rows = rows.with_columns(self._convolved(stage, along, rows, values))
+                continue
+            program, names = self._program(stage, along, rows, slots)
+            self._run(program, point)
+            rows = rows.with_columns(dict(zip(names, program.out, strict=True)))
+            if isinstance(stage, Dynamics) and (time := column(stage.time)) in along:
+                slopes = evaluate([self.expanded(state.rate) for state in stage.states], rows, values)
+                rows = rows.with_columns(dict(zip(_state_names(stage, (time,))[len(slopes) :], slopes, strict=True)))
+        return rows
+
+    def supply(self, nodes: tuple[Node, ...], rows: Rows, slots: Names, tolerance: float) -> Supply:
+        plans, key = self._plans.setdefault(rows, {}), (nodes, slots, get_ident())
+        if (plan := plans.get(key)) is None:
+            program, names = self._program(self.system.stages[0], _needs(self.system, nodes)[0], rows, slots)
+            table = np.empty((len(rows.names) + len(names), 3), np.int64)
+            table[: len(rows.names)] = rows.table
+            locate_rows(program.out, table[len(rows.names) :])
+            plan = plans[key] = Supply((_address(program), program), rows.names + names, table)
+        _set_tolerance(plan.supplier[1], tolerance / 10, 2 * min(self.record.count if self.record else 0, 4096))
+        return plan
+
+    def failure(self, rows: Rows, values: Mapping[str, float], subject: str) -> PiazziError | None:
+        slots, point = tuple(values), np.array([*values.values()], np.float64)
+        for stage in self.system.stages:
+            if isinstance(stage, Convolution):
+                return None
+            program, names = self._program(stage, (), rows, slots)
+            self._run(program, point)
+            if isinstance(program, Integration) and isinstance(stage, Dynamics):
+                if program.machine.control[rates.FAILURE]:
+                    what, remedy = _FAILURES[int(program.machine.control[rates.FAILURE])]
+                    state = stage.states[
+                        int(
+                            np.nan_to_num(
+                                np.abs(program.machine.work[0, :: program.machine.columns.shape[1]]), nan=np.inf
+                            ).argmax()
+                        )
+                    ]
+                    when = f"{stage.time} = {program.machine.control[rates.FAILED_AT]:.6g}"
+                    return FitError(f"{subject} {what} {when}, in the line of d{state.name}/d{stage.time}.", remedy)
+            elif np.isnan(program.out[0]).any():
+                row = rows.number(int(np.isnan(program.out[0]).argmax()))
+                what = (
+                    f"has no real root for {stage.name!r}"
+                    if isinstance(stage, Root)
+                    else "has no point nearest to that"
+                )
+                return DataError(f"{subject} {what} in row {row}.", "Check the equation, or mark the row as missing.")
+            rows = rows.with_columns(dict(zip(names, program.out, strict=True)))
+        return None
+
+    @cached_property
+    def _plans(self) -> WeakKeyDictionary[Rows, dict[Any, Supply]]:
+        return WeakKeyDictionary()
+
+    @cached_property
+    def _schedules(self) -> WeakKeyDictionary[Rows, Schedule]:
+        return WeakKeyDictionary()
+
+    def _parts(self, rows: Rows) -> Iterator[tuple[int, Integers]]:
+        return self.groups.split(rows) if self.groups else iter([(0, np.arange(rows.count))])
+
+    def expanded(self, node: Node) -> Node:
+        return _expanded(node, self.groups, self.own) if self.groups and self.own else node
+
+    def _run(self, program: Program, point: Floats) -> None:
+        _set_tolerance(program, FINEST)
+        _SOLVERS[type(program)](program, point)
+
+    def _program(self, stage: Stage, along: tuple[Node, ...], rows: Rows, slots: Names) -> tuple[Program, Names]:
+        """A solver for one stage on these rows, and the names of the columns that it fills."""
+        if isinstance(stage, Dynamics):
+            along = tuple(leaf for leaf in along if leaf in stage.variables) if along else ()
+            program = tapes_of(stage, along).program(self._picks(stage, slots), self._schedule(stage, rows), rows.count)
+            return program, _state_names(stage, along)
+        guesses = {}
+        if isinstance(stage, Surface):
+            method = surface_method(stage._replace(equation=self.expanded(stage.equation)))
+        else:
+            assert isinstance(stage, Root)
+            if stage.observed:
+                guesses[GUESS] = self.branches[stage.name].guesses(rows, POSITION in rows.names)
+            method = root_method(
+                stage._replace(equation=self.expanded(stage.equation)), column(GUESS) if guesses else ZERO
+            )
+        names = tuple(node.name for node in method.state)
+        extra = np.empty((len(guesses) + len(names), rows.count))
+        extra[: len(guesses)] = [*guesses.values()] or np.empty((0, rows.count))
+        table = np.concatenate([np.empty((len(extra), 3), np.int64), rows.table])
+        locate_rows(extra, table[: len(extra)])
+        columns = (*guesses, *names, *(name if name not in names else "" for name in rows.names))
+        first, step = (make_tape(nodes, slots, columns) for nodes in method[1:])
+        memory = np.empty(max(first.memory_size, step.memory_size))
+        return Iteration(first.code, step.code, table, memory, extra[len(guesses) :]), names
+
+    def _convolved(
+        self, stage: Convolution, along: tuple[Node, ...], rows: Rows, values: Mapping[str, float]
+    ) -> dict[str, Floats]:
+        linked, recorded = (self.system.linked(stage.kernel), self.system.linked(stage.signal)), POSITION in rows.names
+        nodes, names = graphs_of(stage, linked, along)
+        nodes, out = list(map(self.expanded, nodes)), np.full((len(names), rows.count), np.nan)
+        for g, members in self._parts(rows):
+            whole = self._sequences[g] if recorded else rows.take(members)
+            places = whole[POSITION].searchsorted(rows[POSITION][members]) if recorded else slice(None)
+            if not recorded:
+                refuse_gaps(linked, whole)
+            out[:, members] = convolved(self.evaluate(nodes, whole, values))[:, places]
+        return dict(zip(names, out, strict=True))
+
+    @cached_property
+    def _sequences(self) -> list[Rows]:
+        """Each group's rows of the record, once each and in order."""
+        assert self.record is not None
+        positions = self.record[POSITION]
+        found = [
+            self.record.take(m[np.unique(positions[m], return_index=True)[1]]) for _, m in self._parts(self.record)
+        ]
+        for stage, rows in itertools.product(self.system.stages, found):
+            if isinstance(stage, Convolution):
+                refuse_gaps((self.system.linked(stage.kernel), self.system.linked(stage.signal)), rows)
+        return found
+
+    def _picks(self, dynamics: Dynamics, slots: Names) -> Integers:
+        names, place = [v.name for v in dynamics.variables if v.op == "parameter"], {n: j for j, n in enumerate(slots)}
+        groups, count = self.groups, len(self.experiments)
+        if not (groups and self.own):
+            return np.array([[place[name] for name in names]] * count, np.int64)
+        return np.array(
+            [[place[groups.name(n, g) if n in self.own else n] for n in names] for g in range(count)], np.int64
+        )
+
+    def _schedule(self, dynamics: Dynamics, rows: Rows) -> Schedule:
+        if (found := self._schedules.get(rows)) is None:
+            runs = runs_of(dynamics, self.experiments, self._parts(rows), rows, POSITION in rows.names, self.driven)
+            found = self._schedules[rows] = schedule_of(runs, len(held_columns(dynamics)))
+        return found
+
+
+def _address(program: Program) -> int:
+    if type(program) not in _addresses:
+        _addresses[type(program)] = address_of(_SOLVERS[type(program)], program, np.empty(0))
+    return _addresses[type(program)]
+
+
+def _set_tolerance(program: Program, tolerance: float, allowance: int = 0) -> None:
+    """A rough integration serves a trial, which is abandoned soon if it is slow."""
+    if type(program) is Integration:
+        tolerance = min(max(tolerance, FINEST), 1e-4)
+        program.machine.control[:2] = (
+            tolerance,
+            MOST_STEPS if tolerance == FINEST else allowance + 60 * tolerance**-0.25,
+        )
+
+
+@lru_cache(maxsize=256)
+def _needs(system: System, nodes: tuple[Node, ...]) -> tuple[tuple[Node, ...], tuple[Stage, ...]]:
+    """The variables along which these graphs read a supplied derivative, and the stages that they need."""
+    read = [name for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
+    wanted, stages = {column(name.split(" ")[0]) for name in read}, []
+    for stage in reversed(system.stages):
+        values = [state.value for state in stage.states] if isinstance(stage, Dynamics) else [stage.value]
+        if not wanted.isdisjoint((*values, *(stage.moves if isinstance(stage, Surface) else ()))):
+            stages.append(stage)
+            wanted.update(walk([stage.equation]) if isinstance(stage, Root) else ())
+    return variables_read(read), tuple(reversed(stages))
+
+
+def _placed(rows: Rows) -> Rows:
+    return rows.with_columns({POSITION: rows.number(np.arange(rows.count)).astype(np.float64)})
+
+
+@lru_cache(maxsize=256)
+def _state_names(dynamics: Dynamics, along: tuple[Node, ...]) -> Names:
+    return tuple(supplied_column(state.value, leaf).name for leaf in (None, *along) for state in dynamics.states)
+
+
+def _expanded(node: Node, groups: Groups, own: Names) -> Node:
+    each = range(len(groups.labels))
+    return substitute(node, {parameter(n): groups.choose([parameter(groups.name(n, g)) for g in each]) for n in own})

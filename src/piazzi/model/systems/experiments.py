@@ -1,0 +1,78 @@
+"""What a fit knows of each experiment: when it starts, and how its inputs run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.errors import DataError
+from piazzi.formula.graph import columns_in
+from piazzi.formula.system import Dynamics
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.rows import Rows
+from piazzi.model.systems.schedule import Run, changes_of
+
+_BY = "If the rows are several experiments, name the column that parts them with `by`."
+
+
+class Experiment(NamedTuple):
+    start: float
+    changes: Floats
+    held: Floats  # (changes, columns). A saved fit has none.
+
+
+def held_columns(dynamics: Dynamics) -> list[str]:
+    return [leaf.name for leaf in dynamics.variables if leaf.op == "column"]
+
+
+def _timed(dynamics: Dynamics, rows: Rows, members: Integers) -> tuple[Integers, Floats, Floats]:
+    """Of the rows that have a time and all inputs: their indices, those times and those inputs."""
+    names = held_columns(dynamics)
+    table = np.array([rows[name][members] for name in (dynamics.time, *names)])
+    if not (whole := np.isfinite(table).all(axis=0)).all():
+        members, table = members[whole], table[:, whole]
+    return members, table[0], table[1:].T
+
+
+def experiment_of(dynamics: Dynamics, record: Rows, members: Integers, start: float | None = None) -> Experiment:
+    """From these rows of the record."""
+    members, times, held = _timed(dynamics, record, members)
+    start = dynamics.start if start is None else start
+    if start is None:
+        start = float(times.min(initial=np.inf))
+    if not len(times) or not held.size or (held == held[0]).all():
+        return Experiment(start, times[:1], held[:1])
+    names, varying = held_columns(dynamics), (held != held[0]).any(axis=0)
+    for state in dynamics.states:
+        for name in {*columns_in(state.initial)}.intersection(np.array(names)[varying].tolist()):
+            raise DataError(f"The initial value of {state.name!r} uses {name!r}, which is not constant.", _BY)
+    order = np.argsort(times, kind="stable")
+    tied = (np.diff(times[order]) == 0) & (np.diff(held[order], axis=0) != 0).any(axis=1)
+    numbers = record.number(members)  # Stacked readings repeat the table.
+    if tied.any() and (np.diff(times[np.unique(numbers, return_index=True)[1]]) < 0).any():
+        at = int(tied.argmax())
+        name = names[int((held[order[at]] != held[order[at + 1]]).argmax())]
+        raise DataError(f"The input {name!r} has several values at {dynamics.time} = {times[order[at]]:g}.", _BY)
+    return Experiment(start, *changes_of(times, held))
+
+
+def runs_of(
+    dynamics: Dynamics, experiments: Sequence[Experiment], parts: Iterator[tuple[int, Integers]], rows: Rows,
+    recorded: bool, driven: bool,
+) -> Iterator[Run]:  # fmt: skip
+    """`parts` has each experiment's rows. Unless they are `recorded`, they bring their own inputs or constants."""
+    for g, members in parts:
+        known = experiments[g]
+        if recorded:
+            yield Run(g, *known, rows[dynamics.time][members], members)
+            continue
+        members, times, held = _timed(dynamics, rows, members)
+        if driven and len(members):
+            yield Run(g, *experiment_of(dynamics, rows, members, known.start), times, members)
+        elif len(members):
+            kinds, owner = np.unique(held, axis=0, return_inverse=True)
+            shares = np.split(np.argsort(owner.ravel(), kind="stable"), np.bincount(owner.ravel()).cumsum()[:-1])
+            for values, share in zip(kinds, shares, strict=True):
+                yield Run(g, known.start, times[:1], values[None], times[share], members[share])

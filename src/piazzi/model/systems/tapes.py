@@ -1,0 +1,162 @@
+"""The tapes of a system of differential equations, with its sensitivities along some variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.formula.calculus import directional, gradient
+from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, rewrite, walk
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.operators import STEPS
+from piazzi.formula.system import Dynamics
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.indirect import address_of
+from piazzi.kernels.integrator import Integration
+from piazzi.kernels.rates import WORK_ROWS, Machine, run_instructions
+from piazzi.kernels.simd import WIDTH
+from piazzi.kernels.statistics import locate_rows
+from piazzi.kernels.tape import make_tape
+from piazzi.model.systems.schedule import Schedule
+
+
+class Tapes(NamedTuple):
+    codes: Integers  # In the order of `kernels.rates`.
+    memory_size: int
+    states: int
+    directions: int
+    coefficients: int
+    switches: int
+    timed: int
+    known: int
+
+    def program(self, picks: Integers, schedule: Schedule, count: int) -> Integration:
+        """With memory of its own, for so many rows."""
+        n, d = self.states, self.directions
+        lanes, rows = max(d + -d % WIDTH, WIDTH), 2 * n if d else n
+        columns = _aligned(1 + rows + self.coefficients + d, lanes)
+        columns[:] = 0.0
+        columns[len(columns) - d :].flat[:: lanes + 1] = 1.0
+        table = np.empty((len(columns), 3), np.int64)
+        locate_rows(columns, table)
+        machine = Machine(
+            _interpreter(), self.codes, _aligned(len(self.codes), self.memory_size), table, columns,
+            np.zeros(self.coefficients + self.switches), _aligned(WORK_ROWS, rows * lanes), np.zeros(5), n,
+        )  # fmt: skip
+        return Integration(
+            machine, np.empty(self.known), picks, *schedule, np.empty(((1 + d) * n, count)), np.empty((2, n, n)),
+            np.empty(n, np.int64), np.empty((self.switches, 2)), self.timed,
+        )  # fmt: skip
+
+
+@cache
+def _interpreter() -> int:
+    code = np.empty((0, 0), np.int64)
+    return address_of(run_instructions, code, 0, 0, np.empty(0), code, 0, np.empty(0))
+
+
+def _aligned(rows: int, length: int) -> Floats:
+    """An empty matrix whose lanes do not straddle cache lines."""
+    flat = np.empty(rows * length + WIDTH)
+    skipped = -flat.__array_interface__["data"][0] // 8 % WIDTH
+    return flat[skipped : skipped + rows * length].reshape(rows, length)
+
+
+def _numbered(leaf: Callable[[str], Node], stem: str, count: int) -> list[Node]:
+    return [leaf(f"{HIDDEN}{stem} {k}") for k in range(count)]
+
+
+def _names(*groups: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(node.name for group in groups for node in group)
+
+
+def _replaced(roots: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
+    """Outermost first, so that a replaced node may hold others."""
+    new = dict(replacements)
+    for node in walk(roots):
+        if node not in new:
+            new[node] = apply(node.op, *(new[a] for a in node.args)) if node.args else node
+    return [new[root] for root in roots]
+
+
+def _gap(switch: Node) -> Node:
+    """Positive where the comparison holds."""
+    return switch.args[0] if switch.op == "sign" else switch.args[1] - switch.args[0]
+
+
+def _holding(roots: Sequence[Node], leaves: Iterable[Node]) -> set[Node]:
+    found = set(leaves)
+    found.update(node for node in walk(roots) if not found.isdisjoint(node.args))
+    return found
+
+
+@lru_cache(maxsize=128)
+def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
+    """What stays constant in a segment, such as exp(-E/(R*T)), is a coefficient, and is worked out once."""
+    time, states = column(dynamics.time), [state.value for state in dynamics.states]
+
+    def kept_in_domain(node: Node) -> Node:
+        """A tank that has drained is empty, though a step may overshoot."""
+        fractional = node.op == "sqrt" or (
+            node.op == "pow" and (node.args[1].op != "constant" or node.args[1].value % 1)
+        )
+        return (
+            apply(node.op, apply("max", node.args[0], 0), *node.args[1:])
+            if fractional and node.args[0] in states
+            else node
+        )
+
+    rates = rewrite([state.rate for state in dynamics.states], kept_in_domain)
+    moving, stateful = _holding(rates, [time, *states]), _holding(rates, states)
+    switches = sorted((n for n in walk(rates) if n.op in STEPS and n in moving), key=lambda n: n in stateful)
+    steady = [*rates, *(a for node in walk(rates) if node in moving for a in node.args)]
+    constants = [node for node in dict.fromkeys(steady) if node not in moving and node.op != "constant"]
+
+    variables = sorted(dynamics.variables, key=lambda leaf: leaf.op == "column")
+    known = dict(zip(variables, _numbered(parameter, "known", len(variables)), strict=True))
+    coefficients, positions = (
+        _numbered(parameter, "coefficient", len(constants)),
+        _numbered(parameter, "on", len(switches)),
+    )
+    sensitivities = _numbered(column, "sensitivity", len(states) if along else 0)
+    duals, units = _numbered(column, "dual", len(constants)), _numbered(column, "unit", len(along))
+    columns = _names([time], states, sensitivities, duals, units)
+    slots = _names(coefficients, positions)
+
+    def with_directions(nodes: list[Node], directions: Iterable[tuple[Node, Node]]) -> list[Node]:
+        return directional(nodes, dict(directions)) if along else []
+
+    initial, values = (_replaced(nodes, known) for nodes in ([s.initial for s in dynamics.states], constants))
+    seeds = [(known[leaf], unit) for leaf, unit in zip(along, units, strict=True)]
+    setup = (*initial, *with_directions(initial, seeds), *values, *with_directions(values, seeds))
+
+    hoisted = dict(zip(constants, coefficients, strict=True))
+    frozen = {n: 2 * on - 1 if n.op == "sign" else on for n, on in zip(switches, positions, strict=True)}
+    smooth, gaps = _replaced(rates, hoisted | frozen), _replaced([_gap(switch) for switch in switches], hoisted)
+    truths = _replaced([apply("le", 0, n.args[0]) if n.op == "sign" else n for n in switches], hoisted)
+    moves = [*zip(states, sensitivities, strict=False), *zip(coefficients, duals, strict=True)]
+    speeds = directional(gaps, {time: ONE, **dict(zip(states, smooth, strict=True))})
+    each = zip(gaps, truths, speeds, with_directions(gaps, moves) or [ZERO] * len(gaps), strict=True)
+    outputs = (
+        (*smooth, *with_directions(smooth, moves)),
+        tuple(node for outputs in each for node in outputs) or (ZERO,),
+        tuple(entry for rate in smooth for entry in gradient(rate, states)),
+    )
+    tapes = make_tape(setup, _names(known.values()), columns), *(make_tape(nodes, slots, columns) for nodes in outputs)
+    timed = sum(switch not in stateful for switch in switches)
+    codes = np.zeros((len(tapes), max(len(tape.code) for tape in tapes), tapes[0].code.shape[1]), np.int64)
+    for code, tape in zip(codes, tapes, strict=True):
+        code[: len(tape.code)] = tape.code
+    return Tapes(
+        codes,
+        max(tape.memory_size for tape in tapes),
+        len(states),
+        len(along),
+        len(constants),
+        len(switches),
+        timed,
+        len(known),
+    )

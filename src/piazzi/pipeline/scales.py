@@ -1,0 +1,109 @@
+"""Give each of several responses its own scale, so that their units cannot change the fit.
+
+The likelihood is greatest where each response is weighted by the reciprocal of its own mean squared residual.
+Weights and descents take turns until both stand still. Box and Draper (1965), Biometrika 52, 355-365.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from piazzi.data.cleaning import Weights
+from piazzi.formula.graph import column, constant
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.system import OUTPUT, by_output
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.model.problem import Problem
+from piazzi.noise.base import Noise
+from piazzi.noise.checks import NORMAL_MAD
+from piazzi.solve.optimum import Finding
+from piazzi.solve.solution import Solution
+
+P = TypeVar("P", bound=Problem)
+
+OWN_SCALES = "by each response's own scatter"
+_WEIGHT = Weights("weights", column(HIDDEN + "precision"), OWN_SCALES)
+_SETTLED = 1e-8
+_LEAST = 1e-7  # Of a response's spread. One that the model can pass through exactly would get all the weight.
+_SIDE_BY_SIDE = 100  # Parameters. With more, each turn is a whole joint fit.
+
+
+def has_own_scales(problem: Problem, noise: Noise) -> bool:
+    system = problem.model.system
+    return system is not None and len(system.responses) > 1 and problem.weights is None and "sigma" in noise.takes
+
+
+def with_own_scales(problem: P, noise: Noise, solver: Callable[[P], tuple[P, Solution]]) -> tuple[P, Solution]:
+    system, rows = problem.model.system, problem.loaded
+    assert system is not None
+    responses = np.array([system.responses.index(output.response) for output in system.outputs])
+    outputs, left = rows[OUTPUT].astype(np.int64), problem.evaluate([problem.model.left])[0]
+    owner = responses[outputs]
+    means = np.bincount(outputs, left) / np.maximum(np.bincount(outputs), 1)
+    spreads = _sizes(left - means[outputs], owner, len(system.responses), False)
+    spreads = np.where(spreads > 0, spreads, _sizes(left, owner, len(spreads), False))
+    scales = spreads = np.where(spreads > 0, spreads, 1.0)
+
+    def weighted(posed: P) -> P:
+        return replace(
+            posed, weights=_WEIGHT, rows=posed.loaded.with_columns({_WEIGHT.node.name: scales[owner] ** -2.0})
+        )
+
+    def implied(posed: P, values: dict[str, float]) -> Floats:
+        residuals = posed.evaluator.evaluate([posed.model.left - posed.model.curve], posed.loaded, values)[0]
+        return np.maximum(_sizes(residuals, owner, len(spreads), noise.resistant), _LEAST * spreads)
+
+    def settled(new: Floats) -> bool:
+        """Only their ratios matter."""
+        return bool(np.ptp(np.log(new / scales)[np.unique(owner)]) < (1e-4 if noise.resistant else _SETTLED))
+
+    given = problem.parameters
+    for _ in range(30):
+        posed, solution = solver(weighted(problem))
+        values = solution.user.values
+        if settled(new := implied(posed, values)):
+            break
+        for _ in range(100 if len(posed.free) <= _SIDE_BY_SIDE and not noise.resistant else 0):
+            scales = new
+            if (objective := noise.objective(weighted(posed), replace(solution, scale=1.0))) is None:
+                break
+            values = objective.named(objective.minimise(objective.point(values), 50).values)
+            if settled(new := implied(posed, values)):
+                break
+        scales, problem = new, problem.with_parameters(start={name: values[name] for name in posed.free})
+
+    used = np.unique(owner).tolist()
+    exact = [system.responses[k] for k in used if scales[k] <= _LEAST * spreads[k]] if len(used) > 1 else []
+    findings = solution.findings + tuple(map(_too_few, exact if len(exact) < len(used) else ()))
+    figures = {f"sigma of {system.responses[k]}": float(scales[k] * solution.noise_scale) for k in used}
+    weights = _WEIGHT._replace(node=by_output([constant(scales[k] ** -2.0) for k in responses.tolist()]))
+    start = {name: value for name, value in given.start.items() if name in posed.model.parameters}
+    return replace(posed, weights=weights).with_parameters(start=start), replace(
+        solution, counted=solution.counted + len(used) - 1, findings=findings, figures={**solution.figures, **figures}
+    )
+
+
+def _sizes(values: Floats, owner: Integers, count: int, resistant: bool) -> Floats:
+    parts = (np.abs(values[owner == k]) for k in range(count))
+    return np.array(
+        [
+            0.0
+            if not len(part)
+            else np.median(part) / NORMAL_MAD
+            if resistant
+            else np.linalg.norm(part) / len(part) ** 0.5
+            for part in parts
+        ]
+    )
+
+
+def _too_few(name: str) -> Finding:
+    message = (
+        f"The model passes through every reading of {name!r}, so its scatter cannot be estimated, and is taken as "
+        "zero. The standard errors may be far too small. Give `sigma` for each response."
+    )
+    return Finding("no_dof", message, (name,))
