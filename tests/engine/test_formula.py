@@ -111,7 +111,7 @@ def test_linear_parameters_are_found(text, linear):
         ("y = a*`z`", "`z`", "no column 'z'"),
         ("y = a*x*1e999", "1e999", "too large"),
         ("z = a*x", "z", "no column 'z'"),
-        ("y - a = b*x", "a", "data only"),
+        ("y - a = b", "a", "data only"),
         ("y = a*xx + b", "xx", "Did you mean x"),
         ("a*x + b", "a*x + b", "no '='"),
         ("y = __import__('os')", "'", "cannot hold"),

@@ -190,8 +190,8 @@ def test_any_change_of_a_byte_is_refused_or_harmless(saved):
     [
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: text.replace('"nobs": 24', '"nobs": 25'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer.*Upgrade"),
-        (lambda text: text.replace('"version": 1', '"version": "1"'), "damaged"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer.*Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": "2"'), "damaged"),
         (lambda text: "", "not a saved"),
         (lambda text: '{"params": {"a": 1}}', "not a saved"),
         (lambda text: '{"a":' * 100_000, "not a saved"),

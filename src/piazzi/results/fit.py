@@ -215,7 +215,7 @@ class Fit:
         self, data: Any, kind: str = "confidence", level: float = 0.95, *, scale: str = "response",
         sigma: Any = None, weights: Any = None,
     ) -> tuple[Any, Any]:  # fmt: skip
-        """(low, high), each shaped as by `predict`, for the curve at new data; with kind="prediction", for a new observation."""
+        """(low, high), as `predict` shapes them, for the curve; with kind="prediction", for a new observation."""
         from piazzi.inference.bands import interval
 
         return interval(self._problem, self._solution, data, kind, level, scale, sigma, weights)

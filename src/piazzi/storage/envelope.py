@@ -15,7 +15,7 @@ from piazzi import __version__
 from piazzi.errors import DataError
 
 FORMAT = "piazzi-fit"
-VERSION = 1
+VERSION = 2
 LARGEST_FILE = 1 << 30  # Bytes. A fit with the most parameters allowed needs a fifth of this.
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 

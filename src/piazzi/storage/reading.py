@@ -13,11 +13,13 @@ from piazzi.data.cleaning import Weights
 from piazzi.data.coding import Coding
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
+from piazzi.formula.hidden import SUPPLIED
 from piazzi.formula.model import MOST_PARAMETERS, JointModel, Model
 from piazzi.inference.region import Region, SavedRegion
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import AbsentRows
 from piazzi.kernels.statistics import FIELDS, HIGH, LOW, MEAN, SQUARES
+from piazzi.model.evaluator import TAPE
 from piazzi.model.parameters import Parameters
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.noise.registry import choices, choose_noise
@@ -25,6 +27,7 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Solution
 from piazzi.storage.envelope import NOT_FINITE, damaged, unseal
+from piazzi.storage.systems import read_system
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -44,6 +47,10 @@ def _problem(saved: Fields) -> Estimation:
     weights = _optional(weights_of, options["spread"])
     rows = AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them")
     rows.summaries[SavedRegion] = [_profile(fields, columns) for fields in saved.get("profiles", ())]  # 0.1.0 has none.
+    evaluator = None
+    if system := saved.get("system"):  # Version 1 has none.
+        bases = {*parameters, *system["own"]}
+        evaluator = read_system(system, lambda rows: _graph(rows, columns, bases))
     model_type = JointModel if len(parameters) > MOST_PARAMETERS else Model
     return Estimation(
         model=model_type(
@@ -53,7 +60,9 @@ def _problem(saved: Fields) -> Estimation:
             parameters=parameters,
             kind=_one_of(model["kind"], ("equation", "regression", "function")),
             name=_text(model["name"]),
+            system=evaluator.system if evaluator else None,
         ),
+        evaluator=evaluator or TAPE,
         rows=rows,
         parameters=_parameters(options),
         weights=weights,
@@ -147,7 +156,10 @@ def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
 
 def _graph(rows: list[list[Any]], columns: Collection[str], parameters: Collection[str]) -> Node:
     node = unflatten(rows)
-    _require(set(columns_in(node)) <= set(columns) and set(parameters_in(node)) <= set(parameters))
+    _require(
+        {name for name in columns_in(node) if not name.startswith(SUPPLIED)} <= set(columns)
+        and set(parameters_in(node)) <= set(parameters)
+    )
     return node
 
 

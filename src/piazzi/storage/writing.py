@@ -1,4 +1,4 @@
-"""Write a fit in format version 1. Every field is named here, so that no change elsewhere can alter the format."""
+"""Write a fit in format version 2. Every field is named here, so that no change elsewhere can alter the format."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from piazzi.formula.graph import flatten
 from piazzi.inference.region import SAVED_LEVELS, region_of
 from piazzi.inference.slices import slices_of
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
+from piazzi.model.systems.evaluator import SystemEvaluator
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Solution
 from piazzi.storage.envelope import require_path, seal
+from piazzi.storage.systems import system_fields
 
 Fields = dict[str, Any]
 
@@ -26,8 +28,8 @@ def save(problem: Estimation, solution: Solution, findings: tuple[Finding, ...],
 
 
 def file_content(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> bytes:
-    model = problem.model
-    if not problem.evaluator.compiled:
+    model, evaluator = problem.model, problem.evaluator
+    if not (evaluator.compiled or model.system):
         raise FormulaError(
             "This fit cannot be saved: its Python function could not be traced into a formula, "
             "and a saved fit never holds code.",
@@ -43,6 +45,9 @@ def file_content(problem: Estimation, solution: Solution, findings: tuple[Findin
                 "left": flatten(model.left),
                 "right": flatten(model.right),
             },
+            "system": system_fields(evaluator, solution.user.values)
+            if isinstance(evaluator, SystemEvaluator)
+            else None,
             "parameters": [
                 {"name": name, "estimate": solution.params[name], "stderr": solution.stderr[name]}
                 for name in model.parameters

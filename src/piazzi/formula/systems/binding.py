@@ -14,7 +14,7 @@ from piazzi.formula.names import Naming, is_pi, listed, match_system, suggest, u
 from piazzi.formula.parser import FORMS
 from piazzi.formula.system import Dynamics, Output, Root, Stage, State, Surface, System, by_output
 from piazzi.formula.systems.complex import Value
-from piazzi.formula.systems.lines import Line, parse_lines
+from piazzi.formula.systems.lines import TypedLine, parse_lines
 from piazzi.formula.systems.resolution import Resolver
 from piazzi.formula.tokens import Token
 
@@ -64,25 +64,25 @@ class _Binder:
         self.tokens += [Token("name", f"{n}_0", line.span) for n, line in self.rates.items() if n not in self.initials]
         own = {*self.rates, *(line.name for line in self.equations)}
         self.columns = match_system(text, self.tokens, own, naming)
-        self.given: dict[str, Line] = {}  # The line of each definition and response.
-        self.measured: list[Line] = []
-        self.surfaces: list[Line] = []
+        self.given: dict[str, TypedLine] = {}  # The line of each definition and response.
+        self.measured: list[TypedLine] = []
+        self.surfaces: list[TypedLine] = []
         for line in self.equations:
             self._classify(line)
         self.resolver = Resolver(text, self.given, tuple(self.rates), self.columns, naming.declared)
 
-    def _error(self, line: Line, cause: str, remedy: str) -> FormulaError:
+    def _error(self, line: TypedLine, cause: str, remedy: str) -> FormulaError:
         return FormulaError(cause, remedy, self.text, line.span)
 
-    def _by_state(self, kind: str) -> dict[str, Line]:
-        found: dict[str, Line] = {}
+    def _by_state(self, kind: str) -> dict[str, TypedLine]:
+        found: dict[str, TypedLine] = {}
         for line in self.lines:
             if line.kind == kind and found.setdefault(line.subject, line) is not line:
                 what = "rate" if kind == "rate" else "initial value"
                 raise self._error(line, f"The {what} of {line.subject!r} is given twice.", "Keep one, or add them up.")
         return found
 
-    def _classify(self, line: Line) -> None:
+    def _classify(self, line: TypedLine) -> None:
         names = list(dict.fromkeys(t.text for t in line.left.names(lagged=False) if not is_pi(t)))
         if not line.name and not (names and all(name in self.columns for name in names)):
             self.surfaces.append(line)
@@ -121,7 +121,7 @@ class _Binder:
         left = by_output([output.left for output in outputs])
         return Model(text=self.text.strip(), left=left, right=right, parameters=parameters, system=system)
 
-    def _outputs(self, line: Line) -> list[Output]:
+    def _outputs(self, line: TypedLine) -> list[Output]:
         resolver, names = self.resolver, [t for t in line.left.names(lagged=False) if not is_pi(t)]
         own = next((token for token in names if self.given.get(token.text) is line), None)
         if own is not None:

@@ -11,7 +11,7 @@ from piazzi.formula.parser import Expression, Parser
 from piazzi.formula.tokens import Token, tokenize
 
 
-class Line(NamedTuple):
+class TypedLine(NamedTuple):
     """left = right. For a rate or an initial value, `subject` is the state, and `left` is the time."""
 
     kind: str  # "equation", "rate" or "initial".
@@ -51,7 +51,7 @@ def _has_equals(tokens: list[Token]) -> bool:
     return any(token[:2] == ("symbol", "=") for token in tokens)
 
 
-def parse_lines(text: str, columns: Collection[str]) -> list[Line]:
+def parse_lines(text: str, columns: Collection[str]) -> list[TypedLine]:
     lines = split_lines(text)
     rates = [_derivative(tokens, columns) for tokens in lines]
     states = {rate[0].text for rate in rates if rate}
@@ -82,7 +82,7 @@ def _derivative(tokens: list[Token], columns: Collection[str]) -> tuple[Token, T
     return None if all(f"d{token.text}".casefold() in known for token in head[::2]) else (head[0], head[2])
 
 
-def _line(text: str, tokens: list[Token], rate: tuple[Token, Token] | None, states: Collection[str]) -> Line:
+def _line(text: str, tokens: list[Token], rate: tuple[Token, Token] | None, states: Collection[str]) -> TypedLine:
     whole = tokens[0].span[0], tokens[-1].span[1]
     equals = next((k for k, token in enumerate(tokens) if token[:2] == ("symbol", "=")), None)
     if equals is None:
@@ -97,4 +97,4 @@ def _line(text: str, tokens: list[Token], rate: tuple[Token, Token] | None, stat
     elif len(left) > 3 and left[0].text in states and left[1].text == "(" and left[-1].text == ")":
         kind, subject, left = "initial", left[0].text, left[1:]
     sides = Parser(text, left, tokens[equals].span[0]).whole(), Parser(text, tokens[equals + 1 :], whole[1]).whole()
-    return Line(kind, *sides, (whole[0], tokens[max(equals - 1, 0)].span[1]), subject)
+    return TypedLine(kind, *sides, (whole[0], tokens[max(equals - 1, 0)].span[1]), subject)

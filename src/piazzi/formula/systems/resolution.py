@@ -12,7 +12,7 @@ from piazzi.formula.names import is_pi, listed
 from piazzi.formula.parser import DEEPEST_NESTING, FORMS, PI, Expression, combine
 from piazzi.formula.system import Convolution, Root
 from piazzi.formula.systems.complex import RULES, Value, paired
-from piazzi.formula.systems.lines import Line
+from piazzi.formula.systems.lines import TypedLine
 from piazzi.formula.tokens import Token
 
 
@@ -20,7 +20,7 @@ class Resolver:
     """`lines` has the line that gives each definition and response; `columns` the column of each name of data."""
 
     def __init__(
-        self, text: str, lines: Mapping[str, Line], states: tuple[str, ...], columns: Mapping[str, str],
+        self, text: str, lines: Mapping[str, TypedLine], states: tuple[str, ...], columns: Mapping[str, str],
         declared: tuple[str, ...], magnitudes: bool = False,
     ) -> None:  # fmt: skip
         """With `magnitudes`, the imaginary unit is taken as 1."""
@@ -91,7 +91,7 @@ class Resolver:
         remedy = "Put one into the other's line: a name that stands on both sides of its own line is solved for."
         return FormulaError(f"{listed(names)} are defined in terms of each other.", remedy, self.text, span)
 
-    def _resolve(self, name: str, line: Line) -> None:
+    def _resolve(self, name: str, line: TypedLine) -> None:
         if len(self._open) >= DEEPEST_NESTING:
             cause = f"Definitions are nested more than {DEEPEST_NESTING} deep, which is the limit."
             raise FormulaError(cause, "Put some of them in place.", self.text, line.span)
@@ -111,7 +111,7 @@ class Resolver:
             raise FormulaError(f"This line holds for any {name!r}.", "Correct it.", self.text, line.span)
         self.stages.append(Root(self.columns.get(name, name), unknown, equation, name in self.columns))
 
-    def _inverted(self, name: str, line: Line, right: Value) -> Node:
+    def _inverted(self, name: str, line: TypedLine, right: Value) -> Node:
         """The model's value of a response that stands in a function, as in log(y) = ..."""
         left, own = self.data(line.left), column(self.columns[name])
         if len(left) > 1:

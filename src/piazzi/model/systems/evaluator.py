@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from threading import get_ident
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -53,12 +53,21 @@ _FAILURES = {
 }  # fmt: skip
 
 
+class Learnt(NamedTuple):
+    """What stands for the record in a saved fit."""
+
+    starts: tuple[float, ...]
+    driven: bool
+    branches: dict[str, Branch]
+
+
 @frozen
 class SystemEvaluator(Evaluator):
     """Rows that carry a POSITION are those of the `record`, and share its inputs and its branches."""
 
     system: System
     record: Rows | None = None
+    learnt: Learnt | None = None
     groups: Groups | None = None
     own: Names = ()  # The parameters of which each group has a copy.
 
@@ -90,16 +99,18 @@ class SystemEvaluator(Evaluator):
     def experiments(self) -> list[Experiment]:
         dynamics, record = self.system.dynamics, self.record
         if dynamics is None or record is None:
-            return []
+            return [Experiment(t, np.empty(0), np.empty((0, 0))) for t in (self.learnt.starts if self.learnt else ())]
         return [experiment_of(dynamics, record, members) for _, members in self._parts(record)]
 
     @cached_property
     def driven(self) -> bool:
         """Whether some column of the rates varies within an experiment."""
-        return any(len(experiment.changes) > 1 for experiment in self.experiments)
+        return self.learnt.driven if self.learnt else any(len(each.changes) > 1 for each in self.experiments)
 
     @cached_property
     def branches(self) -> dict[str, Branch]:
+        if self.learnt:
+            return self.learnt.branches
         roots = (stage for stage in self.system.stages if isinstance(stage, Root) and stage.observed)
         return {root.name: branch_of(root, self.system, self.record, self.groups) for root in roots}
 
