@@ -12,7 +12,7 @@ import numpy as np
 
 from piazzi.kernels import elementary
 from piazzi.kernels import tape as t
-from piazzi.kernels.compile import Floats, Integers, inlined, kernel, routine
+from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.simd import (
     WIDTH,
     Simd,
@@ -89,7 +89,7 @@ def _small_angles(memory: Floats, start: int, count: int) -> bool:
     return total(large) == 0.0
 
 
-@inlined
+@routine
 def run(
     code: Integers, first: int, last: int, values: Floats, table: Integers, problem: int, row: int, count: int,
     memory: Floats,
@@ -125,7 +125,7 @@ def run(
                 i += 1
 
 
-@inlined
+@routine
 def _arithmetic(op: int, memory: Floats, out: int, a: int, b: int, mask_a: int, mask_b: int, count: int) -> None:
     i = 0
     if op == t.MUL:
