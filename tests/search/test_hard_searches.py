@@ -192,9 +192,10 @@ def test_generated_problems_on_trends_are_solved_from_poor_starts_and_from_none(
     import silent_misses
 
     outcomes = []
-    # In family 27 a step's length overflows; 31 has a mirror image; 40 seems redundant far from its data.
-    for family, seed in [*((family, 101) for family in range(0, 63, 3)), (31, 309), (40, 311), (40, 314)]:
+    # In family 27 a step's length overflows; 31 has a mirror image; the terms of 33 can trade roles;
+    # and 40 seems redundant far from its data.
+    for family, seed in [*((family, 101) for family in range(0, 63, 3)), (31, 309), (33, 609), (40, 311), (40, 314)]:
         model, data, truth, poor = silent_misses.on_a_trend(family, seed)
         target = pz.fit(model, data, start=truth).rss
         outcomes += [silent_misses.outcome(model, data, start, target)[0] for start in (None, poor)]
-    assert outcomes == ["solved"] * 48
+    assert outcomes == ["solved"] * 50

@@ -34,6 +34,7 @@ _SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search 
 _POOR_SHARE = 0.5
 _FEW_ROWS = 25
 _NEEDED = 25.0  # A Wald χ² that a term which only fits noise seldom reaches.
+_DISTINCT = 1e3  # One that no other term can make up for.
 
 
 def null_rss(rss: Any, tss: Any, gain: Any) -> Any:
@@ -138,6 +139,8 @@ def sound_optimum(
     pattern, (gain, wald) = pattern_at(problem, objective, minimum.values), term_gains(objective, minimum)
     null = null_rss(minimum.cost, baseline.tss, gain)
     sound = explains(objective.layout, minimum.cost, null, baseline.size, baseline.nobs, pattern, wald, start is None)
+    if start is None and wald < min(gain / 4, _DISTINCT / baseline.nobs) and term_count(objective) > 1:
+        return None  # Terms that can nearly stand in for each other share out the curve in several ways.
     return optimum if sound else None
 
 
