@@ -61,6 +61,11 @@ class Model:
         """Whether each row of the table gives several readings."""
         return self.system is not None and len(self.system.outputs) > 1
 
+    @property
+    def own_system(self) -> System | None:
+        """The system, if its graphs hold this model's own parameters, and not those that a joint fit copies."""
+        return self.system
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.responses + self.predictors))
@@ -77,6 +82,10 @@ class JointModel(Model):
 
     def __post_init__(self) -> None:
         """The limit was checked before the graph was built."""
+
+    @property
+    def own_system(self) -> System | None:
+        return None if any(name.endswith("]") for name in self.parameters) else self.system
 
 
 @lru_cache(maxsize=256)

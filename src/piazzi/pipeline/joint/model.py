@@ -48,8 +48,9 @@ def joint_model(model: Model, groups: Groups, own: Sequence[str]) -> Model:
         raise DataError("Two parameters of the joint fit would have the same name.", "Rename the groups.")
     right = groups.expand(model.right, own)
     return JointModel(
-        text=model.text, left=model.left, right=right, parameters=parameters, kind=model.kind, name=model.name
-    )
+        text=model.text, left=model.left, right=right, parameters=parameters, kind=model.kind, name=model.name,
+        system=model.system,
+    )  # fmt: skip
 
 
 def is_tied_form(small: Problem, large: Problem) -> bool:

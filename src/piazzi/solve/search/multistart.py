@@ -71,7 +71,7 @@ class Multistart:
         self.exploration = exploration = self._exploration()
         if not np.isnan(exploration.start).any():
             exploration.add(self.objective.point(self.problem.parameters.start)[None])
-        if (system := self.problem.model.system) and system.stages and system.explicit:
+        if (system := self.problem.model.own_system) and system.stages and system.explicit:
             exploration.add(self._pilot_points(system.explicit))
         exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
         if len(exploration.points) == 0:

@@ -33,7 +33,7 @@ class Proposer:
         layout = objective.layout
         self.names = layout.nonlinear
         self.recipes: tuple[Recipe, ...] = ()
-        system, self.magnitudes = self.model.system, None
+        system, self.magnitudes = self.model.own_system, None
         guide = system.explicit if system and system.stages else self.model.curve
         if system and not system.surface and (system.stages or self.model.is_stacked):
             held = dict(zip(layout.slots[len(layout.free) :], objective.held, strict=True))
