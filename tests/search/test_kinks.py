@@ -51,3 +51,17 @@ def test_groups_on_kinks_share_a_lifetime():
     best = curve_fit(dense, data["x"], data["y"], [500, 500, 8])[0]
     fit = pz.fit(model, data, x="x", y="y", by="g", shared="tau", start=START)
     assert list(fit.params.values()) == approx([*best, 0, 1], rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_traced_interpolation_has_its_optimum_on_a_kink_too(shift):
+    template = decay(CHANNELS, 1, 8, 0)
+
+    def shifted(x, height, shift):
+        return height * np.interp(x - shift, CHANNELS, template)
+
+    y, basis = counts(shift, 0), shifted(CHANNELS, 1, shift)
+    best = {"height": y @ basis / (basis @ basis), "shift": shift}
+    assert pz.fit(shifted, {"x": CHANNELS, "y": y}).params == approx(best, abs=1e-5)
+    many = pz.fit_many(shifted, {"x": CHANNELS, "y": np.tile(y, (12, 1))})
+    assert {name: values[-1] for name, values in many.params.items()} == approx(best, abs=1e-5)

@@ -121,13 +121,14 @@ def test_files_of_version_1_still_give_their_answers(case):
         assert_close(found[name], np.array(expected, dtype=float), 1e-9)
 
 
-def test_the_operators_of_version_1_keep_their_names():
+def test_the_operators_of_the_format_keep_their_names():
     """A new operator needs a new version, since older readers would not know it."""
     by_arity = {
         1: "abs acos asin atan cos cosh erf erfc exp expm1 lgamma log log10 log1p log2 logistic neg sign sin sinh "
-        "sqrt tan tanh",
-        2: "add atan2 div divz eq le lt max min mul mulz ne pow product_error sub sum_error tangent",
-        3: "where",
+        "sqrt tan tanh erfcx gamma i0 i1 j0 j1 lambertw",
+        2: "add atan2 div divz eq le lt max min mul mulz ne pow product_error sub sum_error tangent "
+        "besseli besselj interp interp_slope polygamma",
+        3: "where voigt voigt_gamma voigt_x voigt_x_gamma voigt_xx",
     }
     pinned = {name: arity for arity, names in by_arity.items() for name in names.split()}
     assert {name: operator.arity for name, operator in OPERATORS.items()} == pinned

@@ -5,15 +5,17 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from piazzi.formula.operators import OPERATORS
 
 
 class Node:
-    """An operator applied to `args`, or a leaf: a "constant", a "column" or a "parameter"."""
+    """An operator applied to `args`, or a leaf: a "constant", a "column", a "parameter" or a "table"."""
 
     __slots__ = ("__weakref__", "args", "has_data", "has_parameters", "name", "op", "value")
 
@@ -89,6 +91,20 @@ def column(name: str) -> Node:
 def parameter(name: str) -> Node:
     """A number that is the same in every row, given when the graph is evaluated."""
     return _intern("parameter", (), name)
+
+
+def table(text: str) -> Node:
+    """The knots of a broken line, as numbers parted by spaces: every x, in rising order, and then every y."""
+    node = _intern("table", (), text)
+    if not knots_of(node).size:
+        raise ValueError("a table needs a knot")
+    return node
+
+
+@lru_cache(maxsize=64)
+def knots_of(node: Node) -> NDArray[np.float64]:
+    """A table's x and y: (2, knots)."""
+    return np.array(node.name.split(), np.float64).reshape(2, -1)
 
 
 ZERO, ONE, MINUS_ONE = constant(0), constant(1), constant(-1)
@@ -212,10 +228,13 @@ def unflatten(rows: Sequence[Sequence[Any]]) -> Node:
         "constant": constant,
         "column": column,
         "parameter": parameter,
+        "table": table,
     }
     nodes: list[Node] = []
     for op, *rest in rows:
         if len(rest) != (1 if op in leaves else OPERATORS[op].arity):
             raise ValueError(f"{op} cannot take {len(rest)} arguments")
         nodes.append(leaves[op](str(rest[0])) if op in leaves else apply(op, *(nodes[i] for i in rest)))
+        if op in ("interp", "interp_slope") and nodes[rest[1]].op != "table":
+            raise ValueError(f"{op} needs a table")
     return nodes[-1]

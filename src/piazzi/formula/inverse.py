@@ -18,6 +18,7 @@ _INVERSES: dict[str, Callable[[Node], Node]] = {
     "logistic": lambda t: apply("log", t / (1 - t)),
     "tanh": lambda t: 0.5 * apply("log1p", 2 * t / (1 - t)),
     "sinh": lambda t: apply("sign", t) * apply("log", apply("abs", t) + apply("sqrt", t * t + 1)),
+    "lambertw": lambda t: t * apply("exp", t),
     "asin": lambda t: apply("sin", t),
     "acos": lambda t: apply("cos", t),
     "atan": lambda t: apply("tan", t),

@@ -62,7 +62,7 @@ PI = constant(math.pi)
 
 # What is called like a function but is no operator of the graph, with its arguments.
 FORMS = {"complex": "re, im", "real": "z", "imag": "z", "arg": "z", "conj": "z", "convolve": "irf, signal"}
-_ARGUMENTS = FORMS | {"where": "condition, if true, if false", "atan2": "y, x"}
+_ARGUMENTS = FORMS | {"where": "condition, if true, if false", "atan2": "y, x", "voigt": "x, sigma, gamma"}
 
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow"}
@@ -72,6 +72,7 @@ _OTHER_SPELLINGS = {
     "ln": "log", "lg": "log10", "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
     "expit": "logistic", "sigmoid": "logistic", "plogis": "logistic", "ifelse": "where", "if": "where",
     "minimum": "min", "maximum": "max", "pmin": "min", "pmax": "max", "fabs": "abs", "sgn": "sign",
+    "voigt_profile": "voigt", "gammaln": "lgamma", "loggamma": "lgamma",
 }  # fmt: skip
 
 

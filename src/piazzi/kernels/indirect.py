@@ -5,8 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numba
+import numpy as np
+from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
+
+# A cached kernel can hold no address, but it can name a cell that each process fills.
+_CELL, _SYMBOL = np.zeros(1, np.int64), "piazzi_linked"
+binding.add_symbol(_SYMBOL, _CELL.ctypes.data)
 
 
 def address_of(kernel: Any, *arguments: Any) -> int:
@@ -15,6 +21,20 @@ def address_of(kernel: Any, *arguments: Any) -> int:
     kernel.compile(signature)
     compiled = kernel.overloads[signature]
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def link(kernel: Any, *arguments: Any) -> None:
+    """Make this kernel the one whose address `linked` gives."""
+    _CELL[0] = _CELL[0] or address_of(kernel, *arguments)
+
+
+@intrinsic
+def linked(typer: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        module = builder.module
+        return builder.load(module.globals.get(_SYMBOL) or ir.GlobalVariable(module, ir.IntType(64), _SYMBOL))
+
+    return types.intp(), emit
 
 
 @intrinsic

@@ -13,6 +13,7 @@ import numpy as np
 from piazzi.kernels import elementary
 from piazzi.kernels import tape as t
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
+from piazzi.kernels.indirect import call_at, linked
 from piazzi.kernels.simd import (
     WIDTH,
     Simd,
@@ -116,6 +117,8 @@ def run(
                 u, v = load(memory, a + (i & mask_a)), load(memory, b + (i & mask_b))
                 store(memory, out + i, _on_lanes(op, u, v, load(memory, c + (i & mask_c))))
                 i += WIDTH
+        elif op > t.LGAMMA:
+            call_at(linked(), (code, k, op - t.LGAMMA - 1, count, memory))
         else:
             value = 0.0
             while i < count or i & (WIDTH - 1):

@@ -4,18 +4,21 @@ A tape is an int64 array with a header row and then a row per instruction:
 (opcode, target, a, b, c, and a mask for each of a, b and c). Operands are offsets into one block of
 working memory. A value that is the same in every row fills a single set of lanes, and its mask of 0
 keeps the interpreter reading those. Instructions come in three runs, so that each is repeated only
-as often as it must be: uniform (once per parameter vector), data only, and mixed.
+as often as it must be: uniform (once per parameter vector), data only, and mixed. After them come the
+tables of `interp`, a row for each knot: (0, the table's length, x, y).
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from piazzi.formula.graph import ZERO, Node, apply, rewrite, walk
+from piazzi.formula.graph import ZERO, Node, apply, knots_of, rewrite, walk
+from piazzi.formula.operators import INDIRECT, VOIGTS, along_imaginary_axis
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.simd import WIDTH
 
@@ -36,7 +39,8 @@ OPCODES = (
     LT, LE, EQ, NE, WHERE, SUM_ERROR, PRODUCT_ERROR, EXP, EXPM1, TANH, LOG, LOG1P, ATAN, SIN, COS,
     TAN, ASIN, ACOS, ATAN2, SINH, COSH, ERF, ERFC, LOG10, LOG2, POW, LGAMMA,
 ) = range(len(OPCODES))  # fmt: skip
-_OPCODE = {name: code for code, name in enumerate(OPCODES)}
+_OPCODE = {name: code for code, name in enumerate(OPCODES + INDIRECT)}
+_BESSELS = {"j0": ("besselj", 0), "j1": ("besselj", 1), "i0": ("besseli", 0), "i1": ("besseli", 1)}
 _LARGEST_MULTIPLIED_POWER = 2048
 
 
@@ -48,6 +52,18 @@ class Tape(NamedTuple):
     def memory(self) -> Floats:
         return np.empty(self.memory_size)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ready, tuple(self)
+
+
+def _ready(code: Integers, outputs: int, memory_size: int) -> Tape:
+    """The tape, once this process has all that it calls."""
+    if code[1:, 0].max(initial=0) > LGAMMA:
+        from piazzi.kernels.special import link_special
+
+        link_special()
+    return Tape(code, outputs, memory_size)
+
 
 def primitive(roots: Sequence[Node]) -> list[Node]:
     """The same values from the interpreter's fast operations alone."""
@@ -57,6 +73,12 @@ def primitive(roots: Sequence[Node]) -> list[Node]:
 def _lower(node: Node) -> Node:
     if node.op == "logistic":
         return 1 / (1 + apply("exp", -node.args[0]))
+    if node.op in _BESSELS:
+        return apply(_BESSELS[node.op][0], *node.args, _BESSELS[node.op][1])
+    if node.op == "erfcx":
+        return apply(
+            "where", apply("lt", *node.args, -26.7), math.inf, along_imaginary_axis(apply, "voigt", *node.args)
+        )
     if node.op != "pow":
         return ZERO if node.op == "tangent" else node
     base, exponent = node.args
@@ -76,11 +98,19 @@ def _multiplied(base: Node, power: int) -> Node:
     return _multiplied(base, power // 2) * _multiplied(base, power - power // 2)
 
 
+def _in_order(results: Sequence[Node]) -> list[Node]:
+    """Arguments first, and a Voigt profile next to its derivatives, so that they are computed together."""
+    families: dict[object, list[Node]] = {}
+    for node in walk(results):
+        families.setdefault(node.args if node.op in VOIGTS else node, []).append(node)
+    return [node for family in families.values() for node in family]
+
+
 @lru_cache(maxsize=1024)
 def make_tape(outputs: tuple[Node, ...], slots: tuple[str, ...], columns: tuple[str, ...]) -> Tape:
     """The tape for these outputs, given parameter values in the order of `slots` and these columns."""
     results = primitive(outputs)
-    order = walk(results)
+    order = _in_order(results)
     uniform = [n for n in order if not n.has_data]
     data = [n for n in order if n.has_data and not n.has_parameters]
     mixed = [n for n in order if n.has_data and n.has_parameters]
@@ -113,6 +143,8 @@ def make_tape(outputs: tuple[Node, ...], slots: tuple[str, ...], columns: tuple[
     def encode(node: Node) -> list[int]:
         if node.args:
             return instruction(node.op, place[node], node.args)
+        if node.op == "table":  # Its value is the row where it starts.
+            return [CONSTANT, place[node], int(np.float64(starts[node]).view(np.int64)), *[0] * 5]
         bits = int(np.float64(node.value).view(np.int64))
         return [
             _OPCODE[node.op],
@@ -121,8 +153,14 @@ def make_tape(outputs: tuple[Node, ...], slots: tuple[str, ...], columns: tuple[
             *[0] * 5,
         ]
 
-    rows = [encode(node) for node in uniform + data + mixed]
-    rows += [instruction("copy", j * PITCH, [n]) for j, n in enumerate(results) if place[n] != j * PITCH]
+    copies = [instruction("copy", j * PITCH, [n]) for j, n in enumerate(results) if place[n] != j * PITCH]
+    starts: dict[Node, int] = {}
+    knots: list[list[int]] = []
+    for node in uniform:
+        if node.op == "table":
+            starts[node], pairs = 1 + len(order) + len(copies) + len(knots), knots_of(node).T.view(np.int64).tolist()
+            knots += [[CONSTANT, len(pairs), *pair, 0, 0, 0, 0] for pair in pairs]
+    rows = [encode(node) for node in uniform + data + mixed] + copies
     header = [1 + len(uniform), 1 + len(uniform) + len(data), 1 + len(rows), len(results), 0, 0, 0, 0]
     # The slack lets kernels align the memory, and keep a flag in its last cell.
-    return Tape(np.array([header, *rows], dtype=np.int64), len(results), size + 2 * WIDTH)
+    return _ready(np.array([header, *rows, *knots], dtype=np.int64), len(results), size + 2 * WIDTH)

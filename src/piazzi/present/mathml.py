@@ -15,6 +15,10 @@ from piazzi.present.html import text
 _LONGEST = 1000  # Characters. Beyond this, the formula as it was typed is easier to read.
 _ATOM = max(PRECEDENCE.values()) + 1
 _SYMBOLS = {"-": "−", "<=": "≤", ">=": "≥", "==": "=", "!=": "≠", "&": "∧", "|": "∨"}
+_FUNCTION_SYMBOLS = {
+    "log2": ("log", "2"), "log10": ("log", "10"), "j0": ("J", "0"), "j1": ("J", "1"), "i0": ("I", "0"),
+    "i1": ("I", "1"), "lambertw": ("W", "0"), "gamma": ("Γ", ""), "lgamma": ("log&#8201;Γ", ""),
+}  # fmt: skip
 _GREEK = {
     unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda"): letter
     for letter in "αβγδεζηθικλμνξπρστυφχψω"
@@ -94,7 +98,8 @@ def _call(name: str, args: list[_Piece]) -> _Piece:
         cases = (then, f"<mtext>if&#160;</mtext>{condition}"), (otherwise, "<mtext>otherwise</mtext>")
         rows = "".join(f"<mtr><mtd>{value}</mtd><mtd>{when}</mtd></mtr>" for value, when in cases)
         return _Piece((f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>",), PRECEDENCE["+"])
-    label = f"<msub><mi>log</mi><mn>{name[3:]}</mn></msub>" if name in ("log2", "log10") else f"<mi>{name}</mi>"
+    letter, index = _FUNCTION_SYMBOLS.get(name, (name, ""))
+    label = f"<msub><mi>{letter}</mi><mn>{index}</mn></msub>" if index else f"<mi>{letter}</mi>"
     return _Piece((label + _fenced(inner),))
 
 

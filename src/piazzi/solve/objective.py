@@ -52,6 +52,7 @@ class Layout(NamedTuple):
     nonlinear: Names
     rough: tuple[str, ...]  # Free parameters that move a kink or a jump.
     jumps: tuple[str, ...]
+    interpolates: bool  # Whether a free parameter moves rows along a table.
     periodic: bool
     open_box: Floats
 
@@ -71,10 +72,12 @@ def layout_of(loss: Loss, free: Names, held: Names, linear: Names | None = None)
     jumps = tuple(name for name in step_parameters(loss.curve) if name in free)
     kinks = tuple(name for name in parameters_under(loss.curve, KINKS) if name in free)
     periodic = not set(free).isdisjoint(parameters_under(loss.curve, PERIODIC))
+    interpolates = not set(free).isdisjoint(parameters_under(loss.curve, {"interp"}))
     box = np.array([[[-math.inf] * len(free), [math.inf] * len(free)]])
     return Layout(
-        free + held, free, len(linear), free[len(linear) :], tuple(dict.fromkeys(jumps + kinks)), jumps, periodic, box
-    )
+        free + held, free, len(linear), free[len(linear) :], tuple(dict.fromkeys(jumps + kinks)), jumps,
+        interpolates, periodic, box,
+    )  # fmt: skip
 
 
 class Minimum(NamedTuple):
@@ -130,8 +133,8 @@ class Objective:
 
     @property
     def hides_kinks(self) -> bool:
-        """Whether the cost may have kinks that the graph does not show."""
-        return not self.evaluator.smooth
+        """Whether the cost may have kinks that the graph does not show, or that are too many to try one by one."""
+        return not self.evaluator.smooth or self.layout.interpolates
 
     @property
     def tolerance(self) -> float:
@@ -299,7 +302,12 @@ class CompiledObjective(Objective):
         )  # fmt: skip
         cost, stop, iterations, _ = outcome = plan.outcomes.tolist()[0]
         converged = stop == CONVERGED or self.converged(outcome)
-        return Minimum(plan.point.copy(), cost, converged, plan.factor.copy(), plan.history[: int(iterations)].tolist())
+        found = Minimum(
+            plan.point.copy(), cost, converged, plan.factor.copy(), plan.history[: int(iterations)].tolist()
+        )
+        if stop == STALLED and self.hides_kinks:
+            return self.along_kinks(found, limit, tolerance, self.box if box is None else box)[0]
+        return found
 
     def minimise_each(
         self, points: Floats, limit: int, tolerance: float, boxes: Floats | None = None, factors: Floats | None = None,

@@ -175,8 +175,9 @@ class Canonicaliser:
     def _turned(self, points: list[Floats], phases: Iterable[Angle], turns: Iterable[float]) -> list[Floats]:
         """The points, and each again with one phase advanced by each of these turns."""
         shifts = [
-            (phase.name, 2 * math.pi * turn / self._at(phase.slope)[0])
+            (phase.name, 2 * math.pi * turn / slope)
             for phase, turn in itertools.product(phases, turns)
+            if (slope := self._at(phase.slope)[0])
         ]
         return points + [self._with({name: p[self.index[name]] + shift}, p) for p in points for name, shift in shifts]
 

@@ -16,7 +16,19 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, rewrite, substitute, terms_of, walk
+from piazzi.formula.graph import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    column,
+    knots_of,
+    parameter,
+    rewrite,
+    substitute,
+    terms_of,
+    walk,
+)
 from piazzi.formula.inverse import undo
 from piazzi.formula.operators import PERIODIC, PRODUCTS
 
@@ -27,6 +39,7 @@ RANDOM = ("pick", "mode", "sign", "size", "broad", "phase", "keep")
 _MOST_PATHS = 4
 _SUMS = frozenset({"add", "sub"})
 _MEETINGS = frozenset({"lt", "le", "eq", "ne", "min", "max", "atan2"})
+_WAVES = PERIODIC | {"j0", "j1"}
 _TRANSPARENT = frozenset({"neg", "abs", "sqrt", "where", "min", "max", "sign"})
 
 Path = list[tuple[Node, int]]  # From the parameter upwards: each node, and which argument leads down.
@@ -154,7 +167,19 @@ class _Drawing:
                 elif other.has_parameters and not (level and path[level - 1][0].op in _SUMS):
                     targets.append((self.size**0.5, False))
                 blocked, straight, slope = not self.known(other), False, None
-            elif node.op in PERIODIC:
+            elif node.op == "voigt":
+                if position:  # A width is of the size of a row's distance from the centre.
+                    blocked = not self.known(node.args[0])
+                    distance = self.broad if blocked else apply("abs", self.at(node.args[0])) * self.size**0.5
+                    if (value := self.solve(below, distance)) is not None:
+                        yield _Site(value, 2 if blocked else rank)
+                return
+            elif node.op == "interp":
+                low, high = knots_of(node.args[1])[0, [0, -1]].tolist()
+                if (value := self.solve(below, low + self.mode * (high - low))) is not None:
+                    yield _Site(value, rank)
+                return
+            elif node.op in _WAVES:
                 value = self.solve(below, self.phase, True) if slope else self.solve(below, 6.3 * self.mode - 3.15)
                 if value is not None:
                     yield _Site(value, 0 if slope else rank, slope)
