@@ -70,7 +70,7 @@ def layout_of(loss: Loss, free: Names, held: Names, linear: Names | None = None)
         linear = linear_parameters(loss.curve, free) if loss.term is None else ()
     free = linear + tuple(name for name in free if name not in linear)
     jumps = tuple(name for name in step_parameters(loss.curve) if name in free)
-    kinks = tuple(name for name in parameters_under(loss.curve, KINKS) if name in free)
+    kinks = tuple(name for name in parameters_under(loss.curve, KINKS | {"interp"}) if name in free)
     periodic = not set(free).isdisjoint(parameters_under(loss.curve, PERIODIC))
     interpolates = not set(free).isdisjoint(parameters_under(loss.curve, {"interp"}))
     box = np.array([[[-math.inf] * len(free), [math.inf] * len(free)]])
@@ -133,7 +133,7 @@ class Objective:
 
     @property
     def hides_kinks(self) -> bool:
-        """Whether the cost may have kinks that the graph does not show, or that are too many to try one by one."""
+        """Whether the cost may have kinks that the graph does not show, or that many rows cross at once."""
         return not self.evaluator.smooth or self.layout.interpolates
 
     @property

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from piazzi.formula.graph import ZERO, Node, parameter, substitute, walk
+from piazzi.formula.graph import ZERO, Node, knots_of, parameter, substitute, walk
 from piazzi.formula.inverse import solve_for
 from piazzi.formula.operators import KINKS, STEPS
 from piazzi.kernels.compile import Floats
@@ -25,7 +25,11 @@ _MOST_PASSES = 20
 def _switches(curve: Node, name: str) -> tuple[Node, ...]:
     """The values of the parameter at which each row crosses a kink or a step."""
     breaks = [node for node in walk([curve]) if (node.op in STEPS or node.op in KINKS) and node.has_data]
-    gaps = (node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0] for node in breaks)
+    gaps = [node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0] for node in breaks]
+    for node in walk([curve]):
+        if node.op == "interp":  # On a common grid, rows cross all knots together. Otherwise the kinks are faint.
+            knots = knots_of(node.args[1])[0]
+            gaps.append(node.args[0] - float(knots[len(knots) // 2]))
     solved = (solve_for(gap, parameter(name), ZERO, True) for gap in gaps)
     return tuple(dict.fromkeys(node for node in solved if node is not None))
 
