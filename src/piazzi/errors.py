@@ -30,16 +30,28 @@ class FormulaError(PiazziError, ValueError):
         self.text = text
         self.span = span
 
+    def excerpt(self) -> tuple[int, str, tuple[int, int]]:
+        """The number of the line at fault, that line, and the span within it. A text of one line has the number 0."""
+        start, end = self.span or (0, 0)
+        if len(self.text.strip().splitlines()) < 2:
+            return 0, self.text, (start, end)
+        lines = self.text.splitlines(keepends=True)
+        k = 0
+        while k + 1 < len(lines) and start >= len(lines[k]):
+            start, end, k = start - len(lines[k]), end - len(lines[k]), k + 1
+        line = lines[k].splitlines()[0]
+        return k + 1, line, (start, min(end, len(line) + 1))
+
     def __str__(self) -> str:
         message = super().__str__()
         if self.span is None:
             return message
-        start, end = self.span
-        line = "".join(" " if c.isspace() else c for c in self.text)
+        number, line, (start, end) = self.excerpt()
+        line, margin = "".join(" " if c.isspace() else c for c in line), f"line {number}: " if number else ""
         before, marked = line[max(0, start - _CONTEXT) : start], line[start:end][:_CONTEXT]
         after = line[start + len(marked) :][:_CONTEXT]
-        pointer = " " * display_width(before) + "^" * max(1, display_width(marked))
-        return f"{message}\n    {before}{marked}{after}\n    {pointer}"
+        pointer = " " * display_width(margin + before) + "^" * max(1, display_width(marked))
+        return f"{message}\n    {margin}{before}{marked}{after}\n    {pointer}"
 
 
 class DataError(PiazziError, ValueError):

@@ -220,7 +220,7 @@ SPECIAL = {
 @pytest.mark.parametrize(("model", "data", "options", "meaningless"), SPECIAL.values(), ids=SPECIAL)
 def test_every_kind_draws_or_says_why_not(model, data, options, meaningless):
     fit, refused = pz.fit(model, data, **options), set()
-    for kind in KINDS.keys() - {"residuals", "qq", "spread", "leverage"}:
+    for kind in KINDS.keys() - {"residuals", "qq", "spread", "leverage", "nyquist", "bode"}:
         try:
             assert fit.plot(kind).axes[0].has_data()
         except pz.PiazziError:

@@ -86,6 +86,8 @@ def spoken(node):
         ("y = -x^2 + (-x)^2 - -a", "y=−x^{2}+(−x)^{2}−(−a)"),
         ("y = (x/a)^b^c + (x^a)^b", "y=({x}/{a})^{b^{c}}+(x^{a})^{b}"),
         ("log10(y) = sqrt(abs(x - mu_0))*2e-3", "log_10(y)=√{|x−μ_0|}·(2×10^{−3})"),
+        ("dx/dt = -k*x  # A rate.\nx(0) = 2*a", "{dx}/{dt}=−k·xx(0)=2·a"),
+        ("complex(x, y - 1) = 1j*a + 2j^b - imag(c)", "x+j·(y−1)=j·a+(2j)^{b}−Im(c)"),
         ("alpha = k1*x1", "alpha=k_1·x1"),
         ("y = 2*where(x <= c, a, b)", "y=2·({aif\xa0x≤cbotherwise)"),
     ],

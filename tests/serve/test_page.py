@@ -159,3 +159,16 @@ def test_the_page_sends_its_table_again_if_the_server_has_lost_it(page, port):
         assert page.request.post(f"http://127.0.0.1:{port}/api/table", data=CELLS).ok
     page.get_by_label("Formula").fill("y = m")
     expect_sum(page, 14)
+
+
+def test_the_y_menu_chooses_among_the_responses_of_a_system(page):
+    paste(page, "t\tA\tB\n0\t1.01\t0\n1\t0.6\t0.41\n2\t0.37\t0.62\n3\t0.21\t0.78\n4\t0.14\t0.85\n")
+    page.locator("#formula").fill(model := "dA/dt = -k*A\ndB/dt = k*A\nB(0) = 0")
+    expect(page.locator(".parameter b")).to_have_text(["k", "A_0"])
+    for name in "BA":
+        page.locator("#y").select_option(name)
+        expect(page.locator("#notes")).to_contain_text(f"The plot shows {name}.")
+        expect(page.locator("#formula")).to_have_value(model)
+    page.locator("#formula").fill(model.replace("= k*A", "= k A"))
+    expect(page.locator("#formula-error code")).to_have_text("line 2: dB/dt = k A")
+    expect(page.locator("#formula-error mark")).to_have_text("A")

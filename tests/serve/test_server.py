@@ -268,3 +268,49 @@ def test_a_faulty_column_stops_only_a_model_that_uses_it(port):
     assert script["fit"].params["x"] == pytest.approx(9)
     assert len(client.ask("fit", model="y ~ x + C(z)")["parameters"]) == 4
     assert "'oops' in row 3" in client.ask("fit", 422, model="y ~ x + z")["cause"]
+
+
+def cells(**columns):
+    rows = np.column_stack(list(columns.values())).tolist()
+    return "\n".join([",".join(columns), *(",".join(map(str, row)).replace("nan", "") for row in rows)])
+
+
+def test_a_system_is_shown_one_response_at_a_time(client):
+    t, noise = np.linspace(0, 9, 20), np.random.default_rng(0).normal(0, 0.01, (2, 20))
+    b = np.where(t == 9, np.nan, 1 - np.exp(-0.4 * t) + noise[1])
+    client.upload(cells(t=t, A=np.exp(-0.4 * t) + noise[0], B=b))
+    asked = {"model": "dA/dt = -k*A; dB/dt = k*A; A(0) = 1; B(0) = 0", "x": "t", "y": "B", "excluded": [3]}
+    reply = client.ask("fit", **asked)
+    k = reply["parameters"][0]["value"]
+    assert (reply["y"], reply["nobs"]) == ("B", 18) and floats(reply, "y") == pytest.approx(b[:-1])
+    assert floats(reply, "fitted") == pytest.approx(1 - np.exp(-k * t[:-1]))
+    assert floats(reply, "curve") == pytest.approx(1 - np.exp(-k * floats(reply, "grid")))
+    trial = client.ask("trial", **asked | {"y": "A"}, values={"k": 1})
+    assert floats(trial, "fitted") == pytest.approx(np.exp(-t), abs=1e-8)
+    assert trial["objective"]["value"] > reply["objective"]["value"]
+    assert client.ask("predict", **asked, at={"t": "2"})["value"] == pytest.approx(1 - np.exp(-2 * k))
+    table = list(csv.DictReader(io.StringIO(client.ask("download/csv", **asked).decode("utf-8-sig"))))
+    assert (float(table[-1]["fitted A"]), table[-1]["fitted B"]) == (pytest.approx(np.exp(-9 * k)), "")
+
+
+def test_a_driven_system_sees_the_inputs_of_rows_with_no_reading(client):
+    t = np.arange(12.0)
+    y = np.where(t == 4, np.nan, 2.0 * (t > 4) + 0.01 * np.cos(3 * t))
+    asked = {"model": "dy/dt = g*u; y(0) = 0", "x": "t", "y": "y"}
+    reply = client.upload(cells(t=t, u=t == 4, y=y)).ask("fit", **asked)
+    assert floats(reply, "fitted") == pytest.approx(reply["parameters"][0]["value"] * (floats(reply, "x") > 4))
+    assert "curve" not in reply["picture"]
+    assert "rows before" in client.ask("predict", 422, **asked, at={"t": "5", "u": "0"})["cause"]
+
+
+def test_a_curve_through_points_has_its_table_and_its_points(client):
+    asked = {"model": "0 = (x - a)^2 + (y - b)^2 - r^2", "x": "x", "y": "y"}
+    reply = client.upload("x,y\n0,5\n5,0\n-3,4\n-4,-3\n3,-4\n").ask("fit", **asked)
+    assert [abs(each["value"]) for each in reply["parameters"]] == pytest.approx([0, 0, 5], abs=1e-6)
+    assert floats(reply, "y").tolist() == [5, 0, 4, -3, -4] and "fitted" not in reply["picture"]
+    assert client.ask("trial", **asked, values={"a": 0, "b": 0, "r": 4})["objective"]["value"] == pytest.approx(5)
+
+
+def test_an_error_in_a_system_comes_with_its_line(client):
+    reply = client.ask("fit", 422, model="r = a*x\ny = r + 2 b")
+    assert (reply["line"], reply["text"], reply["span"]) == (2, "y = r + 2 b", [10, 11])

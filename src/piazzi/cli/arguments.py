@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ _EXAMPLES = """examples:
   piazzi fit data.csv "y = a*exp(-x/tau) + c"
   piazzi fit data.csv "y ~ x*group" --json
   piazzi fit data.xlsx gaussian --x nm --y counts --plot peak.png
+  piazzi fit kinetics.csv "dA/dt = -k1*A; dB/dt = k1*A - k2*B; B(0) = 0"
   piazzi fit data.csv
 """
 
@@ -49,8 +51,27 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
+class _ByResponse(_Once):
+    """One expression for all responses, or NAME=EXPR for each. No expression holds a lone `=` outside backticks."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        masked = re.sub(r"`[^`]*`", lambda quoted: "_" * len(quoted[0]), value)
+        heads = list(re.finditer(r"(?:^|,)([^,=]*[^,<>=!])=(?!=)", masked))
+        if not heads or heads[0].start() or isinstance(vars(namespace).get(self.dest), str):
+            super().__call__(parser, namespace, value, flag)
+            return
+        pairs = vars(namespace).setdefault(self.dest, {})
+        for head, end in zip(heads, [*(head.start() for head in heads[1:]), None], strict=True):
+            if (name := value[slice(*head.span(1))].strip().strip("`")) in pairs:
+                parser.error(f"{flag} is given more than once for {name!r}")
+            pairs[name] = value[head.end() : end].strip()
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+_SPREAD: dict[str, Any] = {"action": _ByResponse, "metavar": "[NAME=]EXPR"}
 
 
 def _table(text: str) -> int | str:
@@ -78,8 +99,9 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("columns").add_argument
     add("--x", metavar="COLUMN", help="the predictor of a catalogue model")
     add("--y", action="append", metavar="COLUMN", help="its response; for any model, repeat it for replicate columns")
-    add("--sigma", metavar="EXPR", help="known standard deviations: a number, a column or an expression")
-    add("--weights", metavar="EXPR", help="relative weights, given in the same ways")
+    meaning = "known standard deviations: a number, a column or an expression; with NAME=, for one response"
+    add("--sigma", **_SPREAD, help=meaning)
+    add("--weights", **_SPREAD, help="relative weights, given in the same ways")
     add("--origin", metavar="DATE", help="the date that counts as day 0")
 
 
@@ -131,7 +153,7 @@ def parse_options(arguments: Sequence[str] | None) -> dict[str, Any]:
     if not any(word.startswith("-") and ("=" not in word or word.startswith("--")) for word in rest):
         if options["command"] == "fit" and len(rest) == 1 and "model" not in options:
             options["model"] = rest.pop()
-        elif options["command"] == "predict":
+        elif options["command"] in ("predict", "simulate"):
             options["inputs"], rest = options["inputs"] + rest, []
     if rest:
         unquoted = options["command"] == "fit" and not rest[0].startswith("--")
@@ -161,22 +183,25 @@ def _build_parser() -> argparse.ArgumentParser:
     fit = command("fit", "fit a model to a file", epilog=_EXAMPLES, usage="piazzi fit FILE [MODEL] [options]")
     fit.add_argument("file", metavar="FILE", help=file_help)
     fit.add_argument(
-        "model", metavar="MODEL", nargs="?", help="a formula or a catalogue name; left out, one is discovered"
+        "model", metavar="MODEL", nargs="?", help="a formula, a catalogue name or @FILE; left out, one is discovered"
     )
     _add_columns(fit)
     _add_fitting(fit)
     _add_reading(fit)
 
     predict = command("predict", "predict from a saved fit")
-    predict.add_argument("saved", metavar="FIT.json")
-    predict.add_argument(
-        "inputs", metavar="FILE|x=5", nargs="+", help="a table, or NAME=VALUE[,VALUE...] for each predictor"
-    )
+    simulate = command("simulate", "give every state, definition and response of a saved fit")
+    for each in (predict, simulate):
+        each.add_argument("saved", metavar="FIT.json")
+        each.add_argument(
+            "inputs", metavar="FILE|x=5", nargs="+", help="a table, or NAME=VALUE[,VALUE...] for each predictor"
+        )
     predict.add_argument("--interval", choices=["confidence", "prediction"], help="add the ends of an interval")
     predict.add_argument("--level", type=float, help="its level (0.95)")
-    predict.add_argument("--sigma", metavar="EXPR", help="the standard deviation of a new observation")
-    predict.add_argument("--weights", metavar="EXPR", help="its weight")
+    predict.add_argument("--sigma", **_SPREAD, help="the standard deviation of a new observation")
+    predict.add_argument("--weights", **_SPREAD, help="its weight")
     _add_reading(predict)
+    _add_reading(simulate)
 
     discover = command("discover", "rank the catalogue's models on a file")
     discover.add_argument("file", metavar="FILE", help=file_help)

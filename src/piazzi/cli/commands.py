@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import piazzi as pz
@@ -20,9 +22,12 @@ def fit(file: str, model: str | None = None, as_json: bool = False, confint: str
     from piazzi.present.text import report_text
 
     outputs: dict[str, str] = {kind: options.pop(kind) for kind in ("save", "report", "plot") if kind in options}
-    _check_outputs(file, outputs)
+    source = model[1:] if model and model.startswith("@") else None
+    _check_outputs({file: "the data"} | ({source: "the model"} if source else {}), outputs)
     if model is not None and os.path.isfile(model) and not os.path.exists(file):
         raise FormulaError("The file comes before the model.", f'Write: piazzi fit {model} "{file}"')
+    if source is not None:
+        model = _read_model(source)
     if model is not None and "by" in options and "shared" not in options:
         if outputs or confint != "auto":
             raise FormulaError(
@@ -55,13 +60,28 @@ def fit(file: str, model: str | None = None, as_json: bool = False, confint: str
     return 0
 
 
-def _check_outputs(file: str, outputs: dict[str, str]) -> None:
-    """Refuse before a long fit, and never write over the data."""
-    taken = {os.path.realpath(file): "the data"}
+def _read_model(path: str) -> str:
+    from piazzi.formula.tokens import LONGEST_FORMULA
+
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(4 * LONGEST_FORMULA + 4)  # Enough to be refused as too long.
+    except OSError as error:
+        raise DataError(f"Cannot read the model in {path!r}: {error.strerror}.", "Name a text file after @.") from None
+    try:
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataError(f"The model in {path!r} is not UTF-8 text.", "Save it as that.") from None
+
+
+def _check_outputs(inputs: dict[str, str], outputs: dict[str, str]) -> None:
+    """Refuse before a long fit, and never write over the `inputs`, which are paths with what each holds."""
+    taken = {os.path.realpath(path): holds for path, holds in inputs.items()}
     for kind, path in outputs.items():
         real = os.path.realpath(path)
-        if real in taken or (os.path.exists(real) and os.path.exists(file) and os.path.samefile(real, file)):
-            raise DataError(f"--{kind} {path} would overwrite {taken.get(real, 'the data')}.", "Choose another name.")
+        for other, holds in taken.items():
+            if real == other or (os.path.exists(real) and os.path.exists(other) and os.path.samefile(real, other)):
+                raise DataError(f"--{kind} {path} would overwrite {holds}.", "Choose another name.")
         if os.path.isdir(real) or not os.path.isdir(os.path.dirname(real)):
             raise DataError(f"--{kind} cannot write {path!r}.", "Name a file in a folder that exists.")
         taken[real] = f"the output of --{kind}"
@@ -77,13 +97,23 @@ def discover(file: str, as_json: bool = False, **options: Any) -> int:
 
 
 def predict(**options: Any) -> int:
-    import warnings
-
     from piazzi.cli.predict import predictions
+
+    return _write(predictions, options)
+
+
+def simulate(**options: Any) -> int:
+    from piazzi.cli.predict import simulation
+
+    return _write(simulation, options)
+
+
+def _write(work: Callable[..., str], options: dict[str, Any]) -> int:
+    import warnings
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        sys.stdout.write(predictions(**options))
+        sys.stdout.write(work(**options))
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print("piazzi:", printable(message), file=sys.stderr)
     return 0

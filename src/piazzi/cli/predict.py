@@ -1,4 +1,4 @@
-"""`piazzi predict`."""
+"""`piazzi predict` and `piazzi simulate`."""
 
 from __future__ import annotations
 
@@ -29,17 +29,45 @@ def predictions(
     columns = {"prediction": fit.predict(table)}
     if interval:
         columns["low"], columns["high"] = fit.interval(table, interval, **band)
-    if as_json:
-        return json.dumps(strict({name: values.tolist() for name, values in columns.items()})) + "\n"
+    if len(fit.outputs) < 2:
+        return _json(columns) if as_json else _csv(fit, table, list(columns.items()))
+    parts = {kind: dict(zip(fit.outputs, _parts(values), strict=True)) for kind, values in columns.items()}
+    named = [
+        (name if kind == "prediction" else f"{name}_{kind}", parts[kind][name])
+        for name in parts["prediction"]
+        for kind in parts
+    ]
+    return _json(parts) if as_json else _csv(fit, table, named)
+
+
+def _parts(answer: Any) -> list[Any]:
+    """The columns of a table, or the two parts of a complex array."""
+    return [part.to_numpy() for part in answer] if isinstance(answer, pl.DataFrame) else [answer.real, answer.imag]
+
+
+def simulation(saved: str, inputs: list[str], as_json: bool = False, **reading: Any) -> str:
+    """CSV of the predictors and of all that the model names, or JSON of the latter."""
+    fit = pz.load(saved)
+    table = table_with(_table(inputs, reading), fit.predictors)
+    columns = {column.name: column.to_numpy() for column in fit.simulate(table)}
+    return _json(columns) if as_json else _csv(fit, table, list(columns.items()))
+
+
+def _json(columns: dict[str, Any]) -> str:
+    def plain(values: Any) -> Any:
+        return {name: plain(inner) for name, inner in values.items()} if isinstance(values, dict) else values.tolist()
+
+    return json.dumps(strict(plain(columns))) + "\n"
+
+
+def _csv(fit: pz.Fit, table: Table, columns: list[tuple[str, Any]]) -> str:
     names = [find_column(name, table.names) for name in fit.predictors]
     labels = [own for own, name in zip(names, fit.predictors, strict=True) if name in fit.levels]
     given = [
         pl.Series(name, cells if isinstance(cells, (list, pl.Series)) else [cells])
         for name, cells in table.fetch(names, labels).items()
     ]
-    return inert_frame(
-        [*given, *(pl.Series(name, values, nan_to_null=True) for name, values in columns.items())]
-    ).write_csv()
+    return inert_frame([*given, *(pl.Series(name, values, nan_to_null=True) for name, values in columns)]).write_csv()
 
 
 def _table(inputs: list[str], reading: dict[str, Any]) -> Table:

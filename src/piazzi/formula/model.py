@@ -54,6 +54,8 @@ class Model:
         """The predictor that the curve runs along: the time, or the only one. Otherwise empty."""
         if self.system and self.system.dynamics:
             return self.system.dynamics.time
+        if self.system and self.system.surface:  # Its fitted values are the residuals, and cannot put them in order.
+            return self.system.surface.coordinates[0]
         return self.variables[0] if len(self.variables) == 1 else ""
 
     @property

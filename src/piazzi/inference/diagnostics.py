@@ -12,7 +12,9 @@ import numpy as np
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import apply
 from piazzi.formula.links import mean_of
+from piazzi.formula.system import OUTPUT
 from piazzi.inference.gradients import Gradients, gradients_of
+from piazzi.inference.responses import output_names
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.model.sums import fold_values
@@ -29,7 +31,11 @@ _WHOLE = 1 - 1e-12  # A row with this leverage is fitted exactly, whatever it ho
 def diagnostics(problem: Estimation, solution: Solution) -> pl.DataFrame:
     import polars as pl
 
-    return pl.DataFrame(influence(problem, solution)._asdict())
+    table = pl.DataFrame(influence(problem, solution)._asdict())
+    if (system := problem.model.system) and problem.model.is_stacked:
+        outputs = np.concatenate(problem.rows.fold(lambda rows: [rows[OUTPUT].astype(np.int64)], operator.add))
+        table.insert_column(1, pl.Series("response", output_names(system.outputs)).gather(outputs))
+    return table
 
 
 def influence(problem: Estimation, solution: Solution) -> Influence:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from piazzi.formula.graph import columns_in
 from piazzi.formula.model import Model
 from piazzi.formula.system import OUTPUT, Output
 from piazzi.kernels.compile import Floats
@@ -29,7 +30,8 @@ def output_names(outputs: Sequence[Output]) -> list[str]:
     responses = [output.response for output in outputs]
     return [
         output.response if responses.count(output.response) == 1
-        else output.left.name or f"{'imag' if responses.index(output.response) < k else 'real'}({output.response})"
+        else read[0] if len(read := columns_in(output.left)) == 1
+        else f"{'imag' if responses.index(output.response) < k else 'real'}({output.response})"
         for k, output in enumerate(outputs)
     ]  # fmt: skip
 

@@ -9,6 +9,7 @@ from typing import Any
 from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label
 from piazzi.present import text
+from piazzi.present.names import data_names, heading
 from piazzi.present.numbers import significant, to_uncertainty
 from piazzi.present.summary import Summary, option_roles
 from piazzi.solve.optimum import Finding
@@ -23,9 +24,10 @@ def batch_text(
 ) -> str:  # fmt: skip
     problem, count = results.batch.problem, len(keys)
     model = problem.model
-    roles = [("data", ", ".join(model.columns)), ("parameters", ", ".join(model.parameters)), ("curves", f"{count:,}")]
-    roles += option_roles(problem)
-    header = [", ".join(by) or "curve", *model.parameters, "χ²" if problem.known_scale else "RSS", "rows", "status"]
+    roles = [("data", ", ".join(data_names(model))), ("parameters", ", ".join(model.parameters))]
+    roles += [("curves", f"{count:,}"), *option_roles(problem)]
+    counted = "readings" if model.is_stacked else "rows"
+    header = [", ".join(by) or "curve", *model.parameters, "χ²" if problem.known_scale else "RSS", counted, "status"]
 
     def row(index: int) -> list[str]:
         cells = map(_cell, results.params[:, index].tolist(), results.stderr[:, index].tolist())
@@ -37,10 +39,9 @@ def batch_text(
     else:
         rows = [*map(row, range(_ENDS)), ["..."] + [""] * (len(header) - 1), *map(row, range(count - _ENDS, count))]
         closing = " table() has every curve."
-    title = f"{model.name}: {model.text}" if model.name else model.text
     figures = [(code, f"{status.count(code):,}") for code in sorted(set(status), key=lambda code: (code != "ok", code))]
     closing = f"Each estimate is given ± its standard error.{closing}"
-    return text.report_text(Summary(title, roles, list(notes), findings, header, rows, figures, closing))
+    return text.report_text(Summary(heading(model), roles, list(notes), findings, header, rows, figures, closing))
 
 
 def _cell(value: float, error: float) -> str:

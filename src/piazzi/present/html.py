@@ -34,8 +34,12 @@ def text(words: str) -> str:
     return html.escape(printable(words))
 
 
+def title_html(summary: Summary) -> str:
+    return "<br>".join(map(text, summary.title.split("\n")))
+
+
 def summary_html(summary: Summary) -> str:
-    parts = [f"<p><code><b>{text(summary.title)}</b></code></p>", roles_html(summary), findings_html(summary)]
+    parts = [f"<p><code><b>{title_html(summary)}</b></code></p>", roles_html(summary), findings_html(summary)]
     # The last two classes stop a notebook from reading $...$ in a column's name as mathematics.
     opening = f'<div class="piazzi tex2jax_ignore mathjax_ignore"><style>{STYLE}</style>'
     return "\n".join([opening, *parts, estimates_html(summary), figures_html(summary), "</div>"])

@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Collection
+from itertools import pairwise
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
-from piazzi.formula.parser import PRECEDENCE, SIGN_PRECEDENCE, parse_equation
+from piazzi.formula.parser import PRECEDENCE, SIGN_PRECEDENCE
+from piazzi.formula.systems.lines import TypedLine, parse_lines
 from piazzi.formula.tokens import Token
 from piazzi.present.html import text
 
-_LONGEST = 1000  # Characters. Beyond this, the formula as it was typed is easier to read.
+_LONGEST = 1000  # Characters of a line. Beyond this, the formula as it was typed is easier to read.
 _ATOM = max(PRECEDENCE.values()) + 1
+_UNIT = '<mi mathvariant="normal">j</mi>'
 _SYMBOLS = {"-": "−", "<=": "≤", ">=": "≥", "==": "=", "!=": "≠", "&": "∧", "|": "∨"}
 _FUNCTION_SYMBOLS = {
     "log2": ("log", "2"), "log10": ("log", "10"), "j0": ("J", "0"), "j1": ("J", "1"), "i0": ("I", "0"),
@@ -40,20 +43,33 @@ class _Piece(NamedTuple):
 
 
 def typeset(formula: str, columns: Collection[str]) -> str | None:
-    """An equation as a run of <math> elements, one per term so that it wraps; None for any other text."""
-    if len(formula) > _LONGEST:
-        return None
+    """Each equation as a run of <math> elements, one per term so that it wraps; None for any other text."""
     try:
-        sides = parse_equation(formula)
+        lines = parse_lines(formula, columns)
     except FormulaError:
         return None
+    starts = [*(line.span[0] for line in lines), len(formula)]
+    if not lines or any(end - start > _LONGEST for start, end in pairwise(starts)):
+        return None
     data = {name.casefold() for name in columns}
-    left, right = (side.fold(lambda token: _leaf(token, data), _combine) for side in sides)
+    typed = [_line(line, data) for line in lines]
+    return typed[0] if len(typed) == 1 else "".join(f"<div>{line}</div>" for line in typed)
+
+
+def _line(line: TypedLine, data: Collection[str]) -> str:
+    left, right = (side.fold(lambda token: _leaf(token, data), _combine) for side in (line.left, line.right))
+    if line.kind != "equation":
+        state, d = _leaf(Token("name", line.subject, line.span), data).markup, '<mi mathvariant="normal">d</mi>'
+        rate = f"<mfrac><mrow>{d}{state}</mrow><mrow>{d}{left.markup}</mrow></mfrac>"
+        left = _Piece((rate if line.kind == "rate" else state + _fenced(left.markup),))
     terms = (*left.terms[:-1], left.terms[-1] + _operator("="), *right.terms)
     return "<wbr>".join(f'<math displaystyle="true">{term}</math>' for term in terms)
 
 
 def _leaf(token: Token, data: Collection[str]) -> _Piece:
+    if token.kind == "imaginary":
+        size = _leaf(token._replace(kind="number"), data)
+        return _Piece((_UNIT,)) if float(token.text) == 1 else _Piece((size.markup + _UNIT,), PRECEDENCE["*"])
     if token.kind == "number":
         digits, _, power = token.text.lower().partition("e")
         if not power:
@@ -93,6 +109,11 @@ def _call(name: str, args: list[_Piece]) -> _Piece:
         return _Piece((f"<msqrt>{inner}</msqrt>",))
     if name == "abs":
         return _Piece((_fenced(inner, "||"),))
+    if name == "complex":
+        times = Token("symbol", "*", (0, 0))
+        return _combine(times._replace(text="+"), [args[0], _combine(times, [_Piece((_UNIT,)), args[1]])])
+    if name in ("real", "imag"):
+        return _Piece((f"<mi>{name[:2].title()}</mi>{_fenced(inner)}",))
     if name == "where":
         condition, then, otherwise = (arg.markup for arg in args)
         cases = (then, f"<mtext>if&#160;</mtext>{condition}"), (otherwise, "<mtext>otherwise</mtext>")

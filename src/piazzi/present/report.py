@@ -23,7 +23,9 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.present import html
 from piazzi.present.html import text
 from piazzi.present.mathml import typeset
+from piazzi.present.names import data_names
 from piazzi.present.plots import plot
+from piazzi.present.plots.curves import has_effects
 from piazzi.present.summary import summarise_fit
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
@@ -43,6 +45,7 @@ h2 { margin: 2.4em 0 .9em; padding-top: 1.2em; border-top: 1px solid #d9dde4; }
 .formula { padding: .4em 0; overflow: auto hidden; font-size: 22px; line-height: 1.9; }
 math { padding: .15em 0;
   font-family: "STIX Two Math", "Cambria Math", "Latin Modern Math", "DejaVu Math TeX Gyre", math; }
+.formula div { margin: .25em 0; font-size: .85em; }
 mtd { text-align: left; }
 .piazzi code { font-size: .92em; }
 .piazzi table { min-width: 100%; }
@@ -70,8 +73,8 @@ def report(
     method: str,
 ) -> str:  # fmt: skip
     model, summary = problem.model, summarise_fit(problem, solution, findings, method)
-    formula = typeset(model.text, model.columns)
-    typed = f"<code>{text(summary.title)}</code>"
+    formula = typeset(model.text, data_names(model))
+    typed = f"<code>{html.title_html(summary)}</code>"
     parts = [
         "<h1>Fit report</h1>",
         f'<div class="formula">{formula}</div><p class="quiet">{typed}</p>'
@@ -114,13 +117,14 @@ def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
         return
     problem = gathered(problem)  # A stream is read once for all of the pictures.
     words = "The data with the fit, and the residuals below"
-    yield _image(problem, solution, "fit", words, "wide", estimates=False)
+    system = problem.model.system
+    options = {"estimates": False, "states": bool(system and system.dynamics)}
+    yield _image(problem, solution, "fit", words, "wide", **options)
     # Phones get their own, since the labels of the wide one would shrink with it.
-    yield _image(problem, solution, "fit", words, "narrow", estimates=False, size=(4.3, 4.6))
-    if (
-        sum(name not in problem.coding.levels for name in problem.model.predictors) > 1
-        and not problem.evaluator.coupled
-    ):
+    panels = max(len(system.outputs), len(system.dynamics.states) if system.dynamics else 0) if system else 1
+    yield _image(problem, solution, "fit", words, "narrow", size=(4.3, 1.6 + 3 * min(panels, 12)), **options)
+    numbers = [name for name in problem.model.variables if name not in problem.coding.levels]
+    if len(numbers) > 1 and has_effects(problem) and not problem.evaluator.coupled:
         yield "<h2>Each predictor</h2>" + _image(problem, solution, "effects", "The effect of each predictor")
     if not (has_scatter(solution) and solution.dof > 0):  # An exact fit leaves nothing to check.
         return

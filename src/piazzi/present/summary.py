@@ -15,13 +15,15 @@ from piazzi.inference.goodness import goodness
 from piazzi.inference.region import LEVEL
 from piazzi.noise.base import NoiseOptions
 from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.scales import OWN_SCALES
+from piazzi.present.names import data_names, heading
 from piazzi.present.numbers import probability, significant, to_uncertainty
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
 
 
 class Summary(NamedTuple):
-    title: str
+    title: str  # With a line for each equation.
     roles: list[tuple[str, str]]  # Which names were data, which parameters, and so on.
     notes: list[str]
     findings: tuple[Finding, ...]
@@ -41,7 +43,7 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
     """`method` is that of the intervals."""
     model = problem.model
     roles = [
-        ("data", listed(_data_names(model), str)),
+        *name_roles(model),
         ("parameters", listed(model.parameters, str)),
         ("readings" if model.is_stacked else "rows", f"{solution.nobs:,}"),
     ]
@@ -56,7 +58,7 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
     estimates = [_cells(row, row.parameter in problem.parameters.fixed) for row in rows]
     width = len(header) - penalised
     return Summary(
-        title=f"{model.name}: {model.text}" if model.name else model.text,
+        title=heading(model),
         roles=roles,
         notes=[*problem.notes, *coding_notes(problem)],
         findings=findings,
@@ -68,8 +70,14 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
     )
 
 
-def _data_names(model: Model) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(model.responses + model.variables))
+def name_roles(model: Model) -> list[tuple[str, str]]:
+    """Which names are data; and in a system, which are states, and which of the data are fitted."""
+    system, roles = model.system, {"data": data_names(model)}
+    if system and system.dynamics:
+        roles["states"] = tuple(state.name for state in system.dynamics.states)
+    if system and (system.dynamics or len(system.responses) > 1):
+        roles["responses"] = system.responses
+    return [(role, listed(names, str)) for role, names in roles.items()]
 
 
 def _cells(row: Coefficient, fixed: bool) -> list[str]:
@@ -112,7 +120,7 @@ def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ..
         {
             "model": problem.model.text,
             **({"name": problem.model.name} if problem.model.name else {}),
-            "data": _data_names(problem.model),
+            "data": data_names(problem.model),
             "params": solution.params,
             "stderr": solution.stderr,
             "errors": solution.errors,
@@ -159,10 +167,17 @@ def _figures(problem: Estimation, solution: Solution) -> list[tuple[str, str]]:
     figures = [("χ²" if problem.known_scale else "RSS", significant(solution.rss))]
     if problem.known_scale:
         figures.append(("χ²/dof", significant(good.sigma**2, 4)))
+    elif problem.weights and problem.weights.text == OWN_SCALES:  # Which makes the RSS the count of readings.
+        figures = []
     else:
         figures += [("RMSE", significant(good.rmse, 4)), ("σ", significant(good.sigma, 4))]
-    if problem.model.predictors:
+    if problem.model.predictors and not (problem.model.system and problem.model.system.surface):
         figures.append(("R²", significant(good.r2, min(max(5, nines + 2), 15))))
-    figures += [(name.replace("_", " "), significant(value)) for name, value in solution.figures.items()]
+    figures += [
+        (f"σ of {name.removeprefix('sigma of ')}", significant(value, 4))
+        if name.startswith("sigma of ")
+        else (name.replace("_", " "), significant(value))
+        for name, value in solution.figures.items()
+    ]
     aic = f"{good.aic:.2f}" if math.isfinite(good.aic) else "n/a"
     return [*figures, ("dof", f"{round(solution.dof, 2):,}".removesuffix(".0")), ("AIC", aic)]

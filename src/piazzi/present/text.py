@@ -23,8 +23,21 @@ def aligned(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> list
     return ["   ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
 
 
+def _packed(items: Sequence[str]) -> list[str]:
+    """As many to a line as there is room for."""
+    lines = list(items[:1])
+    for item in items[1:]:
+        if display_width(lines[-1] + item) + 3 <= _WIDTH:
+            lines[-1] += "   " + item
+        else:
+            lines.append(item)
+    return lines
+
+
 def report_text(summary: Summary) -> str:
-    heading = [summary.title, "   ".join(f"{role}: {names}" for role, names in summary.roles), *summary.notes]
+    roles = [f"{role}: {names}" for role, names in summary.roles]
+    title = summary.title.split("\n")
+    heading = [*title, *(["", *_packed(roles)] if len(title) > 1 else ["   ".join(roles)]), *summary.notes]
     verdict = [
         textwrap.fill(printable(finding.message), _WIDTH, initial_indent="! ", subsequent_indent="  ")
         for finding in summary.findings

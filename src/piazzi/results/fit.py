@@ -15,6 +15,7 @@ from piazzi.formula.names import suggest
 from piazzi.inference import prediction
 from piazzi.inference.coefficients import Coefficient, coefficients, covariance
 from piazzi.inference.goodness import goodness
+from piazzi.inference.responses import output_names
 from piazzi.kernels.compile import Floats
 from piazzi.pipeline.estimation import Estimation, Solved
 from piazzi.solve.optimum import Finding
@@ -40,6 +41,8 @@ class PlotOptions(TypedDict, total=False):
     estimates: bool
     log_x: bool
     log_y: bool
+    states: bool | str | Sequence[str]
+    response: str
     parameter: str | list[str]
     parameters: Sequence[str]
     start: Mapping[str, float]
@@ -82,6 +85,22 @@ class Fit:
     def predictors(self) -> tuple[str, ...]:
         """The columns on the right side."""
         return self._problem.model.variables
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """What a system fits in each row: each response, or the two parts of a complex one. Otherwise empty."""
+        system = self._problem.model.system
+        return tuple(output_names(system.outputs)) if system else ()
+
+    @property
+    def along(self) -> str | None:
+        """The predictor that the curve runs along: the time of the rates, or the only one."""
+        return self._problem.model.along or None
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether a row's value depends on other rows, as with an input that varies, or a convolution."""
+        return self._problem.evaluator.coupled
 
     @property
     def levels(self) -> dict[str, tuple[Any, ...]]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 import piazzi as pz
+from piazzi.serve.outputs import OneOutput
 from piazzi.serve.question import Question, rows_used
-from piazzi.serve.scene import axis_of, curves, packed, scene_of, thinned
+from piazzi.serve.scene import Scene, axis_of, curves, packed, scene_of, thinned
 from piazzi.serve.tables import Column, as_text, kind_of
 
 _SUGGESTIONS = 4
@@ -29,9 +30,47 @@ def points(question: Question) -> dict[str, Any]:
 
 
 def fit(question: Question) -> dict[str, Any]:
-    result = question.fit()
-    scene, summary = scene_of(question, result), result.summary()
-    picture: dict[str, Any] = curves(scene, result, _bands(question))
+    result, shown = question.fit(), question.shown()
+    summary, notes = result.summary(), []
+    used = rows_used(question, shown)
+    if not result.responses:  # A curve through points.
+        coordinates = [name for name in question.table.columns if name in result.predictors]
+        along, y = [*(name for name in coordinates if name not in result.levels), ""][:2]
+        picture, inputs = points(question._replace(x=along, y=y)), question.table.columns
+        inputs = {name: inputs[name][used] for name in result.predictors}
+        notes.append("The plot has only the points. The report draws the curve through them.")
+    else:
+        scene = scene_of(question, shown)
+        picture, inputs, along = _picture(question, scene, shown), scene.inputs, scene.along or ""
+        y = shown.responses[0] if len(shown.responses) == 1 else ""
+    if shown.is_one_of_several:
+        notes.append(f"The plot shows {shown.name}. Choose another response as y; the report draws them all.")
+
+    explained = len(used) + len(question.excluded) == question.table.frame.height  # The page counts those rows.
+    return {
+        "model": result.model,
+        "responses": result.responses,
+        "predictors": [_predictor(name, inputs[name]) for name in result.predictors],
+        "along": along or None,
+        "y": y if y in question.table.columns else None,
+        "system": bool(result.outputs),
+        "nobs": len(used),
+        "findings": [f.message for f in result.findings if not (f.code == "rows_dropped" and explained)],
+        "notes": [*notes, *summary.notes, *summary.methods],
+        "figures": summary.figures,
+        "parameters": [
+            {"name": name, "cells": cells[1:], "value": _finite(value), "reach": reach}
+            for (name, value), cells, reach in zip(
+                result.params.items(), summary.estimates, _reaches(result), strict=True
+            )
+        ],
+        "objective": _objective(question, result),
+        "picture": picture,
+    }
+
+
+def _picture(question: Question, scene: Scene, result: OneOutput) -> dict[str, Any]:
+    picture: dict[str, Any] = curves(question, scene, result, _bands(question))
     if scene.along:
         x, x_axis = axis_of(scene.along, scene.inputs[scene.along])
         picture |= {"x": packed(x), "xAxis": x_axis}
@@ -49,37 +88,27 @@ def fit(question: Question) -> dict[str, Any]:
         picture["sigma"] = packed(sigma)
     picture |= {"rows": packed(scene.rows), "y": packed(scene.y), "yAxis": scene.y_axis}
     picture["squares"] = scene.natural and not {"family", "loss", "sigma", "weights"} & question.options.keys()
-
-    explained = result.nobs + len(question.excluded) == question.table.frame.height  # The page counts those rows.
-    return {
-        "model": result.model,
-        "responses": result.responses,
-        "predictors": [_predictor(name, scene.inputs[name]) for name in result.predictors],
-        "along": scene.along,
-        "nobs": result.nobs,
-        "findings": [f.message for f in result.findings if not (f.code == "rows_dropped" and explained)],
-        "notes": [*summary.notes, *summary.methods],
-        "figures": summary.figures,
-        "parameters": [
-            {"name": name, "cells": cells[1:], "value": _finite(value), "reach": reach}
-            for (name, value), cells, reach in zip(
-                result.params.items(), summary.estimates, _reaches(result), strict=True
-            )
-        ],
-        "objective": _objective(question, result),
-        "picture": picture,
-    }
+    picture["squares"] &= not result.is_one_of_several
+    return picture
 
 
 def trial(question: Question) -> dict[str, Any]:
     """The model at the sliders' values."""
     options: dict[str, Any] = question.keywords() | {"fixed": question.values}
     held = pz.fit(question.model, question.data(), **options)
-    return {"picture": curves(scene_of(question, question.fit()), held, ()), "objective": _objective(question, held)}
+    shown, picture = question.shown(), {}
+    if shown.responses:
+        picture = curves(question, scene_of(question, shown), OneOutput(held, question.y), ())
+    return {"picture": picture, "objective": _objective(question, held)}
 
 
 def predict(question: Question) -> dict[str, Any]:
-    result, columns = question.fit(), question.table.columns
+    result, columns = question.shown(), question.table.columns
+    if not result.responses:
+        raise pz.FormulaError("A curve through points has no response to predict.")
+    if result.whole.is_sequential:
+        remedy = "Download the fit, and give `piazzi predict` a table of them."
+        raise pz.DataError("This model's value in one row depends on the rows before it.", remedy)
     at = {name: [question.at.get(name, "")] for name in result.predictors} or {"": ["0"]}
     answer: dict[str, Any] = {"value": _finite(result.predict(at)[0])}
     for kind in _bands(question):
@@ -151,6 +180,8 @@ def _objective(question: Question, result: pz.Fit) -> dict[str, Any]:
     options = question.options
     if options.get("family") in ("binomial", "poisson", "gamma"):
         name, value = "Deviance", result.deviance
+    elif len(result.outputs) > 1 and not {"loss", "sigma", "weights"} & options.keys():
+        name, value = "Minus the log-likelihood", -result.loglik  # Each response may have a scale of its own.
     elif options.get("loss") == "absolute" and not {"sigma", "weights"} & options.keys():
         name, value = "Sum of absolute residuals", float(abs(result.residuals).sum())
     elif options.get("loss") == "absolute" or options.get("family") in ("student", "laplace"):

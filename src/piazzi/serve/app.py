@@ -137,7 +137,8 @@ def _respond(work: Callable[[Request, bytes], Any], request: Request, body: byte
             return Response(answer, headers=_HEADERS, media_type="application/octet-stream")
         return JSONResponse(answer, headers=_HEADERS)
     except pz.FormulaError as error:
-        return _refusal(422, error.cause, error.remedy, text=error.text, span=error.span)
+        line, text, span = error.excerpt()
+        return _refusal(422, error.cause, error.remedy, text=text, span=error.span and span, line=line)
     except pz.PiazziError as error:
         return _refusal(410 if isinstance(error, UnknownTable) else 422, error.cause, error.remedy)
     except Exception:

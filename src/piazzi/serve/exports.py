@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from piazzi.present.spreadsheet import inert_frame
+from piazzi.serve.outputs import OneOutput
 from piazzi.serve.question import Question, rows_used
 from piazzi.serve.tables import Upload
 
@@ -66,12 +67,12 @@ def _keywords(options: Any) -> str:
 def csv(question: Question) -> bytes:
     """The table, with the fitted value and the residual of each row that was used."""
     frame, fit = question.table.frame, question.fit()
-    added = np.full((2, frame.height), np.nan)
-    added[:, rows_used(question, fit)] = fit.fitted, fit.residuals
-    columns = [
-        *frame,
-        pl.Series("fitted", added[0], nan_to_null=True),
-        pl.Series("residual", added[1], nan_to_null=True),
-    ]
+    columns = [*frame]
+    first = OneOutput(fit)
+    for output in [OneOutput(fit, name) for name in first.names] if first.is_one_of_several else [first]:
+        added = np.full((2, frame.height), np.nan)
+        added[:, rows_used(question, output)] = output.fitted, output.residuals
+        for kind, values in zip(("fitted", "residual"), added, strict=True):
+            columns.append(pl.Series(f"{kind} {output.name}".strip(), values, nan_to_null=True))
     # Text is quoted, since a spreadsheet may split cells at semicolons; the mark tells it that this is UTF-8.
     return inert_frame(columns).write_csv(include_bom=True, quote_style="non_numeric").encode()

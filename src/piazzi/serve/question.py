@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 import piazzi as pz
+from piazzi.serve.outputs import OneOutput
 from piazzi.serve.tables import Column, Shelf, Upload
 
 # The options of `pz.fit` that the page may set, each with the shape of its value. None of them names a file.
@@ -37,6 +38,9 @@ class Question(NamedTuple):
 
     def fit(self) -> pz.Fit:
         return _fit(self.table, self.excluded, self.model, json.dumps(self.keywords()))
+
+    def shown(self) -> OneOutput:
+        return OneOutput(self.fit(), self.y)
 
     def keywords(self) -> dict[str, Any]:
         """The options, and an `origin` if there are dates, which leaving out the earliest row must not move."""
@@ -108,9 +112,11 @@ def _fit(table: Upload, excluded: tuple[int, ...], model: str, options: str) -> 
     return fit
 
 
-def rows_used(question: Question, fit: pz.Fit) -> np.ndarray:
+def rows_used(question: Question, shown: OneOutput) -> np.ndarray:
     """The place in the table of each row that was fitted."""
-    data = question.data()
+    if shown.is_one_of_several:
+        return shown.rows
+    data, fit = question.data(), shown.whole
     if fit.nobs == question.table.frame.height:
         return np.arange(fit.nobs)
     complete = np.logical_and.reduce([is_present(data[name]) for name in (*fit.responses, *fit.predictors)])

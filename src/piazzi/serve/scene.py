@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 import piazzi as pz
+from piazzi.serve.outputs import OneOutput
 from piazzi.serve.question import Question, is_present, rows_used
 from piazzi.serve.tables import Column, as_text, kind_of
 
@@ -60,7 +60,7 @@ def thinned(rows: np.ndarray) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False))
 
 
-def scene_of(question: Question, fit: pz.Fit) -> Scene:
+def scene_of(question: Question, fit: OneOutput) -> Scene:
     columns, used = question.table.columns, rows_used(question, fit)
     labels = [name for name in fit.predictors if _is_category(name, question, fit)]
     numeric = [name for name in fit.predictors if name not in labels]
@@ -76,36 +76,39 @@ def scene_of(question: Question, fit: pz.Fit) -> Scene:
     inputs = {name: columns[name][rows] for name in fit.predictors or fit.responses}
 
     along = numeric[0] if len(numeric) == 1 else labels.pop(0) if labels and not numeric else None
+    along = fit.whole.along if fit.whole.along in numeric else along
     keys = [", ".join(cells) for cells in zip(*(as_text(inputs[name]) for name in labels), strict=True)]
     groups, first, group = np.unique(keys or [""], return_index=True, return_inverse=True)
     grid: Columns = {}
-    if len(numeric) == 1 and len(groups) <= _MOST_CURVES:
-        steps = _steps(inputs[numeric[0]])
-        grid = {name: inputs[name][np.repeat(first, len(steps))] for name in labels}
-        grid[numeric[0]] = steps[np.tile(np.arange(len(steps)), len(groups))]
     group = np.broadcast_to(group, len(rows))
+    others = (axis_of(name, inputs[name])[0] for name in numeric if name != along)
+    steady = along in numeric and all((values == values[first][group]).all() for values in others)
+    if along and steady and not fit.whole.is_sequential and len(groups) <= _MOST_CURVES:
+        steps = _steps(inputs[along])
+        grid = {name: inputs[name][np.repeat(first, len(steps))] for name in fit.predictors}
+        grid[along] = steps[np.tile(np.arange(len(steps)), len(groups))]
     return Scene(rows, inputs, y[rows], y_axis, along, group, groups.tolist(), grid, natural)
 
 
-def _is_category(name: str, question: Question, fit: pz.Fit) -> bool:
+def _is_category(name: str, question: Question, fit: OneOutput) -> bool:
     forced = any(f"C({name})[" in parameter for parameter in fit.params)
     return forced or kind_of(question.table.columns[name]) == "text" or name == question.options.get("by")
 
 
-def _response(columns: Columns, fit: pz.Fit, used: np.ndarray) -> tuple[np.ndarray, dict[str, Any], bool]:
+def _response(columns: Columns, fit: OneOutput, used: np.ndarray) -> tuple[np.ndarray, dict[str, Any], bool]:
     """What `predict` predicts, in every row: a column where the left side can be undone, or else the left side."""
     own = [name for name in fit.responses if name not in fit.predictors] or fit.responses
     fitted, residuals = fit.fitted, fit.residuals
-    if len(own) == 1:
+    if len(own) == 1 and own[0] in columns:  # A part of a complex column is no column of the table.
         values, axis = axis_of(own[0], columns[own[0]])
         if (abs(fitted + residuals - values[used]) <= 1e-9 * (abs(fitted) + abs(residuals))).all():
             return values, axis, True
         predicted = fit.predict({name: columns[name][used[:50]] for name in (*fit.predictors, *own)})
         if not np.allclose(predicted, fitted[:50], rtol=1e-9, atol=0):
             return values, axis, False
-    left = np.full(len(columns[own[0]]), np.nan)
+    left = np.full(len(next(iter(columns.values()))), np.nan)
     left[used] = fitted + residuals
-    return left, {"label": re.split("[=~]", fit.model)[0].strip(), "kind": "number"}, True
+    return left, {"label": fit.label, "kind": "number"}, True
 
 
 def _steps(column: Column) -> Column:
@@ -121,9 +124,14 @@ def _steps(column: Column) -> Column:
     return pl.Series((steps * 1e6).round().astype("timedelta64[us]")) if timed else steps
 
 
-def curves(scene: Scene, fit: pz.Fit, bands: tuple[str, ...]) -> dict[str, str]:
+def curves(question: Question, scene: Scene, fit: OneOutput, bands: tuple[str, ...]) -> dict[str, str]:
     """The model at the points and along the grid, with each of the bands that this fit has."""
-    drawn = {"fitted": packed(fit.predict(scene.inputs))}
+    fitted = fit.predict(question.data())[scene.rows] if fit.whole.is_sequential else fit.predict(scene.inputs)
+    if scene.natural and fit.whole.outputs:  # A reading says which root of an implicit response is its own.
+        _, drawn_at, used_at = np.intersect1d(scene.rows, rows_used(question, fit), return_indices=True)
+        fitted = fitted.copy()
+        fitted[drawn_at] = fit.fitted[used_at]
+    drawn = {"fitted": packed(fitted)}
     if scene.grid:
         with contextlib.suppress(pz.FitError):  # The data may determine the model at the points only.
             drawn["curve"] = packed(fit.predict(scene.grid))

@@ -77,7 +77,8 @@ class BatchResults:
     def from_optimum(self, index: int) -> Solved:
         """A curve's problem and its whole solution, with no second search."""
         problem, found = self.batch.single(index), self.values(index)
-        return problem, estimate(self.batch.single(index, {name: found[name] for name in problem.free}))[1]
+        started = self.batch.single(index, {name: found[name] for name in problem.free})
+        return solve(started) if problem.model.system else (problem, estimate(started)[1])
 
     def enter(self, solver: BatchSolver, which: Integers, found: Minima) -> None:
         """Curves that were fitted together, but for any whose noise only a single fit can judge."""

@@ -16,7 +16,8 @@ from piazzi.atomic import write_atomically
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.names import suggest
 from piazzi.pipeline.estimation import Estimation
-from piazzi.present.plots import checks, contours, curves, geometry, likelihood
+from piazzi.present.names import equations
+from piazzi.present.plots import checks, contours, curves, geometry, likelihood, spectra
 from piazzi.present.plots.canvas import new_picture
 from piazzi.solve.solution import Solution
 
@@ -24,6 +25,8 @@ from piazzi.solve.solution import Solution
 KINDS: dict[str, Callable[..., None]] = {
     "fit": curves.fit,
     "effects": curves.effects,
+    "nyquist": spectra.nyquist,
+    "bode": spectra.bode,
     "diagnostics": checks.diagnostics,
     "residuals": checks.residuals,
     "qq": checks.qq,
@@ -50,10 +53,10 @@ def plot(problem: Estimation, solution: Solution, kind: str = "fit", **options: 
         if name not in known:
             raise FormulaError(f"The {kind} plot has no option {name!r}.", suggest(name, known, "options"))
     picture = new_picture(options.pop("size", None))
-    title = options.pop("title", problem.model.text)
+    title = [options.pop("title")] if "title" in options else equations(problem.model)
     with np.errstate(all="ignore"):
         draw(picture, problem, solution, **options)
-    picture.finish("" if title is None else str(title))
+    picture.finish([str(line) for line in title if line not in (None, "")])
     return picture
 
 

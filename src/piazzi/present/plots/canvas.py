@@ -23,6 +23,7 @@ SHAPES = "os^DvPX<>p"  # Groups differ in shape too, for those who cannot tell t
 MOST_MARKERS = 10_000  # More points are drawn as their density.
 _CELLS = 240, 150  # Of that density, across and up.
 _LONGEST_SIDE = 60  # Inches.
+_TITLE_LINES = 4
 
 
 class Picture(Figure):
@@ -54,6 +55,11 @@ class Picture(Figure):
                 axis.get_offset_text().set(color=QUIET, fontsize=9)
         return panels
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the user's size leaves room for one column of panels only."""
+        return self.sized and self.get_figwidth() < 5
+
     def multiples(self, count: int) -> list[Axes]:
         """Panels that share a y axis, up to three in a row."""
         columns = 2 if count == 4 else min(count, 3)
@@ -63,14 +69,22 @@ class Picture(Figure):
             axes.remove()
         return panels[:count]
 
+    def remark(self, sentence: str) -> None:
+        """Say this once, however many panels it is true of."""
+        self.remarks += [sentence] * (sentence not in self.remarks)
+
     def key(self, label: str, handle: Artist | tuple[Artist, ...]) -> None:
         """Add an entry to the legend."""
         self.keys.setdefault(label, handle)
 
-    def finish(self, title: str) -> None:
-        """Write the title and the remarks above the panels, and the legend below."""
+    def finish(self, title: list[str]) -> None:
+        """Write the title's equations and the remarks above the panels, and the legend below."""
         width, height = self.get_size_inches()
-        heading = [(shortened(title, int(10.5 * width)), 11, INK)] if title else []
+        lines = _wrapped(title, int(10.5 * width))
+        lines[_TITLE_LINES:] = ["…"] * (len(lines) > _TITLE_LINES)
+        heading = [(line, 11, INK) for line in lines]
+        if not self.sized and len(lines) > 1:
+            self.set_figheight(height := height + 0.25 * (len(lines) - 1))
         for remark in self.remarks:
             heading += [(line, 9, QUIET) for line in _wrapped(remark, int(13.5 * width))]
         top = height - 0.1
@@ -124,6 +138,13 @@ def starts_row(axes: Axes) -> bool:
 def name_axes(axes: Axes, x: str = "", y: str = "") -> None:
     for write, words, width in ((axes.set_xlabel, x, 70), (axes.set_ylabel, y, 42)):
         write(shortened(words, width), size=10, color=INK, **plainly(words))
+
+
+def residual_axis(axes: Axes, values: Floats) -> None:
+    """Centre the panel on zero."""
+    axes.axhline(0, color=QUIET, linewidth=0.8)
+    if 0 < (reach := 1.2 * np.nanmax(np.abs(values), initial=0.0)) < np.inf:
+        axes.set_ylim(-reach, reach)
 
 
 def annotate(axes: Axes, words: str, point: Any, offset: tuple[float, float], colour: str = QUIET, **more: Any) -> None:

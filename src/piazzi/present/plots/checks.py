@@ -12,7 +12,7 @@ from piazzi.errors import FitError
 from piazzi.inference.goodness import has_scatter
 from piazzi.kernels.compile import Floats
 from piazzi.pipeline.estimation import Estimation
-from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, RED, Picture, annotate, dots, name_axes
+from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, RED, SERIES, SHAPES, Picture, annotate, dots, name_axes
 from piazzi.present.plots.plot_data import PlotData
 from piazzi.present.plots.scales import set_scale
 from piazzi.solve.solution import Solution
@@ -54,13 +54,27 @@ def _judged(picture: Picture, problem: Estimation, solution: Solution) -> PlotDa
 
 def _against_fitted(axes: Axes, shown: PlotData, values: Floats, label: str) -> Floats:
     fitted, name = shown.influence.fitted, f"fitted {shown.left_label}"
-    if not shown.problem.model.predictors:
+    model = shown.problem.model
+    along = shown.numbers[0] if len(shown.numbers) == 1 else shown.course
+    if model.is_stacked and along:  # The fitted values of several responses share no scale.
+        fitted, name = shown.rows[along], along
+    elif not shown.predictors or model.is_stacked or (model.system and model.system.surface):
         fitted, name = shown.influence.row.astype(np.float64), "row"
-    set_scale(axes, "x", fitted, None, fitted.min() > 0)
-    dots(axes, fitted, values)
-    _trend(axes, fitted, values)
+    set_scale(axes, "x", fitted, None, fitted.min() > 0 and name != "row")
+    _readings(axes, shown, fitted, values, trends=True)
     name_axes(axes, name, label)
     return fitted
+
+
+def _readings(axes: Axes, shown: PlotData, x: Floats, y: Floats, trends: bool = False) -> None:
+    """A colour for each of several outputs."""
+    for k, part in enumerate(shown.outputs):
+        own, colour = part.whole[1] if part.whole else slice(None), SERIES[k % len(SERIES)] if part.whole else None
+        drawn = dots(axes, x[own], y[own], colour or INK, SHAPES[k % len(SHAPES)], len(x))
+        if colour and len(shown.outputs) <= len(SERIES):
+            shown.picture.key(part.label, drawn)
+        if trends:
+            _trend(axes, x[own], y[own], colour or AMBER)
 
 
 def _residuals(axes: Axes, shown: PlotData) -> None:
@@ -99,7 +113,7 @@ def _qq(axes: Axes, shown: PlotData) -> None:
 def _leverage(axes: Axes, shown: PlotData) -> None:
     found, rank = shown.influence, shown.solution.working.root.shape[1]
     axes.axhline(0, color=QUIET, linewidth=0.8)
-    dots(axes, found.leverage, found.standardised)
+    _readings(axes, shown, found.leverage, found.standardised)
     right, top = 1.12 * found.leverage.max() or 1.0, 1.15 * max(np.nanmax(np.abs(found.standardised)), 2)
     axes.set(xlim=(0, right), ylim=(-top, top))
     h = np.linspace(0, min(right, 1), 200)[1:]
@@ -123,7 +137,7 @@ def _leverage(axes: Axes, shown: PlotData) -> None:
     name_axes(axes, "leverage", "standardised residual")
 
 
-def _trend(axes: Axes, x: Floats, y: Floats) -> None:
+def _trend(axes: Axes, x: Floats, y: Floats, colour: str) -> None:
     """A local mean over neighbours in rank, to lead the eye."""
     known = np.flatnonzero(np.isfinite(y))[:: 1 + len(y) // 20_000]
     if len(known) < 12 or np.ptp(x[known]) == 0:
@@ -133,7 +147,7 @@ def _trend(axes: Axes, x: Floats, y: Floats) -> None:
     rank = np.searchsorted(np.sort(x), x) / len(x)
     nearness = np.exp(-0.5 * ((np.linspace(0, 1, 41)[:, None] - rank) / (0.04 + 0.5 / np.sqrt(len(x)))) ** 2)
     across, up = (nearness @ values / nearness.sum(axis=1) for values in (x, y))
-    axes.plot(across, up, color=AMBER, linewidth=1.6, zorder=4)
+    axes.plot(across, up, color=colour, linewidth=1.6, zorder=4)
 
 
 def _largest(sizes: Floats, least: float) -> np.ndarray:

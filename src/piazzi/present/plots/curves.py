@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
+from matplotlib.axes import Axes
 
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.inference.coefficients import critical_value
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import significant, to_uncertainty
-from piazzi.present.plots.canvas import QUIET, SERIES, Picture, name_axes, starts_row
+from piazzi.present.plots.canvas import SERIES, Picture, name_axes, residual_axis, starts_row
 from piazzi.present.plots.panel import Panel
+from piazzi.present.plots.plane import through_points
 from piazzi.present.plots.plot_data import PlotData
+from piazzi.present.plots.responses import draw_hidden, grid_of, hidden_quantities
+from piazzi.present.plots.spectra import ComplexPlots, complex_responses, overview
 from piazzi.solve.solution import Solution
 
 _MOST_CURVES = 60
@@ -24,48 +27,79 @@ _MOST_EFFECTS = 12
 def fit(
     picture: Picture, problem: Estimation, solution: Solution, x: str | None = None, level: float = 0.95,
     bands: bool = True, residuals: bool = True, estimates: bool = True,
-    log_x: bool | None = None, log_y: bool | None = None,
+    log_x: bool | None = None, log_y: bool | None = None, states: bool | str | Sequence[str] = False,
 ) -> None:  # fmt: skip
-    """Along the only numeric predictor, or along `x`; otherwise, the response against the fitted values."""
+    """A panel for each response; but a curve through points lies in its plane, and a complex response in its own."""
     critical_value(solution, level)
-    shown = PlotData(picture, problem, solution)
+    shown, system, residuals = PlotData(picture, problem, solution), problem.model.system, bool(residuals)
     if estimates:
         picture.remarks.insert(0, _estimates(solution))
-    if x is not None and x not in problem.model.predictors:
-        raise FormulaError(f"{x!r} is not a predictor.", suggest(str(x), problem.model.predictors, "predictors"))
-    if x is None and len(shown.numbers) < 2 and shown.has_curve:
-        x = next(iter(shown.numbers + shown.categories), None)
+    if x is not None and x not in shown.predictors:
+        raise FormulaError(f"{x!r} is not a predictor.", suggest(str(x), shown.predictors, "predictors"))
+    hidden, shown_level = hidden_quantities(shown, states), level if bands else None
+    if system and system.surface:
+        if x or log_x or log_y:
+            raise FormulaError("A curve through points is drawn on plain, equal axes.", "Leave out x, log_x and log_y.")
+        through_points(picture, shown, system.surface, shown_level, residuals)
+        return
+    if len(shown.outputs) == 2 and not (x or hidden or log_y) and (found := complex_responses(shown)):
+        overview(ComplexPlots(picture, found.popitem()[1], shown_level, log_x), residuals)
+        return
+
+    stacks = grid_of(picture, len(shown.outputs) + len(hidden), residuals)
+    panels = [
+        _response(picture, part, stack, x, shown_level, (log_x, log_y))
+        for part, stack in zip(shown.outputs, stacks, strict=False)
+    ]
+    for (name, node), stack in zip(hidden.items(), stacks[len(panels) :], strict=False):
+        draw_hidden(panels[0], stack, name, node, stacks[0][0])
+    picture.align_ylabels()
+
+
+def _response(
+    picture: Picture, shown: PlotData, stack: list[Axes], x: str | None, level: float | None,
+    logs: tuple[bool | None, bool | None],
+) -> Panel:  # fmt: skip
+    """Along the time, the only numeric predictor, or `x`; otherwise, the response against the fitted values."""
+    if x is None and (shown.course or (len(shown.numbers) < 2 and shown.has_curve)):
+        x = shown.course or next(iter(shown.numbers + shown.categories), None)
     others = [name for name in shown.categories if name != x]
     if len(shown.groups(others)[1]) > (_MOST_CURVES if x in shown.numbers else len(SERIES)):
         x, others = None, []
-    shape: dict[str, Any] = {"sharex": True, "height_ratios": (3.2, 1)} if residuals else {}
-    main, *below = picture.panels((7.2, 5.4 if residuals else 4.4), 1 + bool(residuals), **shape)
-    panel = Panel(picture, shown, main, others, level if bands else None, (log_x, log_y))
+    main, *below = stack
+    panel = Panel(picture, shown, main, others, level, logs)
     if x:
         places, label = panel.along(x)
     else:
-        places, label = panel.against_fitted() if problem.model.predictors and shown.has_curve else panel.by_row()
+        places, label = panel.against_fitted() if shown.predictors and shown.has_curve else panel.by_row()
     name_axes(main, "" if below else label, panel.y_label)
     for axes in below:
         values, name = shown.residuals
-        axes.axhline(0, color=QUIET, linewidth=0.8)
         panel.scatter(axes, places, values, keyed=False)
-        if 0 < (reach := 1.2 * np.nanmax(np.abs(values), initial=0.0)) < math.inf:
-            axes.set_ylim(-reach, reach)
+        residual_axis(axes, values)
         name_axes(axes, label, name)
         if shown.label != shown.left_label:
             picture.remarks.append(f"The residuals are those of {shown.left_label}.")
-    picture.align_ylabels()
+    return panel
+
+
+def has_effects(problem: Estimation) -> bool:
+    """Whether the model has one response, which one predictor can move while the others stay."""
+    system = problem.model.system
+    return not (system and (problem.model.is_stacked or system.surface or problem.evaluator.needs_groups))
 
 
 def effects(picture: Picture, problem: Estimation, solution: Solution, level: float = 0.95) -> None:
     """A panel for each predictor, with the others held at typical values."""
     critical_value(solution, level)
-    shown, names = PlotData(picture, problem, solution), problem.model.predictors[:_MOST_EFFECTS]
+    if not has_effects(problem):
+        cause = "The effects plot needs one response that depends on its own row alone."
+        raise FormulaError(cause, 'Use kind="fit", which suits this model.')
+    shown, names = PlotData(picture, problem, solution), problem.model.variables[:_MOST_EFFECTS]
     if not names:
         raise FormulaError("The model has no predictor, so there is no effect to draw.", 'Use kind="fit".')
-    if len(names) < len(problem.model.predictors):
-        picture.remarks.append(f"The first {len(names)} of {len(problem.model.predictors):,} predictors.")
+    if len(names) < len(problem.model.variables):
+        picture.remarks.append(f"The first {len(names)} of {len(problem.model.variables):,} predictors.")
     panels = picture.multiples(len(names))
     limits: list[float] = []
     for axes, name in zip(panels, names, strict=True):

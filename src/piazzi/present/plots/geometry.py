@@ -56,6 +56,8 @@ def squares(
 ) -> None:
     """The square on each residual: at the fit, or with some parameters set to other `values`."""
     _require_squares(problem, "squares")
+    if problem.model.is_stacked:
+        raise FormulaError("The squares plot shows one real response, and this fit has more.", 'Use kind="fit".')
     shown, at = PlotData(picture, problem, solution, _MOST_SQUARES), solution.working
     name, total = "χ²" if problem.known_scale else "Sum of squares", solution.rss
     remark = f"{name}: {significant(total, 4)}, the least possible"
@@ -172,6 +174,8 @@ def _arrow(axes: Axes, start: Any, end: Any, colour: str, width: float) -> None:
 
 
 def _require_squares(problem: Estimation, kind: str) -> None:
+    if problem.model.system and problem.model.system.surface:
+        raise FormulaError(f"The {kind} plot needs a response, and a curve through points has none.", 'Use kind="fit".')
     if not problem.noise.quadratic:
         raise FormulaError(
             f"The {kind} plot shows ordinary least squares, and this fit minimises something else.",

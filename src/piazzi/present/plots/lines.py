@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axis import Axis
 
 from piazzi.errors import FitError, PiazziError
+from piazzi.formula.graph import Node, columns_in
+from piazzi.formula.system import Convolution
 from piazzi.inference.bands import band
-from piazzi.inference.prediction import right_side, to_response
+from piazzi.inference.coefficients import critical_value
+from piazzi.inference.prediction import curve_and_error, right_side, to_response
+from piazzi.inference.responses import for_each_output
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
 from piazzi.present.plots.plot_data import PlotData
@@ -18,6 +24,7 @@ from piazzi.present.plots.scales import spaced
 
 _FIRST_PLACES = 401
 _MOST_PLACES = 12_000
+_OPACITIES = 0.22, 0.09  # Of the confidence band and the prediction band.
 _SMOOTH = 1e-3  # Of the curve's range: how far it may stray from the straight piece that stands for it.
 
 
@@ -32,17 +39,23 @@ def trace(
     readings: bool,
 ) -> Drawn:  # fmt: skip
     """Along one predictor, over the range of one group of rows."""
-    own = shown.rows[name][members]
-    constants = {other: shown.rows[other][members][0] for other in shown.categories} | held
-
-    def rows_at(x: Floats) -> Rows:
-        return Rows({other: np.full(len(x), value) for other, value in constants.items()} | {name: x}, len(x))
+    own, system = shown.rows[name][members], shown.problem.model.system
+    if not len(own):
+        return Drawn(own, own, [])
+    rows_at = rows_along(shown, name, members, held)
+    if system and any(isinstance(stage, Convolution) for stage in system.stages):  # It has no value between rows.
+        x = np.unique(own)
+        return Drawn(x, _curve_if_known(shown, rows_at(x)), _bands(shown, rows_at(x), level, readings))
+    low, high = own.min(), own.max()
+    if shown.course:
+        times = _record(shown, members)[name]
+        low, high, start = times.min(), times.max(), system.dynamics.start if system and system.dynamics else None
+        if start is not None and axis.get_scale() == "linear" and 0 < low - start < (high - low) / 2:
+            low = start
 
     # The data's own places are included, since a narrow peak that was fitted lies among them.
-    widening = 0.0 if np.ptp(own) else 0.02 * (np.ptp(shown.rows[name]) or abs(own[0]) or 1.0)
-    x = np.union1d(
-        spaced(axis, own.min() - widening, own.max() + widening, _FIRST_PLACES), own[:: 1 + len(own) // 2000]
-    )
+    widening = 0.0 if high > low else 0.02 * (np.ptp(shown.rows[name]) or abs(own[0]) or 1.0)
+    x = np.union1d(spaced(axis, low - widening, high + widening, _FIRST_PLACES), own[:: 1 + len(own) // 2000])
     try:
         curve = _curve(shown, rows_at(x))
     except FitError:  # The data determines the curve only where there are rows.
@@ -58,6 +71,55 @@ def trace(
         x, curve = np.insert(x, bent + 1, middles[bent]), np.insert(curve, bent + 1, between[bent])
     spreads = {other: _nearby(own, shown.rows[other][members], x) for other in shown.weight_columns}
     return Drawn(x, curve, _bands(shown, rows_at(x).with_columns(spreads), level, readings))
+
+
+def rows_along(
+    shown: PlotData, name: str, members: slice | Integers, held: dict[str, float]
+) -> Callable[[Floats], Rows]:
+    """One group's rows at any values of a predictor. Along a course, other columns are held from the row before."""
+    rows = shown.rows.take(np.arange(shown.rows.count)[members]) if shown.course else shown.rows
+    sources = [rows, _record(shown, members)] if shown.course else []
+    first = slice(None) if shown.course else members
+    constants = {other: rows[other][first][:1] for other in shown.problem.model.predictors} | held
+
+    def rows_at(x: Floats) -> Rows:
+        columns = {other: np.resize(value, len(x)) for other, value in constants.items()}
+        for source in sources:
+            order = np.argsort(source[name], kind="stable")
+            before = order[np.maximum(source[name][order].searchsorted(x, "right") - 1, 0)]
+            columns |= {other: values[before] for other, values in source.columns().items()}
+        return Rows(columns | {name: x}, len(x))
+
+    return rows_at
+
+
+def _record(shown: PlotData, members: slice | Integers) -> Rows:
+    """The predictors in all of a group's rows that have them, with a reading or without."""
+    own, record = shown.rows.take(np.arange(shown.rows.count)[members]), shown.problem.record
+    if record is None or not own.count or not set(shown.predictors) <= set(record.names):
+        return own
+    known = [np.isfinite(record[name]) for name in shown.numbers]
+    kept = np.logical_and.reduce(known + [record[name] == own[name][0] for name in shown.categories])
+    return Rows({name: record[name][kept] for name in shown.predictors}, int(kept.sum()))
+
+
+def quantity(shown: PlotData, node: Node, rows: Rows, level: float | None) -> Drawn:
+    """Any graph of a system in these rows, with its confidence band by the delta method."""
+    problem, solution = shown.problem, shown.solution
+    at = solution.user._replace(curve=problem.evaluator.expanded(node))
+    if not rows.count:
+        return Drawn(np.empty(0), np.empty(0), [])
+    values, bands = problem.evaluator.evaluate([at.curve], rows, at.values)[0], []
+    if level is not None:
+        with contextlib.suppress(PiazziError):
+            reach = critical_value(solution, level) * curve_and_error(problem, replace(solution, working=at), rows)[1]
+            if not np.isnan(reach).all():
+                bands.append((f"{100 * level:g}% {_belief(shown)}", _OPACITIES[0], values + np.outer([-1, 1], reach)))
+    return Drawn(np.arange(float(rows.count)), values, bands)
+
+
+def _belief(shown: PlotData) -> str:
+    return "credible" if shown.problem.parameters.penalised else "confidence"
 
 
 def at_levels(shown: PlotData, index: Integers, held: dict[str, float], level: float | None, readings: bool) -> Drawn:
@@ -87,18 +149,29 @@ def _nearby(x: Floats, values: Floats, places: Floats) -> Floats:
     return np.interp(places, [np.median(x[pool]) for pool in pools], [np.median(values[pool]) for pool in pools])
 
 
+def _responses(shown: PlotData, rows: Rows) -> dict[str, Floats]:
+    model, weights = shown.problem.model, shown.problem.weights
+    assert model.system is not None
+    if weights is None or set(model.responses).isdisjoint(columns_in(weights.node)):
+        return {}
+    each = zip(model.system.outputs, for_each_output(model, rows), strict=True)
+    return {name: _curve_if_known(shown, own) for output, own in each for name in columns_in(output.left)}
+
+
 def _bands(shown: PlotData, rows: Rows, level: float | None, readings: bool) -> list[tuple[str, float, Floats]]:
     """Those that this kind of fit has. That for a new reading of 0 or 1 would only fill the picture."""
     found: list[tuple[str, float, Floats]] = []
     if level is None:
         return found
     uneven = any(np.ptp(shown.rows[name]) > 0 for name in shown.weight_columns)
-    labels = {"confidence": "credible" if shown.problem.parameters.penalised else "confidence"}
+    labels = {"confidence": _belief(shown)}
     if readings and not shown.problem.noise.is_probability:
         labels["prediction"] = (
             f"prediction, at nearby {'σ' if shown.problem.known_scale else 'weights'}" if uneven else "prediction"
         )
-    for (kind, label), opacity in zip(labels.items(), (0.22, 0.09), strict=False):
+    if shown.problem.model.is_stacked and readings and shown.response:  # Weights may follow the responses.
+        rows = rows.with_columns(_responses(shown, rows))
+    for (kind, label), opacity in zip(labels.items(), _OPACITIES, strict=False):
         with contextlib.suppress(PiazziError):
             ends = np.array(band(shown.problem, shown.solution, rows, kind, level))
             if not np.isnan(ends).all():

@@ -31,14 +31,18 @@ class Panel:
         self.group, self.labels = shown.groups(categories)
         self.level = level if len(self.labels) <= _MOST_BANDS else None
         self.log_x, self.log_y = logs
-        self.among = shown.rows.count * (3 if small else 1)
+        self.among = (shown.whole[0] if shown.whole else shown).rows.count * (3 if small else 1)
         self.y_label = shown.label
+        self.offset = 0.0  # From a predictor to its place on the axis, for dates.
         levels = shown.problem.coding.levels.get(shown.label)
         if shown.problem.noise.is_probability and levels:
             self.y_label = f"P({shown.label} = {shown.level(shown.label, len(levels) - 1)})"
 
     def members(self, group: int) -> slice | np.ndarray:
         return slice(None) if len(self.labels) == 1 else np.flatnonzero(self.group == group)
+
+    def each_group(self) -> list[slice | np.ndarray]:
+        return [self.members(k) for k in range(len(self.labels))]
 
     def scatter(self, axes: Axes, x: Floats, y: Floats, keyed: bool = True) -> None:
         for k, label in enumerate(self.labels):
@@ -50,30 +54,30 @@ class Panel:
     def along(self, name: str) -> tuple[Floats, str]:
         """Draw against one predictor. Returns the points' places on the x axis, and its label."""
         shown, axes = self.shown, self.axes
+        if shown.course not in ("", name):
+            cause = f"The model runs along {shown.course!r}, so it has no curve along {name!r}."
+            raise FormulaError(cause, "Leave out `x`.")
         if not shown.has_curve:
             cause = (
                 f"The model function's value depends on the sequence of the rows, so it has no curve along {name!r}."
             )
             raise FormulaError(cause, 'Use kind="fit" without `x`, which draws it row by row.')
-        held = {n: shown.typical(n) for n in shown.problem.model.predictors if n != name and n not in self.categories}
+        others = () if shown.course else shown.predictors
+        held = {n: shown.typical(n) for n in others if n != name and n not in self.categories}
         moved = bool(held) and not shown.problem.noise.is_probability  # A yes or a no cannot be moved.
         y = self._moved_to(held) if moved else shown.observed
         if held:
             remark = "Other predictors are held at their median or commonest level"
-            remark += ", and each point is moved to match." if moved else "."
-            self.picture.remarks += [remark] * (remark not in self.picture.remarks)
+            self.picture.remark(remark + (", and each point is moved to match." if moved else "."))
         if name in shown.categories:
             return self._by_level(name, y, held), name
         x, origin = shown.rows[name], shown.problem.coding.origins.get(name)
-        offset = 0.0 if origin is None else date_offset(axes.xaxis, origin)
+        self.offset = offset = 0.0 if origin is None else date_offset(axes.xaxis, origin)
         if origin is None:
             set_scale(axes, "x", x, self.log_x)
         else:
-            self.picture.remarks.append(f"In the formula, {name} is in days since {origin}.".replace(" 00:00:00", ""))
-        traces = [
-            trace(shown, axes.xaxis, name, self.members(k), held, self.level, readings=not held)
-            for k in range(len(self.labels))
-        ]
+            self.picture.remark(f"In the formula, {name} is in days since {origin}.".replace(" 00:00:00", ""))
+        traces = [trace(shown, axes.xaxis, name, own, held, self.level, readings=not held) for own in self.each_group()]
         steps = np.diff(traces[0].curve)
         # A peak's tails cover decades too, but nobody draws a peak on a log axis.
         suitable = axes.get_xscale() == "log" or not ((steps > 0).any() and (steps < 0).any())
@@ -86,7 +90,7 @@ class Panel:
     def by_row(self) -> tuple[Floats, str]:
         shown = self.shown
         x = shown.rows.number(np.arange(shown.rows.count)).astype(np.float64)
-        if shown.problem.model.predictors:
+        if shown.predictors:
             runs = [np.arange(len(x))[self.members(k)] for k in range(len(self.labels))]
             lines = [at_levels(shown, run, {}, self.level, readings=True)._replace(x=x[run]) for run in runs]
         else:
@@ -119,34 +123,38 @@ class Panel:
         if whole:
             self._error_bars(x, y)
             self._proportions(x, y)
-        low, high = self._limits(traces)
+        self.draw_lines(axes, traces)
+
+    def draw_lines(self, axes: Axes, traces: list[Drawn]) -> None:
+        """Each group's curve and bands, about the points that the axes already hold."""
+        (low, high), count = self._limits(axes, traces), self.shown.rows.count
         for k, found in enumerate(traces):
             colour, several = SERIES[k % len(SERIES)], len(traces) > 1
             for label, alpha, ends in found.bands:
                 ends = np.clip(ends, low / 10 if axes.get_yscale() == "log" else 2 * low - high, 2 * high - low)
                 patch = axes.fill_between(found.x, *ends, color=colour, alpha=alpha, linewidth=0, zorder=1.5)
                 self.picture.key(label, patch)
-                if len(x) > _CROWD:  # The points hide the band, so its edges go over them.
+                if count > _CROWD:  # The points hide the band, so its edges go over them.
                     axes.plot(found.x, ends.T, color=colour, linewidth=0.8, zorder=4)
             # A pole is left as a gap, and not joined by a steep line.
             curve = np.where(np.abs(found.curve - (low + high) / 2) < 3 * (high - low), found.curve, np.nan)
-            colour = AMBER if len(x) > _CROWD and not several else colour
-            width, depth = 1.8 if len(traces) < 9 else 1, 4 if len(x) > 300 else 2  # Over a crowd, under a few.
+            colour = AMBER if count > _CROWD and not several else colour
+            width, depth = 1.8 if len(traces) < 9 else 1, 4 if count > 300 else 2  # Over a crowd, under a few.
             line = axes.plot(found.x, curve, color=colour, linewidth=width, zorder=depth)[0]
             if not several:
                 self.picture.keys = {"fit": line} | self.picture.keys
         axes.set_ylim(low, high)
 
-    def _limits(self, traces: list[Drawn]) -> tuple[float, float]:
+    def _limits(self, axes: Axes, traces: list[Drawn]) -> tuple[float, float]:
         """All of the points, and as much of the curves and bands as lies near them."""
-        transform = self.axes.yaxis.get_transform()
-        ends = transform.transform(np.array(self.axes.dataLim.intervaly))
-        low, high = ends if np.isfinite(ends).all() else transform.transform(np.array(self.axes.get_ylim()))
+        transform = axes.yaxis.get_transform()
+        ends = transform.transform(np.array(axes.dataLim.intervaly))
+        low, high = ends if np.isfinite(ends).all() else transform.transform(np.array(axes.get_ylim()))
         span = high - low or 0.2 * abs(high) or 1.0
         parts = [values.ravel() for t in traces for values in (t.curve, *(band[2] for band in t.bands))]
         drawn = transform.transform(np.concatenate([[], *parts]))
-        room = span * (0.35 if self.shown.problem.model.predictors and self.axes.get_yscale() == "linear" else 0.15)
-        room = room if self.shown.problem.model.predictors else 2 * span
+        room = span * (0.35 if self.shown.predictors and axes.get_yscale() == "linear" else 0.15)
+        room = room if self.shown.predictors else 2 * span
         low, high = max(np.nanmin(drawn, initial=low), low - room), min(np.nanmax(drawn, initial=high), high + room)
         low, high = transform.inverted().transform(np.array([low - 0.05 * span, high + 0.05 * span]))
         return float(low), float(high)
@@ -191,7 +199,7 @@ class Panel:
             self.picture.key(label, bars[0])
         lines = axes.hlines(means.curve, centre[first] - half, centre[first] + half, colours, linewidth=1.8, zorder=4)
         self.picture.keys = ({"fit": lines} if count == 1 else {}) | self.picture.keys
-        axes.set(xlim=(-0.6, len(names) - 0.4), ylim=self._limits([means]))
+        axes.set(xlim=(-0.6, len(names) - 0.4), ylim=self._limits(axes, [means]))
         axes.grid(False, axis="x")
         return x
 

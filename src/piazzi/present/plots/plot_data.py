@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import copy
 import math
-import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,10 +12,12 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.design import level_label
-from piazzi.formula.graph import columns_in
+from piazzi.formula.graph import column, columns_in
+from piazzi.formula.inverse import solve_for
 from piazzi.formula.names import suggest
+from piazzi.formula.system import OUTPUT, Convolution, Output, variables_in
 from piazzi.inference.diagnostics import influence
-from piazzi.inference.prediction import response_graph, to_response
+from piazzi.inference.prediction import RIGHT_SIDE, response_graph, to_response
 from piazzi.inference.refits import gathered
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
@@ -23,6 +25,7 @@ from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.noise.resampling import Influence
 from piazzi.pipeline.estimation import Estimation
+from piazzi.present.names import left_label
 from piazzi.present.plots.canvas import Picture
 from piazzi.solve.solution import Solution
 
@@ -34,11 +37,63 @@ class PlotData:
         self.rows: Rows = problem.rows if whole else problem.rows.sample(most or SAMPLE)  # type: ignore[assignment]
         if self.rows.count < problem.rows.count:
             picture.remarks.append(f"{self.rows.count:,} of the {problem.rows.count:,} rows are drawn.")
-        self.problem, self.solution = problem, solution
-        self.categories = [name for name in problem.model.predictors if name in problem.coding.levels]
-        self.numbers = [name for name in problem.model.predictors if name not in self.categories]
+        self.picture, self.problem, self.solution = picture, problem, solution
+        model = problem.model
+        self.predictors = model.variables
+        self.output = model.system.outputs[0] if model.system else Output("", model.left, model.right)
+        self.left_label = "value" if model.is_stacked else left_label(model)
+        self.whole: tuple[PlotData, Integers] | None = None  # What this is a part of, and which of its rows.
         # Where the left side can be undone, as log(y) can, the response is drawn in its own units.
         self.response = problem.model.own_response if response_graph(problem, solution) else None
+
+    @property
+    def categories(self) -> list[str]:
+        return [name for name in self.predictors if name in self.problem.coding.levels]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name in self.predictors if name not in self.problem.coding.levels]
+
+    def part(self, index: Integers) -> PlotData:
+        """Some of the rows, whose groups keep their numbers."""
+        part = copy.copy(self)
+        vars(part).pop("left", None)
+        part.rows, part.whole = self.rows.take(index), (self, index)
+        part.influence = Influence(*(values[index] for values in self.influence))
+        return part
+
+    @cached_property
+    def outputs(self) -> list[PlotData]:
+        """The readings of each output that has any."""
+        model, parts = self.problem.model, []
+        if model.system is None or not model.is_stacked:
+            return [self]
+        for k, output in enumerate(model.system.outputs):
+            if len(index := np.flatnonzero(self.rows[OUTPUT] == k)):
+                parts.append(part := self.part(index))
+                own = [other for other in model.system.outputs if other.response == output.response]
+                read, measured = columns_in(*(model.system.linked(each.right) for each in own)), columns_in(output.left)
+                part.predictors = tuple(name for name in self.predictors if name in read or name in self.categories)
+                part.output, part.left_label = output, left_label(model, k)
+                undone = len(measured) == 1 and solve_for(output.left, column(measured[0]), column(RIGHT_SIDE), True)
+                part.response = measured[0] if undone else None
+        return parts
+
+    @cached_property
+    def course(self) -> str:
+        """The column that a differential equation or a convolution runs along, and that its other columns follow."""
+        system = self.problem.model.system
+        if system is None or system.dynamics:
+            return self.problem.model.along if system else ""
+        signals = [system.linked(stage.signal) for stage in system.stages if isinstance(stage, Convolution)]
+        if not signals:
+            return ""
+        group = self.groups(self.categories)[0]
+        order = np.lexsort([self.rows.number(np.arange(self.rows.count)), group])
+        within = np.diff(group[order]) == 0
+        names = [leaf.name for leaf in variables_in(*signals) if leaf.name in self.numbers] + self.numbers
+        steps = ((name, np.diff(self.rows[name][order])[within]) for name in names)
+        return next((name for name, step in steps if (step >= 0).all() and (step > 0).mean() > 0.4), "")
 
     @cached_property
     def influence(self) -> Influence:
@@ -51,9 +106,9 @@ class PlotData:
     @cached_property
     def has_curve(self) -> bool:
         """False for a function that responds to a sequence, as a filter does: its fit is drawn row by row."""
-        if not self.problem.evaluator.coupled:
+        if not self.problem.evaluator.coupled or self.course:
             return True
-        if len(self.numbers) != 1:
+        if len(self.numbers) != 1 or self.problem.model.system:
             return False
         group, x, fitted = self.groups(self.categories)[0], self.rows[self.numbers[0]], self.influence.fitted
         along, in_turn = np.lexsort([x, group]), np.argsort(group, kind="stable")
@@ -61,11 +116,6 @@ class PlotData:
         steps, own_steps = (np.abs(np.diff(fitted[order]))[within] for order in (along, in_turn))
         upright = steps[np.diff(x[along])[within] == 0].sum()
         return bool(upright <= 1e-6 * steps.sum() and steps.sum() <= 1.01 * own_steps.sum())
-
-    @property
-    def left_label(self) -> str:
-        model = self.problem.model
-        return model.left.name if model.left.op == "column" else re.split("[=~]", model.text)[0].strip()
 
     @property
     def observed(self) -> Floats:
@@ -90,6 +140,9 @@ class PlotData:
 
     def groups(self, names: list[str]) -> tuple[Integers, list[str]]:
         """Each row's group by these categories, and the groups' labels."""
+        if self.whole:
+            group, labels = self.whole[0].groups(names)
+            return group[self.whole[1]], labels
         group = np.zeros(self.rows.count, dtype=np.int64)
         first = group[:1]
         for name in names:

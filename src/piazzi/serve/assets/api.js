@@ -1,9 +1,9 @@
 // Talking to the server.
 
 export class Refusal extends Error {
-  constructor(status, { cause, remedy, text, span }) {
+  constructor(status, { cause, remedy, text, span, line }) {
     super(`${cause} ${remedy}`.trim());
-    Object.assign(this, { status, text, span });
+    Object.assign(this, { status, text, span, line });
   }
 }
 

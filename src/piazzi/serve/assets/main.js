@@ -50,7 +50,7 @@ function showFit(fit) {
   showResults(hold);
   showPicture(unpack(fit.picture));
   showWaiting("");
-  const drawn = { x: fit.along ?? columns.x, y: fit.responses.length === 1 ? fit.responses[0] : columns.y };
+  const drawn = { x: fit.along ?? columns.x, y: fit.y ?? columns.y };
   if (drawn.x !== columns.x || drawn.y !== columns.y) {
     [$("x").value, $("y").value] = [drawn.x, drawn.y]; // The menus follow a formula that names other columns.
     suggest();
@@ -84,7 +84,7 @@ function showError(refusal) {
   if (!refusal?.span) return;
   const [letters, [start, end]] = [[...refusal.text], refusal.span]; // Spans count code points.
   const part = (from, to) => letters.slice(Math.max(from, 0), to).join("");
-  $("formula-error").append(element("code", {}, part(start - 60, start), element("mark", {}, part(start, end) || " "), part(end, end + 60)));
+  $("formula-error").append(element("code", {}, refusal.line ? `line ${refusal.line}: ` : "", part(start - 60, start), element("mark", {}, part(start, end) || " "), part(end, end + 60)));
 }
 
 function suggest() {
@@ -126,9 +126,13 @@ function startOver() {
 
 function changeColumns() {
   const [x, y] = ["x", "y"].map((id) => $(id).value);
+  if (state.fit?.system && !state.stale && x === columns.x && state.fit.responses.includes(y)) {
+    refit(); // To show another of its responses.
+    return suggest();
+  }
   if (x === y) [$("x").value, $("y").value] = [columns.y, columns.x || y]; // Choosing the other's column swaps them.
   const names = new Map([[columns.x, $("x").value], [columns.y, $("y").value]]);
-  const kept = columns.x && simplestModel() === "line";
+  const kept = columns.x && simplestModel() === "line" && !state.fit?.system;
   if (state.fit) state.fit.outdated = true;
   setModel(!kept ? simplestModel() : /[=~]/.test(state.model) ? renamed(state.model, names) : state.model);
   suggest();
@@ -174,7 +178,7 @@ $("catalogue").addEventListener("change", ({ target }) => {
   target.value = "";
 });
 $("formula").addEventListener("input", ({ target }) => setModel(target.value, { typing: true }));
-$("formula").addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
+$("formula").addEventListener("keydown", (event) => event.key === "Enter" && !event.shiftKey && event.preventDefault());
 $("restore").addEventListener("click", () => {
   state.excluded.clear();
   refit();

@@ -72,7 +72,7 @@ function tryValues() {
   trials.send(
     ask("trial", { ...asked, values }),
     (reply) => show(unpack(reply.picture), reply.objective),
-    (refusal) => show({ fitted: state.picture.fitted.map(() => NaN) }, { ...state.fit.objective, value: null, reason: refusal.message }),
+    (refusal) => show({ fitted: state.picture.fitted?.map(() => NaN) }, { ...state.fit.objective, value: null, reason: refusal.message }),
   );
 }
 

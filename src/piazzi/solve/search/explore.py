@@ -10,6 +10,7 @@ import numpy as np
 
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
+from piazzi.progress import Progress
 from piazzi.solve.objective import Objective
 from piazzi.solve.search.horizons import horizons
 from piazzi.solve.search.proposals import Proposer
@@ -55,11 +56,14 @@ class Exploration:
 
     def run(self, most_rounds: int, patience: int, wanted: int) -> None:
         """Stop once the best point has stood for `patience` rounds and been found `wanted` times."""
-        for _ in range(most_rounds):
-            self._round()
-            exact = len(self.costs) and self.costs[0] <= self.floor
-            if exact or (self.quiet_rounds > patience and self.confirmations >= wanted):
-                return
+        with Progress("Searching, rounds") as progress:
+            progress.done = self.rounds
+            for _ in range(most_rounds):
+                self._round()
+                progress.advance()
+                exact = len(self.costs) and self.costs[0] <= self.floor
+                if exact or (self.quiet_rounds > patience and self.confirmations >= wanted):
+                    return
 
     def _round(self) -> None:
         k, rng = len(self.start), self.proposer.rng
