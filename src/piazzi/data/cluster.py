@@ -43,7 +43,12 @@ class DaskFeed:
         if not self.first_rows and any(getattr(dtype, "kind", "O") not in "fiub" for dtype in self.frame.dtypes):
             self._settle(parts)
         run = dask.delayed(partial(_run, job, self.keys, self.decoder), name="piazzi-summarise", pure=False)
-        tasks = [run(part, first) for part, first in zip(parts, self.first_rows or [0] * len(parts), strict=True)]
+        firsts = self.first_rows or [0]
+        if len(firsts) < len(parts):
+            # The others start no sooner than the first ends, so mostly they need not send any opening rows.
+            with computing("Dask"):
+                firsts += [dask.delayed(len)(parts[0]).compute()] * (len(parts) - 1)
+        tasks = [run(part, first) for part, first in zip(parts, firsts, strict=True)]
         join, leaves = dask.delayed(partial(_join, merge), pure=False), tasks
         while len(tasks) > 1:
             tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]

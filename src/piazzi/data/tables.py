@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import glob
 import os
 import re
@@ -139,6 +140,12 @@ class FileTable:
 
     def __init__(self, file: TableFile, origin: str = "") -> None:
         self.file, self.names, self._origin = file, file.names, origin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A file that can be opened again is pickled without what was found in it. See `reopened`."""
+        file = copy.copy(self.file)
+        file.files = () if self._origin else file.files
+        return vars(self) | {"file": file}
 
     def at(self, number: int, stacked: str = "") -> FileTable:
         """Another table of the same file, with the columns under the title `stacked` as one."""
