@@ -6,12 +6,14 @@ from datetime import date, datetime, time, timedelta
 import polars as pl
 import pytest
 
-from piazzi.data.files import ReadOptions, interpret_text, open_table, read
+from piazzi.data.files import ReadOptions, open_table, read
+from piazzi.data.files.blocks import Cells
+from piazzi.data.files.columns import ColumnReader
 from piazzi.errors import DataError
 
 
 def values(cells, **options):
-    return interpret_text(pl.Series("v", cells, dtype=pl.String), ReadOptions(**options)).to_list()
+    return ColumnReader("v", ReadOptions(**options)).read(Cells(pl.Series(cells, dtype=pl.String))).to_list()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from piazzi.data.files import ReadOptions, read
+from piazzi.data.files import read
 from piazzi.errors import DataError
 
 XY = {"x": [1, 2, 3], "y": [2.5, 3.5, 4.75]}
@@ -238,6 +238,7 @@ def test_options_override_what_would_be_found():
         {"decimal": ";"},
         {"header_row": -1},
         {"encoding": "hex"},
+        {"encoding": "nonesuch"},
         {"day_first": "y"},
         {"table": 0},
         {"table": "first"},
@@ -248,7 +249,7 @@ def test_options_override_what_would_be_found():
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(DataError):
-        ReadOptions(**options)
+        read(io.BytesIO(b"t,y\n1,2\n3,4\n"), **options)
 
 
 def test_a_header_that_names_few_columns_is_kept():

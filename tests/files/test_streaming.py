@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from piazzi.data.files import columnar, delimited, open_table, read
+from piazzi.data.files import delimited, open_table, read, typed
 from piazzi.errors import DataError
 
 N = 1500
@@ -16,7 +16,7 @@ N = 1500
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "FIRST_CHUNK", 3000)
     monkeypatch.setattr(delimited, "LARGEST_CHUNK", 3000)
-    monkeypatch.setattr(columnar, "BATCH_ROWS", 400)
+    monkeypatch.setattr(typed, "BATCH_ROWS", 400)
 
 
 def table(usual, last, header="x,y", encoding="utf-8"):
@@ -85,8 +85,8 @@ def test_text_outside_ascii_may_come_late(encoding):
     assert streamed(opened)["y"][-1] == "température"
 
 
-def test_bytes_that_belie_the_first_megabyte_name_the_option():
-    data = b"x,y\n" + b"1,plain text\n" * 90_000 + "2,température\n".encode("cp1252")
+def test_bytes_that_belie_the_start_of_a_large_file_name_the_option():
+    data = b"x,y\n" + b"1,plain text\n" * 700_000 + "2,température\n".encode("cp1252")
     with pytest.raises(DataError, match="--encoding"):
         open_table(io.BytesIO(data)).load()
     assert read(io.BytesIO(data), encoding="cp1252")["y"][-1] == "température"

@@ -63,7 +63,7 @@ class Decoder(NamedTuple):
         return Chunk(rows, coding, first_row, length, frozenset(kinds)), decoder
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:
-        from piazzi.data.files.cells import Cells
+        from piazzi.data.files.blocks import Cells
         from piazzi.data.files.columns import ColumnReader
 
         reader, shown = copy.copy(self.readers.get(name)), name.lstrip(HIDDEN)

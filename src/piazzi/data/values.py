@@ -140,9 +140,10 @@ def _from_series(name: str, series: pl.Series, reading: Mapping[str, Any], label
     if series.dtype in (pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
     if series.dtype == pl.String and not labels:
-        from piazzi.data.files import interpret_text
+        from piazzi.data.files.blocks import Cells
+        from piazzi.data.files.columns import ColumnReader
 
-        series = interpret_text(series.alias(name), read_options(reading))
+        series = ColumnReader(name, read_options(reading)).read(Cells(series))
     if series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null):
         return series.cast(pl.Float64).to_numpy()
     if series.dtype == pl.String or series.dtype.is_temporal():

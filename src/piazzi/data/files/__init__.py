@@ -8,14 +8,13 @@ from typing import Literal
 
 import polars as pl
 
-from piazzi.data.files.columns import interpret_text
 from piazzi.data.files.contents import Contents
-from piazzi.data.files.options import DEFAULTS, ReadOptions
+from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.sources import Origin, find_sources
 from piazzi.data.files.table import TableFile
 from piazzi.errors import DataError
 
-__all__ = ["ReadOptions", "TableFile", "contents_of", "interpret_text", "open_table", "read", "tables"]
+__all__ = ["ReadOptions", "TableFile", "contents_of", "open_table", "read", "tables"]
 
 
 def contents_of(source: Origin, options: ReadOptions) -> list[Contents]:
@@ -23,9 +22,9 @@ def contents_of(source: Origin, options: ReadOptions) -> list[Contents]:
     return [Contents(found, options) for found in find_sources(source)]
 
 
-def open_table(source: Origin, options: ReadOptions = DEFAULTS) -> TableFile:
+def open_table(source: Origin, options: ReadOptions | None = None) -> TableFile:
     """The table that the options name, or else the main one."""
-    files = contents_of(source, options)
+    files = contents_of(source, options := options or ReadOptions())
     given = options.table if options.table not in (None, "all") else bool(options.header_row)
     return TableFile(files, options, int(given or files[0].main()))
 

@@ -11,15 +11,14 @@ from typing import TypeVar, cast
 import polars as pl
 
 from piazzi.data.files import spelling
-from piazzi.data.files.cells import AmbiguityError, CellParser, Cells, ColumnError, Context
-from piazzi.data.files.clocks import ClockParser
-from piazzi.data.files.dates import DateParser
+from piazzi.data.files.blocks import CellParser, Cells, ColumnError, Context
 from piazzi.data.files.numerals import UNIT_AT_END, NumberParser
-from piazzi.data.files.options import DEFAULTS, ReadOptions
-from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind, kind_of_cell, quoted, whole
+from piazzi.data.files.options import ReadOptions
+from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind, kind_of_cell, quoted
+from piazzi.data.files.times import ClockParser, DateParser
 
 _NUMBER_LIKE = f"{spelling.NUMBER}|{spelling.QUANTITY}|{spelling.FAILED}"
-_LIKE = {kind: whole(pattern) for kind, pattern in (PATTERNS | {Kind.NUMBER: _NUMBER_LIKE}).items()}
+_LIKE = {kind: f"^(?:{pattern})$" for kind, pattern in (PATTERNS | {Kind.NUMBER: _NUMBER_LIKE}).items()}
 _EXCLUDED = r"^[-+−]?[0-9.,]+(?:[eE][-+]?[0-9]+)?\*$"  # As Prism writes a value that is left out.
 P = TypeVar("P", bound=CellParser | None)
 
@@ -34,23 +33,13 @@ class BooleanParser(CellParser):
 _PARSERS = {parser.kind: parser for parser in (NumberParser, DateParser, ClockParser, BooleanParser)}
 
 
-def interpret_text(series: pl.Series, options: ReadOptions = DEFAULTS) -> pl.Series:
-    """Judge a String column as a whole: numbers, dates, times, booleans or true text.
-
-    Raises DataError for a stray word among values, and for values that can be read in two ways.
-    """
-    return ColumnReader(series.name, options).read(Cells(series))
-
-
 class ColumnReader:
     """Converts the cells of one column, some at a time. With `labels`, they stay text whatever they hold."""
 
     def __init__(self, name: str, options: ReadOptions, context: Context | None = None, *, labels: bool = False):
         self.name, self._options, self._context, self._labels = name, options, context or Context(), labels
         self.kind = Kind.TEXT if labels else Kind.EMPTY
-        self.parser: CellParser | None = (
-            None  # Replaced and never changed, so that a copy of the reader is independent.
-        )
+        self.parser: CellParser | None = None  # Replaced, never changed, so a copy of the reader is independent.
         self._codes = [str(code).strip() for code in options.missing]
         self._has_codes: bool | None = None
         self._has_excluded = False
@@ -84,8 +73,9 @@ class ColumnReader:
         text = cells.values
         # Judging costs more than converting, so it waits until the first cells prove a poor guide.
         guess = self.kind if self.kind in VALUES else kind_of_first(text)
-        if guess in VALUES and not self._codes and all(map(_is_tidy, text.head(200).drop_nulls())):
-            with suppress(AmbiguityError):
+        are_tidy = (cell == cell.strip(PADDING) and cell.lower() not in MISSING for cell in text.head(200).drop_nulls())
+        if guess in VALUES and not self._codes and all(are_tidy):
+            with suppress(ColumnError):
                 parser, values = self._parse(guess, cells, hint)
                 if values.null_count() == text.null_count():
                     return self._settle(guess, parser, cells).finish(values)
@@ -106,13 +96,13 @@ class ColumnReader:
             others = f", and {len(strays) - 1} more that cannot be read" if len(strays) > 1 else ""
             stray = f"{quoted(tidy[strays[0]])} in {cells.place(strays[0])}{others}"
             remedy = "Correct the cell, or empty it. In a file, missing= (--missing) names codes for missing values."
+            remedy += " Start a line with # if it is a remark." * (cells.lines is not None)
             raise self._fault(f"holds {kind.value}{parser.manner()}, but has {stray}", remedy)
         return self._settle(kind, parser, cells).finish(values)
 
     def _parser_for(self, kind: Kind) -> CellParser:
-        if self.parser and kind is self.kind:
-            return copy.copy(self.parser)
-        return _PARSERS[kind](self.name, self._options, self._context)
+        known = self.parser if kind is self.kind else None
+        return copy.copy(known) or _PARSERS[kind](self.name, self._options, self._context)
 
     def _parse(self, kind: Kind, cells: Cells, hint: str | None) -> tuple[CellParser, pl.Series]:
         """The values, and the parser as they have left it. The reader stays as it was."""
@@ -150,7 +140,8 @@ class ColumnReader:
         if not codes or not values.dtype.is_numeric():
             return values
         dtype = values.dtype if values.dtype.is_float() else pl.Float64
-        return values.set(values.cast(dtype).is_in(pl.Series(codes).cast(dtype).implode()), None)
+        scaled = pl.Series(codes) / (100 if isinstance(self.parser, NumberParser) and self.parser.unit == "%" else 1)
+        return values.set(values.cast(dtype).is_in(scaled.cast(dtype).implode()), None)
 
     def _as_labels(self, cells: pl.Series, spellings: pl.Series | None = None) -> pl.Series:
         distinct = (cells if spellings is None else spellings).unique()
@@ -163,12 +154,8 @@ class ColumnReader:
         return cells.replace(distinct.filter(changed), clean.filter(changed)) if changed.any() else cells
 
 
-def _is_tidy(cell: str) -> bool:
-    return cell == cell.strip(PADDING) and cell.lower() not in MISSING
-
-
 def kind_of_first(cells: pl.Series) -> Kind:
-    kinds = (kind_of_cell(str(cell).strip()) for cell in cells.head(20).drop_nulls())
+    kinds = (kind_of_cell(str(cell).strip()) for cell in cells.head(20).to_list() if cell is not None)
     return next((kind for kind in kinds if kind not in (Kind.EMPTY, Kind.MISSING)), Kind.EMPTY)
 
 
@@ -178,7 +165,7 @@ def _judge(some: pl.Series, every: Callable[[], pl.Series]) -> Kind:
     `some` has each of its spellings at least once.
     """
     some, guess = some.drop_nulls(), kind_of_first(some)
-    if some.is_empty() or (guess in VALUES and some.str.contains(whole(PATTERNS[guess])).all()):
+    if some.is_empty() or (guess in VALUES and some.str.contains(f"^(?:{PATTERNS[guess]})$").all()):
         return guess
     distinct = some.unique()
     if not distinct.str.contains("^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}|[$]").any():
@@ -186,7 +173,7 @@ def _judge(some: pl.Series, every: Callable[[], pl.Series]) -> Kind:
     counts = {kind: int(distinct.str.contains(pattern).sum()) for kind, pattern in _LIKE.items()}
     kind = max(counts, key=counts.__getitem__)
     # Cells such as "1 week" and "2 weeks" are levels: whole numbers, each with one of several words.
-    has_amounts = distinct.str.contains(whole(spelling.NUMBER) + "|^-?[0-9]*[.,][0-9]").any()
+    has_amounts = distinct.str.contains(f"^(?:{spelling.NUMBER})$|^-?[0-9]*[.,][0-9]").any()
     has_levels = not has_amounts and distinct.str.extract(UNIT_AT_END).n_unique() > 1
     if not counts[kind] or (kind is Kind.NUMBER and has_levels):
         return Kind.TEXT

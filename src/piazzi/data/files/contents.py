@@ -1,16 +1,17 @@
 """The tables in one source, whatever its format, found as they are asked for."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count, islice
+from itertools import count, islice, tee
 
-from piazzi.data.files import columnar
 from piazzi.data.files.blocks import Block
 from piazzi.data.files.delimited import text_blocks
 from piazzi.data.files.options import GIVE_TABLE, ReadOptions
-from piazzi.data.files.records import is_json, json_blocks
+from piazzi.data.files.records import JSON_START, json_blocks
 from piazzi.data.files.sources import ByteSource, decompressed
 from piazzi.data.files.text import Text
+from piazzi.data.files.typed import SIGNATURES, ColumnarBlock
 from piazzi.errors import DataError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -22,8 +23,9 @@ class Contents:
 
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self.source = decompressed(source)
-        self._rest = _without_doubtful(_blocks(self.source, options))
-        self._found = list(islice(self._rest, 1))
+        blocks, again = tee(_blocks(self.source, options))
+        self._rest = (block for block in blocks if not block.about.is_doubtful)
+        self._found = list(islice(self._rest, 1)) or list(again)  # The doubtful ones, if there are no others.
         if not self._found:
             raise no_rows(self.source)
 
@@ -55,18 +57,6 @@ def no_rows(source: ByteSource) -> DataError:
     return DataError(f"There are no rows of data in {source.label}.", remedy)
 
 
-def _without_doubtful(blocks: Iterator[Block]) -> Iterator[Block]:
-    """The blocks that are surely tables, or if there are none, the others."""
-    doubtful: list[Block] | None = []
-    for block in blocks:
-        if not block.about.is_doubtful:
-            doubtful = None
-            yield block
-        elif doubtful is not None:
-            doubtful.append(block)
-    yield from doubtful or ()
-
-
 def _blocks(source: ByteSource, options: ReadOptions) -> Iterator[Block]:
     if source.size == 0:
         raise DataError(f"There is nothing in {source.label}: it is empty.", "Export the table again.")
@@ -76,13 +66,13 @@ def _blocks(source: ByteSource, options: ReadOptions) -> Iterator[Block]:
         return sheet_blocks(source, options)
     if options.sheet is not None:
         raise DataError(f"There are no sheets in {source.label}.", "Leave out sheet= (--sheet).")
-    for signature, form in columnar.SIGNATURES.items():
+    for signature, form in SIGNATURES.items():
         if source.magic.startswith(signature):
-            return iter([columnar.ColumnarBlock(source, form)])
-    text = Text(source, options.encoding)
+            return iter([ColumnarBlock(source, form)])
+    text = Text(source, options.encoding, options.separator)
     opening = text.source.read(4096, text.offset(1)).decode(errors="ignore")
     if opening.lstrip().lower().startswith(("<!doctype", "<html", "<?xml", "<table", "%pdf")):
         raise DataError(f"Cannot read {source.label}: it is a web page, XML or PDF.", "Export it as CSV or xlsx.")
-    if options.separator is None and is_json(opening):
+    if options.separator is None and re.match(JSON_START, opening):
         return json_blocks(text)
     return text_blocks(text, options)

@@ -8,12 +8,10 @@ from itertools import islice
 
 import polars as pl
 
-from piazzi.data.files.blocks import Block
-from piazzi.data.files.body import SKIPPED_LABEL, SUMMARY_LABEL, UNKNOWN
-from piazzi.data.files.cells import Cells
-from piazzi.data.files.dialects import Dialect, candidates
+from piazzi.data.files.blocks import Block, Cells
+from piazzi.data.files.body import SKIPPED_LABEL, SUMMARY_LABEL, TOTAL_LABEL, UNKNOWN
 from piazzi.data.files.numerals import decimal_mark
-from piazzi.data.files.options import GIVE_HEADER_ROW, ReadOptions, is_separator
+from piazzi.data.files.options import GIVE_HEADER_ROW, ReadOptions
 from piazzi.data.files.rows import Row
 from piazzi.data.files.sections import Section, sections
 from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, PLAIN_NUMBER, quoted
@@ -23,34 +21,19 @@ from piazzi.errors import DataError
 Types = dict[int, type[pl.DataType]]
 Grid = dict[int, pl.Series]  # By position in a row. The one after the table's last catches rows that are too long.
 
-WIDEST = 50_000
 FIRST_CHUNK, LARGEST_CHUNK = 1 << 17, 8 << 20  # Bytes.
 _USUAL_CODES = rb"#N/A|N/?A\b|n/a|null|NULL"
+_INTEGER = re.compile("[-+]?[0-9]{1,18}")
+_SPACED = r"^ *[-+.0-9eE]+(?: +(?:[-+.0-9eE]{1,2}|[-+.0-9eE]{4,}))+ *$"  # Several numbers, not one in thousands.
 _MOST_GAPS = 500  # In a chunk. More than these are only spacing or missing values.
 
 
 def text_blocks(text: Text, options: ReadOptions) -> Iterator[Block]:
-    for section in sections(TextPage(text, options.separator), options):
+    for section in sections(text, options):
         block = TextBlock(text, section, options)
         yield block
         if section.body.end == UNKNOWN:
             block.count()
-
-
-class TextPage:
-    def __init__(self, text: Text, separator: str | None) -> None:
-        self.lines, self._label = text.lines, text.source.label
-        declared = re.fullmatch(r'(?i)"?sep=(.)"?\W*', next(text.lines(1), ""))
-        self._separator = separator or (declared[1] if declared and is_separator(declared[1]) else None)
-
-    def rows(self, first: int, dialect: Dialect) -> Iterator[Row]:
-        return dialect.rows(self.lines(first), first)
-
-    def dialects(self, lines: Sequence[str]) -> list[Dialect]:
-        longest = max(lines, key=len)
-        if len(longest) > WIDEST and len(re.findall(r"[,;|\t]\s*|\s+", longest[: 100 * WIDEST])) > WIDEST:
-            raise DataError(f"There are more than {WIDEST:,} columns in {self._label}.", "Put a row on each line.")
-        return candidates(lines, self._separator)
 
 
 class TextBlock(Block):
@@ -62,6 +45,7 @@ class TextBlock(Block):
         self.about = section.describe("line", [cell for row in self._shape.rows for cell in row.filled])
         self.about.notes[:0] = text.notes
         self._decimal = options.decimal or self.about.context.decimal or "."
+        self._swap = str.maketrans(self._decimal + ".,".strip(self._decimal), ".,")
         self._is_decimal_settled = bool(options.decimal) or self.about.context.point_is_usual
         spelled = (row.cell(column) for row in self._shape.rows for column in self._shape.values)
         self._code = next((cell for cell in spelled if cell and cell.lower() in MISSING), "")  # For missing values.
@@ -73,7 +57,7 @@ class TextBlock(Block):
     def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[list[Cells]]:
         columns = list(self._layout.columns())
         wanted, types = [columns[k] for k in positions], self._types([columns[k] for k in as_text])
-        if at_once and (grid := self._parse_in_place(wanted, types)):
+        if at_once and self.about.is_long and not self._shape.start and (grid := self._parse_in_place(wanted, types)):
             yield [Cells(grid[column], self._layout.first_line, decimal=self._decimal) for column in wanted]
             return
         for grid, lines in self._grids(wanted, types):
@@ -82,13 +66,13 @@ class TextBlock(Block):
         self.about.notes.extend(note for note in self._body.notes.values() if note not in self.about.notes)
 
     def _types(self, as_text: Sequence[int]) -> Types:
-        """The types of a long table's columns whose first cells are plain and unambiguous numbers."""
+        """The types of the columns whose first cells are plain and unambiguous numbers."""
         types: Types = {}
-        for column in self._shape.values.keys() - as_text if self.about.is_long else ():
+        for column in self._shape.values.keys() - as_text:
             cells = [row.cell(column) for row in self._shape.rows if row.cell(column).lower() not in MISSING]
-            if all(cell.lstrip("+-").isdigit() for cell in cells):
+            if all(map(_INTEGER.fullmatch, cells)):
                 types[column] = pl.Int64
-            elif all(PLAIN_NUMBER.fullmatch(cell.replace(self._decimal, ".")) for cell in cells):
+            elif all(PLAIN_NUMBER.fullmatch(cell.translate(self._swap)) for cell in cells):
                 is_settled = self._is_decimal_settled or decimal_mark(cells)
                 types |= {column: pl.Float64} if is_settled and self._decimal != self._dialect.mark else {}
         return types
@@ -96,7 +80,7 @@ class TextBlock(Block):
     def _grids(self, wanted: Sequence[int], types: Types) -> Iterator[tuple[Grid, pl.Series]]:
         """Runs of the table's rows, with the line of each."""
         if not self.about.is_long:
-            yield self._grid_of(self._shape.rows, wanted)
+            yield self._grid_of(self._shape.rows, wanted, types)
             return
         line, size, judged, skipped = self._layout.first_line, FIRST_CHUNK, 0, set[int]()
         offset = self._text.offset(line)
@@ -116,11 +100,14 @@ class TextBlock(Block):
         self._body.end = min(self._body.end, line)
 
     def _needed(self, wanted: Sequence[int]) -> list[int]:
-        last = [self._width - 1] if self._dialect.token else []
-        return sorted({*wanted, *self._witnesses, self._shape.start, *last, self._width})
+        ends = [0, self._width - 1] if self._dialect.token or self._dialect.mark == "\t" else []
+        return sorted({*wanted, *self._witnesses, self._shape.start, *ends, self._width})
 
-    def _grid_of(self, rows: Sequence[Row], wanted: Sequence[int]) -> tuple[Grid, pl.Series]:
-        grid = {c: pl.Series([row.cell(c) or None for row in rows], dtype=pl.String) for c in self._needed(wanted)}
+    def _grid_of(self, rows: Sequence[Row], wanted: Sequence[int], types: Types) -> tuple[Grid, pl.Series]:
+        grid = {}
+        for column in self._needed(wanted):
+            cells = [row.cell(column).translate(self._swap if column in types else {}) or None for row in rows]
+            grid[column] = pl.Series(cells, dtype=pl.String).cast(types.get(column, pl.String), strict=False)
         return grid, pl.Series([row.line for row in rows], dtype=pl.Int64)
 
     def _parse_in_place(self, wanted: Sequence[int], types: Types) -> Grid | None:
@@ -158,7 +145,7 @@ class TextBlock(Block):
             return grid, pl.int_range(line, line + count, eager=True), line + count
         # Some cells span lines, or have quotes that Polars cannot follow.
         rows = self._dialect.rows(islice(self._text.lines(line), count), line)
-        return *self._grid_of(list(rows), wanted), line + count
+        return *self._grid_of(list(rows), wanted, {}), line + count
 
     def _scan(self, data: bytes | str, skip: int, wanted: Sequence[int], types: Types, has_quotes: bool) -> Grid | None:
         """What Polars reads after `skip` lines, or None if some cell does not suit its type."""
@@ -215,8 +202,10 @@ class TextBlock(Block):
         odd = broken | broken.shift(-1, fill_value=False) | flawed | grid[self._width].is_not_null() | first.is_null()
         if first.dtype == pl.String:
             odd |= first.str.strip_chars(PADDING).str.contains(SUMMARY_LABEL).fill_null(False)
+            totals = first.str.contains(TOTAL_LABEL).fill_null(False)
+            broken |= totals & (totals.sum() <= _MOST_GAPS)
         is_last = lines == lines[-1]
-        runs = pl.DataFrame({"line": lines, "odd": odd | is_last, "matters": broken | is_last})
+        runs = pl.DataFrame({"line": lines, "odd": odd | broken | is_last, "matters": broken | is_last})
         runs = runs.with_columns(run=pl.col("odd").rle_id()).filter("odd")
         return runs.filter(pl.col("matters").any().over("run"))["line"]
 
@@ -229,13 +218,15 @@ class TextBlock(Block):
             raise DataError(
                 f"Line {lines[index]} of {label} has more cells than the table's {self._width} columns, "
                 f"from {quoted(str(extra[index]).strip())} on.",
-                "Name every column, and put quotes around any cell that contains the separator, such as a number with "
-                f'a comma. If the separator was misjudged, give it, as in separator=";". {GIVE_HEADER_ROW}',
+                "Name every column, row numbers too, and put quotes around any cell that contains the separator, as "
+                f'1,5 may. If the separator was misjudged, give it, as in separator=";". {GIVE_HEADER_ROW}',
             )
         for line in lines.filter(grid[last].is_null()) if self._dialect.token and last in self._shape.values else ():
             if len(self._dialect.split(next(self._text.lines(line)))) < self._width:
-                raise DataError(
-                    f"Line {line} of {label} has fewer cells than the table's {self._width} columns, "
-                    "and spaces do not show which are missing.",
-                    "Write NA for each missing value, or start the line with # if it is a remark.",
-                )
+                cause = f"Line {line} of {label} has fewer cells than the table's {self._width} columns"
+                remedy = "Write NA for each missing value, or start the line with # if it is a remark."
+                raise DataError(f"{cause}, and spaces do not show which are missing.", remedy)
+        if self._dialect.mark == "\t" and grid[0].dtype == pl.String:
+            for line in lines.filter(grid[last].is_null() & grid[0].str.contains(_SPACED)).head(1):
+                remedy = 'Put tabs between its cells, or give separator="space" (--separator space).'
+                raise DataError(f"Line {line} of {label} has spaces between cells where others have tabs.", remedy)

@@ -10,10 +10,10 @@ import polars as pl
 
 from piazzi.data.files.rows import Row
 from piazzi.data.files.spelling import VALUES, kind_of_cell
-from piazzi.data.files.text import MOST_LINES_IN_A_CELL
 
 Span = tuple[int, int]
 
+MOST_LINES_IN_A_CELL = 100
 _UNIT_SEPARATOR = "\x1f"
 _WORDS = r'"[^"]*"|[^ \t\r]+'
 _PHRASES = r'"[^"]*"|[^ \t\r]+(?: [^ \t\r]+)*'

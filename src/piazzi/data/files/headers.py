@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from piazzi.data.files.blocks import clean_name
@@ -34,14 +33,14 @@ def find_header(above: Sequence[Row], shape: RowPattern, dialect: Dialect) -> He
         rows = rows[: rows.index(plain[-1]) + 1]  # Comments may follow the names.
     while len(rows) > 1 and _is_data(rows[-1], rows[-4:-1], shape):
         rows.pop()
-    # A line such as "Begin data" may stand between the names and the values.
-    has_marker = len(rows) > 1 and len(rows[-1].filled) == 1 < shape.width - 1 and shape.words_in(rows[-1])
-    end = len(rows) - bool(has_marker and not rows[-2].is_data and len(rows[-2].filled) >= shape.width)
+    end = len(rows) - (len(rows) > 1 and _is_subtitle(rows[-1], rows[:-1], shape))
     for top in range(max(0, end - 3), end):
         row, under = rows[top], rows[top + 1 : end]
         if under and not _are_annotations(under, row, shape, dialect):
             continue
-        if _is_names(row, shape, dialect) or (len(above) == 1 and not dialect.token and _names_some(row, shape)):
+        # A first line may name only a few columns, as x,y,, does above scratch columns.
+        is_first = len(above) == 1 and not (dialect.token or row.is_comment or row.is_data or row.is_setting)
+        if _is_names(row, shape, dialect) or (is_first and len(row.cells) >= shape.width and len(row.filled) > 1):
             names = names_in(row, shape, dialect)
             for upper in rows[max(0, top - 1) : top]:
                 if upper.last_line + 1 == row.line and len(upper.filled) > 1 and upper.start >= shape.start:
@@ -49,6 +48,18 @@ def find_header(above: Sequence[Row], shape: RowPattern, dialect: Dialect) -> He
                     names = [name or upper.cell(c) * (not upper.is_data) for c, name in enumerate(names)]
             return Header(names, rows[top:], names_in(under[0], shape, dialect) if under else ())
     return _by_position(rows[-3:], shape, dialect) if dialect.token else None
+
+
+def _is_subtitle(row: Row, above: Sequence[Row], shape: RowPattern) -> bool:
+    """Whether a line such as "Control" or "Begin data" stands between the names and the values."""
+    if len(row.filled) > 1 or not shape.words_in(row) or above[-1].is_data or len(above[-1].filled) < shape.width:
+        return False
+    # Over two columns, every setting looks like a header.
+    pairs = [
+        r for r in above if len(r.filled) > 1 and not (r.is_comment or re.fullmatch(ANNOTATION, r.filled[-1][:40]))
+    ]
+    is_label = row.start == shape.start and not re.fullmatch(ANNOTATION, row.filled[0][:40])
+    return shape.width > 2 or (shape.width == 2 and is_label and len(pairs) < 2 and not above[-1].is_setting)
 
 
 def names_in(row: Row, shape: RowPattern, dialect: Dialect) -> list[str]:
@@ -68,7 +79,7 @@ def _spaced_names(row: Row, shape: RowPattern, dialect: Dialect) -> list[str]:
     splits = [way.split(text) for way in (WORDS, PHRASES, _WORDS_WITH_UNITS, Dialect("\t"))]
     if splits[0][0].endswith(":") and not row.is_comment:
         splits = [splits[0][1:]]  # As in "Data: y x".
-    elif row.cells[0] == "#" and _counts_rows(shape):
+    elif row.cells[0] == "#" and shape.steps() <= {1}:
         splits += [["#", *split] for split in splits]
     elif not row.is_comment and _lacks_row_names(splits[0], row, shape):
         splits.append(["", *splits[0]])
@@ -83,24 +94,23 @@ def _names_in_comment(row: Row, shape: RowPattern, dialect: Dialect) -> list[str
     bare = re.sub(_COMMENT_MARK, "", first)
     if not bare:
         is_extra = row.extent == 1 + max(len(other.cells) for other in shape.rows)
-        return rest if is_extra and (dialect.separator == "\t" or not _counts_rows(shape)) else row.cells
+        return rest if is_extra and (dialect.separator == "\t" or shape.steps() - {1}) else row.cells
     if len(row.filled) < shape.width - 1 or (shape.width == 1 and " " in bare):
         return []
     is_name = not bare[0].isalnum() or bare.startswith("of ") or (first[0] == "%" and row.line == 1 and bool(rest))
     return row.cells if is_name else [bare, *rest]
 
 
-def _counts_rows(shape: RowPattern) -> bool:
-    cells = [row.cell(0) for row in shape.rows]
-    return all(map(str.isdecimal, cells)) and all(float(b) - float(a) == 1 for a, b in pairwise(cells))
-
-
 def _lacks_row_names(names: Sequence[str], row: Row, shape: RowPattern) -> bool:
     """R and pandas print a label before each row, and no name above the labels."""
+    if not 1 < len(names) == shape.width - 1:
+        return False
+    top, labels = shape.rows[0], {other.cell(0) for other in shape.rows}
     is_quoted = all(other.text.startswith('"') for other in (row, *shape.rows[:5]))
-    first = re.match(r"\s*\S+ ", shape.rows[0].text)
-    is_indented = first is not None and row.text[: first.end()].isspace()
-    return 1 < len(names) == shape.width - 1 and (is_indented or is_quoted)
+    is_indented = (first := re.match(r"\s*\S+ ", top.text)) is not None and row.text[: first.end()].isspace()
+    is_index = len(labels) == len(shape.rows) if 0 in shape.labels else top.cell(0) == "1" and shape.steps() == {1}
+    is_bare = (row.line, top.line) == (1, 2) and "," not in row.text and all(r.extent > len(names) for r in shape.rows)
+    return is_quoted or is_indented or (is_index and is_bare)
 
 
 def _covers(names: Sequence[str], shape: RowPattern) -> bool:
@@ -123,12 +133,6 @@ def _is_names(row: Row, shape: RowPattern, dialect: Dialect) -> bool:
         has_words = shape.words_in(row) > 0 and len(names) >= shape.width
         return not row.is_comment and (has_words or row.heads(shape.rows))
     return row.is_comment or not shape.values or shape.words_in(row) > 0
-
-
-def _names_some(row: Row, shape: RowPattern) -> bool:
-    """Whether a row has a cell for every column and words in a few, as in x,y,, above scratch columns."""
-    is_plain = not row.is_comment and not row.is_data and not row.is_setting
-    return is_plain and len(row.cells) >= shape.width and len(row.filled) > 1
 
 
 def annotates(row: Row, upper: Row, shape: RowPattern, dialect: Dialect, between: int = 0) -> bool:
@@ -178,6 +182,7 @@ def _is_data(row: Row, above: Sequence[Row], shape: RowPattern) -> bool:
     cells = [row.cell(column) for column in shape.values]
     masked = {(c, re.sub("[0-9]+", "0", other.cell(c))) for c in shape.labels for other in shape.rows}
     is_labelled = any((c, re.sub("[0-9]+", "0", row.cell(c))) in masked for c in shape.labels if row.cell(c))
+    is_labelled |= any(re.fullmatch(r"ND|BDL|BLO?Q|n\.d\.", cell) for cell in cells)  # Not detected.
     return is_labelled or (len(cells) > 1 == len(set(cells)) and not re.fullmatch(ANNOTATION, cells[0][:40]))
 
 

@@ -9,7 +9,7 @@ from piazzi.data.files.blocks import default_names
 from piazzi.data.files.dialects import ONE_COLUMN, Dialect
 from piazzi.data.files.headers import Header, annotates, find_header, names_in
 from piazzi.data.files.rows import Row, RowPattern
-from piazzi.data.files.spelling import VALUES, Kind
+from piazzi.data.files.spelling import QUANTITY, VALUES, Kind
 
 
 class TableLayout(NamedTuple):
@@ -40,12 +40,22 @@ class TableLayout(NamedTuple):
         named = len(self.header.names)
         # Between commas, numbers beyond the last name may be the halves of others, and so are too many.
         may_be_split = self.dialect.separator == "," and max(self.shape.values, default=0) >= named
-        return named if may_be_split else max(named, self.shape.width)
+        # With one name too few, a first column such as 2, 3, 7 may be the numbers of the rows that R kept.
+        steps = self.shape.steps() if named == self.shape.width - 1 and self.top_line == 1 else set()
+        return named if may_be_split or (len(steps) > 1 and min(steps) > 0) else max(named, self.shape.width)
+
+    @property
+    def subtitle(self) -> list[Row]:
+        """A line of one cell between the names and the values, such as the name of a group."""
+        rows = self.header_rows[1 + bool(self.header and self.header.units) :]
+        return [row for row in rows if len(row.filled) == 1 < self.shape.width and not row.is_comment]
 
     @property
     def title(self) -> str:
         """What the heading calls its title, or else its last short line that is no setting."""
-        lines = [(row, " ".join(row.filled).strip("#%!/ ")) for row in self.heading if not row.is_empty]
+        lines = [
+            (row, " ".join(row.filled).strip("#%!/ ")) for row in (*self.heading, *self.subtitle) if not row.is_empty
+        ]
         named = [found[1] for _, line in lines if (found := re.search(r"(?i)\btitle\s*[:=]\s*(.+)", line))]
         plain = [line for row, line in lines[-3:] if not row.is_setting and (self.dialect.token or len(row.filled) < 4)]
         return (named or plain or [""])[-1]
@@ -53,10 +63,8 @@ class TableLayout(NamedTuple):
     @property
     def has_row_numbers(self) -> bool:
         """Whether the first column is the unnamed index that pandas and R write."""
-        if not self.header or self.header.names[0] or sum(map(bool, self.header.names)) < 2:
-            return False
-        cells = [row.cell(0) for row in self.shape.rows]
-        return any(cells == [str(first + k) for k in range(len(cells))] for first in (0, 1))
+        is_unnamed = self.header is not None and not self.header.names[0] and sum(map(bool, self.header.names)) > 1
+        return is_unnamed and self.shape.rows[0].cell(0) in ("0", "1") and self.shape.steps() <= {1}
 
     def columns(self) -> dict[int, str]:
         """The name of each column by its position in a row, without unnamed columns that are empty."""
@@ -75,15 +83,16 @@ class TableLayout(NamedTuple):
             source = "as in the table above it" if self.header else "by position"
             return [f"The table has no header, so its columns were named {source}."]
         notes = [f"The column names were taken from line {self.top_line}."] if self.top_line > 1 else []
-        if self.header and self.header.units:
-            notes.append(f"Line {self.header.rows[1].line} was read as units.")
+        notes += [f"Line {self.header_rows[1].line} was read as units."] if self.header and self.header.units else []
         return [*notes, "The unnamed column of row numbers was left out."] if self.has_row_numbers else notes
 
     def merit(self, rows: Sequence[Row]) -> float:
         """How well the dialect explains some rows: by whole values, rows of one length, and a name for each cell."""
         dialect, shape, header = self.dialect, self.shape, self.header
         cells = [pair for row in rows for pair in zip(row.cells, row.kinds, strict=True) if pair[1] is not Kind.MISSING]
-        purity = sum(len(cell) for cell, kind in cells if kind in VALUES) / max(1, sum(len(cell) for cell, _ in cells))
+        units = QUANTITY if dialect.mark == dialect.separator != ONE_COLUMN.separator else "$"  # As in "5 mg".
+        pure = sum(len(cell) for cell, kind in cells if kind in VALUES or (" " in cell and re.fullmatch(units, cell)))
+        purity = pure / max(1, sum(len(cell) for cell, _ in cells))
         lengths = [len(row.cells) for row in shape.rows]
         usual = max(set(lengths), key=lengths.count)
         # Rows that end early are ordinary between separators, but not between spaces.

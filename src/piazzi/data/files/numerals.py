@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from piazzi.data.files.cells import CellParser, Cells
+from piazzi.data.files.blocks import CellParser, Cells
 from piazzi.data.files.options import GIVE_DECIMAL
 from piazzi.data.files.spelling import CURRENCY, QUANTITY, UNIT, Kind, kind_of_cell
 
@@ -26,14 +26,14 @@ class NumberParser(CellParser):
 
     kind = Kind.NUMBER
     _is_grouped = False  # Whether the other mark is known to separate thousands.
-    _unit: str | None = None
+    unit: str | None = None
     _currency = ""
 
     def parse(self, cells: Cells) -> pl.Series:
         text = cells.values
-        self._unit = _unit_of(text) if self._unit is None else self._unit
+        self.unit = _unit_of(text) if self.unit is None else self.unit
         self.convention = self.options.decimal or self._decimal_mark(cells)
-        numbers = parse_numbers(text, self.convention or ".", self._unit or "", re.escape(self._currency or "¤"))
+        numbers = parse_numbers(text, self.convention or ".", self.unit or "", re.escape(self._currency or "¤"))
         if not self._currency and numbers.null_count() > text.null_count():
             self._currency = next(iter(text.str.extract(f"({CURRENCY})").drop_nulls()), "")
             return self.parse(cells) if self._currency else numbers
@@ -41,7 +41,7 @@ class NumberParser(CellParser):
 
     def accept(self, decimal: str | None) -> None:
         """Take account of plain numbers that were parsed elsewhere, by this decimal mark if they had one."""
-        self._unit, self.convention = self._unit or "", self.convention or decimal
+        self.unit, self.convention = self.unit or "", self.convention or decimal
 
     def _decimal_mark(self, cells: Cells) -> str | None:
         """None while the column has only whole numbers."""
@@ -61,14 +61,14 @@ class NumberParser(CellParser):
         return mark
 
     def manner(self) -> str:
-        if self._unit or self._currency:
-            return f" in {self._unit or self._currency}"
+        if self.unit or self._currency:
+            return f" in {self.unit or self._currency}"
         return f" with a decimal {'comma' if self.convention == ',' else 'point'}" if self.convention else ""
 
     def notes(self) -> list[str]:
         notes = ["Numbers were read with a decimal comma."] if self.convention == "," else []
-        reading = "as fractions: 5% is 0.05" if self._unit == "%" else f"without its unit, {self._unit}"
-        return [*notes, f"Column {self.name!r} was read {reading}."] if self._unit else notes
+        reading = "as fractions: 5% is 0.05" if self.unit == "%" else f"without its unit, {self.unit}"
+        return [*notes, f"Column {self.name!r} was read {reading}."] if self.unit else notes
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -40,7 +40,6 @@ class ReadOptions:
         object.__setattr__(self, "separator", _SEPARATOR_NAMES.get(str(self.separator).lower(), self.separator))
         for name, is_valid, remedy in [
             ("table", _is_count(self.table, 1) or self.table == "all", GIVE_TABLE),
-            ("encoding", _is_encoding(self.encoding), GIVE_ENCODING),
             ("separator", is_separator(self.separator), GIVE_SEPARATOR),
             ("decimal", self.decimal in (".", ","), GIVE_DECIMAL),
             ("header_row", _is_count(self.header_row, 0), GIVE_HEADER_ROW),
@@ -60,13 +59,3 @@ def is_separator(mark: object) -> bool:
 
 def _is_count(value: object, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def _is_encoding(name: str | None) -> bool:
-    try:
-        return bool("a".encode(str(name)))
-    except (LookupError, ValueError):
-        return False
-
-
-DEFAULTS = ReadOptions()

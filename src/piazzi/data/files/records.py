@@ -5,24 +5,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from piazzi.data.files.blocks import Block, Description, clean_name, default_names, distinct_names
-from piazzi.data.files.cells import Context
+from piazzi.data.files.blocks import Block, Context, Description, clean_name, default_names, distinct_names
 from piazzi.data.files.numerals import decimal_mark
-from piazzi.data.files.objects import ObjectBlock
 from piazzi.data.files.sources import reporting
 from piazzi.data.files.spelling import Kind, kind_of_cell
 from piazzi.data.files.text import Text
+from piazzi.data.files.typed import ObjectBlock
 from piazzi.errors import DataError
 from piazzi.formula.names import listed
 
 Columns = Sequence[tuple[str, list[Any]]]
 
-_OPENING = r'(?:\s|```[^\n]*+|//[^\n]*+)*+(?=\{\s*["}]|\[\s*(?:[{\[\]]|(?:-?[0-9][-+.0-9eE]*\s*,\s*)+-?[0-9]))'
-
-
-def is_json(head: str) -> bool:
-    """Whether JSON begins here, after any code fence or comments."""
-    return re.match(_OPENING, head) is not None
+# Where JSON begins, after any code fence or comments.
+JSON_START = r'(?:\s|```[^\n]*+|//[^\n]*+)*+(?=\{\s*["}]|\[\s*(?:[{\[\]]|(?:-?[0-9][-+.0-9eE]*\s*,\s*)+-?[0-9]))'
 
 
 def json_blocks(source: Text) -> Iterator[Block]:
@@ -30,7 +25,7 @@ def json_blocks(source: Text) -> Iterator[Block]:
     label, notes = source.source.label, list(source.notes)
     with source.decoding():
         text = source.source.read().decode("utf-8-sig")
-    text = re.sub(f"^{_OPENING}", lambda lead: "\n" * lead[0].count("\n"), text, count=1).rstrip().removesuffix("```")
+    text = re.sub(f"^{JSON_START}", lambda lead: "\n" * lead[0].count("\n"), text, count=1).rstrip().removesuffix("```")
     with reporting(f"the JSON in {label}", "Give a list of flat records."):
         tables = list(_tables(_parse(text, label, notes), "", label))
     for key, columns in tables:

@@ -100,7 +100,7 @@ class RowPattern(NamedTuple):
         several = [row for row in rows if len(row.filled) > 1]
         typical = several if len(several) > 1 or rows[0] in several else rows
         width = sorted(row.extent for row in typical)[3 * len(typical) // 4]
-        some = typical[:: len(typical) // 30 | 1]
+        some = [*typical[:10], *typical[10 :: len(typical) // 20 | 1]]  # A stride alone may meet only one group.
         values, labels = [], set()
         for column in range(width):
             counts = Counter(row.kind(column) for row in some)
@@ -114,6 +114,12 @@ class RowPattern(NamedTuple):
     @property
     def opens_with_labels(self) -> bool:
         return self.start in self.labels
+
+    def steps(self) -> set[int]:
+        """The steps of the first column if it holds only whole numbers, or else 0."""
+        cells = [row.cell(0) for row in self.rows]
+        is_whole = all(cell.isdecimal() and len(cell) < 19 for cell in cells)
+        return {int(b) - int(a) for a, b in pairwise(cells)} if is_whole else {0}
 
     def words_in(self, row: Row) -> int:
         """How many words a row has where values belong."""

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise, takewhile
 from typing import NamedTuple, Protocol
 
-from piazzi.data.files.blocks import Description, distinct_names
+from piazzi.data.files.blocks import Context, Description, distinct_names
 from piazzi.data.files.body import Body
-from piazzi.data.files.cells import Context
 from piazzi.data.files.dialects import Dialect, aligned
 from piazzi.data.files.headers import Header
 from piazzi.data.files.layout import TableLayout, first_run, layout_of_values, layout_of_words, layout_under
@@ -88,17 +87,18 @@ def sections(page: Page, options: ReadOptions) -> Iterator[Section]:
         yield (previous := _follow(page, layout, options)._replace(is_doubtful=False))
         top = line = previous.body.end
     while trial := _next_trial(page, line, top + LONGEST_PREAMBLE):
-        line = max(trial) + 1
+        is_first, line = line == top, max(trial) + 1
         layout = _best(page, max(top, min(trial) - _LONGEST_HEADING), trial, options, layout_of_values)
         if layout and len({len(row.cells) for row in (*layout.heading, *layout.shape.rows)}) == 1 and not layout.header:
             layout = _best(page, top, trial, options, layout_of_values)  # The first rows may all lack their values.
         if layout:
             section = _follow(page, _inherit(layout, previous), options)
-            if section.is_doubtful:
+            is_sequel = section.layout.header and not layout.header and previous and previous.body.is_cut_short
+            if section.is_doubtful and not (is_sequel and is_first):
                 doubtful.append(section)
                 line = max(min(trial), _leading_rows(section.layout.shape.rows, layout)[-1].last_line) + 1
             else:
-                yield (previous := section)
+                yield (previous := section._replace(is_doubtful=False))
                 top = line = max(section.body.end, min(trial) + 1)
     if previous is None and not doubtful and (trial := dict(enumerate(islice(page.lines(1), _SAMPLE_ROWS), 1))):
         layout = _best(page, 1, trial, options, layout_of_words)
@@ -152,9 +152,9 @@ def _follow(page: Page, layout: TableLayout, options: ReadOptions) -> Section:
     most = _LONGEST_SETTINGS if is_list else max(10, min(_SAMPLE_ROWS, _SAMPLE_CELLS // layout.width))
     body = Body(layout, lambda line: page.rows(line, layout.dialect))
     rows = list(islice(body.rows(), most + 1))
+    rows = rows if (is_long := len(rows) > most) else body.without_totals(rows)
     is_doubtful = not rows or _is_doubtful(layout, rows)
     layout = layout._replace(shape=RowPattern.of(rows or layout.shape.rows))
-    is_long = len(rows) > most
     return Section(layout, Body(layout, body.read) if is_long else body, is_long, is_doubtful)
 
 

@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import count
 from typing import Any
 from xml.etree import ElementTree
 
@@ -12,12 +13,12 @@ from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVis
 
 from piazzi.data.files.blocks import Block, clean_name, distinct_names
 from piazzi.data.files.dialects import ONE_COLUMN, Dialect
-from piazzi.data.files.objects import ObjectBlock, spell
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.rows import Row
 from piazzi.data.files.sections import Section, sections
 from piazzi.data.files.sources import ByteSource, reporting
 from piazzi.data.files.spelling import quoted
+from piazzi.data.files.typed import ObjectBlock, spell
 from piazzi.errors import DataError
 from piazzi.formula.names import listed
 
@@ -51,16 +52,13 @@ def sheet_blocks(source: ByteSource, options: ReadOptions) -> Iterator[Block]:
 
 
 def _named(wanted: str | int, names: Sequence[str], source: ByteSource) -> str:
-    if isinstance(wanted, str):
-        for name in sorted(names, key=lambda name: name != wanted):
-            if name.strip().casefold() == wanted.strip().casefold():
-                return name
+    for name in sorted(names, key=lambda name: name != wanted) if isinstance(wanted, str) else ():
+        if name.strip().casefold() == str(wanted).strip().casefold():
+            return name
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
-    raise DataError(
-        f"There is no sheet {wanted!r} in {source.label}.",
-        f"Give one of {listed(names)}, or its position counting from 1, as sheet= (--sheet).",
-    )
+    remedy = f"Give one of {listed(names)}, or its position counting from 1, as sheet= (--sheet)."
+    raise DataError(f"There is no sheet {wanted!r} in {source.label}.", remedy)
 
 
 def _load(book: CalamineWorkbook, name: str, ods_merges: dict[str, list[Range]] | None) -> tuple[Sheet, list[Range]]:
@@ -74,9 +72,8 @@ def _load(book: CalamineWorkbook, name: str, ods_merges: dict[str, list[Range]] 
     sheet = book.get_sheet_by_name(name, load_merged_cells=ods_merges is None)
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
     merges = sheet.merged_cell_ranges if ods_merges is None else ods_merges.get(name, [])
-    return [
-        list(map(plain, row)) if ods_merges is not None or CellError in map(type, row) else row for row in rows
-    ], merges
+    rows = [list(map(plain, row)) if ods_merges is not None or CellError in map(type, row) else row for row in rows]
+    return rows, merges
 
 
 def _ods_merges(content: io.BytesIO) -> dict[str, list[Range]] | None:
@@ -111,6 +108,10 @@ class SheetPage:
                 self._spans.setdefault(line, []).append(span)
                 if not is_title:
                     covered[left : span.stop] = [row[left]] * len(span)
+            for under in cells[bottom + 1 : bottom + 2] if len(span) > 1 and isinstance(row[left], str) else ():
+                if under[left : left + 2] == [1, 2] and left and under[0] in (None, row[0]):
+                    numbers = under[left : span.stop]  # Replicates may be named by their numbers alone.
+                    under[left : span.stop] = [f"{row[left]}_{k}" if n == k else n for k, n in enumerate(numbers, 1)]
 
     def lines(self, first: int) -> Iterator[str]:
         return ("\t".join(row.filled) for row in self.rows(first, ONE_COLUMN))
@@ -118,40 +119,30 @@ class SheetPage:
     def rows(self, first: int, dialect: Dialect) -> Iterator[Row]:
         return (Row(line, map(spell, self._cells[line - 1])) for line in range(first, len(self._cells) + 1))
 
+    def _skim(self, first: int) -> Iterator[Row]:
+        rows = (["0" if type(cell) is float else spell(cell) for cell in row] for row in self._cells[first - 1 :])
+        return map(Row, count(first), rows)
+
     def dialects(self, lines: Sequence[str]) -> list[Dialect]:
         return [ONE_COLUMN]
 
-    def _follow(self, section: Section) -> Iterator[int]:
-        """The lines of a long table. A row with the words and types of an ordinary one is not judged again."""
-        body, line, usual = section.body, section.layout.first_line, set()
-        while line < body.end and line <= len(self._cells):
-            form = tuple([cell if type(cell) is str else type(cell) for cell in self._cells[line - 1]])
-            if form in usual or body.is_ordinary(next(self.rows(line, ONE_COLUMN))):
-                usual.add(form)
-                yield line
-                line += 1
-            else:
-                kept, _, line = body.interruption(line)
-                yield from (row.line for row in kept)
-        body.end = min(body.end, line)
-
     def block(self, section: Section, sheet: str, remarks: Sequence[str]) -> Block:
         layout, columns = section.layout, section.layout.columns()
-        lines = list(self._follow(section)) if section.is_long else [row.line for row in layout.shape.rows]
+        lines = [row.line for row in (section.body.rows(self._skim) if section.is_long else layout.shape.rows)]
         sample = [cell for row in layout.shape.rows for cell in self._cells[row.line - 1] if isinstance(cell, str)]
-        names, replicates = list(columns.values()), {}
-        # Columns under one merged name are its replicates, unless their own names differ by more than a number.
+        about = section.describe(f"sheet {quoted(sheet)}, row", sample)
+        notes = [*remarks, *layout.notes(), *section.body.notes.values()]
+        names, replicates = list(columns.values()), dict[str, list[int]]()
+        # Columns under one merged name are its replicates, unless they differ in unit, or in name beyond a number.
         for line in (layout.top_line - 1, layout.top_line) if layout.header else ():
             for span in self._spans.get(line, ()):
                 title = clean_name(spell(self._cells[line - 1][span.start]))
                 under = [k for k, column in enumerate(columns) if column in span]
                 is_alike = len({re.sub(r"\d+", "", names[k]) for k in under}) == 1 < len(under)
                 if title and is_alike and (under[0] > 0 or line == layout.top_line):
-                    replicates[title] = under
+                    replicates |= {title: under} if len({about.units[k] for k in under}) == 1 else {}
                     for number, k in enumerate(under, 1):
                         names[k] = f"{title}_{number}" if names[k] == title else names[k]
-        about, notes = section.describe(f"sheet {quoted(sheet)}, row", sample), [*remarks, *layout.notes()]
         about = about._replace(names=distinct_names(names, notes), sheet=sheet, notes=notes)
-        notes += section.body.notes.values()
         rows = [self._cells[line - 1] for line in lines]
         return ObjectBlock(about, [[row[column] for row in rows] for column in columns], lines, replicates)

@@ -11,7 +11,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, repeat, takewhile
 from typing import IO, Any, TypeAlias
 
 from piazzi.errors import DataError
@@ -84,12 +84,8 @@ def _from_path(path: str) -> ByteSource:
 
 def spooled(label: str, stream: IO[bytes] | IO[str], most: float = math.inf) -> ByteSource:
     """Keep up to `most` bytes of a stream that can be read only once. Text is kept as UTF-8."""
-
-    def read() -> bytes:
-        data = stream.read(_LARGEST_IN_MEMORY)
-        return data.encode() if isinstance(data, str) else data
-
-    chunks = iter(read, b"")
+    pieces: Iterator[Any] = takewhile(len, map(stream.read, repeat(_LARGEST_IN_MEMORY)))
+    chunks = (piece.encode() if isinstance(piece, str) else piece for piece in pieces)
     first, second = next(chunks, b""), next(chunks, b"")
     if not second:
         return ByteSource(label, first)

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from enum import Enum
-from functools import cache
 
 # Compared in lower case, in columns of numbers, dates, times and booleans.
 MISSING = frozenset(
@@ -42,13 +41,13 @@ CALENDAR = (
     rf"|{_DAY}[- /]?{_MONTH}[- /]?{_YEAR}|{_MONTH}[- ](?:{_DAY},? )?[0-9]{{4}}|[0-9]{{4}}-{_MONTH}-{_DAY}"
     r"|(?:1[89]|20)[0-9]{2}-(?:0[1-9]|1[0-2])"
 )
+_LONG = r"(?:-?[0-9]{1,4}\.|[0-9]{1,4} days?,? )[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?"  # A duration with days.
 CLOCK = r"-?[0-9]{1,6}:[0-9]{2}(?::[0-9]{2})?(?:[.,][0-9]+)?(?: ?[AaPp](?:[Mm]|\. ?[Mm]\.))?"
 HALF_DAYS = {"上午": "AM", "下午": "PM", "午前": "AM", "午後": "PM", "오전": "AM", "오후": "PM"}
 HALF_DAY = f"(?:{'|'.join(HALF_DAYS)}) ?"  # Before the time.
 ZONE = r"Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
 WEEKDAY = "(?i:(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)?),? "
 DATE = rf"(?:{WEEKDAY})?(?:{CALENDAR})(?:(?:T|_|,? +)(?:{HALF_DAY})?{CLOCK} ?(?:{ZONE})?)?"
-BOOLEAN = "(?i:true|false)"
 # What stands in the place of a number, and is neither a number nor a label: <0.5, 2.5*, 2.5±0.1, #DIV/0!.
 FAILED = (
     r"[<>≤≥~≈]=? ?(?:[-−]?[0-9.,]+|LO[DQ])|[-−]?[0-9.,]+ ?(?:[*?†#]+|(?:±|\+/?-|[×x*] ?10\^).*|\([0-9]+\))"
@@ -79,16 +78,13 @@ class Kind(Enum):
     TEXT = "text"
 
 
-PATTERNS = {Kind.NUMBER: NUMBER, Kind.DATE: DATE, Kind.CLOCK: CLOCK, Kind.BOOLEAN: BOOLEAN}
+PATTERNS = {Kind.NUMBER: NUMBER, Kind.DATE: DATE, Kind.CLOCK: f"{CLOCK}|{_LONG}", Kind.BOOLEAN: "(?i:true|false)"}
 VALUES = tuple(PATTERNS)
 
 PLAIN_NUMBER = re.compile(r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]+)?")
 _MAY_BE_VALUE = re.compile(r"[\d∞#<>?.]|OV|(?i:inf|true|false)")
+_ANY_VALUE = "|".join(f"(?P<{kind.name}>{form})" for kind, form in (PATTERNS | {Kind.FAILED: FAILED}).items())
 _LONGEST_VALUE = 400  # The largest float, written out, has 309 digits.
-
-
-def whole(pattern: str) -> str:
-    return f"^(?:{pattern})$"
 
 
 def kind_of_cell(cell: str) -> Kind:
@@ -99,19 +95,12 @@ def kind_of_cell(cell: str) -> Kind:
         return Kind.TEXT
     if PLAIN_NUMBER.fullmatch(cell):
         return Kind.NUMBER
-    lower = cell.lower()
-    if lower in MISSING:
+    if cell.lower() in MISSING:
         return Kind.MISSING
     if not _MAY_BE_VALUE.search(cell):
         return Kind.TEXT  # Plain names and labels spare start-up the compiling of the long patterns.
-    match = _any_value().fullmatch(unicodedata.normalize("NFKC", cell))
+    match = re.fullmatch(_ANY_VALUE, unicodedata.normalize("NFKC", cell))
     return Kind[str(match.lastgroup)] if match else Kind.TEXT
-
-
-@cache
-def _any_value() -> re.Pattern[str]:
-    patterns = PATTERNS | {Kind.FAILED: FAILED}
-    return re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in patterns.items()))
 
 
 def quoted(text: str) -> str:

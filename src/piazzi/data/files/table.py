@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from piazzi.data.files.blocks import Block, distinct_names
-from piazzi.data.files.cells import AmbiguityError, Cells, ColumnError, Context
+from piazzi.data.files.blocks import Block, Cells, ColumnError, Context, distinct_names
 from piazzi.data.files.columns import ColumnReader, kind_of_first
 from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
@@ -62,12 +61,10 @@ class TableFile:
             parts = (self._part(file, number) for number, _ in ([(self.number, None)] if is_given else file))
             alike = (part for part in parts if sorted(part.block.about.names) == sorted(self._own_names))
             if not (found := list(alike if self.options.table == "all" else islice(alike, 1))):
+                first, ours = self.files[0].source.label, listed(self._own_names)
                 theirs = file[self.number if is_given else file.main()].about.names
-                raise DataError(
-                    f"The columns of {file.source.label} are {listed(theirs)}, "
-                    f"but those of {self.files[0].source.label} are {listed(self._own_names)}.",
-                    "Narrow the pattern to files with the same columns.",
-                )
+                cause = f"The columns of {file.source.label} are {listed(theirs)}, but those of {first} are {ours}."
+                raise DataError(cause, "Narrow the pattern to files with the same columns.")
             yield from found
 
     @property
@@ -156,11 +153,13 @@ class TableFile:
         """Cells that are ambiguous by themselves are settled by the rest of their column, and then by the others."""
         try:
             values = reader.read(cells)
-        except AmbiguityError as error:
-            others = [name for name in self._own_names if name != reader.name and error.kind is not Kind.CLOCK]
+        except ColumnError as error:
+            if not (kind := error.ambiguous):
+                raise
+            others = [name for name in self._own_names if name != reader.name and kind is not Kind.CLOCK]
             groups = [(p, names) for names in ([reader.name], others) if names for p in self.parts()]
             pieces = (piece for p, names in groups for piece in self._pieces(p, names, names))
-            shown = next(filter(None, (self._conventions(piece, error.kind) for piece in pieces)), set())
+            shown = next(filter(None, (self._conventions(piece, kind) for piece in pieces)), set())
             values = reader.read(cells, hint=shown.pop() if len(shown) == 1 else None)
         self._column_notes |= dict.fromkeys(reader.notes)
         return values
