@@ -83,11 +83,6 @@ def routine(function: Function) -> Function:
     return cast(Function, _dispatcher(function, no_cpython_wrapper=True))
 
 
-def inlined(function: Function) -> Function:
-    """A short routine of a hot loop, whose arguments would cost more to pass than it does to run."""
-    return cast(Function, _dispatcher(function, no_cpython_wrapper=True, forceinline=True))
-
-
 def portable(function: Function) -> Function:
     """A function that is compiled where a kernel calls it, and plain Python elsewhere."""
     return cast(Function, register_jitable(**_OPTIONS)(function))

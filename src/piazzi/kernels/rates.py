@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from piazzi.kernels.compile import Floats, Integers, inlined, kernel, routine
+from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.indirect import call_at
 from piazzi.kernels.interpreter import run
-from piazzi.kernels.simd import WIDTH, fma, load, magnitude, select, splat, store, total
-from piazzi.kernels.tape import MIXED_END, PITCH, UNIFORM_END
+from piazzi.kernels.simd import WIDTH, fma, load, load_at, magnitude, select, splat, store, total
+from piazzi.kernels.tape import ADD, COLUMN, DIV, DIVZ, MIXED_END, MUL, MULZ, NEG, PITCH, SUB, UNIFORM_END
 
 SETUP, RATES, SWITCHES, JACOBIAN = range(4)  # The tapes.
 # Rows of `work`. Those from SCRATCH on are each method's own.
@@ -40,13 +40,36 @@ class Machine(NamedTuple):
 def run_instructions(
     code: Integers, first: int, last: int, values: Floats, table: Integers, count: int, memory: Floats
 ) -> None:
-    if count == WIDTH:  # With one set of lanes known in advance, the interpreter's loops compile away.
-        run(code, first, last, values, table, 0, 0, WIDTH, memory)
-    else:
-        run(code, first, last, values, table, 0, 0, count, memory)
+    """`interpreter.run`, with a short cut for the commonest instructions on a single set of lanes."""
+    for k in range(first, last):
+        op, out, a, b = code[k, 0], code[k, 1], code[k, 2], code[k, 3]
+        if count > WIDTH or not COLUMN <= op <= NEG or op == DIVZ:
+            run(code, k, k + 1, values, table, 0, 0, count, memory)
+        elif op == COLUMN:
+            store(memory, out, load_at(table[a, 0]))
+        else:
+            u, v = load(memory, a), load(memory, b)
+            if op == MULZ:
+                store(memory, out, select(u == 0.0, 0.0, select(v == 0.0, 0.0, u * v)))
+            else:
+                store(
+                    memory,
+                    out,
+                    u * v
+                    if op == MUL
+                    else u + v
+                    if op == ADD
+                    else u - v
+                    if op == SUB
+                    else u / v
+                    if op == DIV
+                    else 0.0 - u
+                    if op == NEG
+                    else u,
+                )
 
 
-@inlined
+@routine
 def run_tape(p: Machine, tape: int, values: Floats, fresh: bool) -> None:
     """`fresh` runs what depends on `values` alone, and otherwise the rest. Its outputs are in its memory."""
     code, memory = p.codes[tape], p.memories[tape]
@@ -54,7 +77,7 @@ def run_tape(p: Machine, tape: int, values: Floats, fresh: bool) -> None:
     call_at(p.interpreter, (code, first, last, values, p.table, WIDTH if fresh else p.columns.shape[1], memory))
 
 
-@inlined
+@routine
 def copy_row(source: Floats, start: int, target: Floats, place: int, count: int) -> None:
     i = 0
     while i < count:
@@ -62,7 +85,7 @@ def copy_row(source: Floats, start: int, target: Floats, place: int, count: int)
         i += WIDTH
 
 
-@inlined
+@routine
 def run_at(p: Machine, tape: int, t: float) -> None:
     """Run a tape at this time, and at the state that is in `columns`."""
     for i in range(0, p.columns.shape[1], WIDTH):
@@ -70,13 +93,13 @@ def run_at(p: Machine, tape: int, t: float) -> None:
     run_tape(p, tape, p.coefficients, False)
 
 
-@inlined
+@routine
 def put_state(p: Machine, row: int) -> None:
     size = p.work.shape[1]
     copy_row(p.work, row * size, p.columns, p.columns.shape[1], size)
 
 
-@inlined
+@routine
 def rates(p: Machine, t: float, row: int) -> None:
     """Fill this row of `work` with the rates at the state that is in `columns`."""
     run_at(p, RATES, t)

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from piazzi.kernels.compile import Floats, inlined, routine
+from piazzi.kernels.compile import Floats, routine
 from piazzi.kernels.rates import ERROR, NEW, PEAK, SLOPE, STATE, Machine, copy_row, error_size, rates
 from piazzi.kernels.simd import WIDTH, fma, load, splat, store
 
@@ -34,7 +34,7 @@ _WEIGHTS = np.array([
 ])  # fmt: skip
 
 
-@inlined
+@routine
 def _combine(work: Floats, weights: int, h: float, base: float, target: Floats, place: int) -> None:
     """base·STATE + h·Σ weight·slope."""
     size, i = work.shape[1], 0
