@@ -115,8 +115,14 @@ def problem(name, seed):
         return model, {key: rng.normal(values, 0.005 * units["X"]) for key, values in points.items()}, {}, truth
     family, names = FAMILIES[name], vars(np) | units | {"rng": rng, "F": 1 / units["T"]}
     model, responses = family.model.format(**names), family.responses.split()
-    truth = {key: float(value * np.exp(rng.normal(0, family.wobble / 2))) for key, value in eval(f"dict({family.truth})", names).items()}
-    data, options = eval(f"dict({family.design})", names), {"by": "S0", "shared": list(truth)} if "S0=repeat" in family.design else {}
+    truth = {
+        key: float(value * np.exp(rng.normal(0, family.wobble / 2)))
+        for key, value in eval(f"dict({family.truth})", names).items()
+    }
+    data, options = (
+        eval(f"dict({family.design})", names),
+        {"by": "S0", "shared": list(truth)} if "S0=repeat" in family.design else {},
+    )
     blank = {key: np.full(len(next(iter(data.values()))), truth.get(f"{key}0", 0.02)) for key in responses}
     exact = pz.fit(model, data | blank, fixed=truth, sigma=1, **options).simulate(data)
     sigma = {key: family.noise * np.ptp(exact[key].to_numpy()) for key in responses}
@@ -140,7 +146,10 @@ def main(repeats=3, first=0, *names):
             except pz.PiazziError as error:
                 misses.append(f"{seed}: {error.cause[:90]}")
         solved, times = [*solved, int(repeats) - len(misses)], times + seconds
-        print(f"{name:18}{solved[-1]:3} of {repeats}{np.median(seconds or [np.nan]):8.3f} s  {'; '.join(misses)}", flush=True)
+        print(
+            f"{name:18}{solved[-1]:3} of {repeats}{np.median(seconds or [np.nan]):8.3f} s  {'; '.join(misses)}",
+            flush=True,
+        )
     print(f"{sum(solved)} of {len(solved) * int(repeats)}; the median takes {np.median(times):.3f} s of CPU")
 
 

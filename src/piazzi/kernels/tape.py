@@ -65,6 +65,14 @@ def _ready(code: Integers, outputs: int, memory_size: int) -> Tape:
     return Tape(code, outputs, memory_size)
 
 
+def aligned(*shape: int) -> Floats:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape)
+    room = np.zeros(size + WIDTH)
+    skip = -room.__array_interface__["data"][0] // 8 % WIDTH
+    return room[skip : skip + size].reshape(shape)
+
+
 def primitive(roots: Sequence[Node]) -> list[Node]:
     """The same values from the interpreter's fast operations alone."""
     return rewrite(roots, _lower)

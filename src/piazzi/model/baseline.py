@@ -23,7 +23,7 @@ LARGEST_RESPONSE = 1e140  # And its reciprocal the smallest: beyond them, sums o
 
 class Baseline(NamedTuple):
     tss: float  # The weighted sum of squares about the weighted mean.
-    size: float  # The weighted sum of squares about zero.
+    size: float  # The weighted sum of squares about zero, which sets the rounding; times any coarseness.
     log_weight: float  # Σ log √weight, which the likelihood needs.
     nobs: float  # The rows; with forgetting, what they still count for.
 
@@ -34,6 +34,11 @@ def baseline_tape(left: Node, weight: Node, columns: tuple[str, ...]) -> Tape:
 
 
 def baseline_of(problem: Problem) -> Baseline:
+    found, coarseness = _of_response(problem), problem.evaluator.coarseness
+    return found if coarseness == 1 else found._replace(size=coarseness * found.size)
+
+
+def _of_response(problem: Problem) -> Baseline:
     left, weight, rows = problem.model.left, problem.root_weight, problem.rows
     if rows.summaries and (known := rows.summaries.get((left, weight))):
         return known

@@ -31,12 +31,9 @@ class Evaluator:
     """Evaluates graphs that hold the model's curve or its derivatives. This one runs them on the tape, row by row."""
 
     compiled: ClassVar[bool] = True  # The kernels can evaluate it with no call to Python.
+    precision = 0.0  # The least tolerance that a descent can reach.
+    coarseness = 1.0  # How many times the square of its own error exceeds that of rounding.
     rank_tolerance = 1e-12  # Singular values below this share of the largest are rounding, with columns of one length.
-
-    @property
-    def precision(self) -> float:
-        """The least tolerance that a descent can reach."""
-        return 0.0
 
     @property
     def smooth(self) -> bool:

@@ -118,7 +118,7 @@ class Normal(Noise):
             uneven_scatter(evidence, sample, np.where(patterned[:, None], straight, clean.values)),
             *(dependence(evidence) if sampled else [serial_correlation(evidence, sample, straight)]),
         )
-        real = sample.is_real()
+        real = sample.is_real(problem.evaluator.coarseness)
         return [Check(failed & real, finding) for failed, finding in checks]
 
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:

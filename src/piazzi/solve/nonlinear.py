@@ -91,9 +91,9 @@ def _local_minimum(objective: Objective, point: Floats, baseline: Baseline) -> M
             warmed = objective.minimise(pilot.values, 50, objective.tolerance)
             if warmed.converged:
                 return warmed
-    if objective.evaluator.precision:  # Rough integrations go most of the way.
-        rough = objective.minimise(point, 100, 1e-4)
-        point = rough.values if rough.cost < math.inf else point
+    if (rough := objective.roughened()) is not objective:
+        pilot = rough.minimise(point, 100, 1e-4)
+        point = pilot.values if pilot.cost < math.inf else point
     minimum = objective.minimise(point, 300, objective.tolerance)
     return place_breaks(objective, minimum) if objective.layout.rough and minimum.cost < math.inf else minimum
 

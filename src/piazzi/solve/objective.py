@@ -170,6 +170,10 @@ class Objective:
             self, rows=rows, penalty=None if penalty is None else penalty * (rows.count / self.rows.count) ** 0.5
         )
 
+    def roughened(self) -> Self:
+        """The objective for trials, whose values need be no more exact than the tolerance of each descent."""
+        return self
+
     def sweep(self, values: Floats, factor: Floats) -> float:
         """Overwrite `factor` with R for the first parameters at these values, and return the cost."""
         bounds = {} if self.evaluator.compiled else dict(zip(self.layout.free, self.box[0].T.tolist(), strict=True))
@@ -354,8 +358,14 @@ def _whole(count: int) -> Integers:
     return np.array([[0, count]])
 
 
+@dataclass(eq=False)
 class SuppliedObjective(Objective):
     """The plain objective of an evaluator that can run inside a compiled descent."""
+
+    rough: bool = False
+
+    def roughened(self) -> Self:
+        return replace(self, rough=True) if self.evaluator.precision else self
 
     @property
     def compiled(self) -> bool:
@@ -390,7 +400,7 @@ class SuppliedObjective(Objective):
     ) -> None:  # fmt: skip
         rows: Any = self.rows
         outputs, slots = self._outputs(boxes.shape[2]), self.layout.slots
-        supplier, names, table = self.evaluator.supply(outputs, rows, slots, tolerance)
+        supplier, names, table = self.evaluator.supply(outputs, rows, slots, tolerance * self.rough)
         tape = make_tape(outputs, slots, names)
         minimise_rows(
             tape.code, table, _whole(rows.count), first, last, points, np.ascontiguousarray(boxes), self.layout.linear,

@@ -83,8 +83,12 @@ class SystemEvaluator(Evaluator):
         return 1e-8 if self.system.dynamics else Evaluator.rank_tolerance
 
     @property
-    def precision(self) -> float:
+    def precision(self) -> float:  # type: ignore[override]
         return 10 * FINEST if self.system.dynamics else 0.0
+
+    @property
+    def coarseness(self) -> float:  # type: ignore[override]
+        return 1e8 if self.system.dynamics else 1.0
 
     @property
     def smooth(self) -> bool:
@@ -296,7 +300,7 @@ def _set_tolerance(program: Program, tolerance: float, allowance: int = 0) -> No
         tolerance = min(max(tolerance, FINEST), 1e-4)
         program.machine.control[:2] = (
             tolerance,
-            MOST_STEPS if tolerance == FINEST else allowance + 60 * tolerance**-0.25,
+            MOST_STEPS if tolerance == FINEST else allowance + 5 * tolerance**-0.4,
         )
 
 

@@ -13,13 +13,13 @@ from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, rewr
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.operators import STEPS
 from piazzi.formula.system import Dynamics
-from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.compile import Integers
 from piazzi.kernels.indirect import address_of
 from piazzi.kernels.integrator import Integration
 from piazzi.kernels.rates import WORK_ROWS, Machine, run_instructions
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import locate_rows
-from piazzi.kernels.tape import make_tape
+from piazzi.kernels.tape import aligned, make_tape
 from piazzi.model.systems.schedule import Schedule
 
 
@@ -37,14 +37,13 @@ class Tapes(NamedTuple):
         """With memory of its own, for so many rows."""
         n, d = self.states, self.directions
         lanes, rows = max(d + -d % WIDTH, WIDTH), 2 * n if d else n
-        columns = _aligned(1 + rows + self.coefficients + d, lanes)
-        columns[:] = 0.0
+        columns = aligned(1 + rows + self.coefficients + d, lanes)
         columns[len(columns) - d :].flat[:: lanes + 1] = 1.0
         table = np.empty((len(columns), 3), np.int64)
         locate_rows(columns, table)
         machine = Machine(
-            _interpreter(), self.codes, _aligned(len(self.codes), self.memory_size), table, columns,
-            np.zeros(self.coefficients + self.switches), _aligned(WORK_ROWS, rows * lanes), np.zeros(5), n,
+            _interpreter(), self.codes, aligned(len(self.codes), self.memory_size), table, columns,
+            np.zeros(self.coefficients + self.switches), aligned(WORK_ROWS, rows * lanes), np.zeros(5), n,
         )  # fmt: skip
         return Integration(
             machine, np.empty(self.known), picks, *schedule, np.empty(((1 + d) * n, count)), np.empty((2, n, n)),
@@ -56,13 +55,6 @@ class Tapes(NamedTuple):
 def _interpreter() -> int:
     code = np.empty((0, 0), np.int64)
     return address_of(run_instructions, code, 0, 0, np.empty(0), code, 0, np.empty(0))
-
-
-def _aligned(rows: int, length: int) -> Floats:
-    """An empty matrix whose lanes do not straddle cache lines."""
-    flat = np.empty(rows * length + WIDTH)
-    skipped = -flat.__array_interface__["data"][0] // 8 % WIDTH
-    return flat[skipped : skipped + rows * length].reshape(rows, length)
 
 
 def _numbered(leaf: Callable[[str], Node], stem: str, count: int) -> list[Node]:

@@ -33,9 +33,11 @@ class Residuals(NamedTuple):
     covariates: Floats  # (any, curves, rows): the fitted mean and the predictors.
     design: Floats  # (curves, parameters, rows): the weighted Jacobian; with very many parameters, that of a mean.
 
-    def is_real(self) -> np.ndarray:
+    def is_real(self, coarseness: float) -> np.ndarray:
         """Whether each curve's residuals are more than rounding."""
-        return ~is_rounding(row_products(self.values, self.values), np.square(self.weight * self.left).sum(axis=1))
+        return ~is_rounding(
+            row_products(self.values, self.values), coarseness * np.square(self.weight * self.left).sum(axis=1)
+        )
 
     def is_binary(self) -> np.ndarray:
         return np.logical_or(self.left == 0, self.left == 1).all(axis=1, keepdims=True)[:, 0]

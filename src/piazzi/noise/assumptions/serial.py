@@ -40,7 +40,7 @@ def serial_correlation(evidence: Evidence, run: Residuals, residuals: Floats) ->
     # The larger of the assumed variance and the seen one: a few wide rows side by side are no correlation.
     failed = correlation - expected > RARE_SCORE * np.sqrt(np.maximum(1 / count, count * products.var(axis=1)))
     # Rows of two kinds, such as cases and controls, are often listed kind by kind.
-    failed &= run.is_real() & ~run.is_binary()
+    failed &= run.is_real(evidence.problem.evaluator.coarseness) & ~run.is_binary()
     most = np.ones(len(residuals))
     if failed.any():  # Under AR(1) errors, an estimate d·y has the variance Σ dₛ·dₜ·ρ^|s - t|.
         dual = evidence.for_user(dual_basis(run.design[failed]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 
 import numpy as np
@@ -12,7 +11,7 @@ from piazzi.formula.graph import ONE, Node, apply, parameter, walk
 from piazzi.kernels import gauss_newton
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.simd import WIDTH
-from piazzi.kernels.tape import COLUMN, PARAMETER, Tape, make_tape, primitive
+from piazzi.kernels.tape import COLUMN, PARAMETER, Tape, aligned, make_tape, primitive
 from piazzi.model.loss import Loss
 from piazzi.solve.objective import Objective
 
@@ -58,14 +57,6 @@ def _lane_tape(loss: Loss, slots: tuple[str, ...], moving: int, columns: tuple[s
     return tape._replace(code=code)
 
 
-def _aligned(*shape: int) -> Floats:
-    """Zeros that start on a cache line."""
-    size = math.prod(shape)
-    room = np.zeros(size + WIDTH)
-    skip = -room.ctypes.data // 8 % WIDTH
-    return room[skip : skip + size].reshape(shape)
-
-
 def simd_minimise(
     objective: Objective, table: Integers, spans: Integers, curves: Integers, points: Floats, limit: int,
     tolerance: float = TOLERANCE,
@@ -78,17 +69,17 @@ def simd_minimise(
     moving = len(layout.free) if limit else layout.linear
     tape = _lane_tape(objective.loss, layout.slots, moving, names)
     longest = int((spans[curves, 1] - spans[curves, 0]).max(initial=1))
-    staged, work = _aligned(len(names), longest, WIDTH), _aligned(gauss_newton.PARTS, len(layout.slots), WIDTH)
+    staged, work = aligned(len(names), longest, WIDTH), aligned(gauss_newton.PARTS, len(layout.slots), WIDTH)
     addresses = [staged.ctypes.data + k * staged.strides[0] for k in range(len(names))]
     addresses += [work.ctypes.data + j * work.strides[1] for j in range(len(layout.slots))]
     staging = np.array([(address, 8, 0) for address in addresses], dtype=np.int64)
-    lanes, side = _aligned(gauss_newton.FIELDS, WIDTH), moving + 1 + gauss_newton.PADDING
+    lanes, side = aligned(gauss_newton.FIELDS, WIDTH), moving + 1 + gauss_newton.PADDING
     lanes[:] = -1.0
     outcomes = np.empty((len(points), 4))
     factors = np.empty((len(points) if limit else 0, moving + 1, moving + 1))
     gauss_newton.advance(
         tape.code, table, spans, curves, points, np.ascontiguousarray(objective.box[0, :, :moving]), layout.linear,
-        limit, tolerance, factors, outcomes, staged, staging, work, lanes, _aligned(side, side, WIDTH),
-        _aligned(side, side, WIDTH), _aligned(tape.memory_size),
+        limit, tolerance, factors, outcomes, staged, staging, work, lanes, aligned(side, side, WIDTH),
+        aligned(side, side, WIDTH), aligned(tape.memory_size),
     )  # fmt: skip
     return outcomes, factors

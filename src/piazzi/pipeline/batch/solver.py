@@ -13,7 +13,7 @@ from piazzi.data.curves import Curves
 from piazzi.formula.links import mean_of
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.levenberg_marquardt import CONVERGED, COST, OUT_OF_ITERATIONS, STALLED, STOP
-from piazzi.kernels.review import FACTS, review_curves
+from piazzi.kernels.review import FACTS, RSS, SIZE, review_curves
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import in_parallel
@@ -108,7 +108,11 @@ class BatchSolver(NamedTuple):
             with np.errstate(all="ignore"):
                 roots = self.centring.to_user(roots.transpose(1, 2, 0), self.centres(moved))
                 norms = np.hypot.reduce(roots, axis=1, initial=0.0).T
-        return Minima(moved, outcomes[:, COST].copy(), objective.converged(outcomes.T), norms, facts)
+        converged = objective.converged(outcomes.T)
+        if objective.loss.term is None:  # Two kernels have summed these squares. If they differ, neither is trusted.
+            with np.errstate(all="ignore"):
+                converged &= np.abs(facts[:, RSS] - outcomes[:, COST]) <= 1e-3 * facts[:, RSS] + 1e-14 * facts[:, SIZE]
+        return Minima(moved, outcomes[:, COST].copy(), converged, norms, facts)
 
     def centres(self, points: Floats) -> Floats:
         """(centres, points)."""

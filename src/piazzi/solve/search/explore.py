@@ -30,7 +30,7 @@ class Exploration:
     def __init__(self, proposer: Proposer, start: Mapping[str, float], floor: float) -> None:
         """Objectives below `floor` are rounding."""
         self.proposer, self.floor = proposer, floor
-        self.objective: Objective = replace(proposer.objective, rows=proposer.sample)
+        self.objective: Objective = replace(proposer.objective.roughened(), rows=proposer.sample)
         self.start = np.array([start.get(name, math.nan) for name in proposer.names])
         self.related, self.horizons = proposer.related(), []
         if (system := proposer.model.system) and system.dynamics:
@@ -70,6 +70,8 @@ class Exploration:
         fresh = self.rounds % 2 == 0 or k == 1 or len(self.points) == 0
         effort = min(k, 8) / (1 if self.objective.compiled else 3)
         count, descents = int(_DRAWS * effort), int(_DESCENTS * effort) + 2
+        if self.objective.evaluator.precision:  # An integration is dear, and its score says less than a descent.
+            count, descents = count // 6 + 10, descents // 2 + 2
         keep = np.full((k, count), math.nan)
         if fresh:
             if not np.isnan(self.start).all():

@@ -63,6 +63,12 @@ class Multistart:
         keep[[name in names for name in layout.nonlinear]] = math.nan
         return self.proposer.draw(keep)
 
+    def brief(self, rounds: int) -> Floats:
+        """The best distinct points of a few rounds, best first."""
+        exploration = self._exploration()
+        exploration.run(rounds, patience=0, wanted=rounds)
+        return exploration.points
+
     def quick(self) -> Floats:
         """The best distinct points, best first."""
         k = len(self.proposer.names)
@@ -151,4 +157,4 @@ def rounding_floor(problem: Problem, sample: Rows) -> float:
     """The cost on these rows below which a fit is exact."""
     response = evaluate([problem.root_weight * problem.model.left], sample)[0]
     with np.errstate(over="ignore"):
-        return 1e-26 * float(response @ response)
+        return 1e-26 * problem.evaluator.coarseness * float(response @ response)

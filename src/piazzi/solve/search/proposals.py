@@ -35,7 +35,7 @@ class Proposer:
         self.recipes: tuple[Recipe, ...] = ()
         system, self.magnitudes = self.model.own_system, None
         guide = system.explicit if system and system.stages else self.model.curve
-        if system and not system.surface and (system.stages or self.model.is_stacked):
+        if system and self.names and not system.surface and (system.stages or self.model.is_stacked):
             held = dict(zip(layout.slots[len(layout.free) :], objective.held, strict=True))
             self.magnitudes = Magnitudes(system, layout.free, held, sample)
         if guide and not is_opaque(guide):
@@ -77,7 +77,13 @@ class Proposer:
     def draw(self, keep: Floats) -> Floats:
         """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""
         layout, count = self.objective.layout, keep.shape[1]
-        drawn = self._from_recipes(keep) if self.recipes else keep.copy() if self.magnitudes else self._blind(keep)
+        drawn = (
+            self._from_recipes(keep)
+            if self.recipes
+            else keep.copy()
+            if self.magnitudes or not len(keep)
+            else self._blind(keep)
+        )
         if self.magnitudes:
             part = slice(None, None, 2 if self.recipes else 1)
             sized = self.magnitudes.draw(keep[:, part].shape[1], self.rng)[layout.linear :]

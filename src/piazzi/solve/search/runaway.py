@@ -225,7 +225,7 @@ class _Probe:
     def _ordinary(self, names: Collection[str]) -> Floats:
         """Points at which these parameters have ordinary values: of those that fit better, the most middling."""
         points = self.typical(self.minimum.values, names, 8 * _PROBES)
-        scores = self.objective.scores(points)
+        scores = self.objective.roughened().scores(points, 1e-3)
         points = points[np.argsort(scores)[: min(4 * _PROBES, np.isfinite(scores).sum())]]
         ranks = np.abs(points[:, (points != points[:1]).any(axis=0)]).argsort(axis=0).argsort(axis=0)
         return points[np.square(ranks - len(points) / 2).sum(axis=1).argsort()[:_PROBES]]
