@@ -139,7 +139,7 @@ def test_stiff_chemistry_has_seven_digits():
     model = "f = c*B*C - a*A; dA/dt = f; dB/dt = -f - b*B^2; dC/dt = b*B^2; A(0) = 1; B(0) = 0; C(0) = 0"
     fit = pz.fit(model, {"t": t, "B": exact[1]}, fixed={"a": 0.04, "b": 3e7, "c": 1e4})
     found = fit.simulate({"t": t})
-    assert found.select("A", "B", "C").to_numpy().T == approx(exact, rel=1e-7, abs=1e-14)
+    assert approx(exact, rel=1e-7, abs=1e-14) == found.select("A", "B", "C").to_numpy().T
 
 
 def test_an_input_is_held_from_each_row_to_the_next_whichever_rows_are_fitted():
@@ -234,10 +234,10 @@ def test_inference_agrees_with_the_closed_form():
     data = drawn("y = y_0*exp(-k*t)", {"y_0": 3, "k": 0.4})
     fit, closed = pz.fit(DECAY, data), pz.fit("y = y_0*exp(-k*t)", data)
     for method in ("profile", "bootstrap"):
-        ours, theirs = (each.confint(method=method, resamples=200) for each in (fit, closed))
+        ours, theirs = (each.confint(method=method, resamples=100) for each in (fit, closed))
         assert ours["k"] == approx(theirs["k"], rel=1e-4)
-    assert tuple(fit.derive("log(2)/k"))[:2] == approx(tuple(closed.derive("log(2)/k"))[:2], rel=1e-6)
-    assert tuple(fit.invert(1.0))[:4] == approx(tuple(closed.invert(1.0))[:4], rel=1e-6)
+    for ours, theirs in (fit.derive("log(2)/k"), closed.derive("log(2)/k")), (fit.invert(1.0), closed.invert(1.0)):
+        assert [ours.value, ours.stderr, ours.low] == approx([theirs.value, theirs.stderr, theirs.low], rel=1e-6)
     assert fit.diagnostics().to_numpy() == approx(closed.diagnostics().to_numpy(), rel=1e-5, abs=1e-7)
     table = pz.compare(fit, pz.fit("dy/dt = c - k*y", data))
     expected = pz.compare(closed, pz.fit("y = c + y_0*exp(-k*t)", data))

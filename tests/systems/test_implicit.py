@@ -118,7 +118,7 @@ def test_sigma_by_coordinate_is_regression_with_errors_in_x():
 
 def test_a_robust_circle_ignores_stray_points():
     data = arc()
-    data["x"][:3] += 3
+    data["x"][:3], data["y"][:3] = (data["x"][:3] + 100) / 2, (data["y"][:3] - 40) / 2
     fit = pz.fit("(x - a)^2 + (y - b)^2 = r^2", data, loss="bisquare")
     assert fit.params["r"] == approx(5, abs=0.3) and fit.findings[0].names == ("1", "2", "3")
 

@@ -49,11 +49,11 @@ def test_a_predictor_on_both_sides_stays_a_predictor():
     ("model", "marked", "says"),
     [
         ("A = a*p; p = q + t; q = 2*p", "p", "in terms of each other"),
-        ("A = a*t; BB = b*t", "BB", "no other line needs it.*Did you mean B"),
+        ("A = a*t; BB = c*t", "BB", "no other line needs it.*Did you mean B"),
         ("dA/dt = -k*A; dA/dt = k", "dA/dt", "given twice"),
         ("dA/dt = -k*A; A(0) = 1; A(0) = 2", "A(0)", "given twice"),
         ("dA/dt = -k*A; A = a*t", "A", "given twice"),
-        ("A = a*t; A = b", "A", "given twice"),
+        ("A = a*t; A = c", "A", "given twice"),
         ("dA/dtime = -k*A", "dtime", "no column 'time'"),
         ("dA/dt = -k*A; dB/du = k", "dB/du", "over one column"),
         ("dA/dt = -k*A; dB/dt = k*A; A(0) = 1; B(1) = 0", "B(1)", "at one time"),
@@ -65,7 +65,7 @@ def test_a_predictor_on_both_sides_stays_a_predictor():
         ("dA/dt = -z; z = k*A - z^3", "dA/dt", "implicit"),
         ("complex(A, B) = a*t", "complex(A, B)", "left side is complex"),
         ("A = erf(1j*a*t)", "erf", "cannot take a complex"),
-        ("A = a*t; log(BB) = b*t", "log(BB)", "curve through points"),
+        ("A = a*t; log(BB) = c*t", "log(BB)", "curve through points"),
         ("A = a*t; B + b", "B + b", "no '='"),
         ("A = a*t\nB = b*(t", "(", "never closed"),
     ],
@@ -100,11 +100,11 @@ SAVED = {
     "definitions": ("e = exp(-k*t); A = a*e", {}),
     "responses": ("dA/dt = -k*A; dB/dt = f*k*A; B(0) = 0", {}),
     "groups": ("dA/dt = -k*A; half = A/2; B = b - half*f", {"by": "g", "shared": ["k", "b", "f"], "sigma": 0.02}),
-    "an input": ("dB/dt = (a*u + b - B)*k", {}),
-    "implicit": ("B = a*t - k*B^3", {}),
+    "an input": ("dB/dt = (c*u + b - B)*k", {}),
+    "implicit": ("B = c*t - k*B^3", {}),
     "complex": ("complex(A, B) = a/(1 - 1j*k*t)", {}),
     "a curve": ("0 = a*A + B - b", {"sigma": {"A": 0.02, "B": 0.03}}),
-    "a convolution": ("B = convolve(u, a*exp(-k*t))", {}),
+    "a convolution": ("B = convolve(u, c*exp(-k*t))", {}),
 }
 
 

@@ -13,6 +13,7 @@ from piazzi.choice.criteria import corrected_aic, evidence_weights
 from piazzi.choice.nesting import nesting
 from piazzi.errors import DataError
 from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.scales import OWN_SCALES
 from piazzi.results.fit import Fit, parts_of
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def _test(small: Fit, large: Fit) -> _Test:
     from scipy import special
 
     (problem, solution), extra = parts_of(large), float(small.dof - large.dof)
-    if problem.noise.resistant:
+    if problem.noise.resistant or (problem.weights and problem.weights.text == OWN_SCALES):
         gain = 2 * (large.loglik - small.loglik)
     else:
         with np.errstate(all="ignore"):

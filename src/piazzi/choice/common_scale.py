@@ -19,6 +19,7 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
 from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.scales import OWN_SCALES
 from piazzi.results.fit import Fit, parts_of
 
 
@@ -48,6 +49,8 @@ def same_weights(one: Estimation, other: Estimation) -> bool:
 def _same_weights(one: Estimation, mine: Weights | None, other: Estimation, theirs: Weights | None) -> bool:
     if mine is None or theirs is None or mine.option != theirs.option:
         return mine is theirs
+    if OWN_SCALES in (mine.text, theirs.text):
+        return mine.text == theirs.text
     if mine.node.op == theirs.node.op == "column":
         return _same_column(one, mine.node.name, other, theirs.node.name)
     return mine.node is theirs.node

@@ -11,7 +11,9 @@ from piazzi.errors import PiazziError
 from piazzi.formula.graph import column
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import link_of, mean_of
+from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows
+from piazzi.model.external import POSITION
 from piazzi.model.parameters import Parameters
 from piazzi.pipeline.estimation import Estimation, Solved, estimate
 from piazzi.solve.solution import Solution
@@ -41,11 +43,15 @@ def nesting(smaller: Solved, larger: Solved) -> Literal["", "regular", "irregula
         return ""
     model, given = replace(problem.model, left=column(_TARGET)), problem.parameters
     held, rows = Parameters(bounds=given.bounds, fixed=given.fixed), rows.with_columns({_TARGET: target})
+    weights = problem.weights if model.is_stacked else None  # Responses may differ in their units.
     try:
-        found = estimate(Estimation(model=model, rows=rows, parameters=held, evaluator=problem.evaluator))[1]
+        posed = Estimation(model=model, rows=rows, parameters=held, weights=weights, evaluator=problem.evaluator)
+        found = estimate(posed)[1]
     except PiazziError:
         return ""
-    if found.rss > 1e-20 * found.tss + 1e-28 * float(target @ target):
+    weighted = target * evaluate([problem.root_weight], rows)[0] if weights else target
+    coarseness = max(small.evaluator.coarseness, problem.evaluator.coarseness)
+    if found.rss > 1e-20 * found.tss + 1e-28 * coarseness**1.5 * float(weighted @ weighted):
         return ""
     lost = len(found.pinned) + len(found.user.undetermined())
     return "irregular" if lost and not problem.is_linear else "regular"
@@ -68,7 +74,7 @@ def _common_points(small: Estimation, large: Estimation) -> tuple[Rows, Rows] | 
         rows = _invented_points(large)
     else:
         own, rows = small.rows.sample(SAMPLE), large.rows.sample(SAMPLE)
-        if np.array_equal(own[small.model.responses[0]], rows[large.model.responses[0]]):
+        if np.array_equal(own[small.model.columns[0]], rows[large.model.columns[0]]):
             return own, rows
     return (rows, rows) if set(small.model.predictors) <= set(rows.names) else None
 
@@ -76,7 +82,7 @@ def _common_points(small: Estimation, large: Estimation) -> tuple[Rows, Rows] | 
 def _invented_points(problem: Estimation) -> Rows:
     """Points within the range of each column, for a fit that has no rows."""
     rng, count, columns = np.random.default_rng(0), max(256, 20 * len(problem.free)), {}
-    for name in problem.rows.names:
+    for name in (name for name in problem.rows.names if name != POSITION):
         if levels := problem.coding.levels.get(name):
             codes = range(len(levels)) if isinstance(levels[0], str) else levels
             columns[name] = rng.choice(np.array(codes, dtype=np.float64), count)

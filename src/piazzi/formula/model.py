@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from piazzi.errors import FormulaError
-from piazzi.formula.graph import Node, columns_in
+from piazzi.formula.graph import ZERO, Node, columns_in
 from piazzi.formula.hidden import HIDDEN, SUPPLIED
 from piazzi.formula.singularities import without_singularities
 from piazzi.formula.system import OUTPUT, System
@@ -57,6 +57,13 @@ class Model:
         if self.system and self.system.surface:  # Its fitted values are the residuals, and cannot put them in order.
             return self.system.surface.coordinates[0]
         return self.variables[0] if len(self.variables) == 1 else ""
+
+    @cached_property
+    def place(self) -> Node | None:
+        """For a surface, whose fitted value is only its residual: a measure of where on it each row's foot lies."""
+        if not (self.system and self.system.surface):
+            return None
+        return sum((foot * 0.618**k for k, foot in enumerate(self.system.surface.at_foot.values())), ZERO)
 
     @property
     def is_stacked(self) -> bool:

@@ -162,5 +162,16 @@ def on_fitted_rows(problem: Estimation, solution: Solution, nodes: Sequence[Node
     return np.hstack(fold_values(problem, nodes, solution.working.values, _listed, operator.add))
 
 
+def by_reading(problem: Estimation, solution: Solution, node: Node) -> Any:
+    """A graph in each reading that was fitted. The two parts of a single complex response are joined."""
+    values, system = on_fitted_rows(problem, solution, [node])[0], problem.model.system
+    if system is None or (len(system.outputs), len(system.responses)) != (2, 1):
+        return values
+    rows, place = np.unique(problem.loaded.number(np.arange(len(values))), return_inverse=True)
+    parts = np.full((2, len(rows)), np.nan)
+    parts[problem.loaded[OUTPUT].astype(np.int64), place] = values
+    return by_response(problem.model, list(parts))
+
+
 def _listed(values: Floats, rows: Rows) -> list[Floats]:
     return [values]

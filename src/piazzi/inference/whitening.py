@@ -27,7 +27,7 @@ _NOTICEABLE, _RUINOUS = 1e-8, 1e-3  # The rounding of the coefficients, in stand
 def needs_whitening(problem: Estimation, solution: Solution) -> bool:
     """Whether refits should be made in u. Bounds and priors have no form there, so they may be refused."""
     user, working, given = solution.user, solution.working, problem.parameters
-    if user.curve is working.curve or not solution.scale > 0:
+    if user.curve is working.curve or not problem.evaluator.compiled or not solution.scale > 0:
         return False
     sizes = np.maximum(np.abs([user.values[name] for name in user.free]) / solution.scale, user.norms)
     correlated = np.array(user.norms) > _CORRELATED * np.array(working.norms)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.rates import (
+    ALLOWED,
     CHATTER,
     ERROR,
     FAILED_AT,
@@ -155,9 +156,11 @@ def _share_before_switch(m: Machine, margins: Floats, timed: int, t: float, h: f
     for k in range(len(margins)):
         before, closing = margins[k, _MARGIN], margins[k, _CLOSING] * abs(h)
         margin = _side(m, margins, k) * memory[(k * _OUTPUTS + _GAP) * PITCH]
-        if margin < min(before, 0.0) - near * abs(memory[(k * _OUTPUTS + _SPEED) * PITCH]):
+        speed, size = memory[(k * _OUTPUTS + _SPEED) * PITCH], abs(before) + abs(closing)
+        bend = max(2 * abs(margin - before + closing), abs(_side(m, margins, k) * speed * h + closing))
+        if margin < min(before, 0.0) - near * abs(speed):
             share = min(share, min(max(before / (before - margin), 0.1), 0.999))
-        elif k < timed and abs(margin - before + closing) > 0.5 * (abs(before) + abs(closing)) > 0.0:
+        elif k < timed and bend > size > 0.0:
             share = min(share, 0.5)  # No error shows how far a square wave may be stepped.
     return share
 
@@ -189,7 +192,7 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
         goal = p.times[stop] if stiff and stop < last else end  # The stiff method cannot interpolate.
         near = control[TOLERANCE] * min(h, abs(end - t)) + 8 * EPSILON * (abs(origin) + abs(t))
         wait = _next_switch(m, margins, origin + t, direction, near) if len(margins) else math.inf
-        if wait < 0.0 or control[STEPS] > control[MOST_STEPS] or not h > 4 * EPSILON * abs(t) + 1e-300:
+        if wait < 0.0 or control[STEPS] > control[ALLOWED] or not h > 4 * EPSILON * abs(t) + 1e-300:
             control[FAILURE] = CHATTER if wait < 0.0 else TOO_MANY_STEPS if h > 1e-12 * abs(t) + 1e-30 else NOT_FINITE
             return h, stiffness
         reached = goal if min(1.01 * h, wait) >= abs(goal - t) else t + direction * min(h, wait)
@@ -219,6 +222,7 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
             new, peak = load(work, NEW * size + i), load(work, PEAK * size + i)
             store(work, STATE * size + i, new)
             store(work, PEAK * size + i, select(magnitude(new) > peak, magnitude(new), peak))
+        growth = min(growth, 2.0) if p.timed else growth
         t, h = reached, max(abs(step) * growth, h if abs(step) < h and growth >= 1.0 else 0.0)
         if stiff and len(margins):
             put_state(m, STATE)
@@ -232,12 +236,13 @@ def integrate(p: Integration, values: Floats) -> None:
     for row in range(p.out.shape[0]):
         for i in range(p.out.shape[1]):
             p.out[row, i] = math.nan
-    h, stiffness, m.control[FAILURE] = 0.0, 0, SOLVED
+    h, stiffness, m.control[FAILURE], m.control[STEPS] = 0.0, 0, SOLVED, 0.0
     for segment in range(len(p.segments)):
         if p.segments[segment, FRESH]:
-            h, stiffness, m.control[STEPS] = 0.02 * abs(p.limits[segment, END] - p.limits[segment, BEGIN]), 0, 0.0
+            h, stiffness = 0.02 * abs(p.limits[segment, END] - p.limits[segment, BEGIN]), 0
+            m.control[ALLOWED] = m.control[STEPS] + m.control[MOST_STEPS]
         _begin(p, segment, values)
-        m.control[STEPS] -= 20 + 2 * (p.segments[segment, LAST] - p.segments[segment, FIRST])  # The data's own due.
+        m.control[ALLOWED] += 20 + 2 * (p.segments[segment, LAST] - p.segments[segment, FIRST])  # The data's own due.
         h, stiffness = _advance(p, segment, h or abs(p.limits[segment, END] - p.limits[segment, BEGIN]), stiffness)
         if m.control[FAILURE] != SOLVED:
             return

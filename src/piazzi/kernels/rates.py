@@ -18,7 +18,7 @@ SETUP, RATES, SWITCHES, JACOBIAN = range(4)  # The tapes.
 # Rows of `work`. Those from SCRATCH on are each method's own.
 STATE, NEW, ERROR, PEAK, SLOPE, SCRATCH = range(6)
 WORK_ROWS = SCRATCH + 10
-TOLERANCE, MOST_STEPS, FAILURE, FAILED_AT, STEPS = range(5)  # The fields of `control`.
+TOLERANCE, MOST_STEPS, FAILURE, FAILED_AT, STEPS, ALLOWED, FLOOR = range(7)  # The fields of `control`.
 SOLVED, TOO_MANY_STEPS, NOT_FINITE, CHATTER = range(4)
 
 
@@ -118,9 +118,9 @@ def error_size(p: Machine) -> float:
     for i in range(0, n * lanes, lanes):
         largest = max(largest, work[PEAK, i])
     for i in range(0, n * lanes, lanes):
-        scale = max(abs(work[STATE, i]), abs(work[NEW, i])) + 1e-2 * work[PEAK, i]
+        scale = max(abs(work[STATE, i]), abs(work[NEW, i])) + p.control[FLOOR] * work[PEAK, i]
         # A state that leaves zero, or is only rounding, has no size of its own yet.
-        ratio = abs(work[ERROR, i]) / (tolerance * scale + 1e-17 * largest + 1e-300)
+        ratio = abs(work[ERROR, i]) / (tolerance * scale + 1e-15 * p.control[FLOOR] * largest + 1e-300)
         worst = ratio if ratio > worst or ratio != ratio else worst
     for lane in range(0, lanes if size > n * lanes else 0, WIDTH):  # A state at rest can have sensitivities that move.
         errors = sizes = splat(0.0)

@@ -84,6 +84,14 @@ class Evaluator:
         """The share of an objective over so many rows that a stalled descent may leave, and still have arrived."""
         return 1e-8
 
+    def explicit(self, curve: Node) -> Node:
+        """A graph that shows how the parameters act in this one, if it can."""
+        return curve
+
+    def steps(self, rows: Rows, values: Mapping[str, float]) -> float:
+        """How many its solver takes for these rows."""
+        return 0.0
+
     def expanded(self, node: Node) -> Node:
         """A graph of a system's own parameters, with each row's copy of them if the fit is joint."""
         return node

@@ -35,7 +35,7 @@ from piazzi.model.systems.evaluator import SystemEvaluator
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.pipeline.estimation import NORMAL, Estimation
 from piazzi.pipeline.meaning import with_implied_bounds
-from piazzi.pipeline.responses import as_units, bind_each, in_parts, joined, readings_of, table_columns
+from piazzi.pipeline.responses import as_units, bind_each, in_parts, joined, readings_of, whole_columns
 
 _PLAIN = frozenset({str, int, float, bool})
 
@@ -184,7 +184,7 @@ def _resolved(
             draft, all_weights = bind_system(model, naming, as_units(each)), [*all_weights, *each.values()]
         if stated and system.complex_columns:
             stated = all_weights[0] = in_parts(stated, system.complex_columns)
-        used, evaluator = table_columns(draft), SystemEvaluator(system=draft.system or system)
+        used, evaluator = whole_columns(draft, draft.columns), SystemEvaluator(system=draft.system or system)
         readings = readings_of(draft, all_weights, groups) if draft.is_stacked else None
 
     categories, labels = frozenset[str](), groups

@@ -77,8 +77,8 @@ def readings_of(model: Model, all_weights: list[Weights], groups: Names) -> Read
     return Readings(tuple(needs), model.along or next(iter(model.variables), ""))
 
 
-def table_columns(model: Model) -> Names:
-    """Those that the model reads, as the table holds them."""
-    assert model.system is not None
-    whole = {part: name for name in model.system.complex_columns for part in part_names(name)}
-    return tuple(whole.get(name, name) for name in model.columns if not name.startswith(HIDDEN))
+def whole_columns(model: Model, names: Names) -> Names:
+    """As the table holds them: a complex column in place of its parts, and none of our own."""
+    split = model.system.complex_columns if model.system else ()
+    whole = {part: name for name in split for part in part_names(name)}
+    return tuple(dict.fromkeys(whole.get(name, name) for name in names if not name.startswith(HIDDEN)))

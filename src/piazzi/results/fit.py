@@ -18,6 +18,7 @@ from piazzi.inference.goodness import goodness
 from piazzi.inference.responses import output_names
 from piazzi.kernels.compile import Floats
 from piazzi.pipeline.estimation import Estimation, Solved
+from piazzi.pipeline.responses import whole_columns
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
 
@@ -79,7 +80,7 @@ class Fit:
     @property
     def responses(self) -> tuple[str, ...]:
         """The columns on the left side."""
-        return self._problem.model.responses
+        return whole_columns(self._problem.model, self._problem.model.responses)
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -179,15 +180,15 @@ class Fit:
 
     @property
     def fitted(self) -> Floats:
-        """The model's value in each row used, on the scale of the left side."""
+        """The model's value in each row used, on the scale of the left side. Several responses come in turn."""
         mean = mean_of(self._solution.working.curve, self._solution.link)
-        return prediction.on_fitted_rows(self._problem, self._solution, [mean])[0]
+        return prediction.by_reading(self._problem, self._solution, mean)
 
     @property
     def residuals(self) -> Floats:
         """The left side less `fitted`, unweighted."""
         mean = mean_of(self._solution.working.curve, self._solution.link)
-        return prediction.on_fitted_rows(self._problem, self._solution, [self._problem.model.left - mean])[0]
+        return prediction.by_reading(self._problem, self._solution, self._problem.model.left - mean)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:

@@ -158,7 +158,7 @@ def pattern_at(problem: Problem, objective: Objective, point: Floats) -> float:
 def ordered_residual(model: Model, mean: Node, weight: Node) -> tuple[Node, Node]:
     """What residuals are put in order by, which is the main predictor or else the mean; and the weighted residual."""
     key = ORDER if model.is_stacked else model.along
-    return column(key) if key else mean, weight * (model.left - mean)
+    return model.place or (column(key) if key else mean), weight * (model.left - mean)
 
 
 def pattern_score(keyed: Floats) -> float:

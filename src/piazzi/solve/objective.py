@@ -88,6 +88,7 @@ class Minimum(NamedTuple):
     converged: bool
     factor: Floats
     history: Sequence[float]
+    precision: float = 0.0  # That of the evaluator.
 
 
 @dataclass(eq=False)
@@ -174,6 +175,10 @@ class Objective:
         """The objective for trials, whose values need be no more exact than the tolerance of each descent."""
         return self
 
+    def effort(self, point: Floats) -> float:
+        """How hard the model is to evaluate here, where that varies."""
+        return 0.0
+
     def sweep(self, values: Floats, factor: Floats) -> float:
         """Overwrite `factor` with R for the first parameters at these values, and return the cost."""
         bounds = {} if self.evaluator.compiled else dict(zip(self.layout.free, self.box[0].T.tolist(), strict=True))
@@ -196,7 +201,7 @@ class Objective:
     def measured(self, point: Floats) -> Minimum:
         """The cost and R at a point, as it stands."""
         factor = np.empty((len(self.layout.free) + 1,) * 2)
-        return Minimum(point, self.sweep(point, factor), False, factor, ())
+        return Minimum(point, self.sweep(point, factor), False, factor, (), self.evaluator.precision)
 
     def minimise(
         self, point: Floats, limit: int = MOST_ITERATIONS, tolerance: float = TOLERANCE, box: Floats | None = None
@@ -206,7 +211,9 @@ class Objective:
         factor, history = np.empty((width, width)), np.empty(limit)
         self.descend(values, (self.box if box is None else box)[0], limit, tolerance, factor, history, outcome)
         steps = history[: int(outcome[ITERATIONS])].tolist()
-        minimum = Minimum(values, float(outcome[COST]), bool(self.converged(outcome)), factor, steps)
+        minimum = Minimum(
+            values, float(outcome[COST]), bool(self.converged(outcome)), factor, steps, self.evaluator.precision
+        )
         if outcome[STOP] == STALLED and self.hides_kinks:
             return self.along_kinks(minimum, limit, tolerance, self.box if box is None else box)[0]
         return minimum
@@ -366,6 +373,10 @@ class SuppliedObjective(Objective):
 
     def roughened(self) -> Self:
         return replace(self, rough=True) if self.evaluator.precision else self
+
+    def effort(self, point: Floats) -> float:
+        rows: Any = self.rows
+        return self.evaluator.steps(rows, self.named(point))
 
     @property
     def compiled(self) -> bool:

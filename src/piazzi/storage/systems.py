@@ -25,10 +25,12 @@ def system_fields(evaluator: SystemEvaluator, values: Mapping[str, float]) -> Fi
         ],
         "stages": [_stage_fields(stage) for stage in system.stages],
         "named": [{"name": name, "parts": list(map(flatten, parts))} for name, parts in system.named.items()],
+        "complex": system.complex_columns,
         "groups": groups and {"columns": groups.columns, "codes": groups.codes, "labels": groups.labels},
         "own": evaluator.own,
         "starts": [experiment.start for experiment in evaluator.experiments],
         "driven": evaluator.driven,
+        "floor": evaluator.floor,
         "branches": [_on_curve(evaluator, branch, values)._asdict() for branch in evaluator.branches.values()],
     }
 
@@ -64,6 +66,7 @@ def read_system(saved: Fields, graph: Callable[[Any], Node]) -> SystemEvaluator:
         outputs=tuple(Output(str(o["response"]), graph(o["left"]), graph(o["right"])) for o in saved["outputs"]),
         stages=tuple(_stage(fields, graph) for fields in saved["stages"]),
         named={str(entry["name"]): tuple(map(graph, entry["parts"])) for entry in saved["named"]},
+        complex_columns=tuple(map(str, saved["complex"])),
     )
     branches = {}
     for fields in saved["branches"]:
@@ -73,7 +76,7 @@ def read_system(saved: Fields, graph: Callable[[Any], Node]) -> SystemEvaluator:
     groups = saved["groups"] and Groups(
         tuple(saved["groups"]["columns"]), np.array(saved["groups"]["codes"], np.float64), saved["groups"]["labels"]
     )
-    learnt = Learnt(tuple(map(float, saved["starts"])), bool(saved["driven"]), branches)
+    learnt = Learnt(tuple(map(float, saved["starts"])), bool(saved["driven"]), float(saved["floor"]), branches)
     if system.dynamics and len(learnt.starts) != (len(groups.labels) if groups else 1):
         raise ValueError
     return SystemEvaluator(system=system, groups=groups, own=tuple(saved["own"]), learnt=learnt)

@@ -111,9 +111,11 @@ class _Binder:
         self._check_use(outputs)
         stages: tuple[Stage, ...] = (*dynamics, *resolver.stages, *surface)
         named = {self.columns.get(name, name): value for name, value in resolver.values.items()}
-        system = System(
-            outputs=tuple(outputs), stages=stages, named=named, complex_columns=tuple(split), sizes=self._sizes(outputs)
-        )
+        sizes, order = self._sizes(outputs), {name: k for k, name in enumerate(self.naming.columns)}
+        # In the table's order, so that models of the same responses have the same readings.
+        first = {o.response: order.get(o.left.name, order.get(o.response, -1)) for o in reversed(outputs)}
+        outputs.sort(key=lambda output: first[output.response])
+        system = System(outputs=tuple(outputs), stages=stages, named=named, complex_columns=tuple(split), sizes=sizes)
         right = system.linked(by_output([output.right for output in outputs]))
         used = set(parameters_in(right))
         parameters = tuple(dict.fromkeys(t.text for t in self.tokens if t.text in used))

@@ -46,6 +46,8 @@ FINEST = 1e-9  # The tolerance of a step in a final integration.
 MOST_STEPS = 200_000  # Of an experiment, beyond two for each row.
 _SOLVERS: dict[type, Any] = {Integration: integrate, Iteration: iterate}
 _addresses: dict[type, int] = {}
+_LEAST_FLOOR = 1e-9
+_STRETCHING = frozenset({"log", "log10", "log2", "sqrt"})
 _FAILURES = {
     rates.TOO_MANY_STEPS: (f"needs over {MOST_STEPS:,} steps, the limit, to pass", "It may oscillate very fast."),
     rates.NOT_FINITE: ("blows up, or leaves the domain of its rates, at", "Check the signs in the rates."),
@@ -58,6 +60,7 @@ class Learnt(NamedTuple):
 
     starts: tuple[float, ...]
     driven: bool
+    floor: float
     branches: dict[str, Branch]
 
 
@@ -110,6 +113,20 @@ class SystemEvaluator(Evaluator):
     def driven(self) -> bool:
         """Whether some column of the rates varies within an experiment."""
         return self.learnt.driven if self.learnt else any(len(each.changes) > 1 for each in self.experiments)
+
+    @cached_property
+    def floor(self) -> float:
+        """The share of a state's peak below which its errors need not shrink with it.
+
+        Readings that span many decades, or a logarithm on either side, need a tail with all its digits.
+        """
+        if self.learnt or self.record is None:
+            return self.learnt.floor if self.learnt else 1e-2
+        if any(node.op in _STRETCHING for output in self.system.outputs for node in walk(output[1:])):
+            return _LEAST_FLOOR
+        sides = (self.record[output.left.name] for output in self.system.outputs if output.left.op == "column")
+        spans = [low / np.fmax.reduce(side) for side in sides if (low := np.fmin.reduce(side)) > 0]
+        return max(min([1e-2, *spans]), _LEAST_FLOOR)
 
     @cached_property
     def branches(self) -> dict[str, Branch]:
@@ -171,6 +188,17 @@ class SystemEvaluator(Evaluator):
         _set_tolerance(plan.supplier[1], tolerance / 10, 2 * min(self.record.count if self.record else 0, 4096))
         return plan
 
+    def explicit(self, curve: Node) -> Node:
+        formula = self.system.explicit if self.system.stages else None
+        return curve if formula is None else self.expanded(formula)
+
+    def steps(self, rows: Rows, values: Mapping[str, float]) -> float:
+        if self.system.dynamics is None:
+            return 0.0
+        program: Any = self.supply((), rows, tuple(values), 1e-5).supplier[1]
+        integrate(program, np.array([*values.values()]))
+        return float(program.machine.control[rates.STEPS])
+
     def failure(self, rows: Rows, values: Mapping[str, float], subject: str) -> PiazziError | None:
         slots, point = tuple(values), np.array([*values.values()], np.float64)
         for stage in self.system.stages:
@@ -224,6 +252,7 @@ class SystemEvaluator(Evaluator):
         if isinstance(stage, Dynamics):
             along = tuple(leaf for leaf in along if leaf in stage.variables) if along else ()
             program = tapes_of(stage, along).program(self._picks(stage, slots), self._schedule(stage, rows), rows.count)
+            program.machine.control[rates.FLOOR] = self.floor
             return program, _state_names(stage, along)
         guesses = {}
         if isinstance(stage, Surface):

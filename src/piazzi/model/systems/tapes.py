@@ -16,7 +16,7 @@ from piazzi.formula.system import Dynamics
 from piazzi.kernels.compile import Integers
 from piazzi.kernels.indirect import address_of
 from piazzi.kernels.integrator import Integration
-from piazzi.kernels.rates import WORK_ROWS, Machine, run_instructions
+from piazzi.kernels.rates import FLOOR, WORK_ROWS, Machine, run_instructions
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import locate_rows
 from piazzi.kernels.tape import aligned, make_tape
@@ -43,7 +43,7 @@ class Tapes(NamedTuple):
         locate_rows(columns, table)
         machine = Machine(
             _interpreter(), self.codes, aligned(len(self.codes), self.memory_size), table, columns,
-            np.zeros(self.coefficients + self.switches), aligned(WORK_ROWS, rows * lanes), np.zeros(5), n,
+            np.zeros(self.coefficients + self.switches), aligned(WORK_ROWS, rows * lanes), np.zeros(FLOOR + 1), n,
         )  # fmt: skip
         return Integration(
             machine, np.empty(self.known), picks, *schedule, np.empty(((1 + d) * n, count)), np.empty((2, n, n)),

@@ -50,9 +50,10 @@ def residuals_of(evidence: Evidence, consecutive: bool = False, loss: Loss | Non
     """Those of least squares, unless a `loss` is given. None if too few rows were kept."""
     model = evidence.problem.model
     curve, residual, weight, _ = loss or squares(model.left, evidence.curve, evidence.problem.root_weight)
-    covariates = (curve, *map(column, model.predictors[:MOST_PREDICTORS]))
+    covariates = (model.place or curve, *map(column, model.predictors[:MOST_PREDICTORS]))
+    left = model.place or model.left
     design = jacobian_of(curve, evidence.free, weight) if 0 < len(evidence.free) <= MOST_PROJECTED else (weight,)
-    nodes = (ordered_residual(model, curve, weight)[0], weight * residual, weight, model.left, *covariates, *design)
+    nodes = (ordered_residual(model, curve, weight)[0], weight * residual, weight, left, *covariates, *design)
     if (values := evidence.fitted.sampled(nodes, consecutive)) is None or values.shape[2] <= evidence.unknowns:
         return None
     found = Residuals._make([*values[:4], values[4 : -len(design)], values[-len(design) :].swapaxes(0, 1)])

@@ -34,7 +34,9 @@ def resolution(minimum: Minimum) -> float:
     """How much rounding can change the objective near a minimum."""
     factor, cost = minimum.factor, abs(minimum.cost)
     with np.errstate(all="ignore"):
-        noise = 2e-15 * float(np.abs(factor[:, :-1]).max(axis=0) @ np.abs(minimum.values[: len(factor) - 1]))
+        noise = max(2e-15, minimum.precision / 5) * float(
+            np.abs(factor[:, :-1]).max(axis=0) @ np.abs(minimum.values[: len(factor) - 1])
+        )
     # Parameters that have run off to cancel each other say nothing about the rounding elsewhere.
     return 1e-9 * cost + min(noise * (noise + 4 * math.sqrt(cost)), 1e-3 * cost + 10 * noise * noise)
 
@@ -46,7 +48,9 @@ def keeps_labelling(objective: Objective, values: Mapping[str, float], start: Ma
     for name in nonlinear:
         if values[name] * start[name] < 0:
             return False
-    symmetries = symmetries_of(objective.loss.curve, layout.free[: layout.linear], nonlinear)
+    symmetries = symmetries_of(
+        objective.evaluator.explicit(objective.loss.curve), layout.free[: layout.linear], nonlinear
+    )
     if symmetries.levels and any(values[upper] < values[lower] for upper, lower in _levels(symmetries, start)):
         return False
     families = symmetries.families
@@ -89,7 +93,9 @@ class Canonicaliser:
         self.ceiling = minimum.cost + resolution(minimum)
         self.rows: Rows = objective.rows.sample(SAMPLE)
         self.index = {name: j for j, name in enumerate(layout.free)}
-        self.symmetries = symmetries_of(objective.loss.curve, layout.free[: layout.linear], layout.nonlinear)
+        self.symmetries = symmetries_of(
+            objective.evaluator.explicit(objective.loss.curve), layout.free[: layout.linear], layout.nonlinear
+        )
         self.signs = np.array([math.copysign(1, start.get(name) or 1) for name in layout.free])
         # A sign that the user chose counts most; a phase or an offset has no right sign.
         self.stakes = np.array(

@@ -46,8 +46,13 @@ class Exploration:
         costs = self.objective.minimise_each(points, 60, 1e-6)[:, COST]
         before = self.costs[0] if len(self.costs) else math.inf
         everything = np.concatenate([self.costs, costs])
+        points = np.concatenate([self.points, points])
+        if self.objective.evaluator.precision:  # Evenly spaced readings cannot tell an oscillation from a faster one.
+            tied = np.flatnonzero(everything < everything.min(initial=math.inf) * (1 + 1e-4))
+            efforts = np.array([self.objective.effort(points[i]) for i in tied if len(tied) > 1])
+            everything[tied[: len(efforts)][efforts > 1.5 * efforts.min(initial=math.inf)]] = math.inf
         order = distinct(everything, self.floor)[:_POOL]
-        self.points, self.costs = np.concatenate([self.points, points])[order], everything[order]
+        self.points, self.costs = points[order], everything[order]
         if len(order) and self.costs[0] * (1 + _SAME) + self.floor < before:
             self.confirmations = self.quiet_rounds = 0
             self.proposer.attend(self.objective.named(self.points[0]))
