@@ -30,8 +30,8 @@ def lines_of(model):
 def function_of(arguments, lines, results, names):
     """The Python function that a user would write."""
     body = "".join(f"    {left} = {right}\n" for left, right in lines)
-    exec(f"def f({arguments}):\n{body}    return {results}", names := dict(names))
-    return names["f"]
+    exec(f"def written({arguments}):\n{body}    return {results}", names := dict(names))
+    return names["written"]
 
 
 class Equations:
@@ -95,6 +95,7 @@ def by_cvodes(model, data, options, start):
     x, t, p = casadi.SX.sym("x", len(system.states)), casadi.SX.sym("t"), casadi.SX.sym("p", len(start))
     rates = casadi.vertcat(*system.define(names)(casadi.vertsplit(x), t, *casadi.vertsplit(p)))
     accuracy = {"reltol": 1e-8, "abstol": 1e-10 * np.nanmax(np.abs(readings), axis=1).min()}
+    accuracy |= {"disable_internal_warnings": True, "show_eval_warnings": False}
     equations = {"x": x, "t": t, "p": p, "ode": rates}
     solver = casadi.integrator("solver", "cvodes", equations, system.times[0], system.times, accuracy)
     values = casadi.MX.sym("values", len(start))
@@ -102,7 +103,14 @@ def by_cvodes(model, data, options, start):
     seen = states[[system.states.index(name) for name in system.observed], system.rows.tolist()]
     misfit = casadi.vec(((seen - np.nan_to_num(readings)) * weights).T)[np.flatnonzero(present).tolist()]
     residuals, jacobian = (casadi.Function("f", [values], [out]) for out in (misfit, casadi.jacobian(misfit, values)))
-    return partial(least_squares, lambda v: residuals(v).full().ravel(), start, options, lambda v: jacobian(v).full())
+
+    def guarded(values):
+        try:
+            return residuals(values).full().ravel()
+        except RuntimeError:  # A trial that cannot be integrated.
+            return np.full(present.sum(), np.inf)
+
+    return partial(least_squares, guarded, start, options, lambda values: jacobian(values).full())
 
 
 def by_numpy(model, data, options, start):

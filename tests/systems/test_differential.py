@@ -262,3 +262,15 @@ def test_a_solution_that_blows_up_says_where():
 def test_an_endless_switch_is_refused():
     with pytest.raises(pz.FitError, match="back and forth"):
         pz.fit("dy/dt = -sign(y); y(0) = 1; z = a*y", {"t": T, "z": T})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rates_that_can_trade_places_are_reported_in_order_with_their_rival(seed):
+    model, data = (
+        "dg/dt = -ka*g; dy/dt = ka*g - ke*y; y(0) = 0",
+        {"t": T, "y": noisy(np.exp(-0.3 * T) - np.exp(-2 * T))},
+    )
+    fit = pz.fit(model, data, seed=seed)
+    assert [fit.params["ka"], fit.params["ke"]] == approx([2, 0.3], rel=0.1) and codes(fit) == ["rival_optimum"]
+    chosen = pz.fit(model, data, start={"ka": 0.25, "ke": 2.5, "g_0": 5})
+    assert chosen.params["ka"] == approx(fit.params["ke"], rel=1e-6)

@@ -20,6 +20,7 @@ from piazzi.solve.objective import Minimum, Objective, objective_of
 from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
+from piazzi.solve.search.exchange import with_exchanged
 from piazzi.solve.search.growth import MANY_TERMS, grow, regrow
 from piazzi.solve.search.minima import chi_square, local_minima, relabelled
 from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
@@ -126,6 +127,8 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         minima[:0] = [m for m in before if not minima or m.cost < minima[0].cost - resolution(m)]  # Lost on the sample.
     if not minima:
         multistart.refuse(np.array(points))
+    if objective.evaluator.precision:
+        minima = with_exchanged(objective, minima, start)
     twins = tamed_points(objective, minima, multistart.typical)
     tamed = local_minima(objective, twins, start, multistart.typical) if twins else []
     # Far from its data a model can seem redundant, as a·log(x - m) + c does. True twins fit about as well.
