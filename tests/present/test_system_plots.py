@@ -208,3 +208,17 @@ def test_the_report_of_a_system_keeps_names_as_text():
     assert "<script" not in page and "Decay" not in page and "<i>" not in page
     assert page.count("<mfrac>") == 2 and f"<mi>{html.escape(name)}</mi>" in page
     assert page.count("<img") == 6
+
+
+def test_a_column_of_minus_the_imaginary_part_is_drawn_as_it_stands():
+    z = 10 + 100 / (1 + 1j * F / 80) + 0.5 * (NOISE[0] + 1j * NOISE[1])
+    fit = pz.fit("complex(re, -mim) = R0 + R/(1 + 1j*f/fc)", {"f": F, "re": z.real, "mim": -z.imag})
+    assert points(panel(fit.plot("nyquist"), "mim")) == approx(np.column_stack([z.real, -z.imag]))
+    assert fit.outputs == ("re", "mim") and fit.diagnostics()["response"].to_list() == ["re"] * 40 + ["mim"] * 40
+
+
+def test_states_are_left_out_where_there_are_too_many_groups_for_curves():
+    t, g = np.tile(T[:4], 70), np.arange(280) // 4
+    data = {"t": t, "g": g, "y": (1 + g) * np.exp(-0.3 * t) + 0.01 * np.tile(NOISE[0], 7)}
+    figure = pz.fit("dx/dt = -k*x; y = x", data, by="g", shared=["k"], start={"k": 0.3, "x_0": 1}).plot(states=True)
+    assert [axes.get_xlabel() for axes in figure.axes] == ["", "fitted y"]

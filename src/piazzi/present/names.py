@@ -43,6 +43,8 @@ def left_label(model: Model, k: int = 0) -> str:
         return model.left.name if model.left.op == "column" else re.split("[=~]", model.text)[0].strip()
     output, responses = model.system.outputs[k], [each.response for each in model.system.outputs]
     name = output.response
+    if (-output.left).op == "column":
+        return f"−{(-output.left).name}"
     if output.left.op == "column" or responses.count(name) > 1:
         return output.left.name or part_names(name)[responses.index(name) < k]
     lines = parse_lines(model.text, model.columns)

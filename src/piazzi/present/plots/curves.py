@@ -46,6 +46,10 @@ def fit(
         overview(ComplexPlots(picture, found.popitem()[1], shown_level, log_x), residuals)
         return
 
+    has_curves = bool(shown.outputs[0].numbers) and x not in shown.categories
+    if hidden and not (has_curves and len(shown.groups(shown.categories)[1]) <= _MOST_CURVES):
+        picture.remark("States and definitions are left out, since the responses are not drawn as curves.")
+        hidden = {}
     stacks = grid_of(picture, len(shown.outputs) + len(hidden), residuals)
     panels = [
         _response(picture, part, stack, x, shown_level, (log_x, log_y))

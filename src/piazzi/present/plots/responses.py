@@ -25,7 +25,7 @@ def hidden_quantities(shown: PlotData, states: Any) -> dict[str, Node]:
     system = shown.problem.model.system
     if states is False or states is None:
         return {}
-    if system is None or system.surface or not shown.problem.model.along:
+    if system is None or system.surface or not (shown.course or len(shown.numbers) == 1):
         raise FormulaError("The model has no states or definitions along one predictor.", "Leave out `states`.")
     known = {name: value[0] for name, value in system.named.items() if len(value) == 1}
     if states is True:
@@ -62,7 +62,8 @@ def grid_of(picture: Picture, count: int, residuals: bool) -> list[list[Axes]]:
 
 def draw_hidden(panel: Panel, stack: Sequence[Axes], name: str, node: Node, like: Axes) -> None:
     """A state or a definition, over the places at which `like` shows a response."""
-    shown, along, axes = panel.shown, panel.shown.problem.model.along, stack[0]
+    shown, axes = panel.shown, stack[0]
+    along = shown.course or shown.numbers[0]
     system = shown.problem.model.system
     assert system is not None
     for unused in stack[1:]:

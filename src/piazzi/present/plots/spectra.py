@@ -60,7 +60,7 @@ class ComplexPlots:
         panel.draw_lines(axes, [Drawn(u.curve, sign * v.curve, []) for u, v in zip(across, up, strict=True)])
         axes.autoscale()
         axes.set_aspect("equal", adjustable="datalim")
-        name_axes(axes, self.real.left_label, "−" * bool(turned) + self.imaginary.left_label)
+        name_axes(axes, self.real.left_label, ("−" * bool(turned) + self.imaginary.left_label).removeprefix("−−"))
 
     def bode(self, modulus: Axes, phase: Axes) -> None:
         phase.sharex(modulus)
