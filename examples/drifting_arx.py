@@ -8,7 +8,7 @@ import numpy as np
 
 import piazzi as pz
 
-MODEL = "y = a1*y1 + a2*y2 + b*u1"
+MODEL = "y = a1*lag(y, 1) + a2*lag(y, 2) + b*lag(u, 1)"
 STEPS = 20_000
 
 
@@ -20,14 +20,14 @@ def plant(step):
 def main():
     random = np.random.default_rng(0)
     fits = {"forgetting": pz.Online(MODEL, forget=0.995), "remembering": pz.Online(MODEL)}
-    y1 = y2 = 0.0
+    y1 = y2 = u1 = 0.0
     print(f"{'step':>6}  {'true a1, a2, b':<22}{'forget=0.995':<22}forget=1")
     for step in range(1, STEPS + 1):
-        true, u1 = plant(step), random.choice([-1.0, 1.0])
+        true, u = plant(step), random.choice([-1.0, 1.0])
         y = true["a1"] * y1 + true["a2"] * y2 + true["b"] * u1 + 0.05 * random.normal()
         for fit in fits.values():
-            fit.update({"y": y, "y1": y1, "y2": y2, "u1": u1})
-        y1, y2 = y, y1
+            fit.update({"y": y, "u": u})
+        y1, y2, u1 = y, y1, u
         if step % 4000 == 0:
             found = {label: fit.result().params for label, fit in fits.items()}
             cells = (" ".join(f"{value:6.3f}" for value in params.values()) for params in (true, *found.values()))

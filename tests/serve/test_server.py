@@ -72,6 +72,14 @@ def test_a_fit_carries_the_curve_and_both_bands(client):
     assert floats(reply, "prediction") == pytest.approx(expected.conf_int(obs=True).T.ravel())
 
 
+def test_a_lag_is_a_predictor_of_its_own(client):
+    reply, oracle = client.ask("fit", model="y = a + b*lag(y, 1)"), sm.OLS([5, 7, 10], sm.add_constant([6, 5, 7])).fit()
+    assert floats(reply, "x") == pytest.approx([6, 5, 7])
+    assert floats(reply, "fitted") == pytest.approx(oracle.fittedvalues)
+    answer = client.ask("predict", model="y = a + b*lag(y, 1)", at={"lag(y, 1)": "6"})
+    assert answer["value"] == pytest.approx(oracle.fittedvalues[0])
+
+
 def test_trials_and_predictions(client):
     trial = client.ask("trial", model="y = a + b*x", values={"a": 4, "b": 1})
     assert trial["objective"]["value"] == pytest.approx(6)

@@ -12,6 +12,7 @@ from piazzi.api.options import ModelOptions, make_request, spelt_out
 from piazzi.data.tables import Table
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import columns_in
+from piazzi.formula.lags import sources_of
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import named_values
@@ -81,7 +82,8 @@ def _labels(table: Table, plan: Specification, keys: pl.DataFrame | None) -> lis
     """The curves' keys, or else the index of a response that is a pandas DataFrame."""
     if keys is not None:
         return keys.to_series().to_list() if keys.width == 1 else keys.rows()
-    frames = [values for values in table.fetch(columns_in(plan.draft.left)).values() if hasattr(values, "reindex")]
+    responses = sources_of(columns_in(plan.draft.left), table.names)
+    frames = [values for values in table.fetch(responses).values() if hasattr(values, "reindex")]
     return next((list(frame.index) for frame in frames if frame.ndim == 2), None)
 
 

@@ -40,6 +40,7 @@ class _State(NamedTuple):
     decoder: Decoder
     scan: Scan | None = None
     memory: Memory | None = None
+    early: int = 0  # The rows that came too early to have every lag.
 
     def counted_from(self, origin: dt.datetime | None) -> _State:
         """With another day 0."""
@@ -129,7 +130,8 @@ class Online:
                 ours = ours or self._first_state(theirs.names)
                 decoder = _common_decoder(ours, theirs)
                 ours, theirs = (state.counted_from(decoder.coding.origin) for state in (ours, theirs))
-                self._adopt(ours._replace(decoder=decoder).followed_by(theirs.scan, theirs.memory, self._forget))
+                ours = ours._replace(decoder=decoder, early=ours.early + theirs.early)
+                self._adopt(ours.followed_by(theirs.scan, theirs.memory, self._forget))
         return self
 
     def result(self) -> Fit:
@@ -138,15 +140,17 @@ class Online:
         if state is None or (scan := state.scan) is None:
             raise DataError("This online fit has no rows yet.", "Give it some with `update`.")
         if state.memory is None:
-            raise none_usable(scan.length, [name for name in state.plan.needed if name not in state.decoder.kinds])
+            raise none_usable(scan.length, [name for name in state.design.columns if name not in state.decoder.kinds])
         memory, notes = state.memory, tuple[str, ...]()
-        rows = AbsentRows(state.plan.needed, memory.used, scan.final_statistics(), "an online fit does not keep them")
+        rows = AbsentRows(
+            state.design.columns, memory.used, scan.final_statistics(), "an online fit does not keep them"
+        )
         if self._forget < 1:
             notes = (f"With forget={self._forget}, the {memory.used:,} rows count for {memory.moments.mass:,.1f}.",)
         else:  # Rows that have faded say nothing of the fit.
             rows.specimens = scan.sample.lowest(SAMPLE).rows(scan.names), scan.sample.head().rows(scan.names)
         coding = state.decoder.coding._replace(levels=memory.moments.levels)
-        problem = state.plan.problem(UNCONSTRAINED, rows, coding, scan.length - scan.used, notes)
+        problem = state.plan.problem(UNCONSTRAINED, rows, coding, scan.length - scan.used - state.early, notes)
         keep_summaries(problem, rows, memory, self._forget)
         return Fit(*estimate(problem))
 
@@ -162,7 +166,7 @@ class Online:
 
     def _first_state(self, names: tuple[str, ...]) -> _State:
         plan = specify(self._model, names, self._request)
-        if isinstance(plan.draft, Model) and not _is_traced(plan.draft, plan.evaluator, names):
+        if isinstance(plan.draft, Model) and not _is_traced(plan.draft, plan.evaluator, names + plan.row_names):
             raise FormulaError(
                 "An online fit needs a function that works row by row, in NumPy's arithmetic, and this one does not.",
                 "Write the model as a formula, or use pz.fit.",
@@ -172,8 +176,8 @@ class Online:
                 "An online fit needs a model that is linear in its parameters, and this one is not.",
                 "Transform it, as in log(y) = a + b*x, or use pz.fit, which streams large files.",
             )
-        design = Design(plan.draft, plan.root_weight, plan.needed)
-        return _State(names, plan, design, Decoder(plan.roles, plan.all_weights))
+        design = Design(plan.draft, plan.root_weight, plan.row_names)
+        return _State(names, plan, design, plan.decoder)
 
     def _take(self, data: Any) -> None:
         table, others = as_table(data, self._request.reading), None
@@ -198,6 +202,10 @@ class Online:
         for raw in batches:
             chunk, decoder = state.decoder.decode(raw, first_row)
             state = state.counted_from(chunk.coding.origin)
+            if history := state.decoder.history:
+                state = state._replace(early=state.early + min(history.lacking, chunk.length))
+                if not chunk.coding.origins.keys().isdisjoint(history.last):  # Day 0 cannot move under a history.
+                    decoder = decoder._replace(roles=decoder.roles._replace(origin=chunk.coding.origin))
             if chunk.rows.count:
                 refuse_unusable(state.design, chunk.coding.levels, chunk.rows)
             state, first_row = state._replace(decoder=decoder).taking(chunk, self._forget), first_row + chunk.length
@@ -208,13 +216,18 @@ class Online:
         if state.memory:
             coding = state.decoder.coding._replace(levels=state.memory.moments.levels)
             if self._queue is None or self._queue.coding != coding:
-                self._queue = RowQueue(state.design, coding, state.plan.roles.origin is None)
+                self._queue = RowQueue(state.design, coding, state.plan.roles.origin is None, state.plan.lags)
+            self._queue.follow(state.decoder.history)
 
     def _settled(self) -> _State | None:
         """The state, once the waiting rows are in it."""
         with self._lock:
             if self._state is not None and self._queue is not None and self._queue.count:
-                self._state, self._queue.count = self._state.taking(self._queue.waiting(), self._forget), 0
+                state = self._state.taking(self._queue.waiting(), self._forget)
+                if history := state.decoder.history:
+                    state = state._replace(decoder=state.decoder._replace(history=self._queue.after(history)))
+                self._state = state
+                self._queue.follow(state.decoder.history)
             return self._state
 
 
@@ -248,5 +261,6 @@ def _common_decoder(ours: _State, theirs: _State) -> Decoder:
         seconds=tuple(dict.fromkeys(first.coding.seconds + second.coding.seconds)),
     )
     return first._replace(
-        coding=coding, kinds={**second.kinds, **first.kinds}, readers={**second.readers, **first.readers}
-    )
+        coding=coding, kinds={**second.kinds, **first.kinds}, readers={**second.readers, **first.readers},
+        history=second.history,
+    )  # fmt: skip

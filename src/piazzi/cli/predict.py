@@ -12,6 +12,7 @@ import piazzi as pz
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import Table, as_table
 from piazzi.errors import FormulaError
+from piazzi.formula.lags import sources_of
 from piazzi.formula.names import find_column
 from piazzi.present.spreadsheet import inert_frame
 from piazzi.present.summary import strict
@@ -25,7 +26,7 @@ def predictions(
     if band and interval is None:
         raise FormulaError(f"--{next(iter(band))} belongs to an interval.", "Add --interval confidence or prediction.")
     fit = pz.load(saved)
-    table = table_with(_table(inputs, options), fit.predictors)
+    table = table_with(_table(inputs, options), sources_of(fit.predictors))
     columns = {"prediction": fit.predict(table)}
     if interval:
         columns["low"], columns["high"] = fit.interval(table, interval, **band)
@@ -48,7 +49,9 @@ def _parts(answer: Any) -> list[Any]:
 def simulation(saved: str, inputs: list[str], as_json: bool = False, **reading: Any) -> str:
     """CSV of the predictors and of all that the model names, or JSON of the latter."""
     fit = pz.load(saved)
-    table = table_with(_table(inputs, reading), fit.predictors)
+    table = table_with(
+        _table(inputs, reading), [name for name in sources_of(fit.predictors) if name not in fit.responses]
+    )
     columns = {column.name: column.to_numpy() for column in fit.simulate(table)}
     return _json(columns) if as_json else _csv(fit, table, list(columns.items()))
 
@@ -61,8 +64,9 @@ def _json(columns: dict[str, Any]) -> str:
 
 
 def _csv(fit: pz.Fit, table: Table, columns: list[tuple[str, Any]]) -> str:
-    names = [find_column(name, table.names) for name in fit.predictors]
-    labels = [own for own, name in zip(names, fit.predictors, strict=True) if name in fit.levels]
+    sources = [name for name in sources_of(fit.predictors, table.names) if name not in dict(columns)]
+    names = [find_column(name, table.names) for name in sources]
+    labels = [own for own, name in zip(names, sources, strict=True) if name in fit.levels]
     given = [
         pl.Series(name, cells if isinstance(cells, (list, pl.Series)) else [cells])
         for name, cells in table.fetch(names, labels).items()

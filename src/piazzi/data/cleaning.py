@@ -117,9 +117,9 @@ def row_fault(row: Rows, all_weights: list[Weights]) -> DataError:
     return DataError(f"{weights.option}{given} is {value:g} in row {row.number(0)}, but must be {rule}.", remedy)
 
 
-def refuse_infinity(name: str, values: Floats) -> None:
+def refuse_infinity(name: str, values: Floats, first_row: int = 0) -> None:
     if (infinite := np.isinf(values)).any():
-        raise _infinite(name, int(infinite.argmax()) + 1)
+        raise _infinite(name, first_row + int(infinite.argmax()) + 1)
 
 
 def _infinite(name: str, row: int) -> DataError:

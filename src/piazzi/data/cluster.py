@@ -42,13 +42,17 @@ class DaskFeed:
         parts = self.frame.to_delayed()
         if not self.first_rows and any(getattr(dtype, "kind", "O") not in "fiub" for dtype in self.frame.dtypes):
             self._settle(parts)
-        run = dask.delayed(partial(_run, job, self.keys, self.decoder), name="piazzi-summarise", pure=False)
+        decoder = self.decoder.restarted()
+        run = dask.delayed(partial(_run, job, self.keys, decoder), name="piazzi-summarise", pure=False)
         firsts = self.first_rows or [0]
         if len(firsts) < len(parts):
             # The others start no sooner than the first ends, so mostly they need not send any opening rows.
             with computing("Dask"):
                 firsts += [dask.delayed(len)(parts[0]).compute()] * (len(parts) - 1)
-        tasks = [run(part, first) for part, first in zip(parts, firsts, strict=True)]
+        before: list[Any] = [None] * len(parts)
+        for k in range(1, len(parts)) if decoder.history else ():
+            before[k] = dask.delayed(partial(_last_rows, decoder.history))(before[k - 1], parts[k - 1])
+        tasks = list(map(run, parts, firsts, before))
         join, leaves = dask.delayed(partial(_join, merge), pure=False), tasks
         while len(tasks) > 1:
             tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
@@ -57,7 +61,8 @@ class DaskFeed:
             outcome = _computed(tasks[0], leaves, progress)
         if outcome.error and not self.first_rows:
             # Only now is it known where the faulty partition starts, and so which row to name.
-            raise _computed(run(parts[len(outcome.lengths)], sum(outcome.lengths))).error or outcome.error
+            k = len(outcome.lengths)
+            raise _computed(run(parts[k], sum(outcome.lengths), before[k])).error or outcome.error
         if outcome.error:
             raise outcome.error
         self.first_rows = [0, *accumulate(outcome.lengths[:-1])]
@@ -96,11 +101,22 @@ def _computed(task: Any, steps: Sequence[Any] = (), progress: Progress | None = 
                 future.release()
 
 
+def _last_rows(history: Any, before: Any, partition: Any) -> Any:
+    """The rows that the next partition's lags reach back to, which may span several short partitions."""
+    import pandas as pd
+
+    depth = history.lags.depth
+    return pd.concat([before, partition.tail(depth)]).tail(depth)
+
+
 def _run(
-    job: Callable[[Chunk], Any] | None, keys: dict[str, Any], decoder: Decoder, partition: Any, first_row: int
-) -> _Outcome:
+    job: Callable[[Chunk], Any] | None, keys: dict[str, Any], decoder: Decoder, partition: Any, first_row: int,
+    before: Any = None,
+) -> _Outcome:  # fmt: skip
     """Without a job, the value is the decoder that this partition leaves."""
     try:
+        if before is not None:
+            decoder = decoder.decode({name: before[key] for name, key in keys.items()}, 0)[1]
         batch, decoder = decoder.decode({name: partition[key] for name, key in keys.items()}, first_row)
         return _Outcome([batch.length], decoder if job is None else job(batch))
     except PiazziError as error:

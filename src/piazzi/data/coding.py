@@ -27,6 +27,7 @@ class Coding(NamedTuple):
     origins: Mapping[str, dt.datetime] = {}  # Day 0, in UTC. Only a fit saved by 0.1.0 may have several.
     seconds: tuple[str, ...] = ()  # Durations and clock times.
     levels: Mapping[str, Levels] = {}
+    within: tuple[str, ...] = ()  # The columns of the groups that lags stay within.
 
     @property
     def origin(self) -> dt.datetime | None:

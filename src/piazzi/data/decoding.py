@@ -10,6 +10,7 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights, common_length, usable_rows
 from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
+from piazzi.data.history import History
 from piazzi.data.tables import read_options
 from piazzi.data.values import label_values, typed_values
 from piazzi.errors import DataError
@@ -36,6 +37,11 @@ class Decoder(NamedTuple):
     coding: Coding = PLAIN  # Without levels.
     kinds: Mapping[str, str] = {}  # What each column holds, from its first value on.
     readers: Mapping[str, Any] = {}  # What is known about how each column of text spells its values.
+    history: History | None = None  # For a model with lags.
+
+    def restarted(self) -> Decoder:
+        """For the first rows of the table."""
+        return self._replace(history=History.empty(self.history.lags)) if self.history else self
 
     def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Chunk, Decoder]:
         typed, kinds, readers = {}, dict(self.kinds), dict(self.readers)
@@ -56,11 +62,17 @@ class Decoder(NamedTuple):
             typed[name] = values
         worded = [name for name in self.roles.categories if kinds.get(name) == "text"]
         columns, coding = learn(typed, roles._replace(labels=(*roles.labels, *worded)), self.coding, first_row)
+        filled = frozenset(kinds)
+        if history := self.history:
+            common_length(columns)
+            lags, before, history = history.lags, history.last, history.after(columns)
+            columns = lags.filled(columns, coding, None, before, first_row)
+            filled |= {lag.name for lag in lags.each if lag.source in kinds and _has_value(columns[lag.name])}
         rows, length = usable_rows(columns, self.all_weights, first_row), common_length(columns)
         if 0 < rows.count < length and coding.levels:
             rows, coding = rows_without_empty_levels(rows, coding)
-        decoder = Decoder(roles, self.all_weights, coding._replace(levels={}), kinds, readers)
-        return Chunk(rows, coding, first_row, length, frozenset(kinds)), decoder
+        decoder = Decoder(roles, self.all_weights, coding._replace(levels={}), kinds, readers, history)
+        return Chunk(rows, coding, first_row, length, filled), decoder
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:
         from piazzi.data.files.blocks import Cells

@@ -76,7 +76,7 @@ class LocalFeed:
 
     def fold(self, job: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         merged: list[T] = []
-        self.passes, first_row = self.passes + 1, 0
+        self.passes, self.decoder, first_row = self.passes + 1, self.decoder.restarted(), 0
         with closing(self._frames()) as frames, Progress(f"Pass {self.passes}, rows", self.length) as progress:
             for frame in frames:
                 raw: dict[str, Any] = dict(zip(self.names, frame, strict=True))

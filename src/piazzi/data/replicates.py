@@ -8,16 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.data.cleaning import common_length
+from piazzi.formula.lags import Lag
 from piazzi.kernels.compile import Floats, Integers
 
 
 class Replicates(NamedTuple):
     response: str  # The name that stands for them in the model.
     columns: tuple[str, ...]
+    lags: tuple[int, ...] = ()  # Those of the response, which each replicate has of its own.
 
     def stacked(self, columns: Mapping[str, Floats]) -> tuple[dict[str, Floats], Integers]:
         """The table once for each replicate, and the index that each row has in it."""
         count, times = common_length(columns), len(self.columns)
-        others = {name: np.tile(values, times) for name, values in columns.items() if name not in self.columns}
-        response = np.concatenate([columns[name] for name in self.columns])
-        return {self.response: response, **others}, np.tile(np.arange(count), times)
+        parts = {self.response: list(self.columns)}
+        parts |= {Lag(self.response, k).name: [Lag(name, k).name for name in self.columns] for k in self.lags}
+        joined = {name: np.concatenate([columns[part] for part in own]) for name, own in parts.items()}
+        taken = {part for own in parts.values() for part in own}
+        others = {name: np.tile(values, times) for name, values in columns.items() if name not in taken}
+        return joined | others, np.tile(np.arange(count), times)

@@ -25,7 +25,9 @@ def bind_equation(text: str, naming: Naming) -> Model:
 
     parameters = tuple(dict.fromkeys(t.text for t in right.names() if resolve(t).op == "parameter"))
     check_parameter_count(len(parameters))
-    model = Model(text=text.strip(), left=left.graph(resolve), right=right.graph(resolve), parameters=parameters)
+    model = Model(
+        text=text.strip(), left=left.graph(resolve, text), right=right.graph(resolve, text), parameters=parameters
+    )
     if not model.responses:
         span = (0, text.find("="))
         raise FormulaError("The left side holds no column.", "Put the response there.", text, span)

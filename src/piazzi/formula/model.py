@@ -7,8 +7,9 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from piazzi.errors import FormulaError
-from piazzi.formula.graph import ZERO, Node, columns_in
+from piazzi.formula.graph import ZERO, Node, column, columns_in
 from piazzi.formula.hidden import HIDDEN, SUPPLIED
+from piazzi.formula.lags import lag_of
 from piazzi.formula.singularities import without_singularities
 from piazzi.formula.system import OUTPUT, System
 
@@ -42,7 +43,9 @@ class Model:
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        return tuple(name for name in columns_in(self.right) if not name.startswith(SUPPLIED))
+        """The columns on the right, and any lags on the left, as in y - lag(y, 1)."""
+        earlier = [column(name) for name in self.responses if lag_of(name)] if len(self.responses) > 1 else []
+        return tuple(name for name in columns_in(self.right, *earlier) if not name.startswith(SUPPLIED))
 
     @cached_property
     def variables(self) -> tuple[str, ...]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node, apply, constant
+from piazzi.formula.lags import LONGEST_LAG, lagged
 from piazzi.formula.operators import FUNCTIONS
 from piazzi.formula.tokens import Token, tokenize
 
@@ -31,12 +32,11 @@ class Expression(NamedTuple):
 
     def names(self, lagged: bool = True) -> list[Token]:
         """Unless `lagged`, those inside a lag are left out."""
-        if lagged:
-            return [token for token, arity in self.steps if arity == 0 and token.kind in ("name", "quoted")]
-        return self.fold(
-            lambda token: [token] * (token.kind in ("name", "quoted")),
-            lambda token, parts: [] if token.text == "lag" else [name for part in parts for name in part],
-        )
+        return [t for t, arity in self.steps if arity == 0 and t.kind in ("name", "quoted") and (lagged or not t.lag)]
+
+    def earlier(self, rows: int) -> Expression:
+        """With every name read so many rows earlier."""
+        return Expression(tuple(Step(token._replace(lag=token.lag + rows), arity) for token, arity in self.steps))
 
     def fold(self, leaf: Callable[[Token], T], combine: Callable[[Token, list[T]], T]) -> T:
         stack: list[T] = []
@@ -47,21 +47,24 @@ class Expression(NamedTuple):
                 stack.append(leaf(token))
         return stack[0]
 
-    def graph(self, resolve: Callable[[Token], Node]) -> Node:
-        """The expression's graph, where `resolve` says what each name stands for."""
+    def graph(self, resolve: Callable[[Token], Node], text: str = "") -> Node:
+        """The expression's graph, where `resolve` says what each name stands for. An error points into `text`."""
 
         def leaf(token: Token) -> Node:
             if token.kind == "imaginary":
                 raise _only_in_equations(f"{token.text}j")
-            return constant(float(token.text)) if token.kind == "number" else resolve(token)
+            return constant(float(token.text)) if token.kind == "number" else lagged(resolve(token), token.lag)
 
-        return self.fold(leaf, combine)
+        return self.fold(leaf, partial(combine, text=text))
 
 
 PI = constant(math.pi)
 
 # What is called like a function but is no operator of the graph, with its arguments.
-FORMS = {"complex": "re, im", "real": "z", "imag": "z", "arg": "z", "conj": "z", "convolve": "irf, signal"}
+FORMS = {
+    "complex": "re, im", "real": "z", "imag": "z", "arg": "z", "conj": "z", "convolve": "irf, signal",
+    "lag": "column, rows",
+}  # fmt: skip
 _ARGUMENTS = FORMS | {"where": "condition, if true, if false", "atan2": "y, x", "voigt": "x, sigma, gamma"}
 
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
@@ -84,6 +87,11 @@ def combine(token: Token, args: list[Node], text: str = "") -> Node:
     """The graph of an operator or a function on real arguments. An error points into `text`."""
     word = token.text
     if token.kind == "name":
+        if word == "lag":  # Its names have been read earlier already.
+            if not args[0].has_data:
+                remedy = "Check the spelling of the name in it, as in lag(u, 1)."
+                raise FormulaError("lag is given no column of the data.", remedy, text, token.span if text else None)
+            return args[0]
         if word in FORMS:
             raise _only_in_equations(word)
         while len(args) > FUNCTIONS[word].arity:  # min and max take any number.
@@ -207,8 +215,9 @@ class Parser:
     def _call(self, steps: list[Step], name: Token, depth: int) -> None:
         if name.text not in FUNCTIONS and name.text not in FORMS:
             raise self.error(name, f"There is no function {name.text!r}.", _function_remedy(name.text))
-        opening, count = self.take(), 0
+        opening, count, first = self.take(), 0, len(steps)
         while count == 0 or self.accept(","):
+            last, head = len(steps), self.next
             self._climb(steps, 0, depth + 1)
             count += 1
         self.close(opening)
@@ -217,6 +226,12 @@ class Parser:
             usage = _ARGUMENTS.get(name.text, ", ".join("xy"[:arity]))
             cause = f"{name.text} takes {arity} argument{'s' * (arity > 1)}, not {count}."
             raise self.error(name, cause, f"Write {name.text}({usage}).")
+        if name.text == "lag":
+            rows = float(head.text) if head.kind == "number" and len(steps) == last + 1 else math.nan
+            if not (rows.is_integer() and rows + max(token.lag for token, _ in steps[first:]) <= LONGEST_LAG):
+                cause = f"A lag must be a whole number of rows, from 0 to {LONGEST_LAG:,}."
+                raise self.error(head, cause, "Write it in figures, as in lag(u, 2). It cannot be fitted.")
+            steps[first:last] = Expression(tuple(steps[first:last])).earlier(int(rows)).steps
         steps.append(Step(name, count))
 
 

@@ -15,6 +15,7 @@ class Token(NamedTuple):
     kind: str  # "number", "imaginary", "name", "quoted", "symbol" or "end".
     text: str
     span: tuple[int, int]
+    lag: int = 0  # How many rows earlier a name is read.
 
 
 # What word processors and Chinese keyboards put in place of the ASCII symbols.

@@ -12,6 +12,7 @@ import numpy as np
 from piazzi.errors import FormulaError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column, columns_in
+from piazzi.formula.lags import lag_of
 from piazzi.formula.links import mean_of
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
@@ -39,7 +40,8 @@ def interval(
         rows, reading = new_rows(problem, data, problem.model.predictors), None
     if reading and (system := problem.model.system) and problem.model.is_stacked:  # Weights may follow the responses.
         predicted = zip(system.outputs, predictions(problem, solution, rows, "response"), strict=True)
-        rows = rows.with_columns({name: values for output, values in predicted for name in columns_in(output.left)})
+        own = {name: values for output, values in predicted for name in columns_in(output.left) if not lag_of(name)}
+        rows = rows.with_columns(own)
     each = (band(problem, solution, own, kind, level, scale, reading) for own in for_each_output(problem.model, rows))
     low, high = (by_response(problem.model, ends) for ends in zip(*each, strict=True))
     flag_extrapolation(problem, rows)

@@ -11,6 +11,7 @@ import numpy as np
 
 from piazzi.data.cleaning import common_length, refuse_infinity
 from piazzi.data.coding import encode
+from piazzi.data.history import find_lags, sequences_of
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.data.values import is_single
@@ -19,6 +20,7 @@ from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import Node, column, columns_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.inverse import solve_for
+from piazzi.formula.lags import lag_of, lags_in, sources_of
 from piazzi.formula.links import mean_of
 from piazzi.formula.names import find_column, listed
 from piazzi.formula.system import OUTPUT, by_output
@@ -26,7 +28,7 @@ from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.gradients import gradients_of
 from piazzi.inference.responses import by_response, for_each_output
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.passes import evaluate
+from piazzi.kernels.passes import ONE_ROW, evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.model.sums import fold_values
 from piazzi.pipeline.estimation import Estimation
@@ -38,7 +40,10 @@ RIGHT_SIDE = HIDDEN + "right side"
 def response_graph(problem: Estimation, solution: Solution) -> Node | None:
     """The response in its own units, from the column RIGHT_SIDE; None if the left side cannot be inverted."""
     if (system := problem.model.system) and problem.model.is_stacked:
-        each = (_solved(problem, solution, output.left, columns_in(output.left)) for output in system.outputs)
+        each = (
+            _solved(problem, solution, left, tuple(name for name in columns_in(left) if not lag_of(name)))
+            for _, left, _ in system.outputs
+        )
         return by_output([node or column(RIGHT_SIDE) for node in each])
     own = problem.model.own_response
     return _solved(problem, solution, problem.model.left, (own,) if own else ())
@@ -52,9 +57,9 @@ def _solved(problem: Estimation, solution: Solution, left: Node, columns: tuple[
     return solve_for(left, column(own), mean_of(column(RIGHT_SIDE), solution.link), positive)
 
 
-def new_table(problem: Estimation, data: Any) -> Table:
-    """New data, in which a bare value or array stands for the only predictor."""
-    names = problem.model.variables
+def new_table(problem: Estimation, data: Any, names: Sequence[str] | None = None) -> Table:
+    """New data, in which a bare value or array stands for the only predictor, or the only one of these `names`."""
+    names = sources_of(problem.model.variables, problem.header) if names is None else names
     tabular = isinstance(data, (Mapping, str, os.PathLike, IndexedTable, FileTable)) or any(
         hasattr(type(data), member) for member in ("columns", "column_names", "read")
     )
@@ -65,12 +70,23 @@ def new_table(problem: Estimation, data: Any) -> Table:
     return as_table({names[0] if names else "": data})
 
 
+def lag_groups(problem: Estimation, table: Table) -> list[str]:
+    """The columns of the groups that lags stay within. Without them, new data is a single record."""
+    present = {name.casefold() for name in table.names}
+    return [name for name in problem.coding.within if name.casefold() in present]
+
+
 def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mapping[str, Any] | None = None) -> Rows:
     """These columns of new data, coded as the fit's were. Missing values are NaN, and single values are repeated."""
     if OUTPUT in names:
         rows = new_rows(problem, data, [name for name in names if name != OUTPUT], arrays)
         return next(for_each_output(problem.model, rows))
     table = new_table(problem, data)
+    if lags := find_lags(names, table.names):
+        keys = lag_groups(problem, table)
+        rows = new_rows(problem, table, sources_of([*names, *keys], table.names), arrays)
+        groups = sequences_of([rows[name] for name in keys]) if keys else None
+        return Rows(lags.filled(rows.columns(), problem.coding, groups), rows.count)
     try:
         found = [find_column(name, table.names) for name in names]
     except FormulaError as error:
@@ -86,6 +102,12 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
     for name, values in columns.items():
         refuse_infinity(name, values)
     return Rows({name: np.broadcast_to(values, count) for name, values in columns.items()}, count)
+
+
+def lag_columns(problem: Estimation, data: Any) -> dict[str, Floats]:
+    names = [lag.name for lag in lags_in(problem.model.predictors)]
+    rows = new_rows(problem, data, names) if names else ONE_ROW
+    return {name: rows[name] for name in names}
 
 
 def right_side(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -80,6 +80,11 @@ def _spread_out(count: int, size: int) -> Integers:
     return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.int64)
 
 
+def addresses_of(columns: Iterable[Floats]) -> Integers:
+    """The table by which a tape reads these columns where they lie."""
+    return np.array([(values.ctypes.data, values.strides[0], 0) for values in columns], dtype=np.int64)
+
+
 class Rows:
     """Equally long columns in memory. Small ones are copied; large ones are borrowed, whatever their strides."""
 
@@ -93,7 +98,7 @@ class Rows:
         self.borrowed = count * len(columns) > LARGEST_COPY
         self.arrays: Any = list(columns.values())
         if self.borrowed:
-            self.table = np.array([(a.ctypes.data, a.strides[0], 0) for a in self.arrays], dtype=np.int64)
+            self.table = addresses_of(self.arrays)
         else:
             self.arrays = np.array(self.arrays, np.float64)
             self.table = np.empty((len(columns), 3), np.int64)

@@ -11,6 +11,8 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_option, common_length, usable_rows
 from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
+from piazzi.data.decoding import Decoder
+from piazzi.data.history import History, Lags, find_lags, sequences_of
 from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
 from piazzi.data.table_choice import choose_table, other_tables
@@ -21,6 +23,7 @@ from piazzi.formula.binding import bind, name_replicates
 from piazzi.formula.design import regression_model
 from piazzi.formula.graph import ONE, Node, columns_in
 from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.lags import Lag, lag_of, sources_of
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, listed
 from piazzi.formula.regression import Regression
@@ -70,10 +73,22 @@ class Specification(NamedTuple):
     replicates: Replicates | None = None
     other_tables: tuple[str, str] | None = None
     readings: Readings | None = None  # For several outputs.
+    lags: Lags | None = None
 
     @property
     def system(self) -> System | None:
         return self.draft.system if isinstance(self.draft, Model) else None
+
+    @property
+    def row_names(self) -> Names:
+        """The columns of the rows that `decoder` gives."""
+        names = (*self.needed, *self.arrays)
+        return self.lags.names(names) if self.lags else names
+
+    @property
+    def decoder(self) -> Decoder:
+        """For rows that come in batches."""
+        return Decoder(self.roles, self.all_weights, history=History.empty(self.lags) if self.lags else None)
 
     @property
     def stacking(self) -> Replicates | Readings | None:
@@ -99,6 +114,8 @@ class Specification(NamedTuple):
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
         if model.name and given.bounds:
             given = with_implied_bounds(model, given)
+        if self.lags:  # A batch keeps its keys apart, and so its curves have no groups.
+            coding = coding._replace(within=tuple(name for name in self.groups if name in coding.levels))
         # Fits by group check their own parameters, which may name one group's copy.
         parameters = given if self.groups else given.checked(model.parameters)
         return Estimation(
@@ -143,7 +160,11 @@ def _with_replicates(model: Any, names: Names, request: Request) -> Specificatio
             "`y` lists replicates, and the model has several responses.", "Give replicates as more rows."
         )
     needed = (*chosen, *(name for name in plan.needed if name != response))
-    return plan._replace(needed=needed, replicates=Replicates(response, chosen))
+    lags, own = plan.lags, tuple(lag.rows for lag in plan.lags.each if lag.source == response) if plan.lags else ()
+    if lags:
+        each = *(lag for lag in lags.each if lag.source != response), *(Lag(name, k) for name in chosen for k in own)
+        lags = lags._replace(each=each)
+    return plan._replace(needed=needed, replicates=Replicates(response, chosen, own), lags=lags)
 
 
 def _resolved(
@@ -194,12 +215,12 @@ def _resolved(
         require_known("`parameters`", naming.declared, draft.parameters)
     if noise.is_probability and draft.left.op == "column":
         categories |= {draft.left.name}
-    extra = [name for name in columns_in(*(each.node for each in all_weights)) if name in names]
-    needed = tuple(dict.fromkeys((*used, *extra, *groups)))
+    extra = [name for name in columns_in(*(each.node for each in all_weights)) if name in names or lag_of(name)]
+    needed = sources_of(read := (*used, *extra, *groups), names)
     roles = Roles(categories, labels, origin)
     return Specification(
         draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names,
-        readings=readings,
+        readings=readings, lags=find_lags(read, names),
     )  # fmt: skip
 
 
@@ -238,8 +259,17 @@ def load_problem(table: Table, plan: Specification, given: Parameters) -> Estima
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     columns, coding = learn(plan.gathered(raw), plan.roles)
+    if lags := plan.lags:
+        common_length(columns)
+        groups = sequences_of([columns[name] for name in plan.groups]) if plan.groups else None
+        columns, early = lags.filled(columns, coding, groups), lags.early(columns, groups)
     stacked, numbers = stacking.stacked(columns) if (stacking := plan.stacking) else (columns, 0)
-    rows = usable_rows(stacked, plan.all_weights, numbers)
+    if lags and not (stacking or groups):  # Cutting off the first rows spares copying the rest.
+        rows = usable_rows(
+            {name: values[len(early) :] for name, values in stacked.items()}, plan.all_weights, len(early)
+        )
+    else:
+        rows = usable_rows(stacked, plan.all_weights, numbers)
     dropped, levels = len(next(iter(stacked.values()))) - rows.count, coding.levels
     if dropped and plan.readings:  # An empty cell among several responses is no loss of a row.
         dropped = common_length(columns) - len(np.unique(rows.numbers))
@@ -250,7 +280,11 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE), rows.head
-    problem = plan.problem(given, rows, coding, dropped, notes)
+    missing = dropped
+    if lags:  # A row with no history has no missing value.
+        copies = len(plan.replicates.columns) if plan.replicates else 1
+        missing -= len(np.setdiff1d(early, rows.numbers)) if plan.readings else len(early) * copies
+    problem = plan.problem(given, rows, coding, missing, notes)
     if (dropped or stacking) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
         return replace(problem, record=Rows(columns, common_length(columns)))
@@ -267,5 +301,8 @@ def none_usable(length: int, empty: Sequence[str]) -> DataError:
     if not length:
         return DataError("The data has no rows.", "Check the file or the filter that produced it.")
     empty = [name.lstrip(HIDDEN) for name in empty]
+    if lags := [name for name in empty if (lag := lag_of(name)) and lag.rows >= length]:
+        cause = f"There are no rows to fit: {lags[0]} reaches back past all {length:,} of them."
+        return DataError(cause, "Give more rows, or a shorter lag.")
     cause = f"every value of {listed(empty)} is missing" if empty else "each has a missing value or no weight"
     return DataError(f"There are no rows to fit: {cause}.", "Check that the model names the right columns.")

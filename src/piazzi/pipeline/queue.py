@@ -10,8 +10,9 @@ import numpy as np
 
 from piazzi.data.coding import Coding, is_worded
 from piazzi.data.decoding import Chunk
+from piazzi.data.history import History, Lags
 from piazzi.kernels.interpreter import evaluate_rows
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import Rows, addresses_of
 from piazzi.pipeline.recursive import LARGEST_TERM, size_tape
 from piazzi.solve.moments import Design
 
@@ -24,12 +25,18 @@ _FEW_CELLS = 64  # More are coded faster by Polars than one at a time.
 class RowQueue:
     """It takes only rows that are plainly sound. Any other goes the long way, which drops it or names its fault."""
 
-    def __init__(self, design: Design, coding: Coding, origin_moves: bool) -> None:
+    def __init__(self, design: Design, coding: Coding, origin_moves: bool, lags: Lags | None) -> None:
         plan, self.coding, self.count = design.plan(coding.levels), coding, 0
-        self._rows = Rows({name: np.zeros(_ROOM) for name in design.columns}, _ROOM)
-        self._columns = [
-            (name, cells, _coder(name, coding, origin_moves)) for name, cells in self._rows.columns().items()
-        ]
+        # A column's cells follow its history, so that a lag is a view of them that starts earlier.
+        depth, each = (lags.depth, {lag.name: lag for lag in lags.each}) if lags else (0, {})
+        self._sources = {name: np.zeros(depth + _ROOM) for name in (lags.sources if lags else ())}
+        written = {name: np.zeros(_ROOM) for name in design.columns if name not in each}
+        written |= {name: cells[depth:] for name, cells in self._sources.items()}
+        views = {name: self._sources[source][depth - k : -k] for name, (source, k) in each.items()}
+        self._cells = {name: views[name] if name in each else written[name] for name in design.columns}
+        self._table = addresses_of(self._cells.values())
+        self._columns = [(name, cells, _coder(name, coding, origin_moves)) for name, cells in written.items()]
+        self._unread = [written[name] for name in (lags.spent if lags else ())]  # The tape meets them too late.
         self._tape = size_tape(plan, design.weight)
         self._zeros, self._work, self._sizes = np.zeros(len(plan.slots)), self._tape.memory(), np.empty((1, _ROOM))
 
@@ -42,8 +49,10 @@ class RowQueue:
             return False
         if stop < 0:
             return False
-        evaluate_rows(self._tape.code, self._zeros, self._rows.table, start, stop, self._work, self._sizes)
+        evaluate_rows(self._tape.code, self._zeros, self._table, start, stop, self._work, self._sizes)
         size = self._sizes[0, start] if stop == start + 1 else self._sizes[0, start:stop].max(initial=0.0)
+        for cells in self._unread:
+            size += abs(cells[start]) if stop == start + 1 else np.abs(cells[start:stop]).max(initial=0.0)
         if size < LARGEST_TERM:
             self.count = stop
             return True
@@ -51,8 +60,19 @@ class RowQueue:
 
     def waiting(self) -> Chunk:
         worded = [name for name, found in self.coding.levels.items() if is_worded(found)]
-        rows = Rows({name: cells[: self.count] - (name in worded) for name, cells, _ in self._columns}, self.count)
+        columns = self._cells.items()
+        rows = Rows({name: cells[: self.count] - (name in worded) for name, cells in columns}, self.count)
         return Chunk(rows, self.coding, 0, self.count, frozenset(rows.names))
+
+    def follow(self, history: History | None) -> None:
+        """Be empty, and let the next rows come after these."""
+        self.count = 0
+        for name, values in history.last.items() if history else ():
+            self._sources[name][: len(values)] = values
+
+    def after(self, history: History) -> History:
+        """The history with the waiting rows."""
+        return history.after({name: cells[-_ROOM:][: self.count] for name, cells in self._sources.items()})
 
     def _write(self, data: Mapping[str, Any], start: int) -> int:
         """Where the rows end; negative, or an error, if they are not plain or there is no room."""

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from piazzi.data.coding import is_worded
-from piazzi.data.decoding import Chunk, Decoder
+from piazzi.data.decoding import Chunk
 from piazzi.data.feeds import Feed, LocalFeed
 from piazzi.data.scan import Scan, scan_of
 from piazzi.data.stream import Stream
@@ -55,7 +55,7 @@ def source_problem(
     if plan.stacking or solved or (stream is not None and not stream):
         return load_problem(table, plan, given)
     option = _UNTRACED if not (plan.evaluator.compiled or stream) else "" if plan.noise.streams else plan.noise.name
-    decoder = Decoder(plan.roles, plan.all_weights)
+    decoder = plan.decoder
     if option and (stream or isinstance(table, DaskTable)):
         raise _cannot_stream(option, "")
     if isinstance(table, DaskTable):
@@ -139,7 +139,8 @@ def _streamed(feed: Feed, plan: Specification, given: Parameters) -> Estimation:
         scan, filled, _, baseline, moments = feed.fold(job, _FirstPass.merge)
     if not scan.used:
         raise none_usable(scan.length, [name for name in scan.names if name not in filled])
-    problem = plan.problem(given, rows := Stream(feed, scan), scan.coding, scan.length - scan.used, feed.notes)
+    missing = scan.length - scan.used - (plan.lags.depth if plan.lags else 0)
+    problem = plan.problem(given, rows := Stream(feed, scan), scan.coding, missing, feed.notes)
     if baseline is not None:
         rows.summaries[left, weight] = baseline_from(problem, baseline)
     if moments is not None:
@@ -155,5 +156,5 @@ def _design(plan: Specification, given: Parameters) -> Design | None:
     given = given.checked(given.mentioned if isinstance(draft, Regression) else draft.parameters)
     linear = isinstance(draft, Regression) or Problem(model=draft, rows=ONE_ROW, parameters=given).is_linear
     if linear and plan.noise.quadratic and not given.penalised:
-        return Design(draft, plan.root_weight, (*plan.needed, *plan.arrays), given.fixed)
+        return Design(draft, plan.root_weight, plan.row_names, given.fixed)
     return None

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
+from piazzi.formula.lags import sources_of
 from piazzi.formula.parser import PRECEDENCE, SIGN_PRECEDENCE
 from piazzi.formula.systems.lines import TypedLine, parse_lines
 from piazzi.formula.tokens import Token
@@ -51,7 +52,7 @@ def typeset(formula: str, columns: Collection[str]) -> str | None:
     starts = [*(line.span[0] for line in lines), len(formula)]
     if not lines or any(end - start > _LONGEST for start, end in pairwise(starts)):
         return None
-    data = {name.casefold() for name in columns}
+    data = {name.casefold() for name in sources_of(columns)}
     typed = [_line(line, data) for line in lines]
     return typed[0] if len(typed) == 1 else "".join(f"<div>{line}</div>" for line in typed)
 

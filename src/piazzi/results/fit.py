@@ -84,7 +84,7 @@ class Fit:
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        """The columns on the right side."""
+        """The columns on the right side. A lag is one of its own, such as "lag(u, 1)"."""
         return self._problem.model.variables
 
     @property
@@ -225,8 +225,12 @@ class Fit:
         """
         return prediction.predict(self._problem, self._solution, data, scale)
 
+    def lags(self, data: Any) -> dict[str, Floats]:
+        """The lags among the predictors, filled from this data, with NaN where a row has no such history."""
+        return prediction.lag_columns(self._problem, data)
+
     def simulate(self, data: Any) -> pl.DataFrame:
-        """A table of every state, definition and response, for new data."""
+        """A table of every state, definition and response, for new data. A lagged response is fed its own output."""
         from piazzi.inference.simulation import simulate
 
         return simulate(self._problem, self._solution, data)

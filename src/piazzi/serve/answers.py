@@ -103,7 +103,7 @@ def trial(question: Question) -> dict[str, Any]:
 
 
 def predict(question: Question) -> dict[str, Any]:
-    result, columns = question.shown(), question.table.columns
+    result, columns = question.shown(), question.table.columns | question.lags()
     if not result.responses:
         raise pz.FormulaError("A curve through points has no response to predict.")
     if result.whole.is_sequential:

@@ -36,6 +36,10 @@ class Question(NamedTuple):
     def data(self) -> dict[str, Column]:
         return _without(self.table, self.excluded)
 
+    def lags(self) -> dict[str, Column]:
+        """The lags that the fit reads, as columns."""
+        return dict(self.fit().lags(self.data()))
+
     def fit(self) -> pz.Fit:
         return _fit(self.table, self.excluded, self.model, json.dumps(self.keywords()))
 
@@ -116,7 +120,7 @@ def rows_used(question: Question, shown: OneOutput) -> np.ndarray:
     """The place in the table of each row that was fitted."""
     if shown.is_one_of_several:
         return shown.rows
-    data, fit = question.data(), shown.whole
+    data, fit = question.data() | question.lags(), shown.whole
     if fit.nobs == question.table.frame.height:
         return np.arange(fit.nobs)
     complete = np.logical_and.reduce([is_present(data[name]) for name in (*fit.responses, *fit.predictors)])

@@ -61,7 +61,7 @@ def thinned(rows: np.ndarray) -> np.ndarray:
 
 
 def scene_of(question: Question, fit: OneOutput) -> Scene:
-    columns, used = question.table.columns, rows_used(question, fit)
+    columns, used = question.table.columns | question.lags(), rows_used(question, fit)
     labels = [name for name in fit.predictors if _is_category(name, question, fit)]
     numeric = [name for name in fit.predictors if name not in labels]
     y, y_axis, natural = _response(columns, fit, used)
@@ -92,7 +92,8 @@ def scene_of(question: Question, fit: OneOutput) -> Scene:
 
 def _is_category(name: str, question: Question, fit: OneOutput) -> bool:
     forced = any(f"C({name})[" in parameter for parameter in fit.params)
-    return forced or kind_of(question.table.columns[name]) == "text" or name == question.options.get("by")
+    text = name in question.table.columns and kind_of(question.table.columns[name]) == "text"
+    return forced or text or name == question.options.get("by")
 
 
 def _response(columns: Columns, fit: OneOutput, used: np.ndarray) -> tuple[np.ndarray, dict[str, Any], bool]:

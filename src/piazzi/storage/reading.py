@@ -72,6 +72,7 @@ def _problem(saved: Fields) -> Estimation:
             origins=_each(dt.datetime.fromisoformat, coding["origins"]),
             seconds=_texts(coding["seconds"]),
             levels=_each(_levels, coding["levels"]),
+            within=_texts(coding.get("within", ())),  # Version 1 has none.
         ),
         dropped=int(data["dropped"]),
         notes=_texts(data["notes"]),

@@ -61,6 +61,7 @@ def file_content(problem: Estimation, solution: Solution, findings: tuple[Findin
                 "origins": {name: origin.isoformat() for name, origin in problem.coding.origins.items()},
                 "seconds": problem.coding.seconds,
                 "levels": problem.coding.levels,
+                "within": problem.coding.within,
             },
             "optimum": _coordinates(solution.user),
             "working": None if solution.working is solution.user else _coordinates(solution.working),

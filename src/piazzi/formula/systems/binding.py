@@ -45,6 +45,8 @@ def is_plain(text: str, naming: Naming) -> bool:
     data = {name for name in left | right if name.casefold() in known}
     if left and left <= data:
         return not (len(left) == 1 and left <= right)
+    if not left and any(token.lag for token in line.left.names()):
+        return False
     return bool(line.name) or len(data) < 2  # A slip, which the plain equation's errors describe.
 
 
@@ -84,6 +86,8 @@ class _Binder:
 
     def _classify(self, line: TypedLine) -> None:
         names = list(dict.fromkeys(t.text for t in line.left.names(lagged=False) if not is_pi(t)))
+        if not names and not line.name and any(token.lag for token in line.left.names()):
+            raise self._error(line, "The left side holds only earlier rows.", "Put the response itself there.")
         if not line.name and not (names and all(name in self.columns for name in names)):
             self.surfaces.append(line)
             return
@@ -214,7 +218,7 @@ class _Binder:
 
     def _check_use(self, outputs: list[Output]) -> None:
         for name, line in self.given.items():
-            if name not in self.resolver.values and name not in self.columns:
+            if not (name in self.resolver.values or name in self.resolver.lagged or name in self.columns):
                 cause = f"{name!r} is defined, but is not a column and no other line needs it."
                 raise self._error(line, cause, f"Remove it. {suggest(name, self.naming.columns, 'columns')}")
         if not outputs:

@@ -8,6 +8,7 @@ from piazzi.errors import FormulaError
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, constant, parameter, substitute, walk
 from piazzi.formula.hidden import supplied_column
 from piazzi.formula.inverse import solve_for
+from piazzi.formula.lags import lagged
 from piazzi.formula.names import is_pi, listed
 from piazzi.formula.parser import DEEPEST_NESTING, FORMS, PI, Expression, combine
 from piazzi.formula.system import Convolution, Root
@@ -25,7 +26,9 @@ class Resolver:
     ) -> None:  # fmt: skip
         """With `magnitudes`, the imaginary unit is taken as 1."""
         self.text, self.lines, self.columns, self.declared = text, lines, columns, declared
-        self.magnitudes, self.count = magnitudes, 0
+        self.magnitudes, self.count, self.states = magnitudes, 0, states
+        self.lagged: dict[str, dict[int, Value]] = {}  # Each definition that a lag reads, by the rows of the lag.
+        self._lagging: list[str] = []
         self.values: dict[str, Value] = {name: (self.new_column(),) for name in states}
         self.stages: list[Root | Convolution] = []
         self._open: dict[str, Node | None] = {}  # The names being resolved, each with its unknown if it has met itself.
@@ -40,6 +43,25 @@ class Resolver:
     def data(self, expression: Expression) -> Value:
         """Of a left side, where a column is the data even if the model has a value for it."""
         return expression.fold(lambda t: self._leaf(t, lambda name: (column(self.columns[name.text]),)), self._combined)
+
+    def _earlier(self, token: Token) -> Value:
+        """A name inside a lag. A column is the data there, even if the model has a value for it."""
+        name = token.text
+        if name in self.states or name in self._lagging:
+            what = "a state" if name in self.states else "a definition that needs its own past"
+            remedy = "Only the data has earlier rows: take the lag of a column, or of an expression of columns."
+            raise FormulaError(f"lag cannot take {name!r}, which is {what}.", remedy, self.text, token.span)
+        if name in self.columns:
+            return (lagged(column(self.columns[name]), token.lag),)
+        if name not in self.lines:
+            return self.named(token)
+        known = self.lagged.setdefault(name, {})
+        if token.lag not in known:
+            self._check_depth(self.lines[name])
+            self._lagging.append(name)
+            known[token.lag] = self.value(self.lines[name].right.earlier(token.lag))
+            self._lagging.pop()
+        return known[token.lag]
 
     def real(self, expression: Expression, span: tuple[int, int], subject: str) -> Node:
         if len(value := self.value(expression)) > 1:
@@ -61,10 +83,14 @@ class Resolver:
     def _leaf(self, token: Token, named: Callable[[Token], Value]) -> Value:
         if token.kind == "imaginary":
             return (constant(float(token.text)),) if self.magnitudes else (ZERO, constant(float(token.text)))
-        return (constant(float(token.text)),) if token.kind == "number" else named(token)
+        if token.kind == "number":
+            return (constant(float(token.text)),)
+        return self._earlier(token) if token.lag else named(token)
 
     def _combined(self, token: Token, args: list[Value]) -> Value:
         word, real = token.text, all(len(arg) == 1 for arg in args)
+        if word == "lag" and not real:
+            return args[0]
         if word == "convolve" and real:
             sides = args[0][0], args[1][0]
             if all(stage[1:] != sides for stage in self.stages):
@@ -91,10 +117,13 @@ class Resolver:
         remedy = "Put one into the other's line: a name that stands on both sides of its own line is solved for."
         return FormulaError(f"{listed(names)} are defined in terms of each other.", remedy, self.text, span)
 
-    def _resolve(self, name: str, line: TypedLine) -> None:
-        if len(self._open) >= DEEPEST_NESTING:
+    def _check_depth(self, line: TypedLine) -> None:
+        if len(self._open) + len(self._lagging) >= DEEPEST_NESTING:
             cause = f"Definitions are nested more than {DEEPEST_NESTING} deep, which is the limit."
             raise FormulaError(cause, "Put some of them in place.", self.text, line.span)
+
+    def _resolve(self, name: str, line: TypedLine) -> None:
+        self._check_depth(line)
         self._open[name], before = None, len(self.stages)
         right = self.value(line.right)
         unknown = self._open.pop(name)

@@ -10,11 +10,13 @@ import numpy as np
 from piazzi.data.cleaning import common_length, judge_rows, row_fault
 from piazzi.data.coding import Coding, learn, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
+from piazzi.data.history import Sequences
 from piazzi.data.tables import FileTable, Table
 from piazzi.data.values import key_series
 from piazzi.errors import DataError, PiazziError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.lags import lags_in, sources_of
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
@@ -40,6 +42,7 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     raw = table.fetch(plan.needed, plan.roles.labels)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
+    used.update(plan.lags.sources if plan.lags else ())
     used.update(plan.replicates.columns if plan.replicates else ())
     forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
     raw = {name: values for name, values in plan.gathered(raw).items() if name in used}
@@ -48,6 +51,8 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     if count == 0:
         raise nothing_to_fit(columns)
     length = count
+    if plan.lags:
+        columns = plan.lags.filled(columns, coding, _sequences(keys.group_rows(named)) if named else None)
     if plan.replicates:
         (columns, _), named = (
             plan.replicates.stacked(columns),
@@ -68,6 +73,12 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 
 
+def _sequences(grouping: keys.Grouping) -> Sequences:
+    index = np.arange(grouping.lengths.sum())
+    places = index - spans_of(grouping.lengths)[:, 0].repeat(grouping.lengths)
+    return Sequences(index if grouping.order is None else grouping.order, places)
+
+
 def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     """A curve for each row of a 2-D response."""
     if plan.readings:
@@ -75,7 +86,7 @@ def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
             "A model with several outputs needs one long table.", "Name the column of the groups with `by`."
         )
     raw = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
-    responses = columns_in(plan.draft.left)
+    responses = sources_of(columns_in(plan.draft.left), table.names)
     shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]
     if not shapes or len(shapes[0]) != 2:
         found = f"has shape {shapes[0]}" if shapes else "is a single column"
@@ -92,6 +103,8 @@ def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     for name, values in flat.items():
         kept = _copied(values).reshape(raw[name].shape)
         columns[name] = np.broadcast_to(kept, (count, length)) if kept.ndim == 2 else kept
+    if plan.lags:
+        columns = plan.lags.filled(columns, coding)
     return _cleaned(table, plan, given, coding, Curves(columns, np.tile([0, length], (count, 1))))
 
 
@@ -139,6 +152,10 @@ def _cleaned(table: Table, plan: Specification, given: Parameters, coding: Codin
             faults[curve] = row_fault(rows.take(row), plan.all_weights)
         lengths = np.bincount(owner[kept], minlength=len(curves))
         dropped, records = curves.lengths - lengths, None if plan.evaluator is TAPE else curves
+        if plan.lags:  # A row with no history has no missing value.
+            outputs = plan.readings.needs if plan.readings else [plan.lags.names(())]
+            early = sum(max((lag.rows for lag in lags_in(needs)), default=0) for needs in outputs)
+            dropped = np.maximum(dropped - early, 0)
         columns = {name: values[kept] for name, values in rows.columns().items()}
         coding = without_empty_levels(columns, coding) if kept.any() else coding
         curves = Curves(columns, spans_of(lengths), rows.number(np.flatnonzero(kept)) - 1)

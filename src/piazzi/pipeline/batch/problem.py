@@ -37,12 +37,13 @@ class Batch(NamedTuple):
             start = {**given.start, **{name: float(values[index]) for name, values in self.starts.items()}}
         fixed = {**given.fixed, **{name: float(values[index]) for name, values in self.fixed.items()}}
         dropped = 0 if self.dropped is None else int(self.dropped[index])
+        whole = self.records is None or self.records.lengths[index] == self.curves.lengths[index]
         return replace(
             self.problem,
             rows=self.curves.rows(index),
             parameters=given._replace(start=start, fixed=fixed),
             dropped=dropped,
-            record=self.records.rows(index) if dropped and self.records else None,
+            record=self.records.rows(index) if self.records and not whole else None,
         )
 
     def points(self, objective: Objective, which: Integers, free: Floats | None = None) -> Floats:
