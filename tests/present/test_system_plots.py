@@ -222,3 +222,10 @@ def test_states_are_left_out_where_there_are_too_many_groups_for_curves():
     data = {"t": t, "g": g, "y": (1 + g) * np.exp(-0.3 * t) + 0.01 * np.tile(NOISE[0], 7)}
     figure = pz.fit("dx/dt = -k*x; y = x", data, by="g", shared=["k"], start={"k": 0.3, "x_0": 1}).plot(states=True)
     assert [axes.get_xlabel() for axes in figure.axes] == ["", "fitted y"]
+
+
+def test_a_lag_on_the_left_of_one_of_several_responses_is_undone():
+    y = 5 * 0.9 ** np.arange(40) + 0.01 * NOISE[0]
+    fit = pz.fit("y - lag(y, 1) = a*lag(y, 1) + c*t; z = b*t", {"t": T, "y": y, "z": T + NOISE[1]})
+    fitted = (1 + fit.params["a"]) * y[:-1] + fit.params["c"] * T[1:]
+    assert points(panel(fit.plot(), "y")) == approx(np.column_stack([fitted, y[1:]]))

@@ -322,3 +322,14 @@ def test_a_curve_through_points_has_its_table_and_its_points(client):
 def test_an_error_in_a_system_comes_with_its_line(client):
     reply = client.ask("fit", 422, model="r = a*x\ny = r + 2 b")
     assert (reply["line"], reply["text"], reply["span"]) == (2, "y = r + 2 b", [10, 11])
+
+
+def test_a_complex_response_is_shown_one_part_at_a_time(client):
+    f = np.geomspace(1, 100, 12)
+    z = 5 / (1 + 1j * f / 10) + 0.01 * np.exp(1j * f)
+    client.upload(cells(f=f, re=z.real, im=z.imag))
+    reply = client.ask("fit", model="complex(re, im) = R/(1 + 1j*f/fc)", x="f", y="im")
+    r, corner = (each["value"] for each in reply["parameters"])
+    assert floats(reply, "y") == pytest.approx(z.imag)
+    assert floats(reply, "fitted") == pytest.approx((r / (1 + 1j * f / corner)).imag)
+    assert floats(reply, "curve") == pytest.approx((r / (1 + 1j * floats(reply, "grid") / corner)).imag)

@@ -44,7 +44,8 @@ def fit(question: Question) -> dict[str, Any]:
         picture, inputs, along = _picture(question, scene, shown), scene.inputs, scene.along or ""
         y = shown.responses[0] if len(shown.responses) == 1 else ""
     if shown.is_one_of_several:
-        notes.append(f"The plot shows {shown.name}. Choose another response as y; the report draws them all.")
+        choice = "Choose another response as y. " * (shown.name in question.table.columns)
+        notes.append(f"The plot shows {shown.name}. {choice}The report draws them all.")
 
     explained = len(used) + len(question.excluded) == question.table.frame.height  # The page counts those rows.
     return {
@@ -178,11 +179,12 @@ def _reaches(result: pz.Fit) -> list[float | None]:
 def _objective(question: Question, result: pz.Fit) -> dict[str, Any]:
     """The figure that the fit makes least, by name."""
     options = question.options
+    weighted = "sigma" in options or "weights" in options
     if options.get("family") in ("binomial", "poisson", "gamma"):
         name, value = "Deviance", result.deviance
-    elif len(result.outputs) > 1 and not {"loss", "sigma", "weights"} & options.keys():
+    elif len(result.outputs) > 1 and options.get("loss") in (None, "absolute") and not weighted:
         name, value = "Minus the log-likelihood", -result.loglik  # Each response may have a scale of its own.
-    elif options.get("loss") == "absolute" and not {"sigma", "weights"} & options.keys():
+    elif options.get("loss") == "absolute" and not weighted:
         name, value = "Sum of absolute residuals", float(abs(result.residuals).sum())
     elif options.get("loss") == "absolute" or options.get("family") in ("student", "laplace"):
         name, value = "Minus the log-likelihood", -result.loglik

@@ -18,13 +18,12 @@ class OneOutput:
         """The output of this name, or else the first."""
         self.whole, self.predictors, self.params = fit, fit.predictors, fit.params
         self.responses, self.name, self.is_one_of_several = fit.responses, "", len(fit.outputs) > 1
-        self._own: Any = slice(None)
         if self.is_one_of_several:
             readings = fit.diagnostics()
             self.names = readings["response"].unique(maintain_order=True).to_list()  # Those that have a reading.
             self.name = wanted if wanted in self.names else self.names[0]
-            self.responses, self._own = (self.name,), (readings["response"] == self.name).to_numpy()
-            self.rows = readings["row"].to_numpy()[self._own] - 1
+            self.responses, self._own = (self.name,), readings.filter(response=self.name)
+            self.rows = self._own["row"].to_numpy() - 1
 
     @property
     def label(self) -> str:
@@ -35,11 +34,11 @@ class OneOutput:
 
     @cached_property
     def fitted(self) -> np.ndarray:
-        return self.whole.fitted[self._own]
+        return self._own["fitted"].to_numpy() if self.is_one_of_several else self.whole.fitted
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        return self.whole.residuals[self._own]
+        return self._own["residual"].to_numpy() if self.is_one_of_several else self.whole.residuals
 
     def predict(self, data: Any) -> np.ndarray:
         return self._part(self.whole.predict(data))

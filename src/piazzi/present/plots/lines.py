@@ -12,6 +12,7 @@ from matplotlib.axis import Axis
 
 from piazzi.errors import FitError, PiazziError
 from piazzi.formula.graph import Node, columns_in
+from piazzi.formula.lags import lag_of
 from piazzi.formula.system import Convolution
 from piazzi.inference.bands import band
 from piazzi.inference.coefficients import critical_value
@@ -155,7 +156,8 @@ def _responses(shown: PlotData, rows: Rows) -> dict[str, Floats]:
     if weights is None or set(model.responses).isdisjoint(columns_in(weights.node)):
         return {}
     each = zip(model.system.outputs, for_each_output(model, rows), strict=True)
-    return {name: _curve_if_known(shown, own) for output, own in each for name in columns_in(output.left)}
+    read = ((name, own) for output, own in each for name in columns_in(output.left) if not lag_of(name))
+    return {name: _curve_if_known(shown, own) for name, own in read}
 
 
 def _bands(shown: PlotData, rows: Rows, level: float | None, readings: bool) -> list[tuple[str, float, Floats]]:

@@ -14,6 +14,7 @@ from piazzi.errors import FormulaError
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import column, columns_in
 from piazzi.formula.inverse import solve_for
+from piazzi.formula.lags import lag_of
 from piazzi.formula.names import suggest
 from piazzi.formula.system import OUTPUT, Convolution, Output, variables_in
 from piazzi.inference.diagnostics import influence
@@ -72,7 +73,8 @@ class PlotData:
             if len(index := np.flatnonzero(self.rows[OUTPUT] == k)):
                 parts.append(part := self.part(index))
                 own = [other for other in model.system.outputs if other.response == output.response]
-                read, measured = columns_in(*(model.system.linked(each.right) for each in own)), columns_in(output.left)
+                read = columns_in(output.left, *(model.system.linked(each.right) for each in own))
+                measured = [name for name in columns_in(output.left) if not lag_of(name)]
                 part.predictors = tuple(name for name in self.predictors if name in read or name in self.categories)
                 part.output, part.left_label = output, left_label(model, k)
                 undone = len(measured) == 1 and solve_for(output.left, column(measured[0]), column(RIGHT_SIDE), True)
