@@ -199,3 +199,63 @@ def test_generated_problems_on_trends_are_solved_from_poor_starts_and_from_none(
         target = pz.fit(model, data, start=truth).rss
         outcomes += [silent_misses.outcome(model, data, start, target)[0] for start in (None, poor)]
     assert outcomes == ["solved"] * 50
+
+
+def nightly(seed, nights, period, jitter=0.15):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.choice(500, nights, replace=False) + rng.uniform(-jitter, jitter, nights))
+    return {"x": x, "y": 12 + 0.3 * np.sin(2 * np.pi * x / period + 2) + rng.normal(0, 0.05, nights)}
+
+
+BY_PERIOD = "y = c + a*sin(2*pi*x/P + p)"
+
+
+@pytest.mark.parametrize(
+    ("nights", "period", "options"),
+    [
+        (300, 0.567, {}),
+        (40, 3.21, {}),
+        (40, 0.413, {}),
+        (80, 0.0213, {"bounds": {"P": (0.01, 1)}}),
+        (80, 0.0213, {"start": {"P": 0.02}}),
+    ],
+)
+def test_uneven_times_show_periods_shorter_than_their_gaps(nights, period, options):
+    for seed in range(3):
+        assert pz.fit(BY_PERIOD, nightly(seed, nights, period), **options).params["P"] == approx(period, rel=1e-3)
+
+
+def test_a_short_period_is_found_by_every_route():
+    data, omega = nightly(0, 90, 0.71), 2 * np.pi / 0.71
+    assert pz.fit("sine", data).params["omega"] == approx(omega, rel=1e-4)
+    assert pz.discover(data)[0].params["omega"] == approx(omega, rel=1e-4)
+    assert pz.fit("sine", data, loss="huber").params["omega"] == approx(omega, rel=1e-4)
+    assert pz.curve_fit(wave, data["x"], data["y"])[0][3] == approx(omega, rel=1e-4)
+    data["y"] += 0.2 * np.sin(15.3 * data["x"])
+    two = pz.fit("y = c + a*sin(u*x + p) + b*sin(v*x + q)", data).params
+    assert (two["u"], two["v"]) == approx((omega, 15.3), rel=1e-4)
+
+
+def test_the_lower_of_two_near_aliases_is_kept():
+    for seed in range(20):
+        assert pz.fit(BY_PERIOD, nightly(seed, 60, 17.0, jitter=0.012)).params["P"] == approx(17, rel=1e-2)
+
+
+def test_a_plane_wave_keeps_the_direction_of_its_start():
+    x, z = np.mgrid[:15, :15].reshape(2, -1).astype(float)
+    y = np.sin(1.6 * x - 2.3 * z + 1) + np.random.default_rng(0).normal(0, 0.3, len(x))
+    for sign in (1, -1):
+        start = {"k": sign * 0.7, "l": sign * -0.9, "p": 1, "a": 1}
+        for seed in range(4):
+            found = pz.fit("y = a*sin(k*x + l*z + p)", {"x": x, "z": z, "y": y}, start=start, seed=seed).params
+            assert (found["k"], found["l"]) == approx((sign * 1.6, sign * -2.3), abs=0.03)
+
+
+def test_curve_fit_warns_of_a_rival_optimum():
+    def peak(x, a, m):
+        return a * np.exp(-((x - m) ** 2))
+
+    x = np.linspace(0, 20, 81)
+    y = peak(x, 1, 5) + peak(x, 0.99, 15) + np.random.default_rng(0).normal(0, 0.01, 81)
+    with pytest.warns(optimize.OptimizeWarning, match="Another optimum, with m = "):
+        pz.curve_fit(peak, x, y)

@@ -56,6 +56,9 @@ def curve_fit(
         start = {name: solution.user.values[name] for name in names} if p0 is None else given.start
         problem, solution = solve(_whitened(given._replace(start=start), rows, function, covariance))
 
+    for finding in solution.findings:
+        if finding.code in ("search_in_doubt", "rival_optimum"):
+            _warn(finding.message.replace("`start`", "`p0`"), 3)
     at, cost = solution.user, solution.rss
     if kwargs.get("loss", "linear") != "linear":
         at, cost = refit_with_loss(problem, at.values, kwargs["loss"], kwargs.get("f_scale", 1.0))
@@ -111,10 +114,14 @@ def _covariance(at: Coordinates, names: tuple[str, ...], scale: float) -> Floats
     with np.errstate(all="ignore"):
         matrix[np.ix_(index, index)] = root @ root.T * scale
     if not np.isfinite(matrix).all():
-        from scipy.optimize import OptimizeWarning
-
-        warnings.warn("Covariance of the parameters could not be estimated", OptimizeWarning, stacklevel=3)
+        _warn("Covariance of the parameters could not be estimated", 4)
     return matrix
+
+
+def _warn(message: str, stacklevel: int) -> None:
+    from scipy.optimize import OptimizeWarning
+
+    warnings.warn(message, OptimizeWarning, stacklevel=stacklevel)
 
 
 def _details(problem: Problem, solution: Solution, at: Coordinates) -> dict[str, Any]:

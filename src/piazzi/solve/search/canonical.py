@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from piazzi.formula.calculus import is_opaque
-from piazzi.formula.graph import Node, column, columns_in
+from piazzi.formula.graph import Node, column, columns_in, parameters_in
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.rows import SAMPLE, Rows
@@ -193,6 +193,11 @@ class Canonicaliser:
             wrong = [j for j in nonlinear if self.stakes[j] and self.point[j] * self.signs[j] < 0]
             # A width may flip alone, a frequency with its phase, and a sigmoid's slope with its midpoint.
             groups = {frozenset(pair) for pair in itertools.product(wrong, nonlinear)}
+            for wave in self.symmetries.frequencies:  # A plane wave turns round in all its predictors at once.
+                own = {self.index[f.name] for f in self.symmetries.frequencies if f.argument is wave.argument}
+                if len(own) > 1 and not own.isdisjoint(wrong):
+                    inside = {self.index[name] for name in parameters_in(wave.argument) if name in self.index}
+                    groups |= {frozenset(own), frozenset(inside)}
             if not wrong or blame >= _REVERSED:
                 groups |= {frozenset([j]) for j in nonlinear}
             flipped = [

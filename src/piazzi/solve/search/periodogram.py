@@ -12,6 +12,20 @@ from piazzi.kernels.compile import Floats
 _PEAKS = 8
 _LONGEST_GRID = 1 << 21
 _JOINT_GRID = 1 << 18
+_USUAL_SCAN, _LONGEST_SCAN = 1 << 14, 1 << 19  # In half cycles across the data.
+_NEAR = 0.2  # The neighbourhood of a start, as a share of it.
+_UNKNOWNS = 5  # Of a wave on a line.
+
+
+class Band(NamedTuple):
+    """What the bounds and the start say of a frequency."""
+
+    low: float = 0.0
+    high: float = math.inf
+    start: float = 0.0
+
+
+ANY = Band()
 
 
 class Spectrum(NamedTuple):
@@ -21,8 +35,8 @@ class Spectrum(NamedTuple):
     nyquist: float
 
 
-def spectrum(angle: Floats, signal: Floats) -> Spectrum:
-    """The peaks of the periodogram of `signal` along `angle`, by binning on a fine grid and one FFT."""
+def spectrum(angle: Floats, signal: Floats, band: Band = ANY) -> Spectrum:
+    """The peaks of the periodogram of `signal` along `angle`. The band is in radians for each unit of the angle."""
     finite = np.isfinite(angle) & np.isfinite(signal)
     angle, signal = angle[finite], signal[finite]
     gaps = np.diff(np.sort(angle))
@@ -31,25 +45,71 @@ def spectrum(angle: Floats, signal: Floats) -> Spectrum:
     if len(gaps) < 2 or not math.isfinite(span):
         return Spectrum(np.array([math.pi]), math.pi)
     # Uneven points resolve more than their mean spacing would, so the lower quartile of the gaps is used.
-    cells = min(span / float(np.partition(gaps, len(gaps) // 4)[len(gaps) // 4]), 8.0 * len(gaps), _LONGEST_GRID)
+    close = span / float(np.partition(gaps, len(gaps) // 4)[len(gaps) // 4])
+    nyquist = math.pi * min(close, 8.0 * len(gaps), _LONGEST_GRID)
     position = (angle - angle.min()) / span
-    centred = position - position.mean()
-    signal = signal - signal.mean()
-    signal -= centred * (centred @ signal / (centred @ centred))  # A trend would swamp the low frequencies.
+    signal = _detrended(position, signal)  # A trend would swamp the low frequencies.
+    peaks = _peaks(position, signal, nyquist, 3)[:_PEAKS]
 
-    fineness = 4 if cells < 1 << 16 else 1
-    bins = round(cells) * fineness
-    length = 1 << math.ceil(math.log2(3 * bins))
-    grid = np.bincount(np.rint(position * bins).astype(np.int64), signal)
+    # Points off any grid have no exact aliases, and so no highest frequency.
+    low, high, start = (span * rate for rate in band)
+    steps = gaps / gaps.min()
+    grid = span / gaps.min() if np.abs(steps - steps.round()).max() < 0.01 else math.inf
+    reach = math.pi * min(grid, max(min(256 * len(gaps), _USUAL_SCAN), min(4 * close, 4 * _USUAL_SCAN)))
+    reach = min(high if high < math.inf else max(reach, 2 * low, (1 + _NEAR) * start), math.pi * _LONGEST_SCAN)
+    if reach > 1.05 * nyquist and len(gaps) > _UNKNOWNS:
+        found = np.concatenate([peaks, _peaks(position, signal, reach, 4)])
+        peaks = _credible(position, signal, found[(low <= found) & (found <= high)], max(nyquist, 2 * low), start)
+    return Spectrum(peaks if len(peaks) else np.array([math.pi]), nyquist)
+
+
+def _detrended(position: Floats, values: Floats) -> Floats:
+    """What a straight line leaves, along the last axis."""
+    centred = position - position.mean()
+    values = values - values.mean(axis=-1, keepdims=True)
+    return values - (values @ centred / (centred @ centred))[..., None] * centred
+
+
+def _peaks(position: Floats, signal: Floats, highest: float, padding: int) -> Floats:
+    """Up to this frequency, strongest first, by binning on a fine grid and one FFT."""
+    cells = max(round(highest / math.pi), 1)
+    fineness = 4 if cells < 1 << 16 or padding > 3 else 1
+    bins = cells * fineness
+    length = 1 << math.ceil(math.log2(padding * bins))
+    grid = np.bincount(np.rint(position * bins).astype(np.int64), signal / np.abs(signal).max())
     power = np.abs(np.fft.rfft(grid, length)[: length // (2 * fineness) + 1])
     inner = power[1:-1]
     tops = np.flatnonzero((inner > power[:-2]) & (inner >= power[2:])) + 1
-    if len(tops) == 0:
-        return Spectrum(np.array([math.pi]), math.pi * cells)
-    tops = tops[np.argsort(-power[tops])[:_PEAKS]]
+    tops = tops[np.argsort(-power[tops])]
     before, at, after = power[tops - 1], power[tops], power[tops + 1]
-    refined = tops + 0.5 * (before - after) / (before - 2 * at + after)
-    return Spectrum(2 * math.pi * refined * bins / length, math.pi * cells)
+    return 2 * math.pi * (tops + 0.5 * (before - after) / (before - 2 * at + after)) * bins / length
+
+
+def _credible(position: Floats, signal: Floats, peaks: Floats, nyquist: float, start: float) -> Floats:
+    """The best of these peaks by least squares. One above `nyquist` must be near `start`, or clearly beat the rest.
+
+    The higher it is, the more frequencies have had the chance to fit the noise, and the more it has to gain.
+    """
+    near, count = np.abs(peaks - start) < _NEAR * start, min(max(4096 // len(signal), 2 * _PEAKS), 128)
+    peaks = np.unique(np.concatenate([peaks[: _PEAKS + count], peaks[near][:_PEAKS]]))
+    peaks = peaks[np.diff(peaks, prepend=-math.inf) > 1]
+    before, at, after = (_lomb_scargle(position, signal, peaks + shift) for shift in (-0.5, 0, 0.5))
+    peaks = peaks + np.clip(np.nan_to_num(0.25 * (before - after) / (before - 2 * at + after)), -1.5, 1.5)
+    left = np.maximum(1 - np.fmax(_lomb_scargle(position, signal, peaks), at), 1e-6)
+    gains = -0.5 * (len(signal) - _UNKNOWNS) * np.log(np.nan_to_num(left, nan=1.0))  # In log-likelihood.
+    high = (peaks > nyquist) & (np.abs(peaks - start) >= _NEAR * start)
+    gains[high] -= 2 + 1.5 * np.log(peaks[high] / nyquist)
+    kept = ~high | (gains > gains[~high].max(initial=0.0))
+    return peaks[kept][np.argsort(-gains[kept])[:_PEAKS]]
+
+
+def _lomb_scargle(position: Floats, signal: Floats, frequencies: Floats) -> Floats:
+    """The share of a detrended signal that a wave explains, beside a line. Zechmeister and Kürster (2009), A&A 496."""
+    angles = np.outer(frequencies, position)
+    cos, sin = _detrended(position, np.cos(angles)), _detrended(position, np.sin(angles))
+    cc, ss, cs = (np.einsum("kn,kn->k", a, b) for a, b in ((cos, cos), (sin, sin), (cos, sin)))
+    yc, ys = np.stack([cos, sin]) @ (signal / np.linalg.norm(signal))
+    return (ss * yc**2 + cc * ys**2 - 2 * cs * yc * ys) / (cc * ss - cs**2 + 1e-12 * len(signal) ** 2)
 
 
 def wave_vectors(places: Floats, signal: Floats) -> Floats:
@@ -85,4 +145,5 @@ def draw_phases(spectra: list[Spectrum], count: int, rng: np.random.Generator) -
     phases += rng.normal(size=count) * anywhere
     highest = spectra[0].nyquist
     phases = np.where(kind < 0.25, 0.3 * (highest / 0.3) ** anywhere, phases)
-    return np.where((kind > 0.93) | (phases > highest), highest * anywhere, phases)
+    ceiling = max(highest, *(found.peaks.max() + math.pi for found in spectra if found.peaks.max() > highest), 0)
+    return np.where((kind > 0.93) | (phases > ceiling), highest * anywhere, phases)

@@ -16,9 +16,9 @@ from piazzi.kernels.tape import make_tape
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective
 from piazzi.solve.search.magnitudes import Magnitudes
-from piazzi.solve.search.periodogram import Spectrum, draw_phases, spectrum, wave_vectors
+from piazzi.solve.search.periodogram import ANY, Band, Spectrum, draw_phases, spectrum, wave_vectors
 from piazzi.solve.search.sites import RANDOM, Recipe, random_column, recipes, row_column
-from piazzi.solve.search.waves import aimed, wave_arguments
+from piazzi.solve.search.waves import aimed, band_of, wave_arguments
 
 
 class Proposer:
@@ -40,14 +40,18 @@ class Proposer:
             self.magnitudes = Magnitudes(system, layout.free, held, sample)
         if guide and not is_opaque(guide):
             self.recipes = recipes(guide, self.model.left, layout.free[: layout.linear], self.names)
-            angles = [recipe.angle for recipe in self.recipes if recipe.angle]
+            self.axes = {
+                r.name: (r.angle, band_of(guide, r.name, r.angle, problem.parameters, sample))
+                for r in self.recipes
+                if r.angle
+            }
         else:
-            angles = [column(name) for name in self.model.predictors[: not system]]
-        self.spectra: dict[Node, list[Spectrum]] = {angle: [] for angle in angles}
+            self.axes = {name: (column(name), ANY) for name in self.model.predictors[: not system]}
+        self.spectra: dict[tuple[Node, Band], list[Spectrum]] = {axis: [] for axis in self.axes.values()}
         self.waves = wave_arguments(guide or self.model.curve, self.names)
         self.vectors: list[Floats] = []
         self.data = np.array([sample[name] for name in self.model.columns])
-        self.ends = {a: np.argsort(evaluate([a], sample)[0])[[-1, 0]] for a in self.spectra}
+        self.ends = {a: np.argsort(evaluate([a], sample)[0])[[-1, 0]] for a, _ in self.spectra}
         self.salience = np.arange(1.0, sample.count + 1)
         self.attend(None)
 
@@ -62,10 +66,10 @@ class Proposer:
             shares = (misfit / misfit.max()) ** 2
         if np.isfinite(shares).all():
             self.salience = shares.cumsum()
-        for angle, found in self.spectra.items():
+        for (angle, band), found in self.spectra.items():
             along, residuals = self.evaluate([angle, signal], self.record, values or {})
             with np.errstate(all="ignore"):
-                whole = spectrum(along, residuals)
+                whole = spectrum(along, residuals, band)
                 part = float(np.ptp(evaluate([angle], self.sample)[0]) / np.ptp(along))
             found[1:] = [Spectrum(whole.peaks * part, whole.nyquist * part) if 0 < part <= 1 else whole]
         if self.waves:
@@ -148,7 +152,7 @@ class Proposer:
             phase = size[j]
             if recipe.angle:
                 phase, rows[j] = (
-                    draw_phases(self.spectra[recipe.angle], count, self.rng),
+                    draw_phases(self.spectra[self.axes[recipe.name]], count, self.rng),
                     self.ends[recipe.angle][:, None],
                 )
             broad, kept = np.exp(28 * (uniform[3, j] - 0.5)), keep[self.names.index(recipe.name)]
@@ -173,7 +177,7 @@ class Proposer:
         with np.errstate(all="ignore"):
             scales = [gap, 1 / gap, gap, 1 / gap, place, 1 / place, height, 1.0, 1.0, size**6]
             choices = [place, place, *(scale * size * np.where(rng.random(shape) < 0.2, -1, 1) for scale in scales)]
-            for angle, spectra in self.spectra.items():
+            for (angle, _), spectra in self.spectra.items():
                 rate = draw_phases(spectra, keep.size, rng).reshape(shape) / np.ptp(self.sample[angle.name])
                 choices += [rate, rate / (2 * math.pi), 2 * math.pi / rate]
         drawn = np.choose(rng.integers(len(choices), size=shape), choices)
