@@ -35,6 +35,7 @@ from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.functions import bind_function
 from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
 from piazzi.model.systems.evaluator import SystemEvaluator
+from piazzi.model.time_units import refuse_mixed_times
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.pipeline.estimation import NORMAL, Estimation
 from piazzi.pipeline.meaning import with_implied_bounds
@@ -112,6 +113,8 @@ class Specification(NamedTuple):
             model = regression_model(model, tuple(found))
         if self.roles.origin is not None and not coding.origins:
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
+        if coding.origins and coding.seconds:
+            refuse_mixed_times(model.left, model.right, tuple(coding.origins), coding.seconds)
         if model.name and given.bounds:
             given = with_implied_bounds(model, given)
         if self.lags:  # A batch keeps its keys apart, and so its curves have no groups.
