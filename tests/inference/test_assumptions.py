@@ -161,3 +161,21 @@ def test_the_rarer_of_two_outcomes_is_no_outlier():
     rng, x = np.random.default_rng(9), np.linspace(0, 1, 200)
     for _ in range(20):
         assert "outliers" not in codes(pz.fit(LINE, {"x": x, "y": rng.random(200) < 0.05 + 0.1 * x}))
+
+
+def test_a_wave_is_not_taken_to_have_fitted_a_bend():
+    x = np.linspace(0, 10, 200)
+    y = np.sin(25 * x + 1) + np.random.default_rng(0).normal(0, 0.1, (1500, 200))
+    start = {"amplitude": 1, "omega": 25, "phase": 1, "offset": 0}
+    status = list(pz.fit_many("sine", {"x": x, "y": y}, start=start).status)
+    assert status.count("residual_pattern") <= 6  # Two tests at 0.1% each.
+    assert "residual_pattern" in codes(pz.fit("sine", {"x": x, "y": y[0] + 0.005 * (x - 5) ** 2}))
+
+
+def test_the_leverage_of_many_peaks_is_no_uneven_scatter():
+    x, places = np.arange(600.0), 12.5 + 25 * np.arange(24)
+    model = "y = " + " + ".join(f"a{j}*exp(-((x - m{j})/s{j})^2)" for j in range(24))
+    start = {f"{name}{j}": value for j, m in enumerate(places) for name, value in (("m", m), ("s", 2.5))}
+    mean = np.exp(-(((x - places[:, None]) / 2.5) ** 2)).sum(axis=0)
+    for y in mean + np.random.default_rng(0).normal(0, 0.01, (12, 600)):
+        assert "uneven_scatter" not in codes(pz.fit(model, {"x": x, "y": y}, start=start))

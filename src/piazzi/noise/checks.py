@@ -79,19 +79,31 @@ def without_bend(key: Floats, weight: Floats, residuals: Floats, unknowns: float
     """What a low polynomial in the key leaves of weighted residuals."""
     if (key == key[0]).all() and (weight == weight[0]).all():  # One basis then serves every curve.
         key, weight = key[:1], weight[:1]
-    basis = np.polynomial.chebyshev.chebvander(_spanning(key), _degree(unknowns)).mT * weight[:, None]
+    basis = _polynomials(key, weight, unknowns)
     return unexplained(basis, residuals[:, None] if len(key) > 1 else residuals[None]).reshape(residuals.shape)
 
 
-def bends(residuals: Floats, unbent: Floats, unknowns: float, sampled: bool) -> np.ndarray:
+def bends(
+    key: Floats, weight: Floats, residuals: Floats, unbent: Floats, design: Floats, unknowns: float, sampled: bool
+) -> np.ndarray:
     """Whether that polynomial explains them. It sees a bend in far fewer rows than correlation does."""
     from scipy import special
 
     spare = residuals.shape[1] - unknowns - 2
     total, left = row_products(residuals, residuals), row_products(unbent, unbent)
+    ratio = (total - left) / (left / spare)
     # A sample was not itself fitted, so every term explains some noise.
-    added = _degree(unknowns) + 1 if sampled else 2
-    return (spare >= 2) & (special.fdtrc(added, spare, (total - left) / added / (left / spare)) <= RARE)
+    added = np.full(len(ratio), _degree(unknowns) + 1.0 if sampled else 2.0)
+    failed = (spare >= 2) & (special.fdtrc(added, spare, ratio / added) <= RARE)
+    if failed.any() and not sampled:  # A smooth curve has fitted all but two of the terms, but a wave hardly any.
+        basis = _polynomials(key[failed], weight[failed], unknowns)
+        unfitted = (dual_basis(basis) * unexplained(design[failed], basis)).sum(axis=(1, 2))
+        added[failed] = np.fmax(unfitted, 2.0)
+    return failed & (special.fdtrc(added, spare, ratio / added) <= RARE)
+
+
+def _polynomials(key: Floats, weight: Floats, unknowns: float) -> Floats:
+    return np.polynomial.chebyshev.chebvander(_spanning(key), _degree(unknowns)).mT * weight[:, None]
 
 
 def _degree(unknowns: float) -> int:

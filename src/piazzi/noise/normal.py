@@ -108,7 +108,8 @@ class Normal(Noise):
             return ()
         problem, unknowns, sampled = evidence.problem, evidence.unknowns, sample.values.shape[1] < evidence.nobs[0]
         unbent = without_bend(sample.key, sample.weight, sample.values, unknowns)
-        patterned = neighbours_agree(sample.key, sample.values) | bends(sample.values, unbent, unknowns, sampled)
+        bent = bends(sample.key, sample.weight, sample.values, unbent, sample.design, unknowns, sampled)
+        patterned = neighbours_agree(sample.key, sample.values) | bent
         clean = screened(sample, unknowns, problem.known_scale)
         # A bend is the model's fault, and is taken out so that it does not pass for one of the errors.
         straight = without_bend(sample.key, sample.weight, clean.values, unknowns) if clean.far.any() else unbent

@@ -17,6 +17,7 @@ from piazzi.noise.evidence import Check, Evidence
 from piazzi.solve.optimum import Finding
 
 _NEARLY_FITTED = 0.05  # Of 1 - leverage.
+_FEW_UNKNOWNS = 5  # So few give too few rows a high leverage to sway a test.
 
 
 def _scatter_chances(evidence: Evidence, sample: Residuals, residuals: Floats) -> Floats:
@@ -33,8 +34,9 @@ def _scatter_chances(evidence: Evidence, sample: Residuals, residuals: Floats) -
         for k, name in enumerate(problem.model.predictors[:MOST_PREDICTORS], 1)
         if name in (OUTPUT, *problem.coding.levels)
     ]
-    # A small level is fitted more closely than a large one, and a level of one row says nothing.
-    unfitted = _unfitted_share(sample.design, dual_basis(sample.design)) if categories else np.ones((1, count))
+    # A peak is fitted more closely than its baseline, and a small level than a large one.
+    uneven = categories or evidence.unknowns > _FEW_UNKNOWNS
+    unfitted = _unfitted_share(sample.design, dual_basis(sample.design)) if uneven else np.ones((1, count))
     ranked = special.ndtri(0.5 + np.arange(1, count + 1) / (2 * count + 2))
     np.put_along_axis(scores, np.argsort(np.square(residuals) / unfitted, axis=1), ranked, axis=1)
     telling = unfitted > _NEARLY_FITTED
