@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import polars as pl
 import pytest
 from pytest import approx
 from scipy.optimize import curve_fit
@@ -95,3 +96,48 @@ def test_a_wave_with_both_a_delay_and_a_phase_keeps_its_labels():
 def test_a_distant_origin_is_not_taken_for_a_redundancy():
     with pytest.raises(pz.FitError, match=r"write \(x - 1800000000\.2\)"):
         pz.fit("y = c + a*x^n", rise(0) | {"x": X + 1.8e9})
+
+
+MONTHS = np.arange(1.0, 241)
+MONTHLY = {"x": MONTHS, "y": 5 + np.cos(np.pi * MONTHS) + np.random.default_rng(0).normal(0, 0.1, 240)}
+HALF_TURNS = "y = a + b*cos(pi*x) + c*sin(pi*x)"
+
+
+def half_turns(x, a, b, c):
+    return a + b * np.cos(np.pi * x) + c * np.sin(np.pi * x)
+
+
+@pytest.mark.parametrize("model", [HALF_TURNS, half_turns, "y = exp(a) + b*cos(pi*x) + c*sin(pi*x)"])
+@pytest.mark.parametrize("options", [{}, {"stream": True}, {"loss": "huber"}, {"family": "gamma"}])
+def test_a_harmonic_that_is_only_rounding_is_undetermined(model, options):
+    fit = pz.fit(model, pl.LazyFrame(MONTHLY), **options)
+    plain = pz.fit("y = a + b*cos(pi*x)", pl.LazyFrame(MONTHLY), **options)
+    assert undetermined(fit) == {"c"}
+    assert (fit.params["b"], fit.stderr["b"]) == approx((plain.params["b"], plain.stderr["b"]), rel=1e-4)
+    assert fit.predict([10]) == approx(plain.predict([10]))
+    with pytest.raises(pz.FitError, match="does not determine"):
+        fit.predict([10.5])
+
+
+@pytest.mark.parametrize(("shift", "spare"), [(0, {"c"}), (0.3, {"b", "c"})])
+def test_harmonics_that_only_rounding_tells_apart_by_every_route(shift, spare, tmp_path):
+    data = MONTHLY | {"x": MONTHS + shift}
+    pz.fit(HALF_TURNS, data).save(tmp_path / "fit.json")
+    many = pz.fit_many(HALF_TURNS, data | {"y": np.tile(data["y"], (3, 1))})
+    for fit in (pz.load(tmp_path / "fit.json"), pz.Online(HALF_TURNS).update(data).result(), many[0]):
+        assert undetermined(fit) == spare
+        assert fit.params["a"] == approx(data["y"].mean())
+    assert set(many.status) == {"unidentifiable"}
+
+
+def test_a_harmonic_of_decimal_years_or_beside_a_category_is_undetermined():
+    years = pz.fit("y = a + c*sin(12*pi*(x - 2000))", MONTHLY | {"x": 2000 + MONTHS / 12})
+    assert undetermined(years) == {"c"}
+    seasons = pz.fit("y ~ C(k) + sin(2*pi*x/3)", MONTHLY | {"x": MONTHS + 30_000, "k": MONTHS % 3})
+    assert "sin(2*pi*x/3)" in undetermined(seasons)
+
+
+def test_the_column_that_is_dropped_is_never_reported_as_zero():
+    x = 1e6 + np.arange(40.0)
+    fit = pz.fit("y = a + b*x + c*log(x) + d*x^2", {"x": x, "y": np.random.default_rng(0).normal(0, 1, 40)})
+    assert undetermined(fit) == {"a", "b", "c", "d"}

@@ -130,7 +130,8 @@ def eliminate(gram: Floats, values: Floats, steps: Integers, work: Floats, out: 
 
     G is the Gram matrix at coefficients values[:p]. T turns coefficients of the centred basis into
     the user's; each row (lower, higher, slot) of `steps` is one step of that Taylor shift,
-    c[lower] -= values[slot]·c[higher]. `work` is zeros (2, p + 1, 3·padded(p + 1)), and `out` is zeros.
+    c[lower] -= values[slot]·c[higher]. `work` is zeros (2, p + 1, 3·padded(p + 1)), and `out` is zeros
+    but for out[2, 1], the norm of any error that a column has beyond its own rounding.
 
     out[0] gets the centred basis and out[1] the user's. In each, row j < p is column j of a root of
     the inverse of XᵀX, or, where out[2, 0, j] is set, a direction that the data does not determine.
@@ -141,7 +142,7 @@ def eliminate(gram: Floats, values: Floats, steps: Integers, work: Floats, out: 
     dependent, noise, none = out[2, 0], out[2, 1], splat(0.0)
     for j in range(p):
         work[0, j, part + j] = work[0, j, 2 * part + j] = 1.0
-        noise[j] = math.sqrt(gram[0, j, j])
+        noise[j] = math.sqrt(gram[0, j, j]) + noise[j] / _ROUNDING
     for s in range(steps.shape[0] - 1, -1, -1):
         lower, higher, centre = steps[s, 0], steps[s, 1], values[steps[s, 2]]
         _subtract_row(work, higher, lower, splat(centre), none, 2 * part)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from piazzi.errors import FitError, PiazziError
 from piazzi.model.baseline import baseline_of
+from piazzi.model.harmonics import with_exact_harmonics
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
@@ -48,6 +49,8 @@ def estimate(problem: Estimation) -> Solved:
 
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
+    if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
+        problem = with_exact_harmonics(problem, problem.rows)
     other = None if problem.evaluator.compiled else fallback(problem)
     if other is None and problem.model.system and has_own_scales(problem, problem.noise):
         return with_own_scales(problem, problem.noise, solver)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.errors import DataError
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, columns_in, parameter, rewrite
 from piazzi.formula.hidden import HIDDEN
@@ -24,6 +25,7 @@ from piazzi.kernels.statistics import MEAN
 from piazzi.kernels.tape import Tape, make_tape
 from piazzi.model.baseline import Baseline
 from piazzi.model.domain import refuse_not_finite
+from piazzi.model.harmonics import harmonics_of, rounding_of
 from piazzi.model.problem import Problem
 from piazzi.solve.linear import SQUARABLE, KnownGram, LinearPlan, gram_key, linear_plan
 from piazzi.solve.moments import Design, Moments, moments_of, padded_rows
@@ -123,7 +125,11 @@ def keep_summaries(problem: Problem, rows: AbsentRows, memory: Memory, forget: f
     about_mean, count = _final(memory.constant, constant), memory.used if forget == 1 else memory.moments.mass
     tss = constant.solve(about_mean.gram, about_mean.values).rss
     rows.summaries[problem.model.left, problem.root_weight] = Baseline(tss, math.nan, memory.log_weight, count)
-    rows.summaries[gram_key(problem)] = _final(memory.moments, linear_plan(problem))
+    known = _final(memory.moments, linear_plan(problem))
+    if harmonics_of(problem.model.curve, problem.free)[0]:  # With no rows to look at, they cannot be made exact.
+        errors = rounding_of(problem, jacobian_of(problem.model.curve, problem.free))
+        known = known._replace(errors=errors * math.sqrt(about_mean.gram[0, 0, 0]))
+    rows.summaries[gram_key(problem)] = known
 
 
 def _final(moments: Moments, plan: LinearPlan) -> KnownGram:

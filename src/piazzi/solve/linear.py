@@ -109,16 +109,18 @@ class LinearPlan:
         tape = make_tape((*map(column, names), *[ZERO] * m), (), names)
         return gram_matrix(tape, m, values, Rows(dict(zip(names, factor.T, strict=True)), m))
 
-    def solve(self, gram: Floats, values: Floats) -> Elimination:
+    def solve(self, gram: Floats, values: Floats, errors: Floats | None = None) -> Elimination:
+        """`errors` is as in `KnownGram`."""
         if self.by_level is None:
-            return _eliminated(gram, values, self.steps)
+            return _eliminated(gram, values, self.steps, errors)
         # Levels share no rows, so eliminating them before the common columns fills in nothing.
         m, common = len(self.outputs), self.by_level.places[0, : self.by_level.common]
         order = np.concatenate([np.setdiff1d(np.arange(m), common), common])
         place, moved = np.argsort(order), gram.take(order, 1).take(order, 2)
         moved[:, :, -len(common) :] = gram[:, np.minimum.outer(order, common), np.maximum.outer(order, common)]
         steps = np.column_stack([place[self.steps[:, :2]], self.steps[:, 2]])
-        result = _eliminated(moved, np.concatenate([values[order[:-1]], values[m - 1 :]]), steps)
+        errors = None if errors is None else errors[order[:-1]]
+        result = _eliminated(moved, np.concatenate([values[order[:-1]], values[m - 1 :]]), steps, errors)
         out = result.out.take(place, 2)
         out[2, 0] = result.out[2, 0]  # It marks columns of the root, which keep their order.
         return result._replace(out=out)
@@ -139,6 +141,7 @@ class LinearPlan:
             # An entry of a null vector is rounding if its share of that vector's effect on the curve is.
             effect = (np.abs(pair[1].root[:, dependent]) * noise).sum(axis=0)
             null_error = min(1e-13 * result.inflation**0.5, 1e-5) * effect / np.where(noise > 0, noise, np.inf)
+            null_error[pair[1].root[:, dependent] == 1] = 0.0  # A dependent column's own entry is exact.
             null_errors = np.abs(self.centring.matrix(values[p:])) @ null_error, null_error
             pair = [
                 c._replace(root=c.root[:, ~dependent], null=c.root[:, dependent], null_error=b)
@@ -147,9 +150,11 @@ class LinearPlan:
         return Optimum(pair[0], pair[1], result.rss, (result.rss,))
 
 
-def _eliminated(gram: Floats, values: Floats, steps: Integers) -> Elimination:
+def _eliminated(gram: Floats, values: Floats, steps: Integers, errors: Floats | None) -> Elimination:
     m = gram.shape[1]
     out = np.zeros((3, m + 1, m))
+    if errors is not None:
+        out[2, 1, :-1] = errors
     return Elimination(out, *eliminate(gram, values, steps, np.zeros((2, m, 3 * (m + -m % WIDTH))), out))
 
 
@@ -173,6 +178,7 @@ class KnownGram(NamedTuple):
     values: Floats
     loose: bool = False  # Part of it is float64, and could not be checked because columns were redundant.
     final: bool = False  # The rows cannot be read again.
+    errors: Floats | None = None  # The norm of each column's error, where that is more than its own rounding.
 
 
 def gram_key(problem: Problem) -> tuple[Any, ...]:
@@ -184,7 +190,7 @@ def linear_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
     """The optimum without regard to bounds, or None if a column is too large or too small to be squared."""
     plan, rows, p = linear_plan(problem), problem.rows, len(problem.free)
     if rows.summaries and (known := rows.summaries.get(gram_key(problem))) and (known.final or _squarable(known.gram)):
-        result = plan.solve(known.gram, known.values)
+        result = plan.solve(known.gram, known.values, known.errors)
         if known.final or _suffices_unrefined(known, result, baseline.size):
             return plan.optimum(result, known.values)
     values = plan.first_values(rows.statistics[:, MEAN], problem.parameters.fixed.values())

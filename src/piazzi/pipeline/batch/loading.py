@@ -22,6 +22,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.threads import chunks, in_parallel
 from piazzi.model.evaluator import TAPE
+from piazzi.model.harmonics import with_exact_harmonics
 from piazzi.model.parameters import Parameters
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
@@ -161,6 +162,8 @@ def _cleaned(table: Table, plan: Specification, given: Parameters, coding: Codin
         curves = Curves(columns, spans_of(lengths), rows.number(np.flatnonzero(kept)) - 1)
     problem = plan.problem(given, no_rows(tuple(curves.columns)), coding, 0, table.notes)
     problem = replace(problem, parameters=problem.parameters.checked(problem.model.parameters))
+    if len(curves) and not plan.noise.options.x_sigma:
+        problem = with_exact_harmonics(problem, curves.rows(int(curves.lengths.argmax())))
     return Loaded(Batch(problem, curves, dropped, records=records), None, faults)
 
 

@@ -25,6 +25,7 @@ from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.steps import EPSILON
+from piazzi.model.harmonics import has_exact_harmonics
 from piazzi.model.parameters import Names
 from piazzi.solve.acceptance import faint
 from piazzi.solve.covariance import covariance_at, is_dependent
@@ -143,6 +144,8 @@ def refuse_distant_origin(objective: Objective, point: Floats, rank: int) -> Non
 
     It then gains rank once the predictor's range is widened, which a true redundancy does not.
     """
+    if has_exact_harmonics(objective.loss.curve, objective.layout.free):  # They gain rank from any other spacing.
+        return
     if type(objective) is CompiledObjective and (distant := _distant_columns(objective)):
         wide = {name: x[0] * (1 + (x - x[0]) / (2 * np.ptp(x))) for name, x in distant.items()}
         widened = replace(objective, rows=objective.rows.sample(SAMPLE).with_columns(wide))
