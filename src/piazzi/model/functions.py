@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import itertools
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from piazzi.errors import FormulaError
-from piazzi.formula.graph import Node, column
+from piazzi.formula.calculus import step_parameters
+from piazzi.formula.graph import ZERO, Node, apply, column, parameter
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, match_columns
 from piazzi.formula.tokens import Token
@@ -24,6 +27,7 @@ from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.external import External
 from piazzi.model.parameters import Bounds, Names
+from piazzi.model.problem import P
 from piazzi.records import frozen
 
 _OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
@@ -98,6 +102,24 @@ class NamedCall:
         return self.function(
             *(given[name] for name in self.positional), **{name: given[name] for name in self.keywords}
         )
+
+
+def with_steps(problem: P, values: Mapping[str, float], names: Names) -> P | None:
+    """The problem with a graph that shows which of these parameters place a step of its function; None if none do.
+
+    Such a one makes the function jump as it passes the nearest row. The term that marks it is zero.
+    """
+    function, right, rows = problem.evaluator, problem.model.right, problem.rows.sample(SAMPLE)
+    if not isinstance(function, PythonFunction):
+        return None
+    for name, x in itertools.product(sorted({*names} - {*step_parameters(right)}), function.inputs):
+        place, size = rows[x][np.abs(rows[x] - values[name]).argmin()], np.abs(rows[x]).max()
+        if rows[x].min() <= values[name] <= rows[x].max():
+            sides = [function.values(rows, {**values, name: place + size * h}) for h in (1e-13, -1e-13, 1e-11, -1e-11)]
+            narrow, wide = np.abs(sides[0] - sides[1]).max(), np.abs(sides[2] - sides[3]).max()
+            if narrow > 1e-12 * np.abs(sides[0]).max() and math.isclose(narrow, wide, rel_tol=0.01):
+                right = right + apply("tangent", apply("lt", column(x), parameter(name)), ZERO)
+    return None if right is problem.model.right else problem.with_sides(problem.model.left, right)
 
 
 def argument_names(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -6,7 +6,6 @@ sin(π·x) at whole x is about 1e-16·x. Solvers scale each column to one size, 
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,9 +15,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.model.parameters import Names
-from piazzi.model.problem import Problem
-
-P = TypeVar("P", bound=Problem)
+from piazzi.model.problem import P, Problem
 
 _ROUNDING = 4e-15  # Spreadsheets keep 15 digits.
 _FIRST_ROWS = 128

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -130,6 +130,9 @@ class Problem:
     def column_range(self, name: str) -> tuple[float, float]:
         field = self.rows.statistics[self.rows.names.index(name)]
         return float(field[LOW]), float(field[HIGH])
+
+
+P = TypeVar("P", bound=Problem)
 
 
 @lru_cache(maxsize=256)

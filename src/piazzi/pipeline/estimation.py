@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from piazzi.errors import FitError, PiazziError
 from piazzi.model.baseline import baseline_of
+from piazzi.model.functions import with_steps
 from piazzi.model.harmonics import with_exact_harmonics
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
@@ -63,7 +64,10 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
         else:
             # A term that a wrong trace has made useless is fitted as zero, where every evaluator agrees.
             telling = solution.user.null is None and posed.model is problem.model
-            if (other := fallback(problem, [solution.user.values] if telling else ())) is None:
+            other = fallback(problem, [solution.user.values] if telling else ())
+            if other is None and solution.user.null is not None and posed.model is problem.model:
+                other = with_steps(problem, solution.user.values, solution.user.undetermined())
+            if other is None:
                 return posed, _upright(problem, solver, posed, solution) if problem.model.name else solution
     return solve(other, solver)
 

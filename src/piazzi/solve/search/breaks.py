@@ -47,7 +47,7 @@ def place_breaks(objective: Objective, minimum: Minimum) -> Minimum:
         before = minimum
         for name in objective.layout.rough:
             switches = _switches(objective.loss.curve, name)
-            if switches and objective.rows.count <= SAMPLE:
+            if switches and (objective.rows.count <= SAMPLE or not objective.evaluator.compiled):
                 minimum = _refit_in_each_gap(objective, minimum, name)
             elif switches and name in objective.layout.jumps:
                 minimum = _slide(objective, minimum, name, switches[0])
