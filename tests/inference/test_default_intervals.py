@@ -249,3 +249,59 @@ def test_a_fit_too_large_to_profile_keeps_its_width_at_a_bound(monkeypatch, fami
     profiled = answers()
     monkeypatch.setattr(region, "_MOST_WORK", 0)
     assert answers() == approx(profiled, rel=0.02)
+
+
+def gompertz(x, a, k, m):
+    return a * np.exp(-np.exp(-k * (x - m)))
+
+
+def test_the_band_covers_a_lag_phase_and_is_walds_where_that_holds():
+    x, places, hits = np.linspace(0, 20, 21), np.array([3.0, 4, 5]), []
+    truth = gompertz(places, 8, 0.7, 8)
+    for y in responses(gompertz(x, 8, 0.7, 8), 0.4, 150):
+        low, high = pz.fit(gompertz, {"x": x, "y": y}).interval(places)
+        hits.append((low <= truth) & (truth <= high))
+    assert np.mean(hits, axis=0).min() >= 0.92
+
+    y = responses(gompertz(x, 8, 0.7, 8), 0.05, 1)[0]
+    found, covariance = optimize.curve_fit(gompertz, x, y, [8, 0.7, 8], xtol=1e-14, ftol=1e-14)
+    slopes = np.array([gompertz(9, *(found + 1e-20j * unit)).imag * 1e20 for unit in np.eye(3)])
+    reach = stats.t.ppf(0.975, 18) * np.sqrt(slopes @ covariance @ slopes)
+    ends = np.ravel(pz.fit(gompertz, {"x": x, "y": y}).interval([9]))
+    assert ends == approx(gompertz(9, *found) + reach * np.array([-1, 1]), rel=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.05])
+def test_a_loaded_fit_derives_and_bands_as_the_live_one(noise, tmp_path):
+    for y in responses(2 * TEN**2 / (50 + TEN**2), noise, 6):
+        live = pz.fit("dose_response", {"x": TEN, "y": y})
+        live.save(tmp_path / "fit.json")
+        loaded = pz.load(tmp_path / "fit.json")
+        ours, theirs = (fit.derive("ec50*9^(1/hill)") for fit in (live, loaded))
+        assert (theirs.low, theirs.high) == approx((ours.low, ours.high), rel=0.05)
+        assert_allclose(loaded.interval([0.1, 5, 40]), live.interval([0.1, 5, 40]), rtol=1e-9)
+
+
+@pytest.mark.parametrize("count", [40, 4200])
+def test_a_step_in_an_untraced_function_is_that_of_the_formula(count):
+    def step(x, a, b, k):
+        return np.where(np.array(x, dtype=float) < k, a, b)
+
+    x = np.linspace(0, 10, count)
+    data = {"x": x, "y": responses(1.0 * (x > 6), 0.4, 1)[0]}
+    called, typed = pz.fit(step, data), pz.fit("y = where(x < k, a, b)", data)
+    with pytest.raises(pz.FormulaError, match="could not be traced"):
+        called.save("never written")
+    assert codes(called) == codes(typed) == ["at_step"]
+    assert called.params == approx(typed.params, abs=0.01)
+    assert_allclose(called.interval([2, 5.999, 6.001]), typed.interval([2, 5.999, 6.001]), atol=0.02)
+
+
+def test_a_quantile_with_few_rows_beyond_it_is_covered():
+    x, hits = np.linspace(0, 10, 80), []
+    for y in responses(2 * x, 1, 200):
+        fit = pz.fit("y ~ x", {"x": x, "y": y}, quantile=0.9)
+        (low, high), wald = fit.confint()["x"], fit.confint(method="wald")["x"]
+        assert low <= wald[0] < wald[1] <= high
+        hits.append(low <= 2 <= high)
+    assert np.mean(hits) >= 0.93

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
@@ -17,15 +19,17 @@ from piazzi.formula.links import mean_of
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, predictions, response_graph, to_response
+from piazzi.inference.quadratic import NEARLY
 from piazzi.inference.readings import Reading, is_absolute, root_weights, rows_for_readings
 from piazzi.inference.responses import by_response, for_each_output
-from piazzi.inference.slices import slices_of
+from piazzi.inference.slices import bending, further_slices, moved_along, slices_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.noise.base import NewMeans
 from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.optimum import Coordinates
 from piazzi.solve.solution import Solution
 
 Ends = tuple[Floats, Floats]
@@ -66,10 +70,12 @@ def band(
     right, error = curve_and_error(problem, solution, rows)
     with np.errstate(all="ignore"):
         ends = right - critical * error, right + critical * error
-        for at in slices_of(problem, solution, level):
-            middle, spread = curve_and_error(problem, replace(solution, working=at), rows)
-            ends = np.fmin(ends[0], middle - critical * spread), np.fmax(ends[1], middle + critical * spread)
-            error = np.maximum(right - ends[0], ends[1] - right) / critical  # For new readings.
+        if slices := slices_of(problem, solution, level):
+            ends = _envelope(problem, solution, rows, ends, slices, critical)
+        if not is_prediction(kind):  # Beside the scatter of a reading, a tail's own error is slight.
+            ends = _with_tails(problem, solution, rows, ends, error, level)
+        elif slices:
+            error = np.maximum(right - ends[0], ends[1] - right) / critical
         if noise.support != UNBOUNDED and not linked:
             ends = np.clip(ends[0], *noise.support), np.clip(ends[1], *noise.support)
         if not is_prediction(kind):
@@ -87,6 +93,37 @@ def band(
             reach = np.hypot(critical * error, NormalDist().inv_cdf((1 + level) / 2) / roots)
             ends = right - reach, right + reach
         return _in_units(problem, solution, rows, mean.value, ends, scale)
+
+
+def _envelope(
+    problem: Estimation, solution: Solution, rows: Rows, ends: Ends, slices: Sequence[Coordinates], critical: float
+) -> Ends:
+    for at in slices:
+        middle, spread = curve_and_error(problem, replace(solution, working=at), rows)
+        ends = np.fmin(ends[0], middle - critical * spread), np.fmax(ends[1], middle + critical * spread)
+    return ends
+
+
+def _with_tails(problem: Estimation, solution: Solution, rows: Rows, ends: Ends, error: Floats, level: float) -> Ends:
+    """Widen the band in the rows where the delta method fails, which its standard error shows by not holding steady."""
+    critical, change = critical_value(solution, level), np.zeros(rows.count)
+    for name, side in itertools.product(bending(problem, solution), (-1, 1)):
+        at = moved_along(problem, solution.working, name, side * critical * solution.scale)
+        moved = curve_and_error(problem, replace(solution, working=at), rows)[1]
+        change = np.fmax(change, np.abs(moved / error - 1) / 2)  # About how far an end moves, in reaches.
+    if not len(bent := np.flatnonzero((change > NEARLY) & (error > 0))):
+        return ends
+    slices, near, widened = further_slices(problem, solution, level), (ends[0][bent], ends[1][bent]), []
+    if problem.evaluator.compiled:
+        far: Sequence[Floats] = _envelope(problem, solution, rows.take(bent), near, slices, critical)
+    else:  # It may need every row.
+        far = tuple(end[bent] for end in _envelope(problem, solution, rows, ends, slices, critical))
+    for end, before, after in zip(ends, near, far, strict=True):
+        # The change is phased in, so that the band stays continuous.
+        share = np.clip(np.minimum(change[bent], np.abs(after - before) / (critical * error[bent])) / NEARLY - 1, 0, 1)
+        widened.append(end.copy())
+        widened[-1][bent] = np.where(share > 0, before + share * (after - before), before)
+    return widened[0], widened[1]
 
 
 def mean_and_slope(solution: Solution, right: Floats) -> Floats:

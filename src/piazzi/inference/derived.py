@@ -28,7 +28,7 @@ from piazzi.inference.profile import intervals_along, profile_of
 from piazzi.inference.quadratic import NEARLY
 from piazzi.inference.region import affordable, region_of, widened
 from piazzi.inference.restating import linearised, restate
-from piazzi.inference.slices import slices_of
+from piazzi.inference.slices import further_slices, slices_of
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.model.parameters import UNBOUNDED
@@ -226,10 +226,10 @@ def _from_profile(problem: Estimation, solution: Solution, node: Node, level: fl
     if cheap and (restated := restate(cheap, solution, inner, level)):
         profile = profile_of(restated.problem, restated.solution, widened(level) if region.faint else level)
         return profile and _carried(chain, intervals_along(profile, [restated.name])[restated.name])
-    if not (slices := slices_of(problem, solution, level)):
+    if not (slices := [*slices_of(problem, solution, level), *further_slices(problem, solution, level)]):
         return None
     values, reach = [], critical_value(solution, level) * solution.scale
-    for at in (solution.user, *slices):
+    for at in (solution.user, *slices) if solution.pinned else slices:
         value, slopes = linearised(at, inner)
         values += [value + side * reach * math.hypot(*(slopes @ at.root)) for side in (-1, 1)]
     return _carried(chain, (float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))

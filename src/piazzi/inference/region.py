@@ -50,6 +50,7 @@ class SavedRegion(NamedTuple):
     level: float
     region: Region = Region()
     slices: Sequence[Coordinates] = ()
+    further: Sequence[Coordinates] | None = ()  # None where they are the ellipsoid's own.
 
 
 def once_per_fit(function: Callable[[Estimation, Solution, float], T]) -> Callable[[Estimation, Solution, float], T]:
@@ -70,7 +71,7 @@ def once_per_fit(function: Callable[[Estimation, Solution, float], T]) -> Callab
 @once_per_fit
 def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
     scatter = has_scatter(solution) and critical_value(solution, level) * solution.scale > 0
-    if is_wald_exact(problem) or not (scatter or solution.pinned):
+    if (is_wald_exact(problem) and not problem.noise.has_rough_errors(problem)) or not (scatter or solution.pinned):
         return Region()
     if problem.noise.quadratic and problem.is_linear and _is_clear_of_bounds(problem, solution, level):
         return Region()
@@ -82,6 +83,7 @@ def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
     try:
         # With many rows in its interval, a kink is as good as smooth.
         smooth = not rough_parameters(problem) or problem.rows.count > SAMPLE
+        smooth &= not problem.noise.has_rough_errors(problem)
         clear = smooth and not solution.pinned and _is_clear_of_bounds(problem, solution, level)
         if clear and is_nearly_quadratic(problem, solution, level):
             return Region()
@@ -111,7 +113,7 @@ def _quadratic_form(problem: Estimation, solution: Solution, level: float) -> Es
 
 
 def is_wald_exact(problem: Estimation) -> bool:
-    """Whether no profile could improve on Wald's intervals, whatever the response.
+    """Whether the shape of the objective cannot spoil Wald's intervals, whatever the response.
 
     The errors of a robust linear fit allow for small samples, or for uneven scatter, which its profile does not.
     """
@@ -174,6 +176,8 @@ def _is_clear_of_bounds(problem: Estimation, solution: Solution, level: float) -
 def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     names = [name for name in problem.free if not math.isnan(solution.params[name])]
     found = profile_intervals(problem, solution, level, names)
+    if problem.noise.has_rough_errors(problem):
+        found = _with_walds(problem, solution, level, found)
     stretches = _stretches(found, solution, level)
     if not solution.pinned and all(abs(side - 1) <= NEARLY for sides in stretches.values() for side in sides):
         return Region()
@@ -183,10 +187,17 @@ def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     if faint := _is_faint(problem, solution, breaks):
         found = profile_intervals(problem, solution, widened(level), names)
     found = {name: breaks.get(name, found[name]) for name in names}
-    limit = _VERY_WEAK if solution.pinned or problem.noise.resistant else WEAK
+    limit = math.inf if is_wald_exact(problem) else _VERY_WEAK if solution.pinned or problem.noise.resistant else WEAK
     return Region(
         found, findings=tuple(_weakly_determined(solution, _stretches(found, solution, level), limit)), faint=faint
     )
+
+
+def _with_walds(problem: Estimation, solution: Solution, level: float, found: Intervals) -> Intervals:
+    """The union of each interval with Wald's, within the bounds."""
+    wald, limits = wald_intervals(problem, solution, level), problem.parameters.bounds
+    walds = {name: np.clip(wald[name], *limits.get(name, UNBOUNDED)) for name in found}
+    return {n: (float(np.fmin(a, walds[n][0])), float(np.fmax(b, walds[n][1]))) for n, (a, b) in found.items()}
 
 
 def _stretches(found: Intervals, solution: Solution, level: float) -> dict[str, list[float]]:

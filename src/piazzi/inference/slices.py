@@ -7,7 +7,7 @@ ellipsoid of their own, whose size is what is left of the cutoff. A band is the 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,9 @@ import numpy as np
 from piazzi.errors import PiazziError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import Node, column, constant, substitute
-from piazzi.inference.profile import Profile, intervals_along, profile_of
+from piazzi.inference.coefficients import critical_value, wald_intervals
+from piazzi.inference.profile import Profile, intervals_along, profile_of, rough_parameters
+from piazzi.inference.quadratic import is_nearly_quadratic
 from piazzi.inference.region import affordable, break_levels, nearest_saved, once_per_fit, region_of, steps_of
 from piazzi.inference.restating import linearised, restate
 from piazzi.kernels.compile import Floats
@@ -30,6 +32,7 @@ from piazzi.solve.solution import Solution
 _SHARES = np.sin(np.linspace(0, math.pi / 2, 9)[1:]) * (1 - 1e-7)  # Closer at the end, where slices shrink fastest.
 _EVEN_SHARES = np.linspace(0, 1 - 1e-7, 13)[1:]
 _NEAREST_ROWS = 8
+_MOST_BENT, _MOST_FREE = 40, 16  # Nonlinear parameters that are sliced; and all, where that takes refits.
 _FAR = 1e3  # Wald intervals: as far as one with no end is followed.
 
 
@@ -41,13 +44,12 @@ def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coo
         return []
     if isinstance(problem.rows, AbsentRows):
         saved, ratio = nearest_saved(problem.rows, solution, level)
-        return [at if ratio == 1 else _stretched(at, solution.user.values, ratio) for at in saved.slices]
+        return [_stretched(at, solution.user.values, ratio) for at in saved.slices]
     try:
         problem = affordable(problem, solution) or problem
         if (profile := profile_of(problem, solution, level)) is None:
             return []
-        weak = {name for finding in region.findings for name in finding.names}
-        weak -= set(linear_parameters(problem.model.curve, problem.free))
+        weak = _weak(problem, solution, level)
         slices: list[Coordinates] = []
         levels = break_levels(problem, solution, level)
         for name, ends in region.intervals.items():
@@ -62,7 +64,72 @@ def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coo
         return []
 
 
+def _weak(problem: Estimation, solution: Solution, level: float) -> set[str]:
+    if problem.noise.has_rough_errors(problem):
+        return set(problem.free)
+    weak = {name for finding in region_of(problem, solution, level).findings for name in finding.names}
+    return weak - set(linear_parameters(problem.model.curve, problem.free))
+
+
+def bending(problem: Estimation, solution: Solution) -> list[str]:
+    """The parameters in which the curve is smooth and not linear; none if they are too many to slice along."""
+    if problem.is_linear or len(problem.free) > 2 * _MOST_BENT or solution.user.null is not None:
+        return []
+    plain = {*linear_parameters(problem.model.curve, problem.free), *rough_parameters(problem)}
+    names = [name for name in solution.user.free if name not in plain and 0 < solution.stderr[name] < math.inf]
+    return names if len(names) <= _MOST_BENT else []
+
+
+def further_slices(problem: Estimation, solution: Solution, level: float) -> Sequence[Coordinates]:
+    """Along the other nonlinear parameters. A curve's tail, or a function of them, may bend where the fit does not."""
+    refitted = refitted_slices(problem, solution, level)
+    return _cut_slices(problem, solution, level) if refitted is None else refitted
+
+
+@once_per_fit
+def refitted_slices(problem: Estimation, solution: Solution, level: float) -> Sequence[Coordinates] | None:
+    """Those of `further_slices`; or None if the region is Wald's ellipsoid, which can be cut with no refit."""
+    region, names = region_of(problem, solution, level), bending(problem, solution)
+    if region.unchecked or not names:
+        return []
+    if isinstance(problem.rows, AbsentRows):
+        saved, ratio = nearest_saved(problem.rows, solution, level)
+        return saved.further and [_stretched(at, solution.user.values, ratio) for at in saved.further]
+    try:
+        if not region.intervals and is_nearly_quadratic(problem, solution, level):
+            return None
+        cheap = affordable(problem, solution) if len(problem.free) <= _MOST_FREE else None
+        if cheap is None or (profile := profile_of(cheap, solution, level)) is None:
+            return []
+        ends, done = region.intervals or wald_intervals(problem, solution, level), _weak(problem, solution, level)
+        return [at for name in names if name not in done for at in _along(profile, name, ends[name])]
+    except PiazziError:
+        return []
+
+
+@once_per_fit
+def _cut_slices(problem: Estimation, solution: Solution, level: float) -> list[Coordinates]:
+    at, reach, slices = solution.working, critical_value(solution, level) * solution.scale, []
+    for name in bending(problem, solution):
+        axis = at.root[at.free.index(name)] / at.norms[at.free.index(name)]
+        others = at.root - np.outer(at.root @ axis, axis)
+        for share in (*_SHARES[1::2], *-_SHARES[1::2]):
+            slices.append(moved_along(problem, at, name, share * reach).with_root(others * math.sqrt(1 - share**2)))
+    return slices
+
+
+def moved_along(problem: Estimation, at: Coordinates, name: str, distance: float) -> Coordinates:
+    """With this parameter moved by so many norms, and the others as they follow it, within their bounds."""
+    j, values = at.free.index(name), dict(at.values)
+    for other, step in zip(at.free, (at.root @ at.root[j] * (distance / at.norms[j])).tolist(), strict=True):
+        low, high = problem.parameters.bounds.get(other, UNBOUNDED)
+        values[other] = min(max(values[other] + step, low), high)
+    return at._replace(values=values)
+
+
 def _stretched(at: Coordinates, centre: Values, ratio: float) -> Coordinates:
+    if ratio == 1:
+        return at
     return at._replace(values={name: value + ratio * (at.values[name] - value) for name, value in centre.items()})
 
 

@@ -71,6 +71,10 @@ class Noise:
     discrete: ClassVar[bool] = False  # Its likelihood is a probability, not a density.
     support: ClassVar[tuple[float, float]] = UNBOUNDED  # The range of its mean.
 
+    def has_rough_errors(self, problem: Problem) -> bool:
+        """Whether so few rows set the standard errors that neither Wald's intervals nor the profile's hold alone."""
+        return False
+
     @property
     def name(self) -> str:
         """The option that selected it, for messages."""

@@ -125,7 +125,9 @@ def _solution(saved: Fields, problem: Estimation, findings: tuple[Finding, ...])
 
 def _profile(fields: Fields, columns: tuple[str, ...]) -> SavedRegion:
     region = Region(_each(_pair, fields["intervals"]), _text(fields["unchecked"]))
-    return SavedRegion(float(fields["level"]), region, [_coordinates(at, columns) for at in fields["slices"]])
+    slices = [_coordinates(at, columns) for at in fields["slices"]]
+    further = None if fields["further"] is None else [_coordinates(at, columns) for at in fields["further"]]
+    return SavedRegion(float(fields["level"]), region, slices, further)
 
 
 def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:

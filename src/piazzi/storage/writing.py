@@ -10,7 +10,7 @@ from piazzi.data.cleaning import Weights
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import flatten
 from piazzi.inference.region import SAVED_LEVELS, region_of
-from piazzi.inference.slices import slices_of
+from piazzi.inference.slices import refitted_slices, slices_of
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
 from piazzi.model.systems.evaluator import SystemEvaluator
 from piazzi.pipeline.estimation import Estimation
@@ -73,7 +73,14 @@ def file_content(problem: Estimation, solution: Solution, findings: tuple[Findin
 def _profile(problem: Estimation, solution: Solution, level: float) -> Fields:
     region = region_of(problem, solution, level)
     slices = [_coordinates(at) for at in slices_of(problem, solution, level)]
-    return {"level": level, "intervals": region.intervals, "unchecked": region.unchecked, "slices": slices}
+    further = refitted_slices(problem, solution, level)
+    return {
+        "level": level,
+        "intervals": region.intervals,
+        "unchecked": region.unchecked,
+        "slices": slices,
+        "further": further and [_coordinates(at) for at in further],
+    }
 
 
 def _statistics(solution: Solution) -> Fields:

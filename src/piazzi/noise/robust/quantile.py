@@ -24,6 +24,8 @@ from piazzi.solve.least_absolute import check_loss, curved_vertices, linear_vert
 from piazzi.solve.objective import Objective
 from piazzi.solve.solution import Solution, solution_at
 
+_FEW_BEYOND = 20  # Rows beyond the quantile, for each parameter.
+
 
 class Quantile(Robust):
     chosen_by: ClassVar[Names] = ("quantile",)
@@ -31,6 +33,10 @@ class Quantile(Robust):
     @property
     def quantile(self) -> float:
         return 0.5 if self.options.quantile is None else float(self.options.quantile)
+
+    def has_rough_errors(self, problem: Problem) -> bool:
+        beyond = problem.rows.count * min(self.quantile, 1 - self.quantile)
+        return self.quantile != 0.5 and beyond < _FEW_BEYOND * len(problem.free)
 
     def solve_centred(self, centred: Centred, baseline: Baseline, floor: float) -> Solution:
         problem, quantile, count = centred.problem, self.quantile, centred.problem.rows.count
