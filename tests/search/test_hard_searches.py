@@ -259,3 +259,10 @@ def test_curve_fit_warns_of_a_rival_optimum():
     y = peak(x, 1, 5) + peak(x, 0.99, 15) + np.random.default_rng(0).normal(0, 0.01, 81)
     with pytest.warns(optimize.OptimizeWarning, match="Another optimum, with m = "):
         pz.curve_fit(peak, x, y)
+
+
+def test_near_aliases_are_told_apart_on_a_curved_trend():
+    for seed, period in enumerate(np.linspace(0.31, 0.93, 12)):
+        data = nightly(seed, 80, period, jitter=0.1)
+        data["y"] += 3 * np.exp(-data["x"] / 100)
+        assert pz.fit(BY_PERIOD + " + b*exp(-x/t)", data).params["P"] == approx(period, rel=1e-3)

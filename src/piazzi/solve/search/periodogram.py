@@ -33,10 +33,14 @@ class Spectrum(NamedTuple):
 
     peaks: Floats  # Strongest first.
     nyquist: float
+    wide: bool = False  # Whether it went on above `nyquist`.
 
 
-def spectrum(angle: Floats, signal: Floats, band: Band = ANY) -> Spectrum:
-    """The peaks of the periodogram of `signal` along `angle`. The band is in radians for each unit of the angle."""
+def spectrum(angle: Floats, signal: Floats, band: Band = ANY, sampled: bool = False) -> Spectrum:
+    """The peaks of the periodogram of `signal` along `angle`. The band is in radians for each unit of the angle.
+
+    If the points were `sampled` from a grid, its higher frequencies are left for a look at them all.
+    """
     finite = np.isfinite(angle) & np.isfinite(signal)
     angle, signal = angle[finite], signal[finite]
     gaps = np.diff(np.sort(angle))
@@ -49,18 +53,27 @@ def spectrum(angle: Floats, signal: Floats, band: Band = ANY) -> Spectrum:
     nyquist = math.pi * min(close, 8.0 * len(gaps), _LONGEST_GRID)
     position = (angle - angle.min()) / span
     signal = _detrended(position, signal)  # A trend would swamp the low frequencies.
-    peaks = _peaks(position, signal, nyquist, 3)[:_PEAKS]
+    peaks = _peaks(position, signal, nyquist, 4 if nyquist < math.pi * (1 << 16) else 1)[:_PEAKS]
 
     # Points off any grid have no exact aliases, and so no highest frequency.
     low, high, start = (span * rate for rate in band)
-    steps = gaps / gaps.min()
-    grid = span / gaps.min() if np.abs(steps - steps.round()).max() < 0.01 else math.inf
+    step = _grid_step(gaps)
+    grid = math.inf if not step else 0.0 if sampled else span / step
     reach = math.pi * min(grid, max(min(256 * len(gaps), _USUAL_SCAN), min(4 * close, 4 * _USUAL_SCAN)))
     reach = min(high if high < math.inf else max(reach, 2 * low, (1 + _NEAR) * start), math.pi * _LONGEST_SCAN)
-    if reach > 1.05 * nyquist and len(gaps) > _UNKNOWNS:
-        found = np.concatenate([peaks, _peaks(position, signal, reach, 4)])
+    if wide := reach > 1.05 * nyquist and len(gaps) > _UNKNOWNS:
+        found = np.concatenate([peaks, _peaks(position, signal, reach, 2)])
         peaks = _credible(position, signal, found[(low <= found) & (found <= high)], max(nyquist, 2 * low), start)
-    return Spectrum(peaks if len(peaks) else np.array([math.pi]), nyquist)
+    return Spectrum(peaks if len(peaks) else np.array([math.pi]), nyquist, wide)
+
+
+def _grid_step(gaps: Floats) -> float:
+    """What every gap is a multiple of, or 0: the least gap, or else the least difference between two."""
+    least, differences = gaps.min(), np.diff(np.sort(gaps))
+    for step in least, differences[differences > 1e-4 * least].min(initial=least):
+        if np.abs(gaps / step - np.rint(gaps / step)).max() < 0.01:
+            return float(step)
+    return 0.0
 
 
 def _detrended(position: Floats, values: Floats) -> Floats:
@@ -70,18 +83,16 @@ def _detrended(position: Floats, values: Floats) -> Floats:
     return values - (values @ centred / (centred @ centred))[..., None] * centred
 
 
-def _peaks(position: Floats, signal: Floats, highest: float, padding: int) -> Floats:
-    """Up to this frequency, strongest first, by binning on a fine grid and one FFT."""
-    cells = max(round(highest / math.pi), 1)
-    fineness = 4 if cells < 1 << 16 or padding > 3 else 1
-    bins = cells * fineness
-    length = 1 << math.ceil(math.log2(padding * bins))
+def _peaks(position: Floats, signal: Floats, highest: float, fineness: int) -> Floats:
+    """Up to this frequency, strongest first, by one FFT of a grid with `fineness` bins to its half cycle."""
+    bins = max(round(highest / math.pi), 1) * fineness
+    length = 1 << math.ceil(math.log2(3 * bins))
     grid = np.bincount(np.rint(position * bins).astype(np.int64), signal / np.abs(signal).max())
-    power = np.abs(np.fft.rfft(grid, length)[: length // (2 * fineness) + 1])
+    power = np.abs(np.fft.rfft(grid.astype(np.float32), length)[: length // (2 * fineness) + 1])
     inner = power[1:-1]
     tops = np.flatnonzero((inner > power[:-2]) & (inner >= power[2:])) + 1
     tops = tops[np.argsort(-power[tops])]
-    before, at, after = power[tops - 1], power[tops], power[tops + 1]
+    before, at, after = power[tops + np.c_[-1:2]].astype(np.float64)
     return 2 * math.pi * (tops + 0.5 * (before - after) / (before - 2 * at + after)) * bins / length
 
 
@@ -93,23 +104,24 @@ def _credible(position: Floats, signal: Floats, peaks: Floats, nyquist: float, s
     near, count = np.abs(peaks - start) < _NEAR * start, min(max(4096 // len(signal), 2 * _PEAKS), 128)
     peaks = np.unique(np.concatenate([peaks[: _PEAKS + count], peaks[near][:_PEAKS]]))
     peaks = peaks[np.diff(peaks, prepend=-math.inf) > 1]
-    before, at, after = (_lomb_scargle(position, signal, peaks + shift) for shift in (-0.5, 0, 0.5))
+    before, at, after = _lomb_scargle(position, signal, np.add.outer([-0.5, 0, 0.5], peaks).ravel()).reshape(3, -1)
     peaks = peaks + np.clip(np.nan_to_num(0.25 * (before - after) / (before - 2 * at + after)), -1.5, 1.5)
     left = np.maximum(1 - np.fmax(_lomb_scargle(position, signal, peaks), at), 1e-6)
     gains = -0.5 * (len(signal) - _UNKNOWNS) * np.log(np.nan_to_num(left, nan=1.0))  # In log-likelihood.
     high = (peaks > nyquist) & (np.abs(peaks - start) >= _NEAR * start)
     gains[high] -= 2 + 1.5 * np.log(peaks[high] / nyquist)
-    kept = ~high | (gains > gains[~high].max(initial=0.0))
+    kept = ~high | (gains > gains[~high].max(initial=math.log(nyquist)))  # Noise alone gains about that.
     return peaks[kept][np.argsort(-gains[kept])[:_PEAKS]]
 
 
 def _lomb_scargle(position: Floats, signal: Floats, frequencies: Floats) -> Floats:
     """The share of a detrended signal that a wave explains, beside a line. Zechmeister and Kürster (2009), A&A 496."""
-    angles = np.outer(frequencies, position)
-    cos, sin = _detrended(position, np.cos(angles)), _detrended(position, np.sin(angles))
+    turns = np.outer(frequencies / math.tau, position)
+    angles = (math.tau * (turns - np.rint(turns))).astype(np.float32)  # Its sines are ten times as quick.
+    cos, sin = (_detrended(position, wave(angles).astype(np.float64)) for wave in (np.cos, np.sin))
     cc, ss, cs = (np.einsum("kn,kn->k", a, b) for a, b in ((cos, cos), (sin, sin), (cos, sin)))
     yc, ys = np.stack([cos, sin]) @ (signal / np.linalg.norm(signal))
-    return (ss * yc**2 + cc * ys**2 - 2 * cs * yc * ys) / (cc * ss - cs**2 + 1e-12 * len(signal) ** 2)
+    return (ss * yc**2 + cc * ys**2 - 2 * cs * yc * ys) / (cc * ss - cs**2 + 1e-9 * len(signal) ** 2)
 
 
 def wave_vectors(places: Floats, signal: Floats) -> Floats:

@@ -18,7 +18,9 @@ from piazzi.solve.objective import Objective
 from piazzi.solve.search.magnitudes import Magnitudes
 from piazzi.solve.search.periodogram import ANY, Band, Spectrum, draw_phases, spectrum, wave_vectors
 from piazzi.solve.search.sites import RANDOM, Recipe, random_column, recipes, row_column
-from piazzi.solve.search.waves import aimed, band_of, wave_arguments
+from piazzi.solve.search.waves import aimed, band_of, wave_arguments, without_each_wave
+
+_MOST_WAVES = 4
 
 
 class Proposer:
@@ -30,7 +32,7 @@ class Proposer:
     def __init__(self, problem: Problem, objective: Objective, sample: Rows, record: Rows, rng: np.random.Generator):
         self.model, self.weight, self.evaluate = problem.model, problem.root_weight, problem.evaluator.evaluate
         self.objective, self.sample, self.record, self.rng = objective, sample, record, rng
-        layout = objective.layout
+        layout, self.sampled = objective.layout, record.count < problem.rows.count
         self.names = layout.nonlinear
         self.recipes: tuple[Recipe, ...] = ()
         system, self.magnitudes = self.model.own_system, None
@@ -66,17 +68,25 @@ class Proposer:
             shares = (misfit / misfit.max()) ** 2
         if np.isfinite(shares).all():
             self.salience = shares.cumsum()
-        for (angle, band), found in self.spectra.items():
-            along, residuals = self.evaluate([angle, signal], self.record, values or {})
-            with np.errstate(all="ignore"):
-                whole = spectrum(along, residuals, band)
-                part = float(np.ptp(evaluate([angle], self.sample)[0]) / np.ptp(along))
-            found[1:] = [Spectrum(whole.peaks * part, whole.nyquist * part) if 0 < part <= 1 else whole]
+        for axis, found in self.spectra.items():
+            found[1:] = [self._spectrum(*axis, signal, values or {})]
+            if values and found[-1].wide:  # A wave's near aliases are told apart only once the other terms are out.
+                names = tuple(name for name, own in self.axes.items() if own == axis)
+                for rest in without_each_wave(self.model.curve, names)[:_MOST_WAVES]:
+                    found.append(self._spectrum(*axis, self.weight * (self.model.left - rest), values))
         if self.waves:
             *places, residuals = self.evaluate(
                 [*map(column, columns_in(*self.waves)), signal], self.record, values or {}
             )
             self.vectors[1:] = [wave_vectors(np.array(places), residuals)]
+
+    def _spectrum(self, angle: Node, band: Band, signal: Node, values: Mapping[str, float]) -> Spectrum:
+        """Of the record, in phases across the sample."""
+        along, residuals = self.evaluate([angle, signal], self.record, values)
+        with np.errstate(all="ignore"):
+            whole = spectrum(along, residuals, band, self.sampled)
+            part = float(np.ptp(evaluate([angle], self.sample)[0]) / np.ptp(along))
+        return Spectrum(whole.peaks * part, whole.nyquist * part, whole.wide) if 0 < part <= 1 else whole
 
     def draw(self, keep: Floats) -> Floats:
         """A point for each column of `keep` (nonlinear parameters, draws), which is NaN where a value is wanted."""

@@ -33,6 +33,14 @@ def wave_arguments(curve: Node, nonlinear: tuple[str, ...]) -> tuple[Node, ...]:
     return arguments if 2 <= len(columns_in(*arguments)) <= _MOST_PREDICTORS else ()
 
 
+@lru_cache(maxsize=256)
+def without_each_wave(curve: Node, names: tuple[str, ...]) -> tuple[Node, ...]:
+    """The curve less the waves that hold each of these parameters in turn, where more than a constant is left."""
+    waves = [node for node in walk([curve]) if node.op in PERIODIC and node.has_data]
+    rests = (substitute(curve, {wave: ZERO for wave in waves if name in parameters_in(wave)}) for name in names)
+    return tuple(rest for rest in dict.fromkeys(rests) if rest.has_data and rest is not curve)
+
+
 def band_of(curve: Node, name: str, angle: Node, given: Parameters, rows: Rows) -> Band:
     """The frequencies along `angle` at this parameter's bounds and start, if it alone sets the frequency."""
     if name not in given.start and name not in given.bounds:
