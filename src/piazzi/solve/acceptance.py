@@ -91,7 +91,7 @@ def strayed(objective: Objective, start: Floats | list[float], end: Floats | lis
     So it did if a rate or a power changed sign, as in the mirror image of a skewed curve; or, where several terms
     can share out the curve, if a nonlinear parameter was halved or doubled. The points of a batch are columns.
     """
-    signed, sized = _watched(objective.loss.curve, objective.layout.free, objective.layout.linear)
+    signed, sized = watched(objective.loss.curve, objective.layout.free, objective.layout.linear)
     far: Any = False
     for j in signed:
         far |= ((start[j] > 0) & (end[j] < 0)) | ((start[j] < 0) & (end[j] > 0))
@@ -102,7 +102,7 @@ def strayed(objective: Objective, start: Floats | list[float], end: Floats | lis
 
 
 @lru_cache(maxsize=256)
-def _watched(curve: Node, free: Names, linear: int) -> tuple[list[int], range]:
+def watched(curve: Node, free: Names, linear: int) -> tuple[list[int], range]:
     """The indices of the parameters whose signs `strayed` compares, and of those whose sizes it does."""
     rates = () if is_opaque(curve) else symmetries_of(curve, free[:linear], free[linear:]).rates
     several = len(nonlinear_terms(curve, free, linear)) > 1

@@ -77,8 +77,7 @@ def centred_problem(problem: Problem, chosen: Mapping[str, float] = {}) -> Centr
     centring = centre(model.curve, linear)
     if not centring.centres or (given.bounds and not given.bounds.keys().isdisjoint(centring.changed)):
         return Centred(problem, problem)
-    ranges = map(problem.column_range, centring.columns)
-    if linear != free and not any(abs(low + high) > 200 * (high - low) for low, high in ranges):
+    if linear != free and not is_far(problem, centring.columns):
         return Centred(problem, problem)
     pairs = zip(centring.centres, centring.columns, strict=True)
     centres = {name: chosen[name] if name in chosen else _median(problem.rows.sample(SAMPLE)[x]) for name, x in pairs}
@@ -87,6 +86,11 @@ def centred_problem(problem: Problem, chosen: Mapping[str, float] = {}) -> Centr
         start=start, fixed={**given.fixed, **centres}
     )
     return Centred(problem, moved, centring)
+
+
+def is_far(problem: Problem, columns: Collection[str]) -> bool:
+    """Whether one of these lies far from zero, compared with its range."""
+    return any(abs(low + high) > 200 * (high - low) for low, high in map(problem.column_range, columns))
 
 
 def _median(values: Floats) -> float:

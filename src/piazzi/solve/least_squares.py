@@ -13,11 +13,14 @@ from piazzi.solve.linear import linear_optimum
 from piazzi.solve.nonlinear import nonlinear_optimum
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Optimum
+from piazzi.solve.plan import planned_optimum
 from piazzi.solve.search.runaway import refuse_distant_origin
 
 
 def least_squares(problem: Problem, baseline: Baseline) -> Optimum:
     """The least sum of squares within the bounds, with no penalty."""
+    if problem.parameters.start and (planned := planned_optimum(problem, baseline)):
+        return planned
     if not problem.is_linear:
         centred = centred_problem(problem)
         return centred.for_user(nonlinear_optimum(centred.problem, baseline))

@@ -305,16 +305,16 @@ class CompiledObjective(Objective):
         if not self.compiled or rows.count * len(point) > CELLS_PER_CHUNK:  # Large sweeps are shared among threads.
             return super().minimise(point, limit, tolerance, box)
         layout, bounded = self.layout, self.box is not self.layout.open_box
-        plan = _plan(self.loss, layout.slots, len(layout.free), rows.names, bounded, get_ident())
-        plan.point[:] = point
+        space = _workspace(self.loss, layout.slots, len(layout.free), rows.names, bounded, get_ident())
+        space.point[:] = point
         minimise_rows(
-            plan.code, rows.table, _whole(rows.count), 0, 1, plan.points, self.box if box is None else box,
-            layout.linear, limit, tolerance, plan.factors, plan.outcomes, plan.history, plan.work, plan.memory, None,
+            space.code, rows.table, whole_span(rows.count), 0, 1, space.points, self.box if box is None else box,
+            layout.linear, limit, tolerance, space.factors, space.outcomes, space.history, space.work, space.memory, None,
         )  # fmt: skip
-        cost, stop, iterations, _ = outcome = plan.outcomes.tolist()[0]
+        cost, stop, iterations, _ = outcome = space.outcomes.tolist()[0]
         converged = stop == CONVERGED or self.converged(outcome)
         found = Minimum(
-            plan.point.copy(), cost, converged, plan.factor.copy(), plan.history[: int(iterations)].tolist()
+            space.point.copy(), cost, converged, space.factor.copy(), space.history[: int(iterations)].tolist()
         )
         if stop == STALLED and self.hides_kinks:
             return self.along_kinks(found, limit, tolerance, self.box if box is None else box)[0]
@@ -331,7 +331,7 @@ class CompiledObjective(Objective):
         outcomes, width = np.empty((count, 4)), walls.shape[2] + 1
         tape, table = make_tape(self._outputs(width - 1), self.layout.slots, rows.names), rows.table
         spans, length = (
-            (_whole(rows.count), rows.count) if curves is None else (curves.spans, int(curves.lengths.mean()))
+            (whole_span(rows.count), rows.count) if curves is None else (curves.spans, int(curves.lengths.mean()))
         )
 
         def work(first: int, last: int) -> None:
@@ -346,7 +346,7 @@ class CompiledObjective(Objective):
         return outcomes
 
 
-class _Plan:
+class Workspace:
     """A loss's tape, with the working memory of one thread."""
 
     def __init__(self, loss: Loss, slots: Names, moving: int, columns: Names, bounded: bool, thread: int) -> None:
@@ -357,11 +357,11 @@ class _Plan:
         self.point, self.factor = self.points[0], self.factors[0]
 
 
-_plan = lru_cache(maxsize=32)(_Plan)
+_workspace = lru_cache(maxsize=32)(Workspace)
 
 
 @lru_cache(maxsize=64)
-def _whole(count: int) -> Integers:
+def whole_span(count: int) -> Integers:
     return np.array([[0, count]])
 
 
@@ -414,7 +414,7 @@ class SuppliedObjective(Objective):
         supplier, names, table = self.evaluator.supply(outputs, rows, slots, tolerance * self.rough)
         tape = make_tape(outputs, slots, names)
         minimise_rows(
-            tape.code, table, _whole(rows.count), first, last, points, np.ascontiguousarray(boxes), self.layout.linear,
+            tape.code, table, whole_span(rows.count), first, last, points, np.ascontiguousarray(boxes), self.layout.linear,
             limit, max(tolerance, self.evaluator.precision), factors, outcomes, history,
             np.empty(work_shape(boxes.shape[2])), tape.memory(), supplier,
         )  # fmt: skip

@@ -51,6 +51,10 @@ def keeps_labelling(objective: Objective, values: Mapping[str, float], start: Ma
     symmetries = symmetries_of(
         objective.evaluator.explicit(objective.loss.curve), layout.free[: layout.linear], nonlinear
     )
+    return keeps_order(symmetries, values, start)
+
+
+def keeps_order(symmetries: Symmetries, values: Mapping[str, float], start: Mapping[str, float]) -> bool:
     if symmetries.levels and any(values[upper] < values[lower] for upper, lower in _levels(symmetries, start)):
         return False
     families = symmetries.families
