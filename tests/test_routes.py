@@ -151,3 +151,20 @@ def test_curves_of_different_lengths_get_the_verdicts_of_their_single_fits():
     fits = pz.fit_many(LINE, {"g": group, "x": x, "y": y}, by="g")
     alone = [(codes(pz.fit(LINE, {"x": x[group == g], "y": y[group == g]})) or ["ok"])[0] for g in fits.keys]
     assert set(alone) == {"ok", "no_dof", "poor_fit", "residual_pattern"} and fits.status == alone
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_plan_of_a_short_fit_accepts_only_what_the_general_road_does(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    model, truth = [
+        ("y = a*exp(-k*x) + c", {"a": 3, "k": 0.5, "c": 1}),
+        ("y = c + b*x + a*sin(w*x + p)", {"c": 1, "b": 3, "a": 1, "w": 2, "p": 1}),
+        ("y = a*exp(-x/u) + b*exp(-x/v)", {"a": 3, "u": 0.5, "b": 2, "v": 5}),
+        ("y = bottom + (top - bottom)*logistic((x - m)/w)", {"bottom": 1, "top": 4, "m": 5, "w": 1}),
+    ][seed % 4]
+    data = {"x": X, "y": rng.normal(pz.fit(model, {"x": X, "y": X}, fixed=truth).fitted, 0.03)}
+    start = {name: value * np.exp(rng.normal(0, 0.4)) * rng.choice([1, 1, 1, -1]) for name, value in truth.items()}
+    planned = pz.fit(model, data, start=start)
+    monkeypatch.setattr("piazzi.solve.least_squares.planned_optimum", lambda problem, baseline: None)
+    general = pz.fit(model, data, start=start)
+    assert (planned.params, planned.stderr, codes(planned)) == (general.params, general.stderr, codes(general))

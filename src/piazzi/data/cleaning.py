@@ -69,7 +69,7 @@ def common_length(columns: Mapping[str, Floats]) -> int:
 def usable_rows(columns: Mapping[str, Floats], all_weights: list[Weights], numbers: Integers | int = 0) -> Rows:
     """The rows that have every value and some weight. There may be none. `numbers` is as for `Rows`."""
     rows = Rows(columns, common_length(columns), numbers)
-    if (judged := judge_rows(rows, all_weights)) is None:
+    if (rows.all_finite() and not all_weights) or (judged := judge_rows(rows, all_weights)) is None:
         return rows
     kept, wrong = judged
     if wrong.any():

@@ -62,7 +62,10 @@ class IndexedTable:
         return keys[0]
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
-        return {name: self.data[self.key(name)] for name in names}
+        columns, keys = {}, self._keys
+        for name in names:  # In a small fit, a comprehension and a call for each column would show.
+            columns[name] = self.data[keys[name][0] if len(keys[name]) == 1 else self.key(name)]
+        return columns
 
 
 @contextmanager

@@ -89,6 +89,7 @@ class Rows:
     """Equally long columns in memory. Small ones are copied; large ones are borrowed, whatever their strides."""
 
     summaries: Mapping[Any, Any] = MappingProxyType({})
+    _finite: bool | None = None
 
     def __init__(self, columns: Mapping[str, Floats], count: int, numbers: Integers | int = 0) -> None:
         """`numbers` gives each row's index in the user's table, or that of the first."""
@@ -160,8 +161,9 @@ class Rows:
         return self._look()[0]
 
     def all_finite(self) -> bool:
-        self.statistics, finite = self._look()
-        return finite
+        if self._finite is None:
+            self.statistics, self._finite = self._look() if self.borrowed else self._look_at(0, self.count)
+        return self._finite
 
     def check_unchanged(self) -> None:
         if self.borrowed and self._look()[0][:, DIGEST].tobytes() != self.statistics[:, DIGEST].tobytes():

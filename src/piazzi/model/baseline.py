@@ -34,21 +34,19 @@ def baseline_tape(left: Node, weight: Node, columns: tuple[str, ...]) -> Tape:
 
 
 def baseline_of(problem: Problem) -> Baseline:
-    found, coarseness = _of_response(problem), problem.evaluator.coarseness
-    return found if coarseness == 1 else found._replace(size=coarseness * found.size)
-
-
-def _of_response(problem: Problem) -> Baseline:
-    left, weight, rows = problem.model.left, problem.root_weight, problem.rows
+    model, rows = problem.model, problem.rows
+    left, weight = model.left, problem.root_weight
     if rows.summaries and (known := rows.summaries.get((left, weight))):
         return known
-    if (system := problem.model.system) and (system.surface or problem.model.is_stacked):
-        return _of_system(problem, system)
-    if weight is ONE and left.op == "column":
+    if model.system and (model.system.surface or model.is_stacked):
+        found = _of_system(problem, model.system)
+    elif weight is ONE and left.op == "column":
         field = rows.statistics[rows.names.index(left.name)].tolist()
         _check_size(max(-field[LOW], field[HIGH]))
-        return Baseline(field[SQUARES], field[SQUARES] + rows.count * field[MEAN] ** 2, 0.0, rows.count)
-    return baseline_from(problem, rows.fold(partial(baseline_summary, left, weight), QrSummary.merge))
+        found = Baseline(field[SQUARES], field[SQUARES] + rows.count * field[MEAN] ** 2, 0.0, rows.count)
+    else:
+        found = baseline_from(problem, rows.fold(partial(baseline_summary, left, weight), QrSummary.merge))
+    return found._replace(size=problem.evaluator.coarseness * found.size) if model.system else found
 
 
 def _of_system(problem: Problem, system: System) -> Baseline:

@@ -30,6 +30,7 @@ from piazzi.solve.penalised import posterior_modes
 from piazzi.solve.solution import Errors, Solution, solution_at, spare_rows
 
 _NO_NOISE = 1e-9  # A scale this far below the response would let the data's rounding outweigh the priors.
+_LOG_TWO_PI = math.log(2 * math.pi)
 _FEWEST = 5  # Degrees of freedom below which residuals show nothing of the errors' shape, and normal ones serve.
 _ERRORS = {  # By whether there is a penalty, and whether the scale is known.
     (False, False): "classical, with the scale estimated from the residuals",
@@ -76,11 +77,12 @@ class Normal(Noise):
         self, problem: Problem, optimum: Optimum, baseline: Baseline, errors: Errors | None = None
     ) -> Solution:
         known, count, rss = problem.known_scale, baseline.nobs, optimum.cost
-        dof = spare_rows(count, optimum.effective)
-        scale = 1.0 if known else math.sqrt(rss / dof) if dof else math.nan
-        errors = errors or Errors(scale, known, _ERRORS[problem.parameters.penalised, known])
+        if errors is None:
+            dof = 0 if known else spare_rows(count, optimum.effective)
+            scale = 1.0 if known else math.sqrt(rss / dof) if dof else math.nan
+            errors = Errors(scale, known, _ERRORS[problem.parameters.penalised, known])
         misfit = rss if known else count * (1 + math.log(rss / count)) if rss / count > 0 else -math.inf
-        loglik = baseline.log_weight - 0.5 * (count * math.log(2 * math.pi) + misfit)
+        loglik = baseline.log_weight - 0.5 * (count * _LOG_TWO_PI + misfit)
         return solution_at(problem, optimum, baseline, errors, rss, loglik, scales=not known)
 
     def scatter(self, evidence: Evidence) -> Scatter:

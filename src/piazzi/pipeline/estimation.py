@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from piazzi.errors import FitError, PiazziError
 from piazzi.model.baseline import baseline_of
+from piazzi.model.evaluator import TAPE
 from piazzi.model.functions import with_steps
 from piazzi.model.harmonics import with_exact_harmonics
 from piazzi.model.penalty import require_rows_or_penalty
@@ -40,7 +41,8 @@ Solved = tuple[Estimation, Solution]  # Fitting may restate the model: with a pa
 
 def estimate(problem: Estimation) -> Solved:
     """Fit the problem as it stands."""
-    require_rows_or_penalty(problem)
+    if problem.rows.count < len(problem.model.parameters):
+        require_rows_or_penalty(problem)
     if problem.model.name:
         refuse_log_doses(problem)
     baseline = baseline_of(problem)
@@ -52,6 +54,8 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
     if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
         problem = with_exact_harmonics(problem, problem.rows)
+    if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.
+        return solver(problem)
     other = None if problem.evaluator.compiled else fallback(problem)
     if other is None and problem.model.system and has_own_scales(problem, problem.noise):
         return with_own_scales(problem, problem.noise, solver)

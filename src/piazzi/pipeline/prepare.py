@@ -106,7 +106,9 @@ class Specification(NamedTuple):
 
     def problem(self, given: Parameters, rows: Source, coding: Coding, dropped: int, notes: Names) -> Estimation:
         model = self.draft
-        if isinstance(model, Regression):
+        if isinstance(model, Regression) and not coding.levels:
+            model = regression_model(model, ())
+        elif isinstance(model, Regression):
             # Numbers do not become a category by being the groups of `by`.
             numbers = {name for name in self.groups if not is_worded(coding.levels.get(name, ()))} - model.forced
             found = (item for item in coding.levels.items() if item[0] in model.columns and item[0] not in numbers)
@@ -131,7 +133,7 @@ class Specification(NamedTuple):
 def open_data(model: Any, data: Any, request: Request) -> tuple[Table, Specification]:
     """The data as a table, or the table of a file that has the model's columns, with the model bound to it."""
     table = as_table(data, request.reading)
-    if not isinstance(table, FileTable):
+    if type(table) is not FileTable:
         return table, specify(model, table.names, request)
     table = choose_table(table, lambda names: specify(model, names, request).needed)
     plan = specify(model, table.names, request)
@@ -144,11 +146,9 @@ def specify(model: Any, names: Names, request: Request) -> Specification:
     plain = type(model) is str and (not options or _PLAIN.issuperset(map(type, options.values())))
     if not plain and "y" in options and not is_single(options["y"]):
         return _with_replicates(model, names, request)
-    others = (
-        tuple(name for name in ("prior", "ridge", "bounds") if getattr(given, name))
-        if given.bounds or given.penalised
-        else ()
-    )
+    others: Names = ()
+    if given.bounds or given.prior or given.ridge:
+        others = tuple(name for name in ("prior", "ridge", "bounds") if getattr(given, name))
     plan = (_resolved_once if plain else _resolved)(model, names, given.mentioned, others, **options)
     return plan._replace(roles=plan.roles._replace(reading=reading)) if reading else plan
 
@@ -261,37 +261,45 @@ def load_problem(table: Table, plan: Specification, given: Parameters) -> Estima
 
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
-    columns, coding = learn(plan.gathered(raw), plan.roles)
-    if lags := plan.lags:
-        common_length(columns)
-        groups = sequences_of([columns[name] for name in plan.groups]) if plan.groups else None
-        columns, early = lags.filled(columns, coding, groups), lags.early(columns, groups)
-    stacked, numbers = stacking.stacked(columns) if (stacking := plan.stacking) else (columns, 0)
-    if lags and not (stacking or groups):  # Cutting off the first rows spares copying the rest.
-        rows = usable_rows(
-            {name: values[len(early) :] for name, values in stacked.items()}, plan.all_weights, len(early)
-        )
+    rearranged = plan.replicates or plan.readings or plan.lags
+    columns, coding = learn(plan.gathered(raw) if rearranged or plan.arrays else raw, plan.roles)
+    if rearranged:
+        columns, rows, dropped = _rearranged(columns, coding, plan)
     else:
-        rows = usable_rows(stacked, plan.all_weights, numbers)
-    dropped, levels = len(next(iter(stacked.values()))) - rows.count, coding.levels
-    if dropped and plan.readings:  # An empty cell among several responses is no loss of a row.
-        dropped = common_length(columns) - len(np.unique(rows.numbers))
+        rows = usable_rows(columns, plan.all_weights)
+        dropped = len(next(iter(columns.values()))) - rows.count
     if rows.count == 0:
         raise nothing_to_fit(columns)
-    if dropped and coding.levels:
+    levels = coding.levels
+    if levels and (dropped or rearranged):
         rows, coding = rows_without_empty_levels(rows, coding)
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE), rows.head
-    missing = dropped
-    if lags:  # A row with no history has no missing value.
-        copies = len(plan.replicates.columns) if plan.replicates else 1
-        missing -= len(np.setdiff1d(early, rows.numbers)) if plan.readings else len(early) * copies
-    problem = plan.problem(given, rows, coding, missing, notes)
-    if (dropped or stacking) and plan.evaluator is not TAPE:
+    problem = plan.problem(given, rows, coding, dropped, notes)
+    if (dropped or rearranged) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
         return replace(problem, record=Rows(columns, common_length(columns)))
     return problem
+
+
+def _rearranged(columns: dict[str, Floats], coding: Coding, plan: Specification) -> tuple[dict[str, Floats], Rows, int]:
+    """The table with its lags; its usable rows, stacked; and how many are lost to a missing value.
+
+    A row with no history is no such loss, and nor is an empty cell among several responses.
+    """
+    length, lags, stacking, early, groups = common_length(columns), plan.lags, plan.stacking, np.arange(0), None
+    if lags:
+        groups = sequences_of([columns[name] for name in plan.groups]) if plan.groups else None
+        columns, early = lags.filled(columns, coding, groups), lags.early(columns, groups)
+    stacked, numbers = stacking.stacked(columns) if stacking else (columns, 0)
+    if not (stacking or groups):  # Cutting off the first rows spares copying the rest.
+        stacked, numbers = {name: values[len(early) :] for name, values in stacked.items()}, len(early)
+    rows = usable_rows(stacked, plan.all_weights, numbers)
+    if plan.readings:
+        whole = rows.count == length * len(plan.readings.needs)
+        return columns, rows, 0 if whole else length - len(np.union1d(early, rows.numbers))
+    return columns, rows, (length - len(early)) * (len(plan.replicates.columns) if plan.replicates else 1) - rows.count
 
 
 def nothing_to_fit(columns: Mapping[str, Floats]) -> DataError:

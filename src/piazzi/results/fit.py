@@ -57,9 +57,10 @@ class Fit:
     _solution: Solution
 
     def __init__(self, problem: Estimation, solution: Solution, findings: tuple[Finding, ...] | None = None) -> None:
-        vars(self).update(_problem=problem, _solution=solution)
+        fields = self.__dict__
+        fields["_problem"], fields["_solution"] = problem, solution
         if findings is not None:
-            vars(self)["findings"] = findings
+            fields["findings"] = findings
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("A Fit cannot be changed.")

@@ -25,7 +25,7 @@ def least_squares(problem: Problem, baseline: Baseline) -> Optimum:
         centred = centred_problem(problem)
         return centred.for_user(nonlinear_optimum(centred.problem, baseline))
     exact = linear_optimum(problem, baseline)
-    if exact is not None and problem.parameters.within_bounds(exact.user.values):
+    if exact is not None and (not problem.parameters.bounds or problem.parameters.within_bounds(exact.user.values)):
         return exact
     # The factor R finds the bounds that bind, and takes columns of any size.
     objective = objective_of(problem)

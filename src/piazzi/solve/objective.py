@@ -309,7 +309,8 @@ class CompiledObjective(Objective):
         space.point[:] = point
         minimise_rows(
             space.code, rows.table, whole_span(rows.count), 0, 1, space.points, self.box if box is None else box,
-            layout.linear, limit, tolerance, space.factors, space.outcomes, space.history, space.work, space.memory, None,
+            layout.linear, limit, tolerance, space.factors, space.outcomes, space.history, space.work, space.memory,
+            None,
         )  # fmt: skip
         cost, stop, iterations, _ = outcome = space.outcomes.tolist()[0]
         converged = stop == CONVERGED or self.converged(outcome)
@@ -414,8 +415,8 @@ class SuppliedObjective(Objective):
         supplier, names, table = self.evaluator.supply(outputs, rows, slots, tolerance * self.rough)
         tape = make_tape(outputs, slots, names)
         minimise_rows(
-            tape.code, table, whole_span(rows.count), first, last, points, np.ascontiguousarray(boxes), self.layout.linear,
-            limit, max(tolerance, self.evaluator.precision), factors, outcomes, history,
+            tape.code, table, whole_span(rows.count), first, last, points, np.ascontiguousarray(boxes),
+            self.layout.linear, limit, max(tolerance, self.evaluator.precision), factors, outcomes, history,
             np.empty(work_shape(boxes.shape[2])), tape.memory(), supplier,
         )  # fmt: skip
 
