@@ -141,3 +141,11 @@ def test_the_column_that_is_dropped_is_never_reported_as_zero():
     x = 1e6 + np.arange(40.0)
     fit = pz.fit("y = a + b*x + c*log(x) + d*x^2", {"x": x, "y": np.random.default_rng(0).normal(0, 1, 40)})
     assert undetermined(fit) == {"a", "b", "c", "d"}
+
+
+@pytest.mark.parametrize("shift", [0, 0.3])
+def test_an_untraced_function_never_fits_the_rounding_of_a_harmonic(shift):
+    with pytest.raises(pz.FitError, match="cancelling each other" if shift else "but for rounding"):
+        pz.fit(lambda x, a, b, c: half_turns(np.array(x, dtype=float), a, b, c), MONTHLY | {"x": MONTHS + shift})
+    huge = pz.fit(lambda x, a, b: a + 1e-12 * b * np.cos(np.pi * np.array(x, dtype=float)), MONTHLY)
+    assert huge.params["b"] == approx(1e12, rel=0.02)

@@ -9,12 +9,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from piazzi.errors import FitError
 from piazzi.formula.calculus import gradient, jacobian_of, linear_parameters
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column, columns_in, parameters_in, substitute, walk
+from piazzi.formula.names import listed
+from piazzi.formula.operators import PERIODIC
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows, Source
-from piazzi.model.parameters import Names
+from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import P, Problem
 
 _ROUNDING = 4e-15  # Spreadsheets keep 15 digits.
@@ -25,7 +28,7 @@ _MOST_TERMS = 200
 @lru_cache(maxsize=256)
 def harmonics_of(curve: Node, free: Names) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     """The sines and cosines that hold data and no free parameter, and the size of what is rounded in each angle."""
-    waves = [node for node in walk([curve]) if node.op in ("sin", "cos") and node.has_data]
+    waves = [node for node in walk([curve]) if node.op in PERIODIC and node.has_data]
     waves = [node for node in waves if set(free).isdisjoint(parameters_in(node))]
     sizes = []
     for (angle,) in (wave.args for wave in waves):
@@ -66,6 +69,25 @@ def with_exact_harmonics(problem: P, rows: Source) -> P:
 def has_exact_harmonics(curve: Node, free: Names) -> bool:
     waves = harmonics_of(curve, free)[0]
     return any(node.op == "where" and node.args[2] in waves for node in walk([curve]))
+
+
+def refuse_fitted_rounding(problem: Problem, values: Values) -> None:
+    """With no graph to read, such a term shows by a huge coefficient, and a curve that is wild just beside the rows."""
+    model, rows = problem.model, problem.rows.sample(SAMPLE)
+    size = np.abs(evaluate([model.left], rows)).max()
+    if not (huge := [name for name in problem.free if abs(values[name]) > 1e6 * size]):
+        return
+    for x in model.variables:
+        beside = rows.with_columns({x: rows[x] + 1e-7 * (rows[x].mean() - rows[x])})
+        try:
+            curve = problem.evaluator.evaluate([model.curve], beside, values)
+        except (LookupError, ValueError):  # The function looks this column up in a table.
+            continue
+        if np.median(np.abs(curve)) > 10 * size:
+            raise FitError(
+                f"The data does not determine {listed(huge)}: a term is zero, or like others, but for rounding.",
+                "Remove the term, such as sin(pi*x) at whole x, or hold its coefficient at 0.",
+            )
 
 
 def rounding_of(problem: Problem, terms: tuple[Node, ...]) -> Floats:

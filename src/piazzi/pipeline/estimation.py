@@ -10,7 +10,7 @@ from piazzi.errors import FitError, PiazziError
 from piazzi.model.baseline import baseline_of
 from piazzi.model.evaluator import TAPE
 from piazzi.model.functions import with_steps
-from piazzi.model.harmonics import with_exact_harmonics
+from piazzi.model.harmonics import refuse_fitted_rounding, with_exact_harmonics
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
@@ -72,6 +72,8 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
             if other is None and solution.user.null is not None and posed.model is problem.model:
                 other = with_steps(problem, solution.user.values, solution.user.undetermined())
             if other is None:
+                if not (posed.evaluator.compiled or posed.model.system):
+                    refuse_fitted_rounding(posed, solution.user.values)
                 return posed, _upright(problem, solver, posed, solution) if problem.model.name else solution
     return solve(other, solver)
 
