@@ -153,3 +153,15 @@ def test_a_real_function_of_a_complex_model_is_a_real_response():
     assert fit.params == approx(pz.fit("g = R/sqrt(1 + (2*pi*f*tau)^2)", {"f": F, "g": size}).params, rel=1e-7)
     with pytest.raises(pz.DataError, match="does not hold complex"):
         pz.fit(f"g = {CIRCUIT}", {"f": F, "g": size})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_resonance_is_found_from_a_ratio_of_frequencies(seed):
+    rng, f = np.random.default_rng(seed), np.linspace(7.3, 7.301, 300)
+    truth = {"a": 1.5, "p": 0.6, "tau": 30, "d": 0.4, "phi": 0.2, "Q": 8e4, "f0": rng.uniform(7.3003, 7.3007)}
+    a, p, tau, d, phi, Q, f0 = truth.values()
+    z = a * np.exp(1j * (p - (f - 7.3) * tau)) * (1 - d * np.exp(1j * phi) / (1 + 2j * Q * (f / f0 - 1)))
+    data = {"f": f, "Z": z + rng.normal(0, 0.003, (300, 2)) @ [1, 1j]}
+    model = "Z = a*exp(1j*(p - (f - 7.3)*tau))*(1 - d*exp(1j*phi)/(1 + 2j*Q*(f/f0 - 1)))"
+    fit = pz.fit(model, data)
+    assert fit.rss <= (abs(data["Z"] - z) ** 2).sum() and fit.params["f0"] == approx(f0, abs=1e-6)

@@ -39,6 +39,7 @@ RANDOM = ("pick", "mode", "sign", "size", "broad", "phase", "keep")
 _MOST_PATHS = 4
 _SUMS = frozenset({"add", "sub"})
 _MEETINGS = frozenset({"lt", "le", "eq", "ne", "min", "max", "atan2"})
+_POWERS = PRODUCTS | {"pow", "sqrt"}
 _WAVES = PERIODIC | {"j0", "j1"}
 _TRANSPARENT = frozenset({"neg", "abs", "sqrt", "where", "min", "max", "sign"})
 
@@ -122,12 +123,16 @@ class _Drawing:
             target = undone
         return target
 
-    def balance(self, op: str, other: Node) -> Node:
-        """A term that cancels the `other` in one row, or just outside the data, or is merely of its size."""
+    def balance(self, op: str, other: Node, ratio: bool) -> Node:
+        """A term that cancels the `other` in one row, or just outside the data, or is merely of its size.
+
+        A `ratio` to the data, as in f/f0 - 1, cancels even a constant in one row.
+        """
         here, cancelling = self.at(other), -1 if op == "add" else 1
         scaled = here * self.size * self.sign
         if not other.has_data:
-            return apply("where", apply("lt", self.mode, 0.3), here * -cancelling * self.size, scaled)
+            alike = apply("where", apply("lt", self.mode, 0.3), here * -cancelling * self.size, scaled)
+            return apply("where", apply("lt", self.mode, 0.6), alike, here) if ratio and op == "sub" else alike
         beyond = here + (here - self.at(other, 1)) * self.size
         exact = apply("where", apply("lt", self.mode, 0.5), here, beyond) * cancelling
         return apply("where", apply("lt", self.mode, 0.75), exact, scaled)
@@ -143,7 +148,8 @@ class _Drawing:
                 part = self.known_part(other)
                 if part is not ZERO:
                     rank = rank if part is other else max(rank, 1 if with_data or part.has_data else 2)
-                    targets.append((self.balance(node.op, part), False))
+                    ratio = with_data and all(step.op in _POWERS for step, _ in below)
+                    targets.append((self.balance(node.op, part, ratio), False))
                 elif other is ZERO:
                     targets.append((ZERO, False))
                 complete &= part is other
