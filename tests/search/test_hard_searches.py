@@ -266,3 +266,13 @@ def test_near_aliases_are_told_apart_on_a_curved_trend():
         data = nightly(seed, 80, period, jitter=0.1)
         data["y"] += 3 * np.exp(-data["x"] / 100)
         assert pz.fit(BY_PERIOD + " + b*exp(-x/t)", data).params["P"] == approx(period, rel=1e-3)
+
+
+def test_a_plane_wave_has_its_lowest_alias_along_each_predictor():
+    x, z = np.mgrid[:20, :20].reshape(2, -1).astype(float)
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        k, m = rng.uniform(0.3, 3, 2) * rng.choice([-1, 1], 2)
+        data = {"x": x, "z": z, "y": x + np.sin(k * x + m * z + 1) + rng.normal(0, 0.3, 400)}
+        found = pz.fit("y = c + d*x + a*sin(k*x + m*z + p)", data, start={"k": 0.8 * k, "m": m, "p": 1, "a": 1}).params
+        assert (found["k"], found["m"]) == approx((k, m), abs=0.05)

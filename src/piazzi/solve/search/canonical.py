@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from piazzi.formula.calculus import is_opaque
-from piazzi.formula.graph import Node, column, columns_in, parameters_in
+from piazzi.formula.graph import Node, column, columns_in, constant, parameters_in, substitute
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.rows import SAMPLE, Rows
@@ -247,12 +247,15 @@ class Canonicaliser:
                     return
 
     def _lowest_alias(self, frequency: Angle) -> None:
-        angles = np.unique(self._at(frequency.argument, self.rows))
-        gaps = np.diff(np.unique(self._at(column(columns_in(frequency.argument)[0]))))
+        along = columns_in(frequency.slope)[0]
+        # A plane wave has aliases along each predictor, and there the sign of a frequency counts.
+        across = {column(x): constant(self.rows[x][0]) for x in columns_in(frequency.argument) if x != along}
+        argument = substitute(frequency.argument, across)
+        angles, gaps = np.unique(self._at(argument)), np.diff(np.unique(self._at(column(along))))
         if len(angles) < 2 or not np.isfinite(angles).all():
             return
         step = float(np.ptp(angles) * gaps.min() / gaps.sum())  # The phase between the closest points.
-        folded = abs(math.remainder(step, 2 * math.pi))
+        folded = math.remainder(step, 2 * math.pi) if across else abs(math.remainder(step, 2 * math.pi))
         if step <= math.pi * (1 + 1e-9) or folded == 0:
             return
         value = self.point[self.index[frequency.name]]
@@ -260,8 +263,8 @@ class Canonicaliser:
         trials = [self._with({frequency.name: value * ratio}) for ratio in (folded / step, step / folded)]
         phases = [phase for phase in self.symmetries.phases if phase.argument is frequency.argument]
         for trial in self._turned(trials, phases, [0.25, 0.5, 0.75]):
-            if self._adopt([trial], 12) and np.ptp(self._at(frequency.argument)) < np.ptp(angles) * (1 - 1e-6):
-                closer = abs(self.point[self.index[frequency.name]] - self.start.get(frequency.name, math.nan))
-                if not closer > abs(value - self.start.get(frequency.name, math.nan)):
+            if self._adopt([trial], 12) and np.ptp(self._at(argument)) < np.ptp(angles) * (1 - 1e-6):
+                wanted = abs(self.start.get(frequency.name, math.nan))  # Signs are put right afterwards.
+                if not abs(abs(self.point[self.index[frequency.name]]) - wanted) > abs(abs(value) - wanted):
                     return
             self.point = before
