@@ -82,9 +82,10 @@ def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> 
     predictors = evidence.problem.model.predictors
     index = int(chances[:-1, 0].argmin()) - 1
     along = predictors if len(predictors) == 1 else predictors[index : index + 1] if index >= 0 else ()
-    along = tuple(name.lstrip(HIDDEN) for name in along)
+    by_response, along = OUTPUT in along, tuple(name.lstrip(HIDDEN) for name in along if name != OUTPUT)
+    changes = f"The scatter changes with {repr(along[0]) if along else 'the fitted value'}"
     message = (
-        f"The scatter changes with {repr(along[0]) if along else 'the fitted value'}, so the true standard errors are "
+        f"{'The responses differ in scatter' if by_response else changes}, so the true standard errors are "
         f'about {least[0]:.2g} to {most[0]:.2g} times those shown. Give `sigma` or `weights`; or family="poisson" for '
         'counts, or "gamma" for errors that are a fixed share. table(stderr="HC3") has errors that allow for it.'
     )
