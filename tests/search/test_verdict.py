@@ -229,3 +229,12 @@ def test_the_profile_of_a_parameter_whose_slope_is_infinite_at_its_bound_is_fini
     plain = pz.fit("y = a*x + b", {"x": X, "y": 2 * X - 0.01 + 0.1 * alternating(41)}, bounds={"b": (0, None)})
     high = plain.confint(method="profile")["b"][1]
     assert fit.confint(method="profile")["b"] == approx((0, high**2), rel=1e-4)
+
+
+def test_a_sine_through_noise_at_uneven_times_is_a_poor_fit():
+    rng, model, passed = np.random.default_rng(3), "y = c + a*sin(w*t + p)", 0
+    for _ in range(40):
+        t, noise = np.sort(rng.uniform(0, 10, 40)), rng.normal(size=40)
+        passed += "poor_fit" not in {finding.code for finding in pz.fit(model, {"t": t, "y": noise}).findings}
+    assert passed <= 2
+    assert not pz.fit(model, {"t": t, "y": noise + 2.5 * np.sin(3 * t)}).findings

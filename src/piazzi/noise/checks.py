@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from piazzi.formula.calculus import gradient
+from piazzi.formula.graph import Node, column, columns_in, parameters_in, walk
+from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.operators import PERIODIC
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.pattern import serial_scores
 from piazzi.model.problem import Problem
@@ -17,18 +23,44 @@ NORMAL_MAD = 0.6744897501960817  # The median size of a standard normal value.
 RARE = 1e-3  # A departure is reported if chance would give it less often than this.
 RARE_SCORE = 3.09  # The same, for a standard normal score.
 MOST_PROJECTED = 200  # Parameters. For a test to allow for more costs their cube, and only adds power.
+_UNEVEN_BREADTH = 12  # A sine then passes for a signal in 1% or 2% of fits to noise.
 _MOST_SHOWN, _MOST_NAMED = 20, 10_000
 
 
-def poor_fit(gain: Floats, terms: Any, dof: Any, searched: bool, lead: str = "The", detail: str = "") -> Check:
+def search_breadth(problem: Problem, sampled: Callable[[list[Node]], Floats | None]) -> Any:
+    """How many times the usual number of chances a search has had to fit each curve's noise.
+
+    Uneven points have no aliases, so a frequency is sought far above their mean Nyquist frequency.
+    `sampled` evaluates graphs as (nodes, curves, rows).
+    """
+    if problem.is_linear:
+        return 0
+    along = _wave_columns(problem.model.right, problem.free)
+    if not along or (places := sampled(list(map(column, along)))) is None:
+        return 1
+    gaps = np.diff(np.sort(places), axis=-1)
+    least = np.where(gaps > 0, gaps, np.inf).min(axis=-1, initial=np.inf)
+    return np.where((gaps.max(axis=-1, initial=0.0) > 1.5 * least).any(axis=0), _UNEVEN_BREADTH, 1)
+
+
+@lru_cache(maxsize=256)
+def _wave_columns(curve: Node, free: tuple[str, ...]) -> tuple[str, ...]:
+    """The columns along which a wave has a frequency to be fitted."""
+    angles = [node.args[0] for node in walk([curve]) if node.op in PERIODIC]
+    slopes = ((name, gradient(angle, [column(name)])[0]) for angle in angles for name in columns_in(angle))
+    fitted = (name for name, slope in slopes if not set(free).isdisjoint(parameters_in(slope)))
+    return tuple(name for name in dict.fromkeys(fitted) if not name.startswith(HIDDEN))
+
+
+def poor_fit(gain: Floats, terms: Any, dof: Any, searched: Any, lead: str = "The", detail: str = "") -> Check:
     """An F test against a constant mean. `gain` is how far the cost is below that mean's, in variances.
 
     `dof` is that of the variance. A search can place a peak or a frequency wherever the noise suits it, so it
-    has to show more.
+    has to show more: `searched` is 0 for none, or else its `search_breadth`.
     """
     from scipy import special
 
-    terms, level = np.maximum(terms, 1), 0.05 / (np.maximum(dof / 2, 1) if searched else 1)
+    terms, level = np.maximum(terms, 1), 0.05 / np.maximum(np.maximum(dof / 2, 1) * searched, 1)
     chance = special.fdtrc(terms, np.minimum(dof, 1e9), np.maximum(gain, 0.0) / terms)
     how = "worse than" if gain[0] < -1e-6 else "no better than chance would make it, compared with"
     message = f"{lead} fit is {how} the plain mean{detail}. Check the model and the columns."

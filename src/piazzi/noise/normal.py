@@ -20,7 +20,16 @@ from piazzi.noise.assumptions.residuals import residuals_of
 from piazzi.noise.assumptions.scatter import uneven_scatter
 from piazzi.noise.assumptions.serial import dependence, serial_correlation
 from piazzi.noise.base import Noise
-from piazzi.noise.checks import RARE, bends, neighbours_agree, poor_fit, residual_pattern, sigma_mismatch, without_bend
+from piazzi.noise.checks import (
+    RARE,
+    bends,
+    neighbours_agree,
+    poor_fit,
+    residual_pattern,
+    search_breadth,
+    sigma_mismatch,
+    without_bend,
+)
 from piazzi.noise.evidence import Check, Evidence, Scatter
 from piazzi.noise.resampling import Influence, Resampler
 from piazzi.solve.fixed_point import settled_scale
@@ -99,7 +108,8 @@ class Normal(Noise):
         if problem.model.predictors and not problem.parameters.penalised:
             gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
             detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
-            yield poor_fit(gain, evidence.nobs - dof - 1, dof, not problem.is_linear, detail=detail)
+            breadth = search_breadth(problem, evidence.fitted.sampled)
+            yield poor_fit(gain, evidence.nobs - dof - 1, dof, breadth, detail=detail)
         yield from self.residual_checks(evidence)
         if problem.known_scale:
             detail = f" (χ² = {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"

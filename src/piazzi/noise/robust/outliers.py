@@ -18,6 +18,7 @@ from piazzi.noise.checks import (
     outliers,
     poor_fit,
     residual_pattern,
+    search_breadth,
     sigma_mismatch,
 )
 from piazzi.noise.evidence import Check, failures
@@ -105,7 +106,8 @@ def _poor_fit(problem: Problem, optimum: Optimum, residuals: Floats, far: np.nda
     left[far] = weight[far] = 0.0
     deviations, kept = weight * (left - np.average(left, weights=weight * weight)), np.where(far, 0.0, residuals)
     gain = np.array([deviations @ deviations / (kept @ kept) - 1]) * dof
-    yield poor_fit(gain, optimum.effective - 1, dof, not problem.is_linear, _ASIDE)
+    breadth = search_breadth(problem, lambda nodes: problem.evaluate(nodes)[:, None])
+    yield poor_fit(gain, optimum.effective - 1, dof, breadth, _ASIDE)
 
 
 def _pattern(problem: Problem, at: Coordinates, residuals: Floats, far: np.ndarray) -> Iterator[Check]:
