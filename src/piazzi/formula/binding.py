@@ -14,6 +14,7 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, is_pi, listed
 from piazzi.formula.regression import Regression, parse_regression
 from piazzi.formula.systems.binding import bind_system, is_plain
+from piazzi.formula.systems.lines import TypedLine, parse_lines, refuse_second_derivative
 from piazzi.formula.tokens import tokenize
 
 _CATALOGUE_NAME = re.compile(r"\s*[\w -]{1,60}")
@@ -34,6 +35,9 @@ def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> t
     others = set(columns).difference(chosen)
     if not isinstance(model, str) or not model.strip() or _kind_of(model) == "catalogue":
         return "y" if "y" not in others else chosen[0], chosen, False
+    lines = parse_lines(model, columns) if _kind_of(model) == "equation" else []
+    if len(lines) > 1 or any(line.kind == "rate" for line in lines):
+        return _replicated(lines, chosen, others), chosen, True
     tokens = list(takewhile(lambda token: token[:2] not in (("symbol", "="), ("symbol", "~")), tokenize(model)))
     names = {
         token.text
@@ -46,6 +50,25 @@ def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> t
     return found.pop(), chosen, True
 
 
+def _replicated(lines: list[TypedLine], chosen: tuple[str, ...], others: set[str]) -> str:
+    """Of a system: a name among the `chosen`, or the one that no other line needs, or the only state."""
+    states = {line.subject for line in lines if line.kind == "rate"}
+    lefts = [{t.text for t in line.left.names() if not is_pi(t) and line.kind == "equation"} for line in lines]
+    needed = {t.text for line, own in zip(lines, lefts, strict=True) for t in line.right.names() if t.text not in own}
+    given = set[str]().union(*lefts)
+    choices = (
+        (states | given) & set(chosen),
+        given - needed - others,
+        states - others,
+        lefts[0] - others,
+        given - needed,
+    )
+    if len(found := next(filter(None, choices), states)) != 1:
+        cause = f"The model does not say what the replicates {listed(chosen)} are readings of."
+        raise FormulaError(cause, f"Add one line such as y = {min(found or states or given, default='A')}.")
+    return found.pop()
+
+
 def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tuple[str, ...]) -> Model | Regression:
     """`reserved` names the columns that hold weights or groups, which are never taken for predictors."""
     if isinstance(model, Model):
@@ -56,6 +79,7 @@ def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tup
             f"The model must be a formula, a name from the catalogue or a function, not {found}.",
             'The model comes first: pz.fit("y = a + b*x", data).',
         )
+    refuse_second_derivative(model, naming.columns)
     kind = _kind_of(model)
     if kind == "catalogue":
         from piazzi.formula.catalogue import bind_catalogue

@@ -279,6 +279,8 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
     problem = plan.problem(given, rows, coding, dropped, notes)
     if (dropped or rearranged) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
+        if plan.replicates and plan.system:  # Its solvers take the response's size from the record.
+            columns[plan.replicates.response] = np.fmin.reduce([columns[name] for name in plan.replicates.columns])
         return replace(problem, record=Rows(columns, common_length(columns)))
     return problem
 

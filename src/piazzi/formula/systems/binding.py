@@ -138,9 +138,9 @@ class _Binder:
         label = self.columns[names[0].text] if len({t.text for t in names}) == 1 else self.text[slice(*line.span)]
         if len(right) > len(left):
             if not line.name:
-                raise self._error(
-                    line, "The right side is complex, and the left is not.", "Write complex(re, im) = ..."
-                )
+                cause = "The right side is complex, so the left must be a column alone, or complex(re, im)."
+                remedy = 'Move any function of it to the right. For relative errors, give weights="1/abs(Z)^2".'
+                raise self._error(line, cause, remedy)
             left = tuple(map(column, part_names(label)))
         if len(left) > len(right):
             raise self._error(

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
-from piazzi.formula.parser import Expression, Parser
+from piazzi.formula.parser import Expression, Parser, Step
 from piazzi.formula.tokens import Token, tokenize
+
+_UNREAD = re.compile(r"`[^`]*`|#[^\r\n]*")
+_SECOND_DERIVATIVE = re.compile(r"\b(d(?:\^?2|²)([^\W\d]\w*))\s*/\s*d([^\W\d]\w*?)(?:\^?2|²)(?!\w)|\b(\w+)(?:''|″)")
 
 
 class TypedLine(NamedTuple):
@@ -55,7 +59,42 @@ def parse_lines(text: str, columns: Collection[str]) -> list[TypedLine]:
     lines = split_lines(text)
     rates = [_derivative(tokens, columns) for tokens in lines]
     states = {rate[0].text for rate in rates if rate}
-    return [_line(text, tokens, rate, states) for tokens, rate in zip(lines, rates, strict=True)]
+    known = {_rate_name(rate) for rate in rates if rate}
+    lines = [_with_rates(tokens, known, columns) for tokens in lines] if known else lines
+    typed = [_line(text, tokens, rate, states) for tokens, rate in zip(lines, rates, strict=True)]
+    # A rate that a right side reads is a definition too.
+    read = {token.text for line in typed for token in line.right.names() if token.kind == "name"}
+    names = [
+        (Token("name", _rate_name(rate), line.span), line) for rate, line in zip(rates, typed, strict=True) if rate
+    ]
+    return typed + [
+        TypedLine("equation", Expression((Step(name, 0),)), line.right, line.span)
+        for name, line in names
+        if name.text in read
+    ]
+
+
+def refuse_second_derivative(text: str, columns: Collection[str]) -> None:
+    for found in _SECOND_DERIVATIVE.finditer(_UNREAD.sub(lambda match: " " * len(match[0]), text)):
+        if (found[1] or "").casefold() not in map(str.casefold, columns) and (found[4] or "d2" not in columns):
+            x, t = found[2] or found[4], found[3] or "t"
+            v = "v" if x != "v" else "w"
+            remedy = f"Write it as two lines of first order: d{x}/d{t} = {v}; d{v}/d{t} = ..."
+            raise FormulaError("A model cannot hold a second derivative.", remedy, text, found.span())
+
+
+def _rate_name(rate: tuple[Token, Token]) -> str:
+    return f"d{rate[0].text}/d{rate[1].text}"
+
+
+def _with_rates(tokens: list[Token], known: Collection[str], columns: Collection[str]) -> list[Token]:
+    """With each of the `known` rates on the right side as one name, so that H*dA/dt is not (H*dA)/dt."""
+    joined, k = list(tokens), next((k for k, t in enumerate(tokens) if t[:2] == ("symbol", "=")), len(tokens))
+    while (k := k + 1) < len(joined):
+        if (rate := _ratio(joined[k : k + 5], columns)) and _rate_name(rate) in known:
+            span = rate[0].span[0], rate[1].span[1]
+            joined[k:] = [Token("name", _rate_name(rate), span), *(t for t in joined[k:] if t.span[0] >= span[1])]
+    return joined
 
 
 def _differentials(tokens: list[Token]) -> Iterator[Token]:
@@ -75,8 +114,14 @@ def _differentials(tokens: list[Token]) -> Iterator[Token]:
 
 def _derivative(tokens: list[Token], columns: Collection[str]) -> tuple[Token, Token] | None:
     """The state and the time, if the left side is dA/dt, and not the ratio of two columns."""
-    head = list(_differentials(tokens[:6]))[:4]
-    if [t.kind if t.kind != "symbol" else t.text for t in head] != ["differential", "/", "differential", "="]:
+    following = [token[:2] for token in _differentials(tokens[:6])][3:4]
+    return _ratio(tokens[:5], columns) if following == [("symbol", "=")] else None
+
+
+def _ratio(tokens: list[Token], columns: Collection[str]) -> tuple[Token, Token] | None:
+    """The same, if the tokens begin with dA/dt."""
+    head = list(_differentials(tokens))[:3]
+    if [t.kind if t.kind != "symbol" else t.text for t in head] != ["differential", "/", "differential"]:
         return None
     known = {name.casefold() for name in columns}
     return None if all(f"d{token.text}".casefold() in known for token in head[::2]) else (head[0], head[2])
