@@ -27,9 +27,9 @@ def predictions(
         raise FormulaError(f"--{next(iter(band))} belongs to an interval.", "Add --interval confidence or prediction.")
     fit = pz.load(saved)
     table = table_with(_table(inputs, options), sources_of(fit.predictors))
-    columns = {"prediction": fit.predict(table)}
+    columns = {"prediction": fit.predict(table, scale="columns")}
     if interval:
-        columns["low"], columns["high"] = fit.interval(table, interval, **band)
+        columns["low"], columns["high"] = fit.interval(table, interval, scale="columns", **band)
     if len(fit.outputs) < 2:
         return _json(columns) if as_json else _csv(fit, table, list(columns.items()))
     parts = {kind: dict(zip(fit.outputs, _parts(values), strict=True)) for kind, values in columns.items()}

@@ -16,13 +16,15 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column, columns_in
 from piazzi.formula.lags import lag_of
 from piazzi.formula.links import mean_of
+from piazzi.formula.system import OUTPUT
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.prediction import RIGHT_SIDE, curve_and_error, new_rows, predictions, response_graph, to_response
 from piazzi.inference.quadratic import NEARLY
 from piazzi.inference.readings import Reading, is_absolute, root_weights, rows_for_readings
-from piazzi.inference.responses import by_response, for_each_output
+from piazzi.inference.responses import by_response, for_each_output, scale_of_parts
 from piazzi.inference.slices import bending, further_slices, moved_along, slices_of
+from piazzi.inference.widening import response_widening, stretched, widened
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -46,6 +48,7 @@ def interval(
         predicted = zip(system.outputs, predictions(problem, solution, rows, "response"), strict=True)
         own = {name: values for output, values in predicted for name in columns_in(output.left) if not lag_of(name)}
         rows = rows.with_columns(own)
+    scale = scale_of_parts(problem.model, scale)
     each = (band(problem, solution, own, kind, level, scale, reading) for own in for_each_output(problem.model, rows))
     low, high = (by_response(problem.model, ends) for ends in zip(*each, strict=True))
     flag_extrapolation(problem, rows)
@@ -72,10 +75,14 @@ def band(
         ends = right - critical * error, right + critical * error
         if slices := slices_of(problem, solution, level):
             ends = _envelope(problem, solution, rows, ends, slices, critical)
+        plain = error
         if not is_prediction(kind):  # Beside the scatter of a reading, a tail's own error is slight.
             ends = _with_tails(problem, solution, rows, ends, error, level)
         elif slices:
             error = np.maximum(right - ends[0], ends[1] - right) / critical
+        if solution.own_scales:
+            factor = np.where(plain > 0, curve_and_error(problem, widened(solution, level), rows)[1] / plain, 1.0)
+            ends, error = stretched(right, ends, factor), error * factor
         if noise.support != UNBOUNDED and not linked:
             ends = np.clip(ends[0], *noise.support), np.clip(ends[1], *noise.support)
         if not is_prediction(kind):
@@ -85,6 +92,8 @@ def band(
             raise FormulaError(cause, 'Use scale="response", or kind="confidence".')
         reading = reading or Reading(problem.weights)
         roots, mean = root_weights(problem, solution, rows, right, reading), NewMeans(right, error, *ends, critical)
+        if solution.own_scales and not is_absolute(problem, reading):
+            roots = roots / _reading_widening(problem, solution, rows, level)
         if linked:
             (value, slope), (low, _), (high, _) = (mean_and_slope(solution, part) for part in (right, *ends))
             mean, solution = NewMeans(value, error * slope, low, high, critical), replace(solution, link="identity")
@@ -93,6 +102,13 @@ def band(
             reach = np.hypot(critical * error, NormalDist().inv_cdf((1 + level) / 2) / roots)
             ends = right - reach, right + reach
         return _in_units(problem, solution, rows, mean.value, ends, scale)
+
+
+def _reading_widening(problem: Estimation, solution: Solution, rows: Rows, level: float) -> Floats:
+    assert problem.model.system is not None
+    factors = dict(zip((own.response for own in solution.own_scales), response_widening(solution, level), strict=True))
+    each = [factors.get(output.response, 1.0) for output in problem.model.system.outputs]
+    return np.array(each)[rows[OUTPUT].astype(np.int64)]
 
 
 def _envelope(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.errors import FormulaError
+from piazzi.inference.widening import widened_tails
 from piazzi.kernels.compile import Floats
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
@@ -61,6 +62,9 @@ def coefficients(problem: Estimation, solution: Solution, level: float, better: 
     with np.errstate(all="ignore"):
         statistics = np.where(tested, estimates / errors, math.nan)
     tails = special.ndtr(-abs(statistics)) if solution.known_scale else special.stdtr(solution.dof, -abs(statistics))
+    if solution.own_scales and better:  # Sandwich errors come with none, and need no scales.
+        free = [list(solution.params).index(name) for name in solution.user.free]
+        tails[free] = widened_tails(solution, statistics[free])
     reach = np.where(errors == 0, 0.0, critical_value(solution, level) * errors)
     fields = np.array([estimates, errors, statistics, 2 * tails, estimates - reach, estimates + reach])
     rows = zip(solution.params, fields.T.tolist(), strict=True)

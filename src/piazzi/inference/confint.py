@@ -9,6 +9,8 @@ from piazzi.errors import FormulaError
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.profile import profile_intervals
 from piazzi.inference.region import region_of
+from piazzi.inference.widening import parameter_directions, stretched, widening
+from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
@@ -24,6 +26,20 @@ class Confidence(NamedTuple):
 
 def confint(
     problem: Estimation, solution: Solution, level: float, method: str, resamples: int = RESAMPLES, seed: int = 0
+) -> Confidence:
+    found = _with_one_scale(problem, solution, level, method, resamples, seed)
+    if not solution.own_scales:
+        return found
+    intervals, factors = dict(found.intervals), widening(solution, parameter_directions(solution), level)
+    for name, factor in zip(solution.user.free, factors.tolist(), strict=True):
+        (low, high), (least, most) = intervals[name], problem.parameters.bounds.get(name, UNBOUNDED)
+        ends = stretched(solution.user.values[name], (low, high), factor)
+        intervals[name] = max(ends[0], min(least, low)), min(ends[1], max(most, high))
+    return found._replace(intervals=intervals)
+
+
+def _with_one_scale(
+    problem: Estimation, solution: Solution, level: float, method: str, resamples: int, seed: int
 ) -> Confidence:
     if not isinstance(method, str) or method not in METHODS:
         raise FormulaError(f"method is {method!r}.", 'Use "auto", "wald", "profile" or "bootstrap".')

@@ -29,6 +29,7 @@ from piazzi.inference.quadratic import NEARLY
 from piazzi.inference.region import affordable, region_of, widened
 from piazzi.inference.restating import linearised, restate
 from piazzi.inference.slices import further_slices, slices_of
+from piazzi.inference.widening import stretched, widening
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.model.parameters import UNBOUNDED
@@ -104,6 +105,8 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
         bent = _bent_interval(solution, node, critical)
         if max(abs(bent[0] - low), abs(bent[1] - high)) > NEARLY * reach:
             low, high = bent
+    if solution.own_scales:
+        low, high = stretched(value, (low, high), widening(solution, (jacobian @ at.root)[None], level).item())
     return Estimate(value, error, low, high, level, expression)
 
 

@@ -26,7 +26,7 @@ from piazzi.formula.names import find_column, listed
 from piazzi.formula.system import OUTPUT, by_output
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.gradients import gradients_of
-from piazzi.inference.responses import by_response, for_each_output
+from piazzi.inference.responses import by_response, for_each_output, scale_of_parts
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import ONE_ROW, evaluate
 from piazzi.kernels.rows import Rows
@@ -162,7 +162,7 @@ def predictions(problem: Estimation, solution: Solution, rows: Rows, scale: str)
 
 def predict(problem: Estimation, solution: Solution, data: Any, scale: str) -> Any:
     rows = new_rows(problem, data, problem.model.predictors)
-    predicted = by_response(problem.model, predictions(problem, solution, rows, scale))
+    predicted = by_response(problem.model, predictions(problem, solution, rows, scale_of_parts(problem.model, scale)))
     flag_extrapolation(problem, rows)
     return predicted
 

@@ -36,6 +36,12 @@ def output_names(outputs: Sequence[Output]) -> list[str]:
     ]  # fmt: skip
 
 
+def scale_of_parts(model: Model, scale: str) -> str:
+    """The scale on which to work out each output. A lone complex response is the model's value, however it is filed."""
+    is_complex = model.system is not None and model.is_stacked and len(model.system.responses) == 1
+    return "response" if scale == "columns" else "model" if is_complex and scale == "response" else scale
+
+
 def by_response(model: Model, parts: Sequence[Floats]) -> Any:
     """An array for one response, complex if it is, and a table for several."""
     if model.system is None or not model.is_stacked:

@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from piazzi.data.cleaning import Weights
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import column, constant
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.system import OUTPUT, by_output
@@ -21,7 +22,7 @@ from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import NORMAL_MAD
 from piazzi.solve.optimum import Finding
-from piazzi.solve.solution import Solution
+from piazzi.solve.solution import OwnScale, Solution
 
 P = TypeVar("P", bound=Problem)
 
@@ -30,6 +31,8 @@ _WEIGHT = Weights("weights", column(HIDDEN + "precision"), OWN_SCALES)
 _SETTLED = 1e-8
 _LEAST = 1e-7  # Of a response's spread. One that the model can pass through exactly would get all the weight.
 _SIDE_BY_SIDE = 100  # Parameters. With more, each turn is a whole joint fit.
+_MOST_SHARED = 300  # Parameters. Each response's share of the information is a square matrix of this size.
+_FEWEST = 1.5  # Degrees of freedom. With fewer, a scale may be wrong a hundredfold.
 
 
 def has_own_scales(problem: Problem, noise: Noise) -> bool:
@@ -78,13 +81,44 @@ def with_own_scales(problem: P, noise: Noise, solver: Callable[[P], tuple[P, Sol
 
     used = np.unique(owner).tolist()
     exact = [system.responses[k] for k in used if scales[k] <= _LEAST * spreads[k]] if len(used) > 1 else []
+    own = _freedom(posed, solution, owner) if len(used) > 1 and solution.dof > 0 else ()
     findings = solution.findings + tuple(map(_too_few, exact if len(exact) < len(used) else ()))
+    findings += tuple(_barely_free(each) for each in own if each.dof < _FEWEST and each.response not in exact)
+    solution = replace(solution, own_scales=own)
     figures = {f"sigma of {system.responses[k]}": float(scales[k] * solution.noise_scale) for k in used}
     weights = _WEIGHT._replace(node=by_output([constant(scales[k] ** -2.0) for k in responses.tolist()]))
     start = {name: value for name, value in given.start.items() if name in posed.model.parameters}
     return replace(posed, weights=weights).with_parameters(start=start), replace(
         solution, counted=solution.counted + len(used) - 1, findings=findings, figures={**solution.figures, **figures}
     )
+
+
+def _freedom(problem: Problem, solution: Solution, owner: Integers) -> tuple[OwnScale, ...]:
+    at, system = solution.working, problem.model.system
+    if system is None or not 0 < len(at.free) <= _MOST_SHARED:
+        return ()
+    jacobian = problem.evaluator.evaluate(
+        jacobian_of(at.curve, at.free, problem.root_weight), problem.loaded, at.values
+    )
+    if not np.isfinite(design := at.root.T @ jacobian).all():
+        return ()
+    if not problem.parameters.penalised:  # A robust fit's root leaves the design not quite orthonormal.
+        left, _, right = np.linalg.svd(design, full_matrices=False)
+        design = left @ right
+    parts = {system.responses[k]: design[:, owner == k] for k in np.unique(owner).tolist()}
+    return tuple(
+        OwnScale(name, part.shape[1], part.shape[1] - float(np.square(part).sum()), part @ part.T)
+        for name, part in parts.items()
+    )
+
+
+def _barely_free(own: OwnScale) -> Finding:
+    message = (
+        f"The {own.nobs} readings of {own.response!r} leave {max(own.dof, 0):.2g} degrees of freedom for its "
+        "scatter, so its weight is a guess, and the standard errors may be far too small. Give `sigma` for each "
+        "response."
+    )
+    return Finding("no_dof", message, (own.response,))
 
 
 def _sizes(values: Floats, owner: Integers, count: int, resistant: bool) -> Floats:

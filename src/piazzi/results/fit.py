@@ -222,7 +222,8 @@ class Fit:
     def predict(self, data: Any, *, scale: str = "response") -> Any:
         """The response for new data, in its own units; with scale="model", the right side.
 
-        It is an array for one response, complex if that is, and a table for several.
+        It is an array for one response, complex if that is, and a table for several. With scale="columns",
+        the parts of a complex array are as their columns hold them, such as -Im Z.
         """
         return prediction.predict(self._problem, self._solution, data, scale)
 

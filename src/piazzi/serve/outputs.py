@@ -41,10 +41,10 @@ class OneOutput:
         return self._own["residual"].to_numpy() if self.is_one_of_several else self.whole.residuals
 
     def predict(self, data: Any) -> np.ndarray:
-        return self._part(self.whole.predict(data))
+        return self._part(self.whole.predict(data, scale="columns"))
 
     def interval(self, data: Any, kind: str) -> list[np.ndarray]:
-        return list(map(self._part, self.whole.interval(data, kind)))
+        return list(map(self._part, self.whole.interval(data, kind, scale="columns")))
 
     def _part(self, answer: Any) -> np.ndarray:
         if not self.is_one_of_several:

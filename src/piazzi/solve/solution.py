@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from piazzi.formula.names import listed, suggest_column
+from piazzi.kernels.compile import Floats
 from piazzi.model.baseline import Baseline
 from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
@@ -20,6 +21,15 @@ class Errors(NamedTuple):
     scale: float
     known: bool  # Then tests and intervals use the normal distribution, and otherwise Student's t.
     description: str
+
+
+class OwnScale(NamedTuple):
+    """What is known of a response whose scale was estimated apart from the others'."""
+
+    response: str
+    nobs: int
+    dof: float  # Its readings less their leverage.
+    share: Floats  # Of the information, in the columns of the covariance's root. With any prior's, they add up to I.
 
 
 @frozen
@@ -45,6 +55,7 @@ class Solution:
     link: str  # From the mean to the right side: "identity", "log" or "logit".
     figures: Mapping[str, float]  # Particular to the noise, such as the deviance.
     null_cost: float = math.nan  # The cost of a constant mean, where that is not the TSS. Only the verdict needs it.
+    own_scales: tuple[OwnScale, ...] = ()
 
     @property
     def scale_dof(self) -> float:

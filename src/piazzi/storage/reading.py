@@ -25,7 +25,7 @@ from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.noise.registry import choices, choose_noise
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Coordinates, Finding
-from piazzi.solve.solution import Solution
+from piazzi.solve.solution import OwnScale, Solution
 from piazzi.storage.envelope import NOT_FINITE, damaged, unseal
 from piazzi.storage.systems import read_system
 
@@ -120,7 +120,14 @@ def _solution(saved: Fields, problem: Estimation, findings: tuple[Finding, ...])
         errors=_text(statistics["errors"]),
         link=_one_of(saved["model"]["link"], ("identity", "log", "logit")),
         figures=_each(_count, statistics["figures"]),
+        own_scales=tuple(_own_scale(own, user.root.shape[1]) for own in statistics.get("own_scales", ())),
     )
+
+
+def _own_scale(fields: Fields, rank: int) -> OwnScale:
+    share = np.array(fields["share"], dtype=np.float64).reshape(rank, rank)
+    _require(bool(np.isfinite(share).all()) and fields["nobs"] > 0)
+    return OwnScale(_text(fields["response"]), int(fields["nobs"]), _number(fields["dof"]), share)
 
 
 def _profile(fields: Fields, columns: tuple[str, ...]) -> SavedRegion:

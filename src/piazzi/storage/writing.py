@@ -97,6 +97,10 @@ def _statistics(solution: Solution) -> Fields:
         "pinned": solution.pinned,
         "figures": solution.figures,
         "history": list(solution.history),
+        "own_scales": [
+            {"response": own.response, "nobs": own.nobs, "dof": own.dof, "share": own.share}
+            for own in solution.own_scales
+        ],
     }
 
 

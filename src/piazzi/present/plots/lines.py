@@ -18,6 +18,7 @@ from piazzi.inference.bands import band
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.prediction import curve_and_error, right_side, to_response
 from piazzi.inference.responses import for_each_output
+from piazzi.inference.widening import widened
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
 from piazzi.present.plots.plot_data import PlotData
@@ -113,7 +114,8 @@ def quantity(shown: PlotData, node: Node, rows: Rows, level: float | None) -> Dr
     values, bands = problem.evaluator.evaluate([at.curve], rows, at.values)[0], []
     if level is not None:
         with contextlib.suppress(PiazziError):
-            reach = critical_value(solution, level) * curve_and_error(problem, replace(solution, working=at), rows)[1]
+            critical = critical_value(solution, level)
+            reach = critical * curve_and_error(problem, widened(replace(solution, working=at), level), rows)[1]
             if not np.isnan(reach).all():
                 bands.append((f"{100 * level:g}% {_belief(shown)}", _OPACITIES[0], values + np.outer([-1, 1], reach)))
     return Drawn(np.arange(float(rows.count)), values, bands)
