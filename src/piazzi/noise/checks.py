@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -16,40 +15,45 @@ from piazzi.formula.operators import PERIODIC
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.pattern import serial_scores
 from piazzi.model.problem import Problem
-from piazzi.noise.evidence import Check
+from piazzi.noise.evidence import Check, Evidence
 from piazzi.solve.optimum import Finding
 
 NORMAL_MAD = 0.6744897501960817  # The median size of a standard normal value.
 RARE = 1e-3  # A departure is reported if chance would give it less often than this.
 RARE_SCORE = 3.09  # The same, for a standard normal score.
 MOST_PROJECTED = 200  # Parameters. For a test to allow for more costs their cube, and only adds power.
-_UNEVEN_BREADTH = 12  # A sine then passes for a signal in 1% or 2% of fits to noise.
+_UNEVEN_BREADTH = 10  # A sine then passes for a signal in 1% or 2% of fits to noise.
 _MOST_SHOWN, _MOST_NAMED = 20, 10_000
 
 
-def search_breadth(problem: Problem, sampled: Callable[[list[Node]], Floats | None]) -> Any:
-    """How many times the usual number of chances a search has had to fit each curve's noise.
+def search_breadth(evidence: Evidence) -> Any:
+    """How many times the usual number of chances a search has had to fit the noise of each curve.
 
-    Uneven points have no aliases, so a frequency is sought far above their mean Nyquist frequency.
-    `sampled` evaluates graphs as (nodes, curves, rows).
+    Uneven points have no aliases, so a frequency is sought far above their mean Nyquist frequency. The power
+    above 1 keeps the sum of the chances over all frequencies finite.
     """
-    if problem.is_linear:
+    if evidence.problem.is_linear:
         return 0
-    along = _wave_columns(problem.model.right, problem.free)
-    if not along or (places := sampled(list(map(column, along)))) is None:
+    angles, along = _waves(evidence.curve, evidence.free)
+    if not along or (values := evidence.fitted.sampled([*angles, *map(column, along)])) is None:
         return 1
-    gaps = np.diff(np.sort(places), axis=-1)
+    height = np.fmax.reduce(np.ptp(values[: len(angles)], axis=-1)) / (math.pi * evidence.nobs)
+    gaps = np.diff(np.sort(values[len(angles) :]), axis=-1)
     least = np.where(gaps > 0, gaps, np.inf).min(axis=-1, initial=np.inf)
-    return np.where((gaps.max(axis=-1, initial=0.0) > 1.5 * least).any(axis=0), _UNEVEN_BREADTH, 1)
+    uneven = (gaps.max(axis=-1, initial=0.0) > 1.5 * least).any(axis=0)
+    return np.where(uneven, _UNEVEN_BREADTH * np.fmax(height, 1.0) ** 1.25, 1)
 
 
 @lru_cache(maxsize=256)
-def _wave_columns(curve: Node, free: tuple[str, ...]) -> tuple[str, ...]:
-    """The columns along which a wave has a frequency to be fitted."""
-    angles = [node.args[0] for node in walk([curve]) if node.op in PERIODIC]
-    slopes = ((name, gradient(angle, [column(name)])[0]) for angle in angles for name in columns_in(angle))
-    fitted = (name for name, slope in slopes if not set(free).isdisjoint(parameters_in(slope)))
-    return tuple(name for name in dict.fromkeys(fitted) if not name.startswith(HIDDEN))
+def _waves(curve: Node, free: tuple[str, ...]) -> tuple[tuple[Node, ...], tuple[str, ...]]:
+    """The angles whose frequency is fitted, and the columns that they run along."""
+    found = [
+        (angle, name)
+        for angle in (node.args[0] for node in walk([curve]) if node.op in PERIODIC)
+        for name in columns_in(angle)
+        if not (name.startswith(HIDDEN) or set(free).isdisjoint(parameters_in(*gradient(angle, [column(name)]))))
+    ]
+    return tuple(dict.fromkeys(angle for angle, _ in found)), tuple(dict.fromkeys(name for _, name in found))
 
 
 def poor_fit(gain: Floats, terms: Any, dof: Any, searched: Any, lead: str = "The", detail: str = "") -> Check:

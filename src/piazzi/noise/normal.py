@@ -108,7 +108,7 @@ class Normal(Noise):
         if problem.model.predictors and not problem.parameters.penalised:
             gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
             detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
-            breadth = search_breadth(problem, evidence.fitted.sampled)
+            breadth = search_breadth(evidence)
             yield poor_fit(gain, evidence.nobs - dof - 1, dof, breadth, detail=detail)
         yield from self.residual_checks(evidence)
         if problem.known_scale:

@@ -21,7 +21,7 @@ from piazzi.noise.checks import (
     search_breadth,
     sigma_mismatch,
 )
-from piazzi.noise.evidence import Check, failures
+from piazzi.noise.evidence import Check, evidence_of, failures
 from piazzi.noise.robust.losses import median_scale
 from piazzi.noise.robust.reweighting import Settled, rounding_floor
 from piazzi.solve.acceptance import ordered_residual
@@ -106,7 +106,7 @@ def _poor_fit(problem: Problem, optimum: Optimum, residuals: Floats, far: np.nda
     left[far] = weight[far] = 0.0
     deviations, kept = weight * (left - np.average(left, weights=weight * weight)), np.where(far, 0.0, residuals)
     gain = np.array([deviations @ deviations / (kept @ kept) - 1]) * dof
-    breadth = search_breadth(problem, lambda nodes: problem.evaluate(nodes)[:, None])
+    breadth = search_breadth(evidence_of(problem, optimum.working, len(far), dof, optimum.cost))
     yield poor_fit(gain, optimum.effective - 1, dof, breadth, _ASIDE)
 
 
