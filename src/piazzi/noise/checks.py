@@ -64,7 +64,7 @@ def poor_fit(gain: Floats, terms: Any, dof: Any, searched: Any, lead: str = "The
     """
     from scipy import special
 
-    terms, level = np.maximum(terms, 1), 0.05 / np.maximum(np.maximum(dof / 2, 1) * searched, 1)
+    terms, level = np.maximum(terms, 1), 0.05 / (np.maximum(dof / 2, 1) * searched if np.any(searched) else 1)
     chance = special.fdtrc(terms, np.minimum(dof, 1e9), np.maximum(gain, 0.0) / terms)
     how = "worse than" if gain[0] < -1e-6 else "no better than chance would make it, compared with"
     message = f"{lead} fit is {how} the plain mean{detail}. Check the model and the columns."
