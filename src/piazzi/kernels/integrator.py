@@ -22,6 +22,7 @@ from piazzi.kernels.rates import (
     NOT_FINITE,
     PEAK,
     RATES,
+    REACH,
     SETUP,
     SLOPE,
     SOLVED,
@@ -49,6 +50,7 @@ ORIGIN, BEGIN, END = range(3)
 # The outputs of each switch: the difference of its two sides, its true position, and that difference's derivatives.
 _GAP, _POSITION, _SPEED, _SENSITIVITY, _OUTPUTS = range(5)
 _MARGIN, _CLOSING = range(2)
+_STEPS_A_SWITCH, _EARNED = 25, 10_000  # Even a trial may take so many steps after each switch, until it has taken these.
 _STIFF_STEPS = 12  # In a row, that are held back by stability and not by accuracy.
 
 
@@ -133,6 +135,7 @@ def _next_switch(m: Machine, margins: Floats, t: float, direction: float, near: 
                 wait, due = margin / closing, k
         if wait > near:
             return wait
+        m.control[ALLOWED] += _STEPS_A_SWITCH if m.control[STEPS] < _EARNED else 0
         copy_row(work, SLOPE * size, work, ERROR * size, size)
         copy_row(memory, (due * _OUTPUTS + _SENSITIVITY) * PITCH, work, NEW * size, lanes)
         speed = memory[(due * _OUTPUTS + _SPEED) * PITCH]
@@ -166,6 +169,19 @@ def _share_before_switch(m: Machine, margins: Floats, timed: int, t: float, h: f
 
 
 @routine
+def _expect(m: Machine, t: float, wait: float) -> None:
+    """Give a system at rest a size, from its rates at the next switch. The tail of a pulse there has no scale."""
+    lanes = m.columns.shape[1]
+    for i in range(0, m.states * lanes, lanes):
+        if m.work[PEAK, i] != 0.0:
+            return
+    rates(m, t, NEW)
+    for i in range(0, m.states * lanes, lanes):
+        reach = 1e-3 * wait * abs(m.work[NEW, i])
+        m.control[REACH] = reach if m.control[REACH] < reach < 1e300 else m.control[REACH]
+
+
+@routine
 def _write(state: Floats, n: int, lanes: int, out: Floats, target: int) -> None:
     for i in range(n):
         out[i, target] = state[i * lanes]
@@ -192,6 +208,8 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
         goal = p.times[stop] if stiff and stop < last else end  # The stiff method cannot interpolate.
         near = control[TOLERANCE] * min(h, abs(end - t)) + 8 * EPSILON * (abs(origin) + abs(t))
         wait = _next_switch(m, margins, origin + t, direction, near) if len(margins) else math.inf
+        if p.timed and 0.0 < wait < math.inf and control[REACH] == 0.0:
+            _expect(m, origin + t + direction * wait, wait)
         if wait < 0.0 or control[STEPS] > control[ALLOWED] or not h > 4 * EPSILON * abs(t) + 1e-300:
             control[FAILURE] = CHATTER if wait < 0.0 else TOO_MANY_STEPS if h > 1e-12 * abs(t) + 1e-30 else NOT_FINITE
             return h, stiffness
@@ -240,7 +258,7 @@ def integrate(p: Integration, values: Floats) -> None:
     for segment in range(len(p.segments)):
         if p.segments[segment, FRESH]:
             h, stiffness = 0.02 * abs(p.limits[segment, END] - p.limits[segment, BEGIN]), 0
-            m.control[ALLOWED] = m.control[STEPS] + m.control[MOST_STEPS]
+            m.control[ALLOWED], m.control[REACH] = m.control[STEPS] + m.control[MOST_STEPS], 0.0
         _begin(p, segment, values)
         m.control[ALLOWED] += 20 + 2 * (p.segments[segment, LAST] - p.segments[segment, FIRST])  # The data's own due.
         h, stiffness = _advance(p, segment, h or abs(p.limits[segment, END] - p.limits[segment, BEGIN]), stiffness)

@@ -18,8 +18,10 @@ SETUP, RATES, SWITCHES, JACOBIAN = range(4)  # The tapes.
 # Rows of `work`. Those from SCRATCH on are each method's own.
 STATE, NEW, ERROR, PEAK, SLOPE, SCRATCH = range(6)
 WORK_ROWS = SCRATCH + 10
-TOLERANCE, MOST_STEPS, FAILURE, FAILED_AT, STEPS, ALLOWED, FLOOR = range(7)  # The fields of `control`.
+# The fields of `control`. REACH is the size that a system at rest can be expected to grow to.
+TOLERANCE, MOST_STEPS, FAILURE, FAILED_AT, STEPS, ALLOWED, FLOOR, REACH = range(8)
 SOLVED, TOO_MANY_STEPS, NOT_FINITE, CHATTER = range(4)
+_UNFELT = 1e-40  # A sensitivity below this share of its state, as at the foot of a pulse, is nothing in any units.
 
 
 class Machine(NamedTuple):
@@ -114,7 +116,7 @@ def rates(p: Machine, t: float, row: int) -> None:
 def error_size(p: Machine) -> float:
     """ERROR, as a multiple of what is tolerated. Each state is judged by its own size, so units play no part."""
     work, lanes, size, n = p.work, p.columns.shape[1], p.work.shape[1], p.states
-    tolerance, worst, largest = p.control[TOLERANCE], 0.0, 0.0
+    tolerance, worst, largest = p.control[TOLERANCE], 0.0, p.control[REACH]
     for i in range(0, n * lanes, lanes):
         largest = max(largest, work[PEAK, i])
     for i in range(0, n * lanes, lanes):
@@ -129,6 +131,6 @@ def error_size(p: Machine) -> float:
             weight, at = splat(1.0 / unit if unit > 1e-280 else 1.0), n * lanes + i + lane
             errors = fma(weight, magnitude(load(work, ERROR * size + at)), errors)
             sizes = fma(weight, magnitude(load(work, NEW * size + at)) + load(work, PEAK * size + at), sizes)
-        ratio = total(select(errors == 0.0, 0.0, errors / sizes)) / (100 * tolerance)
+        ratio = total(select(errors == 0.0, 0.0, errors / (sizes + splat(_UNFELT)))) / (100 * tolerance)
         worst = ratio if ratio > worst or ratio != ratio else worst
     return worst

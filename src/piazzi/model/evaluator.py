@@ -100,6 +100,9 @@ class Evaluator:
         """The evaluator of a joint fit, in which each group has a copy of its `own` parameters."""
         return self
 
+    def check_sharing(self) -> None:
+        """Raise an error if what the groups of a joint fit have in common has no one meaning."""
+
     def fallback(
         self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]
     ) -> tuple[Model, Evaluator, Source] | None:

@@ -13,6 +13,7 @@ from piazzi.kernels.rows import Rows
 from piazzi.model.groups import Groups
 from piazzi.model.systems.branches import Branch
 from piazzi.model.systems.evaluator import Learnt, SystemEvaluator
+from piazzi.model.systems.experiments import Experiment
 
 Fields = dict[str, Any]
 
@@ -29,6 +30,7 @@ def system_fields(evaluator: SystemEvaluator, values: Mapping[str, float]) -> Fi
         "groups": groups and {"columns": groups.columns, "codes": groups.codes, "labels": groups.labels},
         "own": evaluator.own,
         "starts": [experiment.start for experiment in evaluator.experiments],
+        "firsts": [float(each.changes[:1].max(initial=each.start)) for each in evaluator.experiments],
         "driven": evaluator.driven,
         "floor": evaluator.floor,
         "branches": [_on_curve(evaluator, branch, values)._asdict() for branch in evaluator.branches.values()],
@@ -76,8 +78,10 @@ def read_system(saved: Fields, graph: Callable[[Any], Node]) -> SystemEvaluator:
     groups = saved["groups"] and Groups(
         tuple(saved["groups"]["columns"]), np.array(saved["groups"]["codes"], np.float64), saved["groups"]["labels"]
     )
-    learnt = Learnt(tuple(map(float, saved["starts"])), bool(saved["driven"]), float(saved["floor"]), branches)
-    if system.dynamics and len(learnt.starts) != (len(groups.labels) if groups else 1):
+    times = zip(saved["starts"], saved["firsts"], strict=True)
+    experiments = [Experiment(float(start), np.array([float(first)]), np.empty((0, 0))) for start, first in times]
+    learnt = Learnt(experiments, bool(saved["driven"]), float(saved["floor"]), branches)
+    if system.dynamics and len(experiments) != (len(groups.labels) if groups else 1):
         raise ValueError
     return SystemEvaluator(system=system, groups=groups, own=tuple(saved["own"]), learnt=learnt)
 

@@ -121,6 +121,9 @@ class _Binder:
         outputs.sort(key=lambda output: first[output.response])
         system = System(outputs=tuple(outputs), stages=stages, named=named, complex_columns=tuple(split), sizes=sizes)
         right = system.linked(by_output([output.right for output in outputs]))
+        if dynamics and dynamics[0].time not in columns_in(right):
+            name, line = next(iter(self.rates.items()))
+            raise self._error(line, "No response depends on a state.", f"Use {name!r} in one, or remove this line.")
         used = set(parameters_in(right))
         parameters = tuple(dict.fromkeys(t.text for t in self.tokens if t.text in used))
         check_parameter_count(len(parameters))

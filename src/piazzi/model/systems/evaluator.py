@@ -34,7 +34,7 @@ from piazzi.model.groups import Groups
 from piazzi.model.parameters import Bounds, Names
 from piazzi.model.systems.branches import Branch, branch_of
 from piazzi.model.systems.convolution import convolved, graphs_of, refuse_gaps
-from piazzi.model.systems.experiments import Experiment, experiment_of, held_columns, runs_of
+from piazzi.model.systems.experiments import Experiment, experiment_of, held_columns, require_one_start, runs_of
 from piazzi.model.systems.methods import GUESS, root_method, surface_method
 from piazzi.model.systems.schedule import Schedule, schedule_of
 from piazzi.model.systems.tapes import tapes_of
@@ -46,7 +46,7 @@ FINEST = 1e-9  # The tolerance of a step in a final integration.
 MOST_STEPS = 200_000  # Of an experiment, beyond two for each row.
 _SOLVERS: dict[type, Any] = {Integration: integrate, Iteration: iterate}
 _addresses: dict[type, int] = {}
-_LEAST_FLOOR = 1e-9
+_LOW_FLOOR, _LEAST_FLOOR = 1e-9, 1e-100
 _STRETCHING = frozenset({"log", "log10", "log2", "sqrt"})
 _FAILURES = {
     rates.TOO_MANY_STEPS: (f"needs over {MOST_STEPS:,} steps, the limit, to pass", "It may oscillate very fast."),
@@ -58,7 +58,7 @@ _FAILURES = {
 class Learnt(NamedTuple):
     """What stands for the record in a saved fit."""
 
-    starts: tuple[float, ...]
+    experiments: list[Experiment]
     driven: bool
     floor: float
     branches: dict[str, Branch]
@@ -106,7 +106,7 @@ class SystemEvaluator(Evaluator):
     def experiments(self) -> list[Experiment]:
         dynamics, record = self.system.dynamics, self.record
         if dynamics is None or record is None:
-            return [Experiment(t, np.empty(0), np.empty((0, 0))) for t in (self.learnt.starts if self.learnt else ())]
+            return self.learnt.experiments if self.learnt else []
         return [experiment_of(dynamics, record, members) for _, members in self._parts(record)]
 
     @cached_property
@@ -122,11 +122,13 @@ class SystemEvaluator(Evaluator):
         """
         if self.learnt or self.record is None:
             return self.learnt.floor if self.learnt else 1e-2
-        if any(node.op in _STRETCHING for output in self.system.outputs for node in walk(output[1:])):
-            return _LEAST_FLOOR
-        sides = (self.record[output.left.name] for output in self.system.outputs if output.left.op == "column")
+        sides = (self.record[name] for name in columns_in(*(output.left for output in self.system.outputs)))
         spans = [low / np.fmax.reduce(side) for side in sides if (low := np.fmin.reduce(side)) > 0]
-        return max(min([1e-2, *spans]), _LEAST_FLOOR)
+        return max(min([_LOW_FLOOR if self._is_stretched else 1e-2, *spans]), _LEAST_FLOOR)
+
+    @cached_property
+    def _is_stretched(self) -> bool:
+        return any(node.op in _STRETCHING for output in self.system.outputs for node in walk(output[1:]))
 
     @cached_property
     def branches(self) -> dict[str, Branch]:
@@ -152,6 +154,10 @@ class SystemEvaluator(Evaluator):
     def by_group(self, groups: Groups, own: Names) -> Evaluator:
         return replace(self, groups=groups, own=own)
 
+    def check_sharing(self) -> None:
+        if self.system.dynamics:
+            require_one_start(self.system.dynamics, self.experiments, self.own)
+
     def fallback(
         self, model: Model, rows: Source, record: Rows | None, points: Sequence[Mapping[str, float]]
     ) -> tuple[Model, Evaluator, Source] | None:
@@ -171,6 +177,8 @@ class SystemEvaluator(Evaluator):
                 continue
             program, names = self._program(stage, along, rows, slots)
             self._run(program, point)
+            if isinstance(program, Integration) and self.floor <= _LOW_FLOOR and POSITION not in rows.names:
+                self._follow_tails(program, point)
             rows = rows.with_columns(dict(zip(names, program.out, strict=True)))
             if isinstance(stage, Dynamics) and (time := column(stage.time)) in along:
                 slopes = evaluate([self.expanded(state.rate) for state in stage.states], rows, values)
@@ -246,6 +254,14 @@ class SystemEvaluator(Evaluator):
     def _run(self, program: Program, point: Floats) -> None:
         _set_tolerance(program, FINEST)
         _SOLVERS[type(program)](program, point)
+
+    def _follow_tails(self, program: Integration, point: Floats) -> None:
+        """New rows may lie decades further down a tail than any reading. The first result stands if this one fails."""
+        first, control = program.out.copy(), program.machine.control
+        control[rates.FLOOR] = _LEAST_FLOOR
+        integrate(program, point)
+        if control[rates.FAILURE]:
+            program.out[:] = first
 
     def _program(self, stage: Stage, along: tuple[Node, ...], rows: Rows, slots: Names) -> tuple[Program, Names]:
         """A solver for one stage on these rows, and the names of the columns that it fills."""

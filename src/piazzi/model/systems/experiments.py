@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ _BY = "If the rows are several experiments, name the column that parts them with
 class Experiment(NamedTuple):
     start: float
     changes: Floats
-    held: Floats  # (changes, columns). A saved fit has none.
+    held: Floats  # (changes, columns). A saved fit has none, and only the first of the changes.
 
 
 def held_columns(dynamics: Dynamics) -> list[str]:
@@ -43,7 +43,7 @@ def experiment_of(dynamics: Dynamics, record: Rows, members: Integers, start: fl
     if start is None:
         start = float(times.min(initial=np.inf))
     if not len(times) or not held.size or (held == held[0]).all():
-        return Experiment(start, times[:1], held[:1])
+        return Experiment(start, np.sort(times)[:1], held[:1])
     names, varying = held_columns(dynamics), (held != held[0]).any(axis=0)
     for state in dynamics.states:
         for name in {*columns_in(state.initial)}.intersection(np.array(names)[varying].tolist()):
@@ -58,6 +58,29 @@ def experiment_of(dynamics: Dynamics, record: Rows, members: Integers, start: fl
     return Experiment(start, *changes_of(times, held))
 
 
+def _require_history(dynamics: Dynamics, known: Experiment, first: float) -> None:
+    """New rows are a run of their own, so they must give the inputs from as early on as the fitted rows did."""
+    if first > (needed := known.changes[:1].max(initial=known.start)):
+        time, names = dynamics.time, ", ".join(map(repr, held_columns(dynamics)))
+        raise DataError(
+            f"The new rows begin at {time} = {first:g}, but the states depend on {names} from {time} = {needed:g} on.",
+            "Add the earlier rows. One is enough if the inputs were constant.",
+        )
+
+
+def require_one_start(dynamics: Dynamics, experiments: Sequence[Experiment], own: Collection[str]) -> None:
+    """An initial value that experiments have in common must hold at one time in all."""
+    starts = [each.start for each in experiments if np.isfinite(each.start)]
+    for state in dynamics.states if len({*starts}) > 1 else ():
+        if state.initial.op == "parameter" and state.initial.name not in own:
+            name, time = state.initial.name, dynamics.time
+            raise DataError(
+                f"The groups have {name!r} in common, but begin at different times: {time} = {min(starts):g} to "
+                f"{max(starts):g}.",
+                f"Say when it holds, as in {state.name}({min(starts):g}) = {name}; or measure {time} from each start.",
+            )
+
+
 def runs_of(
     dynamics: Dynamics, experiments: Sequence[Experiment], parts: Iterator[tuple[int, Integers]], rows: Rows,
     recorded: bool, driven: bool,
@@ -70,6 +93,7 @@ def runs_of(
             continue
         members, times, held = _timed(dynamics, rows, members)
         if driven and len(members):
+            _require_history(dynamics, known, float(times.min()))
             yield Run(g, *experiment_of(dynamics, rows, members, known.start), times, members)
         elif len(members):
             kinds, owner = np.unique(held, axis=0, return_inverse=True)

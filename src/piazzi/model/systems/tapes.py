@@ -16,7 +16,7 @@ from piazzi.formula.system import Dynamics
 from piazzi.kernels.compile import Integers
 from piazzi.kernels.indirect import address_of
 from piazzi.kernels.integrator import Integration
-from piazzi.kernels.rates import FLOOR, WORK_ROWS, Machine, run_instructions
+from piazzi.kernels.rates import REACH, WORK_ROWS, Machine, run_instructions
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import locate_rows
 from piazzi.kernels.tape import aligned, make_tape
@@ -43,7 +43,7 @@ class Tapes(NamedTuple):
         locate_rows(columns, table)
         machine = Machine(
             _interpreter(), self.codes, aligned(len(self.codes), self.memory_size), table, columns,
-            np.zeros(self.coefficients + self.switches), aligned(WORK_ROWS, rows * lanes), np.zeros(FLOOR + 1), n,
+            np.zeros(self.coefficients + self.switches), aligned(WORK_ROWS, rows * lanes), np.zeros(REACH + 1), n,
         )  # fmt: skip
         return Integration(
             machine, np.empty(self.known), picks, *schedule, np.empty(((1 + d) * n, count)), np.empty((2, n, n)),
@@ -85,6 +85,25 @@ def _holding(roots: Sequence[Node], leaves: Iterable[Node]) -> set[Node]:
     return found
 
 
+def _landmarks(rates: Sequence[Node], time: Node, timed: set[Node]) -> list[Node]:
+    """Switches that change nothing, but make a step end wherever a function of the time alone may have a pulse.
+
+    That is where a linear argument such as t - c passes zero, at each quarter of a wave, and at each corner.
+    """
+    found = []
+    for node in walk(rates):
+        if node in timed and node.op in ("min", "max"):
+            found.append(apply("lt", *node.args))
+        elif node in timed and node.op not in STEPS and not _is_linear(node, time):
+            for inner in (a for a in node.args if a in timed and a.op not in STEPS and _is_linear(a, time)):
+                found.append(apply("lt", 0, apply("sin", 2 * inner) if node.op in ("sin", "cos") else inner))
+    return found
+
+
+def _is_linear(node: Node, time: Node) -> bool:
+    return time not in walk(gradient(node, [time]))
+
+
 @lru_cache(maxsize=128)
 def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
     """What stays constant in a segment, such as exp(-E/(R*T)), is a coefficient, and is worked out once."""
@@ -103,8 +122,10 @@ def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
 
     rates = rewrite([state.rate for state in dynamics.states], kept_in_domain)
     moving, stateful = _holding(rates, [time, *states]), _holding(rates, states)
-    switches = sorted((n for n in walk(rates) if n.op in STEPS and n in moving), key=lambda n: n in stateful)
-    steady = [*rates, *(a for node in walk(rates) if node in moving for a in node.args)]
+    nodes = walk([*rates, *(landmarks := _landmarks(rates, time, moving - stateful))])
+    moving = _holding([*rates, *landmarks], [time, *states])
+    switches = sorted((n for n in nodes if n.op in STEPS and n in moving), key=lambda n: n in stateful)
+    steady = [*rates, *(a for node in nodes if node in moving for a in node.args)]
     constants = [node for node in dict.fromkeys(steady) if node not in moving and node.op != "constant"]
 
     variables = sorted(dynamics.variables, key=lambda leaf: leaf.op == "column")

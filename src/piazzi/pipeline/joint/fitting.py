@@ -40,6 +40,7 @@ def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | 
     expanded = joint_model(model, found, own) if own or evaluator.needs_groups else model
     copies = parameters_by_group(given, found, own).checked(expanded.parameters)
     whole = replace(problem, model=expanded, parameters=copies, evaluator=evaluator.by_group(found, own))
+    whole.evaluator.check_sharing()
     if not own:
         return estimate(whole)
     common_only = common_parameters(given, model.parameters).checked(model.parameters)

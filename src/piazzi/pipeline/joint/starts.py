@@ -16,6 +16,7 @@ from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint, parameters_by_group
 from piazzi.solve.general import least_squares_starts
+from piazzi.solve.search.exchange import exchanged
 from piazzi.solve.search.multistart import Multistart, searchable
 
 _SEARCHED = 5  # Groups.
@@ -56,7 +57,10 @@ def _optima(problem: Problem) -> list[Values]:
     with contextlib.suppress(FormulaError):  # Too many parameters to search.
         if problem.evaluator.precision and problem.free and searchable((search := Multistart(problem)).objective):
             # Integrations are dear, and one group seldom determines enough for a search of it to come to rest.
-            return [search.objective.named(point) for point in search.brief(3)[:2]]
+            objective, points = search.objective, [*search.brief(3)[:2]]
+            for best in points[:1]:  # Nor can it tell which of two rates that trade places is the shared one.
+                points += [twin for twin, _, _ in exchanged(objective, best, objective.cost(best))]
+            return [objective.named(point) for point in points]
         return least_squares_starts(problem)[:2]
     return []
 

@@ -78,7 +78,8 @@ class Multistart:
         if not np.isnan(exploration.start).any():
             exploration.add(self.objective.point(self.problem.parameters.start)[None])
         if (system := self.problem.model.own_system) and system.stages and system.explicit:
-            exploration.add(self._pilot_points(system.explicit))
+            if len(points := self._pilot_points(system.explicit)):
+                exploration.add(points)
         exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
         if len(exploration.points) == 0:
             self.refuse(self.proposer.draw(np.full((k, 32), math.nan)))
@@ -91,6 +92,8 @@ class Multistart:
             pilot = replace(self.problem, model=_explicit_model(model, explicit), evaluator=TAPE)
             search = Multistart(pilot)
             points = [search.objective.named(point) for point in search.quick()[:4]]
+        if not points:
+            return np.empty(0)
         keep = np.array([[values.get(name, math.nan) for values in points] for name in names])
         return self.proposer.draw(keep.repeat(4 if np.isnan(keep).any() else 1, axis=1))
 
