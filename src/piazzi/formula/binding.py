@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from piazzi.errors import FormulaError
@@ -24,7 +24,18 @@ _CATALOGUE_NAME = re.compile(r"\s*[\w -]{1,60}")
 def _kind_of(text: str) -> str:
     if _CATALOGUE_NAME.fullmatch(text):
         return "catalogue"
-    return "regression" if any(token[:2] == ("symbol", "~") for token in tokenize(text)) else "equation"
+    tokens = tokenize(text)
+    if any(a.kind == "name" and a.text.lower() == "peaks" and b[:2] == ("symbol", "(") for a, b in pairwise(tokens)):
+        return "peaks"
+    return "regression" if any(token[:2] == ("symbol", "~") for token in tokens) else "equation"
+
+
+def _lacks_left_side(text: str) -> bool:
+    if _kind_of(text) != "peaks":
+        return _kind_of(text) == "catalogue"
+    from piazzi.formula.peak_terms import split_sides
+
+    return not split_sides(text)[0]
 
 
 def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> tuple[str, tuple[str, ...], bool]:
@@ -33,7 +44,7 @@ def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> t
     if not chosen or len(set(chosen)) < len(chosen):
         raise FormulaError(f"y lists {listed(chosen) or 'no column'}.", "Name each replicate column once.")
     others = set(columns).difference(chosen)
-    if not isinstance(model, str) or not model.strip() or _kind_of(model) == "catalogue":
+    if not isinstance(model, str) or not model.strip() or _lacks_left_side(model):
         return "y" if "y" not in others else chosen[0], chosen, False
     lines = parse_lines(model, columns) if _kind_of(model) == "equation" else []
     if len(lines) > 1 or any(line.kind == "rate" for line in lines):
@@ -85,6 +96,10 @@ def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tup
         from piazzi.formula.catalogue import bind_catalogue
 
         return bind_catalogue(model.strip(), tuple(n for n in naming.columns if n not in reserved or n in (x, y)), x, y)
+    if kind == "peaks":
+        from piazzi.formula.peak_terms import bind_peaks
+
+        return bind_peaks(model, naming, x, y, reserved)
     if x is not None or y is not None:
         raise FormulaError(
             "x and y choose columns for catalogue models and functions only.", "Name them in the formula."

@@ -130,10 +130,18 @@ def meaning_of(name: str) -> Meaning:
     return Meaning(positive, unsigned, _SLOPES.get(name, ""), name in _OF_DOSES)
 
 
+def is_entry(name: str) -> bool:
+    return name.lower() in _ENTRIES or name.lower() in _OTHER_NAMES
+
+
 def find_entry(name: str) -> Entry:
     """The model of this name, whatever its case and whether spaces, hyphens or underscores join its words."""
     key = re.sub(r"[\s_-]+", "_", name.strip().lower())
     entry = _ENTRIES.get(_OTHER_NAMES.get(key, key))
+    if entry is None and key in ("peak", "peaks", "voigt", "emg"):
+        shape = "gaussian" if key.startswith("peak") else key
+        remedy = f"Write peaks({shape}, 1) + line for one peak on a line, or peaks({shape}) to have them counted."
+        raise FormulaError(f"The catalogue has no model {name!r}.", remedy)
     if entry is None:
         import difflib
 

@@ -50,7 +50,10 @@ ORIGIN, BEGIN, END = range(3)
 # The outputs of each switch: the difference of its two sides, its true position, and that difference's derivatives.
 _GAP, _POSITION, _SPEED, _SENSITIVITY, _OUTPUTS = range(5)
 _MARGIN, _CLOSING = range(2)
-_STEPS_A_SWITCH, _EARNED = 25, 10_000  # Even a trial may take so many steps after each switch, until it has taken these.
+_STEPS_A_SWITCH, _EARNED = (
+    25,
+    10_000,
+)  # Even a trial may take so many steps after each switch, until it has taken these.
 _STIFF_STEPS = 12  # In a row, that are held back by stability and not by accuracy.
 
 

@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from piazzi.errors import FitError, PiazziError
+from piazzi.formula.peaks import peaks_of
 from piazzi.model.baseline import baseline_of
 from piazzi.model.evaluator import TAPE
 from piazzi.model.functions import with_steps
 from piazzi.model.harmonics import refuse_fitted_rounding, with_exact_harmonics
+from piazzi.model.peaks import with_peak_limits
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
@@ -52,6 +54,8 @@ def estimate(problem: Estimation) -> Solved:
 
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
+    if problem.model.name and peaks_of(problem.model):
+        return solver(replace(problem, parameters=with_peak_limits(problem.model, problem.parameters)))
     if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
         problem = with_exact_harmonics(problem, problem.rows)
     if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from piazzi.errors import DataError
 from piazzi.formula.catalogue import meaning_of
 from piazzi.formula.model import Model
+from piazzi.formula.peaks import peaks_of
 from piazzi.model.parameters import UNBOUNDED, Parameters, checked_interval
+from piazzi.model.peaks import with_peak_limits
 from piazzi.model.problem import Problem
 
 
@@ -27,6 +29,10 @@ def with_implied_bounds(model: Model, given: Parameters) -> Parameters:
 
     So a fit cannot escape a bound by changing its labels.
     """
+    if peaks_of(model):
+        return with_peak_limits(model, given)
+    if not given.bounds:
+        return given
     meaning, bounds = meaning_of(model.name), dict(given.bounds)
     ends = {name: checked_interval(name, pair) for name, pair in bounds.items()}
     for name in meaning.unsigned:

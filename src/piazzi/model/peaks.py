@@ -1,0 +1,41 @@
+"""What the parameters of peaks may be."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from piazzi.errors import FormulaError
+from piazzi.formula.model import Model
+from piazzi.formula.peaks import peaks_of
+from piazzi.formula.shapes import limits_of
+from piazzi.model.parameters import UNBOUNDED, Parameters, checked_interval
+
+T = TypeVar("T")
+
+
+def with_peak_limits(model: Model, given: Parameters) -> Parameters:
+    """No width is negative, and eta is a share. A name without a number, such as sigma, stands for every peak's."""
+    peaks, names = peaks_of(model), dict[str, list[str]]()
+    for peak in peaks:
+        for role, name in zip(peak.shape.roles, peak.names, strict=True):
+            if role not in model.parameters:
+                names.setdefault(role, []).append(name)
+
+    def spread(option: Mapping[str, T]) -> dict[str, T]:
+        common = {name: value for role, value in option.items() for name in names.get(role, ())}
+        return common | {name: value for name, value in option.items() if name not in names}
+
+    bounds = spread(given.bounds)
+    for peak in peaks:
+        for role, name in zip(peak.shape.widths, peak.names[2:], strict=True):
+            least, most = limits_of(role)
+            for key in {name, *(key for key in given.bounds if str(key).startswith(f"{name}["))}:  # A group's copy.
+                low, high = checked_interval(key, bounds.get(key, UNBOUNDED))
+                if not max(low, least) < min(high, most):
+                    cause = f"The bounds of {key} are ({low:g}, {high:g}), but it lies between {least:g} and {most:g}."
+                    raise FormulaError(cause, "Change them, or hold it with `fixed`.")
+                bounds[key] = max(low, least), min(high, most)
+    return given._replace(
+        start=spread(given.start), bounds=bounds, fixed=spread(given.fixed), prior=spread(given.prior)
+    )
