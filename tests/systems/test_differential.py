@@ -184,7 +184,8 @@ def test_each_group_is_an_experiment_that_starts_at_its_own_first_time():
     new = {"run": ["c", "a"], "t": [4, 4], "first": [3, 1]}
     closed = "y = y_0*exp(-k*(t - first))"
     assert_same_fit(*(pz.fit(model, data, by="run", shared=["k"]) for model in (DECAY, closed)), new)
-    assert_same_fit(*(pz.fit(model, data, by="run", shared=["k", "y_0"]) for model in (DECAY, closed)), new)
+    with pytest.raises(pz.DataError, match="begin at different times"):
+        pz.fit(DECAY, data, by="run", shared=["k", "y_0"])
     many, expected = (pz.fit_many(model, data, by="run") for model in (DECAY, closed))
     assert many.params["y_0"] == approx(expected.params["y_0"], rel=1e-7)
     assert many.group("b").predict({"t": [4]}) == approx(expected.group("b").predict({"t": [4], "first": [2]}))

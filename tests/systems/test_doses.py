@@ -26,8 +26,13 @@ def noise(size, count, seed=0):
 @pytest.mark.parametrize("pulse", PULSES)
 def test_a_brief_dose_is_never_stepped_over(pulse, rest):
     def exact(k, dose):
-        area = integrate.quad(lambda t: PULSES[pulse](t) * np.exp(k * (t - 49)), 46, 52, points=np.r_[48.5:49.5:11j])[0]
-        return 3 * ("= 3" in rest) * np.exp(-k * T) + (T > 49) * dose * area * np.exp(-k * (T - 49))
+        def weighted(t):
+            return PULSES[pulse](t) * np.exp(k * (t - 49))
+
+        early = integrate.quad(weighted, 46, 48)[0]
+        late = integrate.quad(weighted, 48, 52, points=np.r_[48.5:49.5:11j])[0]
+        area = (T >= 48) * early + (T >= 52) * late
+        return 3 * ("= 3" in rest) * np.exp(-k * T) + dose * area * np.exp(-k * (T - 49))
 
     fit = pz.fit(f"dC/dt = D*({pulse}) - k*C{rest}", {"t": T, "C": exact(0.05, 20) + noise(0.005, len(T))})
     assert fit.fitted == approx(exact(fit.params["k"], fit.params["D"]), rel=1e-6, abs=1e-8)

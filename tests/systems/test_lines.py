@@ -113,7 +113,7 @@ def test_a_system_is_saved_whole(case, tmp_path):
     fit = pz.fit(SAVED[case][0], DATA, **SAVED[case][1])
     fit.save(tmp_path / "fit.json")
     assert json.loads((tmp_path / "fit.json").read_text())["version"] == 2
-    new = {name: values[2:-2] for name, values in DATA.items()}
+    new = {name: values[0 if case == "an input" else 2 : -2] for name, values in DATA.items()}
     for other in (pz.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):
         assert repr(other) == repr(fit) and "\0" not in repr(fit)
         assert np.array(other.predict(new)) == approx(np.array(fit.predict(new)), rel=1e-12)

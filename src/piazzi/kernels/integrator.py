@@ -12,10 +12,12 @@ from typing import NamedTuple
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.rates import (
     ALLOWED,
+    BRIEF,
     CHATTER,
     ERROR,
     FAILED_AT,
     FAILURE,
+    HARDEST,
     JACOBIAN,
     MOST_STEPS,
     NEW,
@@ -24,6 +26,7 @@ from piazzi.kernels.rates import (
     RATES,
     REACH,
     SETUP,
+    SIZES,
     SLOPE,
     SOLVED,
     STATE,
@@ -50,10 +53,9 @@ ORIGIN, BEGIN, END = range(3)
 # The outputs of each switch: the difference of its two sides, its true position, and that difference's derivatives.
 _GAP, _POSITION, _SPEED, _SENSITIVITY, _OUTPUTS = range(5)
 _MARGIN, _CLOSING = range(2)
-_STEPS_A_SWITCH, _EARNED = (
-    25,
-    10_000,
-)  # Even a trial may take so many steps after each switch, until it has taken these.
+_STEPS_A_SWITCH = 25  # Even a trial may take so many steps after each switch,
+_EARNED = 10_000  # until it has taken these.
+_LEAST_STEPS = 5000  # What is still allowed after many runs have passed the limit.
 _STIFF_STEPS = 12  # In a row, that are held back by stability and not by accuracy.
 
 
@@ -103,6 +105,8 @@ def _begin(p: Integration, segment: int, values: Floats) -> None:
         m.coefficients[j] = memory[(rows + j) * PITCH]
         if rows > m.states:
             copy_row(memory, (rows + count + j) * PITCH, m.columns, (1 + rows + j) * lanes, lanes)
+    if rows > m.states:
+        copy_row(memory, (rows + 2 * count) * PITCH, m.work, SIZES * size, lanes)
     if p.segments[segment, FRESH]:
         for row in range(rows):
             copy_row(memory, row * PITCH, m.work, STATE * size + row * lanes, lanes)
@@ -164,6 +168,8 @@ def _share_before_switch(m: Machine, margins: Floats, timed: int, t: float, h: f
         margin = _side(m, margins, k) * memory[(k * _OUTPUTS + _GAP) * PITCH]
         speed, size = memory[(k * _OUTPUTS + _SPEED) * PITCH], abs(before) + abs(closing)
         bend = max(2 * abs(margin - before + closing), abs(_side(m, margins, k) * speed * h + closing))
+        if size == 0.0 and m.control[BRIEF]:
+            continue  # At rest on the switch, only a step shows which way it goes.
         if margin < min(before, 0.0) - near * abs(speed):
             share = min(share, min(max(before / (before - margin), 0.1), 0.999))
         elif k < timed and bend > size > 0.0:
@@ -200,6 +206,7 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
     origin, t, end = p.limits[segment, ORIGIN], p.limits[segment, BEGIN], p.limits[segment, END]
     stop, last, direction = p.segments[segment, FIRST], p.segments[segment, LAST], 1.0 if end >= t else -1.0
     bound = min(2.5, 25 * control[TOLERANCE] ** 0.2)  # Accuracy alone would keep h·λ several times lower.
+    least = 1e-11 if control[TOLERANCE] > 1e-8 else 4 * EPSILON  # A trial must not go where no final run can follow.
     while True:
         while stop < last and p.times[stop] == t:
             _write(work[STATE], m.states, m.columns.shape[1], p.out, p.targets[stop])
@@ -213,11 +220,12 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
         wait = _next_switch(m, margins, origin + t, direction, near) if len(margins) else math.inf
         if p.timed and 0.0 < wait < math.inf and control[REACH] == 0.0:
             _expect(m, origin + t + direction * wait, wait)
-        if wait < 0.0 or control[STEPS] > control[ALLOWED] or not h > 4 * EPSILON * abs(t) + 1e-300:
+        if wait < 0.0 or control[STEPS] > control[ALLOWED] or not h > least * abs(t) + 1e-300:
             control[FAILURE] = CHATTER if wait < 0.0 else TOO_MANY_STEPS if h > 1e-12 * abs(t) + 1e-30 else NOT_FINITE
             return h, stiffness
         reached = goal if min(1.01 * h, wait) >= abs(goal - t) else t + direction * min(h, wait)
         step = reached - t
+        control[BRIEF] = abs(step) <= control[TOLERANCE] * abs(end)
         if stiff:
             error, growth = stiff_step(m, p.matrices, p.pivots, origin + t, step)
         else:
@@ -232,7 +240,9 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
             continue
         if not stiff:
             # The stiff method takes a few times the work for a step, and one at least for each row.
-            held_back = abs(step) * fastest_rate(m) > bound and abs(end - t) > abs(step) * (40 + 4 * (last - stop))
+            # A state that only tends to a switch is always 1/λ away from it.
+            held_back = abs(step) * fastest_rate(m) > (min(bound, 0.9) if wait < h else bound)
+            held_back &= abs(end - t) > abs(step) * (40 + 4 * (last - stop))
             stiffness, first = stiffness + 1 if held_back else stiffness * 3 // 4, stop
             while stop < last and direction * (p.times[stop] - reached) < 0.0:
                 interpolate(work, step, (p.times[stop] - t) / step, stop > first)
@@ -252,18 +262,27 @@ def _advance(p: Integration, segment: int, h: float, stiffness: int) -> tuple[fl
 
 @kernel
 def integrate(p: Integration, values: Floats) -> None:
-    """Fill `out`. Where that fails it holds NaN, and `control` says why and when."""
+    """Fill `out`. Where that fails it holds NaN, and `control` says why and when.
+
+    A descent may try thousands of hopeless points, so each that uses up its steps leaves fewer for the next.
+    """
     m = p.machine
     for row in range(p.out.shape[0]):
         for i in range(p.out.shape[1]):
             p.out[row, i] = math.nan
     h, stiffness, m.control[FAILURE], m.control[STEPS] = 0.0, 0, SOLVED, 0.0
+    before = 0.0
     for segment in range(len(p.segments)):
         if p.segments[segment, FRESH]:
+            before = m.control[STEPS]
             h, stiffness = 0.02 * abs(p.limits[segment, END] - p.limits[segment, BEGIN]), 0
             m.control[ALLOWED], m.control[REACH] = m.control[STEPS] + m.control[MOST_STEPS], 0.0
         _begin(p, segment, values)
         m.control[ALLOWED] += 20 + 2 * (p.segments[segment, LAST] - p.segments[segment, FIRST])  # The data's own due.
         h, stiffness = _advance(p, segment, h or abs(p.limits[segment, END] - p.limits[segment, BEGIN]), stiffness)
+        if m.control[STEPS] > m.control[ALLOWED]:
+            most = m.control[MOST_STEPS]
+            m.control[MOST_STEPS] = min(most, max(most / 4, 2 * m.control[HARDEST], _LEAST_STEPS))
         if m.control[FAILURE] != SOLVED:
             return
+        m.control[HARDEST] = max(m.control[HARDEST], m.control[STEPS] - before)

@@ -15,13 +15,15 @@ from piazzi.kernels.simd import WIDTH, fma, load, load_at, magnitude, select, sp
 from piazzi.kernels.tape import ADD, COLUMN, DIV, DIVZ, MIXED_END, MUL, MULZ, NEG, PITCH, SUB, UNIFORM_END
 
 SETUP, RATES, SWITCHES, JACOBIAN = range(4)  # The tapes.
-# Rows of `work`. Those from SCRATCH on are each method's own.
-STATE, NEW, ERROR, PEAK, SLOPE, SCRATCH = range(6)
+# Rows of `work`. SIZES has that of each direction's variable. Those from SCRATCH on are each method's own.
+STATE, NEW, ERROR, PEAK, SIZES, SLOPE, SCRATCH = range(7)
 WORK_ROWS = SCRATCH + 10
-# The fields of `control`. REACH is the size that a system at rest can be expected to grow to.
-TOLERANCE, MOST_STEPS, FAILURE, FAILED_AT, STEPS, ALLOWED, FLOOR, REACH = range(8)
+# The fields of `control`. REACH is the size that a system at rest can be expected to grow to. BRIEF is 1 while
+# the step is a negligible share of the time, and HARDEST the most steps that a run has taken and succeeded.
+TOLERANCE, MOST_STEPS, HARDEST, FAILURE, FAILED_AT, STEPS, ALLOWED, FLOOR, BRIEF, REACH = range(10)
 SOLVED, TOO_MANY_STEPS, NOT_FINITE, CHATTER = range(4)
 _UNFELT = 1e-40  # A sensitivity below this share of its state, as at the foot of a pulse, is nothing in any units.
+_ROUNDING = 1e-14
 
 
 class Machine(NamedTuple):
@@ -119,18 +121,26 @@ def error_size(p: Machine) -> float:
     tolerance, worst, largest = p.control[TOLERANCE], 0.0, p.control[REACH]
     for i in range(0, n * lanes, lanes):
         largest = max(largest, work[PEAK, i])
+    instant = p.control[BRIEF] != 0.0
     for i in range(0, n * lanes, lanes):
         scale = max(abs(work[STATE, i]), abs(work[NEW, i])) + p.control[FLOOR] * work[PEAK, i]
         # A state that leaves zero, or is only rounding, has no size of its own yet.
         ratio = abs(work[ERROR, i]) / (tolerance * scale + 1e-15 * p.control[FLOOR] * largest + 1e-300)
         worst = ratio if ratio > worst or ratio != ratio else worst
+        instant &= abs(work[NEW, i] - work[STATE, i]) <= 10 * tolerance * (scale + largest)
     for lane in range(0, lanes if size > n * lanes else 0, WIDTH):  # A state at rest can have sensitivities that move.
-        errors = sizes = splat(0.0)
+        errors = sizes = peaks = splat(0.0)
         for i in range(0, n * lanes, lanes):
-            unit = work[PEAK, i] + abs(work[NEW, i]) + 1e-12 * largest
+            unit = work[PEAK, i] + abs(work[NEW, i]) + 1e-12 * largest + 0.01 * p.control[REACH]
             weight, at = splat(1.0 / unit if unit > 1e-280 else 1.0), n * lanes + i + lane
             errors = fma(weight, magnitude(load(work, ERROR * size + at)), errors)
             sizes = fma(weight, magnitude(load(work, NEW * size + at)) + load(work, PEAK * size + at), sizes)
-        ratio = total(select(errors == 0.0, 0.0, errors / (sizes + splat(_UNFELT)))) / (100 * tolerance)
+            peaks = peaks + load(work, PEAK * size + at)
+        if instant:  # One that leaves zero as a fractional power has the same relative error in a step of any length.
+            errors = select(peaks == 0.0, 0.0 * errors, errors)
+        # A rate may be all rounding, as tanh(u) - tanh(v) is in its tails. So is an error that moves no state.
+        own = load(work, SIZES * size + lane)
+        allowed = fma(splat(100 * tolerance), sizes, select(own == 0.0, _UNFELT * tolerance, splat(_ROUNDING) / own))
+        ratio = total(select(errors == 0.0, 0.0, errors / allowed))
         worst = ratio if ratio > worst or ratio != ratio else worst
     return worst

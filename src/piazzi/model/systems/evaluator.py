@@ -343,9 +343,10 @@ def _set_tolerance(program: Program, tolerance: float, allowance: int = 0) -> No
     """A rough integration serves a trial, which is abandoned soon if it is slow."""
     if type(program) is Integration:
         tolerance = min(max(tolerance, FINEST), 1e-4)
-        program.machine.control[:2] = (
+        program.machine.control[: rates.HARDEST + 1] = (
             tolerance,
             MOST_STEPS if tolerance == FINEST else allowance + 5 * tolerance**-0.4,
+            0,
         )
 
 

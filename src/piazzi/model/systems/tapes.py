@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.formula.calculus import directional, gradient
-from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, rewrite, walk
+from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, walk
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.operators import STEPS
 from piazzi.formula.system import Dynamics
@@ -20,6 +20,7 @@ from piazzi.kernels.rates import REACH, WORK_ROWS, Machine, run_instructions
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import locate_rows
 from piazzi.kernels.tape import aligned, make_tape
+from piazzi.model.systems.guards import guarded_rates, holding
 from piazzi.model.systems.schedule import Schedule
 
 
@@ -79,12 +80,6 @@ def _gap(switch: Node) -> Node:
     return switch.args[0] if switch.op == "sign" else switch.args[1] - switch.args[0]
 
 
-def _holding(roots: Sequence[Node], leaves: Iterable[Node]) -> set[Node]:
-    found = set(leaves)
-    found.update(node for node in walk(roots) if not found.isdisjoint(node.args))
-    return found
-
-
 def _landmarks(rates: Sequence[Node], time: Node, timed: set[Node]) -> list[Node]:
     """Switches that change nothing, but make a step end wherever a function of the time alone may have a pulse.
 
@@ -108,22 +103,10 @@ def _is_linear(node: Node, time: Node) -> bool:
 def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
     """What stays constant in a segment, such as exp(-E/(R*T)), is a coefficient, and is worked out once."""
     time, states = column(dynamics.time), [state.value for state in dynamics.states]
-
-    def kept_in_domain(node: Node) -> Node:
-        """A tank that has drained is empty, though a step may overshoot."""
-        fractional = node.op == "sqrt" or (
-            node.op == "pow" and (node.args[1].op != "constant" or node.args[1].value % 1)
-        )
-        return (
-            apply(node.op, apply("max", node.args[0], 0), *node.args[1:])
-            if fractional and node.args[0] in states
-            else node
-        )
-
-    rates = rewrite([state.rate for state in dynamics.states], kept_in_domain)
-    moving, stateful = _holding(rates, [time, *states]), _holding(rates, states)
+    rates, play = guarded_rates(dynamics)
+    moving, stateful = holding(rates, [time, *states]), holding(rates, states)
     nodes = walk([*rates, *(landmarks := _landmarks(rates, time, moving - stateful))])
-    moving = _holding([*rates, *landmarks], [time, *states])
+    moving = holding([*rates, *landmarks], [time, *states])
     switches = sorted((n for n in nodes if n.op in STEPS and n in moving), key=lambda n: n in stateful)
     steady = [*rates, *(a for node in nodes if node in moving for a in node.args)]
     constants = [node for node in dict.fromkeys(steady) if node not in moving and node.op != "constant"]
@@ -145,6 +128,7 @@ def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
     initial, values = (_replaced(nodes, known) for nodes in ([s.initial for s in dynamics.states], constants))
     seeds = [(known[leaf], unit) for leaf, unit in zip(along, units, strict=True)]
     setup = (*initial, *with_directions(initial, seeds), *values, *with_directions(values, seeds))
+    setup += (sum((apply("abs", variable) * unit for variable, unit in seeds), ZERO),)
 
     hoisted = dict(zip(constants, coefficients, strict=True))
     frozen = {n: 2 * on - 1 if n.op == "sign" else on for n, on in zip(switches, positions, strict=True)}
@@ -152,7 +136,9 @@ def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
     truths = _replaced([apply("le", 0, n.args[0]) if n.op == "sign" else n for n in switches], hoisted)
     moves = [*zip(states, sensitivities, strict=False), *zip(coefficients, duals, strict=True)]
     speeds = directional(gaps, {time: ONE, **dict(zip(states, smooth, strict=True))})
-    each = zip(gaps, truths, speeds, with_directions(gaps, moves) or [ZERO] * len(gaps), strict=True)
+    slack = _replaced([play.get(switch, ZERO) for switch in switches], hoisted)
+    delayed = [gap + (2 * on - 1) * extra for gap, on, extra in zip(gaps, positions, slack, strict=True)]
+    each = zip(delayed, truths, speeds, with_directions(gaps, moves) or [ZERO] * len(gaps), strict=True)
     outputs = (
         (*smooth, *with_directions(smooth, moves)),
         tuple(node for outputs in each for node in outputs) or (ZERO,),
