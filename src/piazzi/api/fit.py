@@ -23,6 +23,9 @@ def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions
         catalogue ("gaussian"), or a Python function f(x, a, b).
     data
         A file's path, a mapping of names to columns, or a pandas, Polars, Arrow or Dask table.
+    where, exclude
+        Fit only the rows where a condition holds, such as '1 < x < 9' or 'site == "a"'; leave out rows by their
+        numbers, from 1. Lags and convolutions still see every row.
     start, bounds, fixed
         By parameter: a starting value, (low, high) with None for an open end, or a value to hold.
     sigma, weights, x_sigma

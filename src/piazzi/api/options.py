@@ -33,6 +33,8 @@ class ReadingOptions(TypedDict, total=False):
 
 
 class DiscoverOptions(ReadingOptions, total=False):
+    where: str | ArrayLike | None
+    exclude: int | Sequence[int] | None
     sigma: Column | None
     weights: Column | None
     family: str | None

@@ -9,6 +9,7 @@ from typing import Any
 
 from piazzi import __version__
 
+_LONGEST_RANGE = 1_000_000
 _EXAMPLES = """examples:
   piazzi fit data.csv "y = a*exp(-x/tau) + c"
   piazzi fit data.csv "y ~ x*group" --json
@@ -71,6 +72,18 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _row_numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for piece in _names(text):
+        found = re.fullmatch(r"([0-9]{1,15})(?:\s*-\s*([0-9]{1,15}))?", piece)
+        if not found or not 0 <= int(found[2] or found[1]) - int(found[1]) < _LONGEST_RANGE:
+            raise argparse.ArgumentTypeError(
+                f"{piece!r} is not a row's number, or a range such as 10-12 of at most {_LONGEST_RANGE:,} rows"
+            )
+        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return numbers
+
+
 _SPREAD: dict[str, Any] = {"action": _ByResponse, "metavar": "[NAME=]EXPR"}
 
 
@@ -96,9 +109,15 @@ def _add_reading(parser: argparse.ArgumentParser, *, values: bool = True) -> Non
 
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("columns").add_argument
+    add = parser.add_argument_group("rows and columns").add_argument
     add("--x", metavar="COLUMN", help="the predictor of a catalogue model")
     add("--y", action="append", metavar="COLUMN", help="its response; for any model, repeat it for replicate columns")
+    add(
+        "--where",
+        metavar="CONDITION",
+        help="fit only the rows where this holds, such as '1 < x < 9' or 'site == \"a\"'",
+    )
+    add("--exclude", type=_row_numbers, action="extend", metavar="ROWS", help="leave out rows, from 1: 4,7,10-12")
     meaning = "known standard deviations: a number, a column or an expression; with NAME=, for one response"
     add("--sigma", **_SPREAD, help=meaning)
     add("--weights", **_SPREAD, help="relative weights, given in the same ways")

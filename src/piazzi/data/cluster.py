@@ -45,6 +45,9 @@ class DaskFeed:
         decoder = self.decoder.restarted()
         run = dask.delayed(partial(_run, job, self.keys, decoder), name="piazzi-summarise", pure=False)
         firsts = self.first_rows or [0]
+        if not self.first_rows and decoder.selection and decoder.selection.exclude:  # Each must know its rows' numbers.
+            with computing("Dask"):
+                firsts += accumulate(dask.compute(*map(dask.delayed(len), parts[:-1])))
         if len(firsts) < len(parts):
             # The others start no sooner than the first ends, so mostly they need not send any opening rows.
             with computing("Dask"):
@@ -76,7 +79,9 @@ class DaskFeed:
             if outcome.error:
                 raise outcome.error
             self.decoder, first_row = outcome.value, first_row + outcome.lengths[0]
-            if len(self.decoder.kinds) == len(self.keys):
+            if self.decoder.kinds.keys() >= set(
+                self.decoder.indicators.names(self.keys) if self.decoder.indicators else self.keys
+            ):
                 return
 
 

@@ -143,17 +143,18 @@ def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label:
     if series.dtype in (pl.Date, pl.Datetime):
         first: Any = series.dt.epoch("us").min()
         earliest = min([_EPOCH + dt.timedelta(microseconds=first), *coding.origins.values()])
-        origin = earliest if roles.origin is None else _moment(roles.origin)
+        origin = earliest if roles.origin is None else moment_of(roles.origin, "The origin")
         return coding._replace(origins=dict.fromkeys([*coding.origins, name], origin))
     return coding._replace(seconds=(*coding.seconds, name)) if series.dtype != pl.String else coding
 
 
-def _moment(origin: Any) -> dt.datetime:
+def moment_of(given: Any, subject: str) -> dt.datetime:
+    """In UTC."""
     try:
-        moment = dt.datetime.fromisoformat(str(origin))
+        moment = dt.datetime.fromisoformat(str(given))
     except ValueError:
         raise DataError(
-            f"The origin {origin!r} is not a date.", 'Write it as "2024-03-01" or "2024-03-01 12:00".'
+            f"{subject} {given!r} is not a date.", 'Write it as "2024-03-01" or "2024-03-01 12:00".'
         ) from None
     return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
@@ -186,7 +187,8 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
         raise DataError(f"{found}, but held another kind of value when it was fitted.", "Give the same kind.")
     raise DataError(
         f"{found}, where the model needs a number.",
-        "Text can be a category in a ~ formula, the groups of `by`, or the response of the binomial family.",
+        "Text can be a category in a ~ formula, the groups of `by`, or the response of the binomial family; "
+        'or be compared, as in site == "a".',
     )
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from piazzi.data.cleaning import Weights, common_length, usable_rows
 from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.history import History
+from piazzi.data.indicators import Indicators
+from piazzi.data.selection import Selection
 from piazzi.data.tables import read_options
 from piazzi.data.values import label_values, typed_values
 from piazzi.errors import DataError
@@ -27,6 +29,7 @@ class Chunk(NamedTuple):
     first_row: int
     length: int  # Before any row was dropped.
     filled: frozenset[str]  # The columns that have had a value by now.
+    excluded: int = 0  # The rows that were left out by choice.
 
 
 class Decoder(NamedTuple):
@@ -38,6 +41,8 @@ class Decoder(NamedTuple):
     kinds: Mapping[str, str] = {}  # What each column holds, from its first value on.
     readers: Mapping[str, Any] = {}  # What is known about how each column of text spells its values.
     history: History | None = None  # For a model with lags.
+    indicators: Indicators | None = None
+    selection: Selection | None = None
 
     def restarted(self) -> Decoder:
         """For the first rows of the table."""
@@ -46,6 +51,8 @@ class Decoder(NamedTuple):
     def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Chunk, Decoder]:
         typed, kinds, readers = {}, dict(self.kinds), dict(self.readers)
         roles = self.roles._replace(labels=tuple(name for name in raw if self.roles.is_label(name, raw[name])))
+        if self.indicators:
+            raw = self.indicators.filled(raw, roles.reading)
         for name, stored in raw.items():
             shown = name.lstrip(HIDDEN)
             values = label_values(shown, stored) if name in roles.labels else typed_values(shown, stored, {}, True)
@@ -62,17 +69,24 @@ class Decoder(NamedTuple):
             typed[name] = values
         worded = [name for name in self.roles.categories if kinds.get(name) == "text"]
         columns, coding = learn(typed, roles._replace(labels=(*roles.labels, *worded)), self.coding, first_row)
-        filled = frozenset(kinds)
+        filled, early = frozenset(kinds), self.history.lacking if self.history else 0
         if history := self.history:
             common_length(columns)
             lags, before, history = history.lags, history.last, history.after(columns)
             columns = lags.filled(columns, coding, None, before, first_row)
             filled |= {lag.name for lag in lags.each if lag.source in kinds and _has_value(columns[lag.name])}
-        rows, length = usable_rows(columns, self.all_weights, first_row), common_length(columns)
+        length, excluded = common_length(columns), 0
+        if selection := self.selection:
+            chosen = selection.chosen(columns, coding, first_row)
+            columns = {name: values[chosen] for name, values in selection.without_spent(columns).items()}
+            coding, excluded = selection.cleared(coding), int((~chosen[early:]).sum())
+        rows = usable_rows(columns, self.all_weights, first_row + np.flatnonzero(chosen) if selection else first_row)
         if 0 < rows.count < length and coding.levels:
             rows, coding = rows_without_empty_levels(rows, coding)
-        decoder = Decoder(roles, self.all_weights, coding._replace(levels={}), kinds, readers, history)
-        return Chunk(rows, coding, first_row, length, filled), decoder
+        decoder = self._replace(
+            roles=roles, coding=coding._replace(levels={}), kinds=kinds, readers=readers, history=history
+        )
+        return Chunk(rows, coding, first_row, length, filled, excluded), decoder
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:
         from piazzi.data.files.blocks import Cells

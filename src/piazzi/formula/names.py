@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from piazzi.errors import FormulaError
 from piazzi.formula.tokens import Token, quote
 
 _MOST_LISTED = 12
+_OURS = ("options", "kinds")  # Names that are the library's own, and not the user's.
 _SLIP = 0.66  # The likeness of two names of three letters that differ in one.
 
 
@@ -140,13 +141,46 @@ def unknown_column(
 
 
 def suggest(name: str, choices: Sequence[str], plural: str) -> str:
-    import difflib
-
-    close = difflib.get_close_matches(name[:200], choices, 1)
-    guess = f"Did you mean {quote(close[0])}? " if close else ""
+    close = likely_slip(name, choices, abbreviated=plural not in _OURS)
+    guess = f"Did you mean {quote(close)}? " if close else ""
     return f"{guess}The {plural} are {listed(choices)}."
 
 
-def listed(names: Collection[str], spell: Callable[[str], str] = repr) -> str:
+def likely_slip(name: str, choices: Sequence[str], abbreviated: bool = False) -> str:
+    """The choice that a slip of the fingers would turn into this name; empty if there is none.
+
+    A short word is two letters from many others, as lasso is from loss, so it may be only one away.
+    If names may be `abbreviated`, one also stands for a longer one that holds it, as conc for "conc (mM)".
+    """
+    import difflib
+
+    plain = {_plain(choice): choice for choice in reversed(choices)}
+    word = _plain(name[:200])
+    for close in difflib.get_close_matches(word, plain, 5, 0.5):
+        shorter, longer = sorted((word, close), key=len)
+        allowed = 0 if len(longer) < (2 if abbreviated else 3) else 1 if len(shorter) < 6 else 2
+        is_part = (shorter in longer if abbreviated else len(shorter) > 3 and longer.startswith(shorter)) and shorter
+        if is_part or _edits(word, close) <= allowed:
+            return plain[close]
+    return ""
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold())) or name
+
+
+def _edits(one: str, other: str) -> int:
+    """The fewest letters to add, drop, change or swap with a neighbour. Damerau (1964), Comm. ACM 7(3)."""
+    before = row = list(range(len(other) + 1))
+    for i, letter in enumerate(one, 1):
+        new = [i]
+        for j, theirs in enumerate(other, 1):
+            swapped = i > 1 and j > 1 and (one[i - 2], letter) == (theirs, other[j - 2])
+            new.append(min(row[j] + 1, new[-1] + 1, before[j - 2] + 1 if swapped else row[j - 1] + (letter != theirs)))
+        before, row = row, new
+    return row[-1]
+
+
+def listed(names: Collection[Any], spell: Callable[[Any], str] = repr) -> str:
     shown = ", ".join(map(spell, list(names)[:_MOST_LISTED]))
     return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED:,} more"

@@ -8,8 +8,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 from piazzi.errors import FormulaError
+from piazzi.formula.comparisons import compared
 from piazzi.formula.graph import Node, apply, constant
+from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.lags import LONGEST_LAG, lagged
+from piazzi.formula.names import likely_slip
 from piazzi.formula.operators import FUNCTIONS
 from piazzi.formula.tokens import Token, tokenize
 
@@ -68,6 +71,7 @@ FORMS = {
 _ARGUMENTS = FORMS | {"where": "condition, if true, if false", "atan2": "y, x", "voigt": "x, sigma, gamma"}
 
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne"}
+_MIRRORED = str.maketrans("<>", "><")
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow"}
 PRECEDENCE = {"|": 1, "&": 2, **dict.fromkeys(_COMPARISONS, 3), "+": 4, "-": 4, "*": 5, "/": 5, "^": 7}
 SIGN_PRECEDENCE = 6  # -x^2 is -(x^2).
@@ -97,6 +101,12 @@ def combine(token: Token, args: list[Node], text: str = "") -> Node:
         while len(args) > FUNCTIONS[word].arity:  # min and max take any number.
             args[-2:] = [apply(word, *args[-2:])]
         return apply(word, *args)
+    if token.kind == "comparison":
+        if args[0].op != "column" or args[0].name.startswith(HIDDEN):
+            cause = f"{args[0].name!r} is not a column" if args[0].op == "parameter" else "This is not a column"
+            remedy = 'Check the spelling. Only the data holds text, as in site == "a".'
+            raise FormulaError(f"{cause}, but is compared with text.", remedy, text, token.span if text else None)
+        return compared(args[0], word)
     if len(args) == 1:
         return -args[0]
     if word in _COMPARISONS:
@@ -175,30 +185,54 @@ class Parser:
 
     def _climb(self, steps: list[Step], weakest: int, depth: int) -> None:
         self.check_depth(depth)
+        first = len(steps)
         self._operand(steps, depth)
-        compared: list[Step] = []
+        last: list[Step] = []  # The right side of a comparison.
         while self.next.kind == "symbol" and PRECEDENCE.get(self.next.text, -1) >= weakest:
             operator = self.take()
-            chained = bool(compared) and operator.text in _COMPARISONS
+            chained = bool(last) and operator.text in _COMPARISONS
             if chained:  # a < x < b is (a < x) & (x < b).
                 if len(steps) > 2 * len(self.tokens):
                     raise self.error(operator, "Too many comparisons are chained.", "Join them with &.")
-                steps.extend(compared)
+                first = len(steps)
+                steps.extend(last)
             start = len(steps)
             if operator.text == "^":
                 self._climb(steps, SIGN_PRECEDENCE, depth + 1)
             else:
                 self._climb(steps, PRECEDENCE[operator.text] + 1, depth)
-            compared = steps[start:] if operator.text in _COMPARISONS else []
-            steps.append(Step(operator, 2))
+            last = steps[start:] if operator.text in _COMPARISONS else []
+            if "text" in (steps[start - 1].token.kind, steps[-1].token.kind):
+                steps[first:] = self._with_text(steps[first:start], operator, steps[start:])
+            else:
+                steps.append(Step(operator, 2))
             if chained:
                 steps.append(Step(operator._replace(text="&"), 2))
+        if steps[-1].token.kind == "text" and weakest != PRECEDENCE["=="] + 1:
+            raise self._stray_text(steps[-1].token)
+
+    def _with_text(self, left: list[Step], operator: Token, right: list[Step]) -> list[Step]:
+        """A comparison of a column with text is one step, which takes the column."""
+        sign = operator.text
+        if left[-1].token.kind == "text":
+            left, right, sign = right, left, sign.translate(_MIRRORED)
+        if sign not in _COMPARISONS or left[-1].token.kind == "text":
+            raise self._stray_text(right[-1].token)
+        span = (
+            min(operator.span[0], left[0].token.span[0], right[0].token.span[0]),
+            self.tokens[self.position - 1].span[1],
+        )
+        return [*left, Step(Token("comparison", f"{sign} {right[-1].token.text}", span), 1)]
+
+    def _stray_text(self, token: Token) -> FormulaError:
+        remedy = 'Write, for example, site == "a". Put a column name that holds spaces in `backticks`.'
+        return self.error(token, "Text in quotes can only be compared with a column.", remedy)
 
     def _operand(self, steps: list[Step], depth: int) -> None:
         token = self.take()
         if token.kind == "name" and self.next[:2] == ("symbol", "("):
             self._call(steps, token, depth)
-        elif token.kind in ("number", "imaginary", "name", "quoted"):
+        elif token.kind in ("number", "imaginary", "name", "quoted", "text"):
             steps.append(Step(token, 0))
         elif token.text == "(":
             self._climb(steps, 0, depth + 1)
@@ -236,14 +270,11 @@ class Parser:
 
 
 def _function_remedy(name: str) -> str:
-    import difflib
-
     bare = name.rpartition(".")[2].lower()
     if bare in ("pow", "power"):
         return "Write powers with ^, as in x^2."
-    close = [_OTHER_SPELLINGS[bare]] if bare in _OTHER_SPELLINGS else difflib.get_close_matches(bare, FUNCTIONS, 1)
-    if close:
-        return f"Did you mean {close[0]}? For a product, write {name}*(...)."
+    if close := _OTHER_SPELLINGS.get(bare) or likely_slip(bare, [*FUNCTIONS, *FORMS]):
+        return f"Did you mean {close}? For a product, write {name}*(...)."
     return f"For a product, write {name}*(...). The functions are: {' '.join(FUNCTIONS)}."
 
 

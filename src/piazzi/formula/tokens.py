@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from typing import NamedTuple
@@ -12,7 +13,7 @@ LONGEST_FORMULA = 100_000  # Characters.
 
 
 class Token(NamedTuple):
-    kind: str  # "number", "imaginary", "name", "quoted", "symbol" or "end".
+    kind: str  # "number", "imaginary", "name", "quoted", "text", "comparison", "symbol" or "end".
     text: str
     span: tuple[int, int]
     lag: int = 0  # How many rows earlier a name is read.
@@ -28,6 +29,7 @@ _TOKEN = re.compile(
         (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:j\b)?)
       | (?P<comment>\#[^\r\n]*)
       | `(?P<quoted>(?:[^`]|``)*)`
+      | (?<![\w)'])(?P<text>"[^"\r\n]*"|'[^'\r\n]*'|“[^”\r\n]*”|‘[^’\r\n]*’)
       | (?P<symbol>\*\*|<=|>=|==|!=|[-+*/^(),;=<>~:.&|{_OTHERS}])
       | (?P<name>[A-Za-z_\x80-\U0010ffff](?:(?![\s{_OTHERS}])[\w.\x80-\U0010ffff])*)
       | (?P<other>\S)
@@ -52,6 +54,8 @@ def tokenize(text: str) -> list[Token]:
             kind, word = "imaginary", word[:-1]
         if kind == "quoted":
             word, start, end = word.replace("``", "`").strip(), start - 1, end + 1
+        elif kind == "text":  # It keeps its quotes, so that it can never pass for a symbol.
+            word = json.dumps(word[1:-1].strip(), ensure_ascii=False)
         elif kind == "symbol":
             word = _LOOKALIKES.get(word, word)
         elif kind in ("number", "imaginary") and math.isinf(float(word)):
@@ -77,6 +81,8 @@ def _bad_character(text: str, at: int) -> FormulaError:
     character = text[at]
     if character == "`":
         return FormulaError("This backtick is never closed.", "Add one after the name.", text, (at, at + 1))
+    if character in '"“':
+        return FormulaError("This quotation mark is never closed.", "Add one after the text.", text, (at, at + 1))
     if character in "⁰¹²³⁴⁵⁶⁷⁸⁹⁻":
         remedy = "Write powers with ^, as in x^2."
     elif character in "[]{}":

@@ -12,11 +12,13 @@ import numpy as np
 from piazzi.data.cleaning import common_length, refuse_infinity
 from piazzi.data.coding import encode
 from piazzi.data.history import find_lags, sequences_of
+from piazzi.data.indicators import find_indicators
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import jacobian_of
+from piazzi.formula.comparisons import table_columns
 from piazzi.formula.graph import Node, column, columns_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.inverse import solve_for
@@ -59,7 +61,7 @@ def _solved(problem: Estimation, solution: Solution, left: Node, columns: tuple[
 
 def new_table(problem: Estimation, data: Any, names: Sequence[str] | None = None) -> Table:
     """New data, in which a bare value or array stands for the only predictor, or the only one of these `names`."""
-    names = sources_of(problem.model.variables, problem.header) if names is None else names
+    names = table_columns(problem.model.variables, problem.header) if names is None else names
     tabular = isinstance(data, (Mapping, str, os.PathLike, IndexedTable, FileTable)) or any(
         hasattr(type(data), member) for member in ("columns", "column_names", "read")
     )
@@ -87,13 +89,17 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
         rows = new_rows(problem, table, sources_of([*names, *keys], table.names), arrays)
         groups = sequences_of([rows[name] for name in keys]) if keys else None
         return Rows(lags.filled(rows.columns(), problem.coding, groups), rows.count)
+    if indicators := find_indicators(names, table.names):
+        names = table_columns(names, table.names)
     try:
         found = [find_column(name, table.names) for name in names]
     except FormulaError as error:
         raise DataError(error.cause, f"The model needs {listed(names)}.") from None
-    worded = [key for name, key in zip(names, found, strict=True) if name in problem.coding.levels]
+    labels = {*problem.coding.levels, *(indicators.labels if indicators else ())}
+    worded = [key for name, key in zip(names, found, strict=True) if name in labels]
     fetched = table.fetch(found or table.names[:1], worded)
     raw = {name: fetched[key] for name, key in zip(names, found, strict=True)} | dict(arrays or {})
+    raw = indicators.filled(raw, {}) if indicators else raw
     if not raw:
         return Rows({}, max((np.size(values) for values in fetched.values()), default=1))
     single = [name for name, values in raw.items() if is_single(values)]

@@ -9,9 +9,9 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights, chosen_option
 from piazzi.errors import DataError, FormulaError
+from piazzi.formula.comparisons import table_columns
 from piazzi.formula.graph import columns_in
 from piazzi.formula.hidden import HIDDEN
-from piazzi.formula.lags import sources_of
 from piazzi.formula.names import listed
 from piazzi.inference.prediction import new_rows, new_table, response_graph, to_response
 from piazzi.kernels.compile import Floats
@@ -48,7 +48,9 @@ def rows_for_readings(problem: Estimation, data: Any, sigma: Any, weights: Any) 
     # A left side of several columns, as k/n is, predicts none of them: the new data must give those that are needed.
     supplied = (*model.predictors, *(model.responses if model.is_stacked else [model.own_response]))
     extra = [name for name in used if name not in supplied and HIDDEN not in name]
-    absent = [name for name in sources_of(extra, table.names) if name.casefold() not in map(str.casefold, table.names)]
+    absent = [
+        name for name in table_columns(extra, table.names) if name.casefold() not in map(str.casefold, table.names)
+    ]
     if stated and absent:
         raise _unknown_weights(stated, f"came from {listed(absent)}, which the new data lacks")
     return new_rows(problem, table, [*model.predictors, *extra], arrays), Reading(stated)

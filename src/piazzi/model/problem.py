@@ -11,6 +11,7 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights
 from piazzi.data.coding import PLAIN, Coding
+from piazzi.data.selection import Excluded
 from piazzi.errors import DataError
 from piazzi.formula.calculus import jacobian_of, linear_parameters
 from piazzi.formula.graph import ONE, Node
@@ -37,6 +38,7 @@ class Problem:
     seed: int = 0
     coding: Coding = PLAIN
     dropped: int = 0
+    excluded: Excluded | None = None  # By `where` and `exclude`.
     record: Rows | None = None  # The rows before any were dropped, for a function that looks across them.
     notes: tuple[str, ...] = ()  # How the data was read.
     header: Names = ()  # The names of all the table's columns, used or not.
@@ -115,6 +117,7 @@ class Problem:
     def require_rows(self, unknowns: int) -> None:
         if self.rows.count < unknowns:
             dropped = f" ({self.dropped:,} more had a missing value or no weight)" if self.dropped else ""
+            dropped += f" ({self.excluded.total:,} more were excluded by choice)" if self.excluded else ""
             raise DataError(
                 f"Too few rows: the data has {self.rows.count:,}{dropped}, and the model has {unknowns:,} unknown "
                 "parameters.",

@@ -12,18 +12,21 @@ import numpy as np
 from piazzi.data.cleaning import Weights, bind_weights, chosen_option, common_length, usable_rows
 from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
 from piazzi.data.decoding import Decoder
-from piazzi.data.history import History, Lags, find_lags, sequences_of
+from piazzi.data.history import History, Lags, find_lags
+from piazzi.data.indicators import Indicators, find_indicators
 from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
+from piazzi.data.selection import Excluded, Selection, bind_selection
 from piazzi.data.table_choice import choose_table, other_tables
 from piazzi.data.tables import FileTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind, name_replicates
+from piazzi.formula.comparisons import table_columns
 from piazzi.formula.design import regression_model
 from piazzi.formula.graph import ONE, Node, columns_in
 from piazzi.formula.hidden import HIDDEN
-from piazzi.formula.lags import Lag, lag_of, sources_of
+from piazzi.formula.lags import Lag, lag_of
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, listed
 from piazzi.formula.regression import Regression
@@ -37,6 +40,7 @@ from piazzi.model.parameters import Names, Parameters, checked_seed, require_kno
 from piazzi.model.systems.evaluator import SystemEvaluator
 from piazzi.model.time_units import refuse_mixed_times
 from piazzi.noise.base import Noise, NoiseOptions
+from piazzi.pipeline.arranging import arranged, as_record
 from piazzi.pipeline.estimation import NORMAL, Estimation
 from piazzi.pipeline.meaning import with_implied_bounds
 from piazzi.pipeline.responses import as_units, bind_each, in_parts, joined, readings_of, whole_columns
@@ -75,6 +79,8 @@ class Specification(NamedTuple):
     other_tables: tuple[str, str] | None = None
     readings: Readings | None = None  # For several outputs.
     lags: Lags | None = None
+    indicators: Indicators | None = None
+    selection: Selection | None = None
 
     @property
     def system(self) -> System | None:
@@ -84,27 +90,46 @@ class Specification(NamedTuple):
     def row_names(self) -> Names:
         """The columns of the rows that `decoder` gives."""
         names = (*self.needed, *self.arrays)
-        return self.lags.names(names) if self.lags else names
+        names = self.indicators.names(names) if self.indicators else names
+        names = self.lags.names(names) if self.lags else names
+        return tuple(name for name in names if name not in self.selection.spent) if self.selection else names
 
     @property
     def decoder(self) -> Decoder:
         """For rows that come in batches."""
-        return Decoder(self.roles, self.all_weights, history=History.empty(self.lags) if self.lags else None)
+        history = History.empty(self.lags) if self.lags else None
+        return Decoder(
+            self.roles, self.all_weights, history=history, indicators=self.indicators, selection=self.selection
+        )
 
     @property
     def stacking(self) -> Replicates | Readings | None:
         return self.replicates or self.readings
 
     def gathered(self, raw: dict[str, Any]) -> dict[str, Any]:
-        """The table's columns with those that options gave, and complex ones in two parts."""
+        """The table's columns with those that options gave and those that compare text, and complex ones in two parts."""
         columns = raw | self.arrays if self.arrays else raw
+        if self.indicators:
+            columns = self.indicators.filled(columns, self.roles.reading)
+            self.indicators.refuse_slips(raw, columns)
         return split_complex(columns, system.complex_columns) if (system := self.system) else columns
 
     @property
     def root_weight(self) -> Node:
         return self.weights.root_weight if self.weights else ONE
 
-    def problem(self, given: Parameters, rows: Source, coding: Coding, dropped: int, notes: Names) -> Estimation:
+    def check_selection(self, length: int, any_chosen: bool, raw: Mapping[str, Any] = {}) -> None:
+        """Refuse a selection that does not suit the table. Its `raw` columns show what text there is to choose."""
+        if self.selection:
+            compared = self.indicators.each if self.indicators and raw and not any_chosen else ()
+            found = {each.source: Indicators.values_of(each, raw) for each in compared}
+            hints = (f"The values of {name!r} are {listed(values)}." for name, values in found.items() if values)
+            self.selection.check(length, any_chosen, " ".join(hints))
+
+    def problem(
+        self, given: Parameters, rows: Source, coding: Coding, dropped: int, notes: Names,
+        excluded: Excluded | None = None,
+    ) -> Estimation:  # fmt: skip
         model = self.draft
         if isinstance(model, Regression) and not coding.levels:
             model = regression_model(model, ())
@@ -126,7 +151,7 @@ class Specification(NamedTuple):
         return Estimation(
             model=model, rows=rows, parameters=parameters, weights=self.weights, evaluator=self.evaluator,
             seed=self.seed, coding=coding, dropped=dropped, notes=notes, header=self.header, noise=self.noise,
-            other_tables=self.other_tables,
+            other_tables=self.other_tables, excluded=excluded,
         )  # fmt: skip
 
 
@@ -173,7 +198,8 @@ def _with_replicates(model: Any, names: Names, request: Request) -> Specificatio
 def _resolved(
     model: Any, names: Names, mentioned: Names, others: Names, /, sigma: Any = None, weights: Any = None,
     x_sigma: Any = None, parameters: Any = None, x: str | None = None, y: str | None = None, by: Any = None,
-    origin: Any = None, seed: int | None = None, **noise_options: Any,
+    origin: Any = None, seed: int | None = None, where: Any = None, exclude: Any = None,
+    **noise_options: Any,
 ) -> Specification:  # fmt: skip
     """`mentioned` has the parameters that options name, and `others` the options that the noise must also take."""
     arrays: dict[str, Any] = {}
@@ -218,12 +244,16 @@ def _resolved(
         require_known("`parameters`", naming.declared, draft.parameters)
     if noise.is_probability and draft.left.op == "column":
         categories |= {draft.left.name}
-    extra = [name for name in columns_in(*(each.node for each in all_weights)) if name in names or lag_of(name)]
-    needed = sources_of(read := (*used, *extra, *groups), names)
-    roles = Roles(categories, labels, origin)
+    extra = [name for name in columns_in(*(each.node for each in all_weights)) if not name.startswith(HIDDEN)]
+    read = (*used, *(name for name in extra if table_columns([name], names)[0] in names), *groups)
+    if selection := bind_selection(where, exclude, names, arrays):
+        selection = selection._replace(spent=frozenset(selection.columns).difference(read))
+        read += tuple(name for name in selection.columns if name not in arrays)
+    needed, indicators = table_columns(read, names), find_indicators(read, names)
+    roles = Roles(categories, (*labels, *indicators.labels) if indicators else labels, origin)
     return Specification(
         draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names,
-        readings=readings, lags=find_lags(read, names),
+        readings=readings, lags=find_lags(read, names), indicators=indicators, selection=selection,
     )  # fmt: skip
 
 
@@ -261,47 +291,41 @@ def load_problem(table: Table, plan: Specification, given: Parameters) -> Estima
 
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
-    rearranged = plan.replicates or plan.readings or plan.lags
-    columns, coding = learn(plan.gathered(raw) if rearranged or plan.arrays else raw, plan.roles)
+    selection, excluded, chosen = plan.selection, None, None
+    rearranged = plan.replicates or plan.readings or plan.lags or selection
+    columns, coding = learn(plan.gathered(raw) if rearranged or plan.arrays or plan.indicators else raw, plan.roles)
     if rearranged:
-        columns, rows, dropped = _rearranged(columns, coding, plan)
+        columns, rows, dropped, excluded, chosen = arranged(
+            columns, coding, plan.lags, plan.stacking, selection, plan.groups, plan.all_weights
+        )
     else:
         rows = usable_rows(columns, plan.all_weights)
         dropped = len(next(iter(columns.values()))) - rows.count
+    if selection and chosen is not None:
+        plan.check_selection(len(chosen), chosen.any(), raw)
+        coding = selection.cleared(coding)
     if rows.count == 0:
         raise nothing_to_fit(columns)
     levels = coding.levels
     if levels and (dropped or rearranged):
         rows, coding = rows_without_empty_levels(rows, coding)
+        if excluded and excluded.rows:
+            excluded = excluded._replace(
+                rows=excluded.rows.with_columns(recoded(excluded.rows.columns(), levels, coding.levels))
+            )
     if rows.borrowed:
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE), rows.head
-    problem = plan.problem(given, rows, coding, dropped, notes)
+    problem = plan.problem(given, rows, coding, dropped, notes, excluded)
     if (dropped or rearranged) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
         if plan.replicates and plan.system:  # Its solvers take the response's size from the record.
             columns[plan.replicates.response] = np.fmin.reduce([columns[name] for name in plan.replicates.columns])
-        return replace(problem, record=Rows(columns, common_length(columns)))
+        record = Rows(columns, common_length(columns))
+        if selection and chosen is not None:
+            record = as_record(record, problem.model, selection, chosen)
+        return replace(problem, record=record)
     return problem
-
-
-def _rearranged(columns: dict[str, Floats], coding: Coding, plan: Specification) -> tuple[dict[str, Floats], Rows, int]:
-    """The table with its lags; its usable rows, stacked; and how many are lost to a missing value.
-
-    A row with no history is no such loss, and nor is an empty cell among several responses.
-    """
-    length, lags, stacking, early, groups = common_length(columns), plan.lags, plan.stacking, np.arange(0), None
-    if lags:
-        groups = sequences_of([columns[name] for name in plan.groups]) if plan.groups else None
-        columns, early = lags.filled(columns, coding, groups), lags.early(columns, groups)
-    stacked, numbers = stacking.stacked(columns) if stacking else (columns, 0)
-    if not (stacking or groups):  # Cutting off the first rows spares copying the rest.
-        stacked, numbers = {name: values[len(early) :] for name, values in stacked.items()}, len(early)
-    rows = usable_rows(stacked, plan.all_weights, numbers)
-    if plan.readings:
-        whole = rows.count == length * len(plan.readings.needs)
-        return columns, rows, 0 if whole else length - len(np.union1d(early, rows.numbers))
-    return columns, rows, (length - len(early)) * (len(plan.replicates.columns) if plan.replicates else 1) - rows.count
 
 
 def nothing_to_fit(columns: Mapping[str, Floats]) -> DataError:

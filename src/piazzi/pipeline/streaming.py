@@ -97,13 +97,19 @@ class _FirstPass(NamedTuple):
     scan: Scan
     filled: frozenset[str]  # The columns that have a value somewhere.
     origins: frozenset[dt.datetime]  # Those that its batches counted days from.
+    excluded: int
     baseline: QrSummary | None = None
     moments: Moments | None = None
 
     def merge(self, other: _FirstPass) -> _FirstPass:
-        seen = self.scan.merge(other.scan), self.filled | other.filled, self.origins | other.origins
+        seen = (
+            self.scan.merge(other.scan),
+            self.filled | other.filled,
+            self.origins | other.origins,
+            self.excluded + other.excluded,
+        )
         if not (self.scan.used and other.scan.used):
-            return _FirstPass(*seen, *(self if self.scan.used else other)[3:])
+            return _FirstPass(*seen, *(self if self.scan.used else other)[4:])
         baseline = self.baseline.merge(other.baseline) if self.baseline and other.baseline else None
         try:
             moments = self.moments.merge(other.moments) if self.moments and other.moments else None
@@ -114,7 +120,7 @@ class _FirstPass(NamedTuple):
 
 def _first_pass_of(left: Node, weight: Node, design: Design | None, chunk: Chunk) -> _FirstPass:
     rows, levels, scan = chunk.rows, chunk.coding.levels, scan_of(chunk)
-    seen = scan, chunk.filled, frozenset(chunk.coding.origins.values())
+    seen = scan, chunk.filled, frozenset(chunk.coding.origins.values()), chunk.excluded
     if not rows.count:
         return _FirstPass(*seen)
     baseline = moments = None
@@ -133,14 +139,16 @@ def _streamed(feed: Feed, plan: Specification, given: Parameters) -> Estimation:
     """Make the first pass. What it sums is left with the rows, where the solvers look before they read again."""
     left, weight = plan.draft.left, plan.root_weight
     job = partial(_first_pass_of, left, weight, _design(plan, given))
-    scan, filled, origins, baseline, moments = feed.fold(job, _FirstPass.merge)
+    scan, filled, origins, excluded, baseline, moments = feed.fold(job, _FirstPass.merge)
     if len(origins) > 1:  # The earliest date was not in the first batch.
         feed.decoder = feed.decoder._replace(roles=feed.decoder.roles._replace(origin=min(origins)))
-        scan, filled, _, baseline, moments = feed.fold(job, _FirstPass.merge)
+        scan, filled, _, excluded, baseline, moments = feed.fold(job, _FirstPass.merge)
+    early = plan.lags.depth if plan.lags else 0
+    plan.check_selection(scan.length, not excluded or excluded < scan.length - early)
     if not scan.used:
         raise none_usable(scan.length, [name for name in scan.names if name not in filled])
-    missing = scan.length - scan.used - (plan.lags.depth if plan.lags else 0)
-    problem = plan.problem(given, rows := Stream(feed, scan), scan.coding, missing, feed.notes)
+    missing, choice = scan.length - scan.used - early - excluded, plan.selection and plan.selection.excluded(excluded)
+    problem = plan.problem(given, rows := Stream(feed, scan), scan.coding, missing, feed.notes, choice)
     if baseline is not None:
         rows.summaries[left, weight] = baseline_from(problem, baseline)
     if moments is not None:

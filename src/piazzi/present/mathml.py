@@ -90,6 +90,9 @@ def _combine(token: Token, args: list[_Piece]) -> _Piece:
     if token.kind == "name":
         return _call(token.text, args)
     word, first, last = token.text, args[0], args[-1]
+    if token.kind == "comparison":
+        sign, _, words = word.partition(" ")
+        return _Piece((first.markup + _operator(sign) + f"<mtext>{text(words)}</mtext>",), PRECEDENCE[sign])
     if len(args) == 1:
         inner = last.within(_ATOM if last.signed else PRECEDENCE["*"])
         return _Piece((f'<mo form="prefix">−</mo>{inner.markup}',), SIGN_PRECEDENCE, signed=True)

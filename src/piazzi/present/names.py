@@ -6,6 +6,7 @@ import re
 from itertools import pairwise
 
 from piazzi.errors import printable
+from piazzi.formula.comparisons import without_comparisons
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.model import Model
 from piazzi.formula.systems.binding import part_names
@@ -34,7 +35,7 @@ def data_names(model: Model) -> tuple[str, ...]:
     """The columns that the model reads, as the table has them."""
     split = model.system.complex_columns if model.system else ()
     whole = {part: name for name in split for part in part_names(name)}
-    return tuple(dict.fromkeys(whole.get(name, name) for name in model.columns if not name.startswith(HIDDEN)))
+    return without_comparisons(whole.get(name, name) for name in model.columns if not name.startswith(HIDDEN))
 
 
 def left_label(model: Model, k: int = 0) -> str:

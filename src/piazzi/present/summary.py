@@ -132,6 +132,7 @@ def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ..
             "loglik": solution.loglik,
             **goodness(solution)._asdict(),
             **solution.figures,
+            **excluded_fields(problem),
             "findings": [finding._asdict() for finding in findings],
             "notes": [*problem.notes, *coding_notes(problem)],
         }
@@ -146,12 +147,26 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def excluded_fields(problem: Estimation) -> dict[str, Any]:
+    found = problem.excluded
+    return {"excluded": {"where": found.where or None, "exclude": found.exclude, "count": found.total}} if found else {}
+
+
+def excluded_notes(problem: Estimation) -> list[str]:
+    if not (found := problem.excluded) or not (found.where or found.exclude):
+        return []
+    ways = [f"row{'s' * (len(found.exclude) > 1)} {listed(found.exclude, str)}"] if found.exclude else []
+    ways += [f"all but where {found.where}" if found.where != "an array" else "by a mask"] if found.where else []
+    return [f"Excluded by choice: {found.total:,} row{'s' * (found.total != 1)} ({'; '.join(ways)})."]
+
+
 def coding_notes(problem: Estimation) -> list[str]:
     coding = problem.coding
     notes = [
         f"{name} is in days since {origin.date() if origin.time() == dt.time() else origin}."
         for name, origin in coding.origins.items()
     ]
+    notes += excluded_notes(problem)
     notes += [f"{name} is in seconds." for name in coding.seconds]
     for name, levels in coding.levels.items():
         if name in problem.model.responses:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Never, NoReturn, TypedDict, Unpack
 import numpy as np
 
 from piazzi.errors import FormulaError
+from piazzi.formula.comparisons import without_comparisons
 from piazzi.formula.links import mean_of
 from piazzi.formula.names import suggest
 from piazzi.inference import prediction
@@ -81,12 +82,13 @@ class Fit:
     @property
     def responses(self) -> tuple[str, ...]:
         """The columns on the left side."""
-        return whole_columns(self._problem.model, self._problem.model.responses)
+        model = self._problem.model
+        return without_comparisons(whole_columns(model, model.responses), self._problem.header)
 
     @property
     def predictors(self) -> tuple[str, ...]:
         """The columns on the right side. A lag is one of its own, such as "lag(u, 1)"."""
-        return self._problem.model.variables
+        return without_comparisons(self._problem.model.variables, self._problem.header)
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights
 from piazzi.data.coding import Coding
+from piazzi.data.selection import Excluded
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
 from piazzi.formula.hidden import SUPPLIED
@@ -75,8 +76,13 @@ def _problem(saved: Fields) -> Estimation:
             within=_texts(coding.get("within", ())),  # Version 1 has none.
         ),
         dropped=int(data["dropped"]),
+        excluded=_optional(_excluded, saved.get("excluded")),  # Version 1 has none.
         notes=_texts(data["notes"]),
     )
+
+
+def _excluded(fields: Fields) -> Excluded:
+    return Excluded(_text(fields["where"]), tuple(map(int, fields["exclude"])), int(fields["count"]))
 
 
 def _parameters(options: Fields) -> Parameters:

@@ -56,6 +56,8 @@ def file_content(problem: Estimation, solution: Solution, findings: tuple[Findin
             "statistics": _statistics(solution),
             "options": _options(problem),
             "data": {"rows": problem.rows.count, "dropped": problem.dropped, "notes": problem.notes},
+            "excluded": problem.excluded
+            and {"where": problem.excluded.where, "exclude": problem.excluded.exclude, "count": problem.excluded.total},
             "columns": _columns(problem),
             "coding": {
                 "origins": {name: origin.isoformat() for name, origin in problem.coding.origins.items()},

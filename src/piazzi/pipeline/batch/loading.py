@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from piazzi.data.cleaning import common_length, judge_rows, row_fault
-from piazzi.data.coding import Coding, learn, without_empty_levels
+from piazzi.data.coding import Coding, learn, recoded, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
 from piazzi.data.history import Sequences
+from piazzi.data.selection import Selection
 from piazzi.data.tables import FileTable, Table
 from piazzi.data.values import key_series
 from piazzi.errors import DataError, PiazziError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.lags import lags_in, sources_of
+from piazzi.formula.model import Model
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import Rows, joined
 from piazzi.kernels.threads import chunks, in_parallel
 from piazzi.model.evaluator import TAPE
 from piazzi.model.harmonics import with_exact_harmonics
 from piazzi.model.parameters import Parameters
+from piazzi.pipeline.arranging import as_record, chosen_readings
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
 from piazzi.pipeline.prepare import Specification, nothing_to_fit
@@ -46,14 +49,19 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     used.update(plan.lags.sources if plan.lags else ())
     used.update(plan.replicates.columns if plan.replicates else ())
     forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
-    raw = {name: values for name, values in plan.gathered(raw).items() if name in used}
-    columns, coding = learn(raw, plan.roles._replace(labels=forced))
+    selection = plan.selection
+    used.update(selection.columns if selection else ())
+    columns, coding = learn(
+        {name: values for name, values in plan.gathered(raw).items() if name in used},
+        plan.roles._replace(labels=forced),
+    )
     count = common_length({**columns, **named})  # type: ignore[dict-item]
     if count == 0:
         raise nothing_to_fit(columns)
     length = count
     if plan.lags:
         columns = plan.lags.filled(columns, coding, _sequences(keys.group_rows(named)) if named else None)
+    unstacked = columns
     if plan.replicates:
         (columns, _), named = (
             plan.replicates.stacked(columns),
@@ -63,14 +71,29 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     elif plan.readings:
         (columns, index), count = plan.readings.stacked(columns), count * len(plan.readings.needs)
         named = {name: values.gather(index) for name, values in named.items()}
+    chosen = None
+    if selection:
+        chosen = chosen_readings(selection, plan.stacking, unstacked, columns, coding, np.arange(count) % length)
+        plan.check_selection(length, chosen.any(), raw)
+        columns, coding = selection.without_spent(columns), selection.cleared(coding)
     found, lengths, order = keys.group_rows(named)
+    keyless, gone = count - int(lengths.sum()), 0
+    if chosen is not None:  # A group that is left out whole is no curve.
+        order = np.arange(count) if order is None else order
+        wanted = np.add.reduceat(chosen[order], spans_of(lengths)[:, 0]) > 0
+        keyless, total = int(chosen.sum() - chosen[order].sum()), int((~chosen).sum())
+        gone = total // len(plan.readings.needs) if plan.readings else total
+        found, order, lengths = found.filter(wanted), order[wanted.repeat(lengths)], lengths[wanted]
+        chosen = chosen[order]
+        if not len(lengths):
+            raise DataError("There are no groups: every row that is chosen lacks its key.", "Check `by`.")
     for name, values in columns.items():
         columns[name] = _copied(values) if order is None else values[order]
     numbers = order if count == length else (np.arange(count) if order is None else order) % length
-    loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers))
+    loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers), chosen)
     if isinstance(table, FileTable) and plan.groups:
         found = found.with_columns(keys.as_written(found[list(plan.groups)]))
-    problem = replace(loaded.batch.problem, dropped=count - int(lengths.sum()))  # The rows with no key.
+    problem = replace(loaded.batch.problem, dropped=keyless, excluded=selection and selection.excluded(gone))
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
 
 
@@ -86,7 +109,8 @@ def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
         raise DataError(
             "A model with several outputs needs one long table.", "Name the column of the groups with `by`."
         )
-    raw = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
+    stored = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
+    raw = plan.gathered(stored) if plan.indicators else stored
     responses = sources_of(columns_in(plan.draft.left), table.names)
     shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]
     if not shapes or len(shapes[0]) != 2:
@@ -106,7 +130,13 @@ def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
         columns[name] = np.broadcast_to(kept, (count, length)) if kept.ndim == 2 else kept
     if plan.lags:
         columns = plan.lags.filled(columns, coding)
-    return _cleaned(table, plan, given, coding, Curves(columns, np.tile([0, length], (count, 1))))
+    spans, chosen = np.tile([0, length], (count, 1)), None
+    if selection := plan.selection:
+        rows = _one_long_table(Curves(columns, spans))
+        chosen = selection.chosen(rows.columns(), coding, rows.number(np.arange(rows.count)) - 1)
+        plan.check_selection(length, chosen.any(), stored)
+        columns, coding = selection.without_spent(columns), selection.cleared(coding)
+    return _cleaned(table, plan, given, coding, Curves(columns, spans), chosen)
 
 
 def _copied(values: Floats) -> Floats:
@@ -142,29 +172,54 @@ def _fitted_to(name: str, values: Any, count: int, length: int) -> Any:
     )
 
 
-def _cleaned(table: Table, plan: Specification, given: Parameters, coding: Coding, curves: Curves) -> Loaded:
-    """Drop the rows that cannot be fitted, and note the curves that have one that cannot be right."""
+def _cleaned(
+    table: Table, plan: Specification, given: Parameters, coding: Coding, curves: Curves, chosen: np.ndarray | None
+) -> Loaded:
+    """Drop the rows that are not `chosen` or cannot be fitted, and note the curves with one that cannot be right."""
     faults: dict[int, PiazziError] = {}
-    dropped = records = None
-    if not _plainly_usable(curves, plan) and (judged := judge_rows(rows := _one_long_table(curves), plan.all_weights)):
+    dropped = records = judged = left_out = excluded = None
+    if chosen is not None or not _plainly_usable(curves, plan):
+        judged = judge_rows(rows := _one_long_table(curves), plan.all_weights)
+    if chosen is not None:
+        judged = (judged[0] & chosen, judged[1] & chosen) if judged else (chosen, np.zeros_like(chosen))
+    if judged:
         (kept, wrong), owner = judged, np.repeat(np.arange(len(curves)), curves.lengths)
         spoiled, first = np.unique(owner[wrong], return_index=True)
         for curve, row in zip(spoiled.tolist(), np.flatnonzero(wrong)[first, None], strict=True):
             faults[curve] = row_fault(rows.take(row), plan.all_weights)
         lengths = np.bincount(owner[kept], minlength=len(curves))
         dropped, records = curves.lengths - lengths, None if plan.evaluator is TAPE else curves
+        early: Any = 0
         if plan.lags:  # A row with no history has no missing value.
             outputs = plan.readings.needs if plan.readings else [plan.lags.names(())]
             early = sum(max((lag.rows for lag in lags_in(needs)), default=0) for needs in outputs)
-            dropped = np.maximum(dropped - early, 0)
-        columns = {name: values[kept] for name, values in rows.columns().items()}
+        columns, levels = {name: values[kept] for name, values in rows.columns().items()}, coding.levels
         coding = without_empty_levels(columns, coding) if kept.any() else coding
+        if plan.selection and chosen is not None:
+            places = np.arange(rows.count) - spans_of(curves.lengths)[owner, 0]
+            early = np.bincount(owner[chosen & (places < early)], minlength=len(curves))
+            others, counts = rows.take(np.flatnonzero(~chosen)), np.bincount(owner[~chosen], minlength=len(curves))
+            own = others.columns() | recoded(others.columns(), levels, coding.levels)
+            left_out = Curves(own, spans_of(counts), others.number(np.arange(others.count)) - 1)
+            dropped, excluded = dropped - counts, plan.selection.excluded(others.count)
+            if records and isinstance(plan.draft, Model):
+                records = _records(records, plan.draft, plan.selection, chosen)
+        dropped = np.maximum(dropped - early, 0)
         curves = Curves(columns, spans_of(lengths), rows.number(np.flatnonzero(kept)) - 1)
-    problem = plan.problem(given, no_rows(tuple(curves.columns)), coding, 0, table.notes)
+    problem = plan.problem(given, no_rows(tuple(curves.columns)), coding, 0, table.notes, excluded)
     problem = replace(problem, parameters=problem.parameters.checked(problem.model.parameters))
     if len(curves) and not plan.noise.options.x_sigma:
         problem = with_exact_harmonics(problem, curves.rows(int(curves.lengths.argmax())))
-    return Loaded(Batch(problem, curves, dropped, records=records), None, faults)
+    return Loaded(Batch(problem, curves, dropped, records=records, excluded=left_out), None, faults)
+
+
+def _records(curves: Curves, model: Model, selection: Selection, chosen: np.ndarray) -> Curves:
+    spans = spans_of(curves.lengths).tolist()
+    each = [as_record(curves.rows(k), model, selection, chosen[start:stop]) for k, (start, stop) in enumerate(spans)]
+    rows = joined(each)
+    return Curves(
+        rows.columns(), spans_of(np.array([own.count for own in each])), rows.number(np.arange(rows.count)) - 1
+    )
 
 
 def _plainly_usable(curves: Curves, plan: Specification) -> bool:

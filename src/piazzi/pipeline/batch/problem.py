@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     starts: Mapping[str, Floats] = {}
     fixed: Mapping[str, Floats] = {}
     records: Curves | None = None  # As `Problem.record`.
+    excluded: Curves | None = None  # The rows that were left out by choice.
 
     def single(self, index: int, start: Mapping[str, float] | None = None) -> Estimation:
         """One curve's problem, as `pz.fit` would pose it, or with another start."""
@@ -38,11 +39,15 @@ class Batch(NamedTuple):
         fixed = {**given.fixed, **{name: float(values[index]) for name, values in self.fixed.items()}}
         dropped = 0 if self.dropped is None else int(self.dropped[index])
         whole = self.records is None or self.records.lengths[index] == self.curves.lengths[index]
+        excluded = self.problem.excluded
+        if excluded and self.excluded:
+            excluded = excluded.among(self.excluded.rows(index))
         return replace(
             self.problem,
             rows=self.curves.rows(index),
             parameters=given._replace(start=start, fixed=fixed),
             dropped=dropped,
+            excluded=excluded,
             record=self.records.rows(index) if self.records and not whole else None,
         )
 

@@ -1,0 +1,205 @@
+"""`where`, `exclude` and comparisons with text, against fits to tables that were filtered by hand."""
+
+import datetime as dt
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import piazzi as pz
+from piazzi.cli import main
+
+DECAY = "y = a*exp(-k*x) + c"
+
+
+@pytest.fixture
+def table():
+    random, x = np.random.default_rng(0), np.tile(np.linspace(0, 5, 20), 12)
+    site = np.array(["a", "b", "007"]).repeat(80)
+    y = 4 * np.exp(-0.9 * x) + (site == "a") + random.normal(0, 0.05, len(x))
+    return pl.DataFrame({"x": x, "y": y, "site": site, "run": np.arange(12).repeat(20), "u": random.normal(size=240)})
+
+
+@pytest.fixture
+def file(table, tmp_path):
+    table.write_csv(tmp_path / "data.csv")
+    return str(tmp_path / "data.csv")
+
+
+def same(fit, other):
+    assert fit.nobs == other.nobs
+    assert_allclose(list(fit.params.values()), list(other.params.values()), rtol=1e-7)
+    assert_allclose(list(fit.stderr.values()), list(other.stderr.values()), rtol=1e-6)
+    assert [finding.code for finding in fit.findings] == [finding.code for finding in other.findings]
+
+
+CHOICES = [
+    ({"where": "1 < x < 4"}, pl.col("x").is_between(1, 4)),
+    ({"where": 'site == "007"'}, pl.col("site") == "007"),
+    ({"where": "site != 'a' & (u > 0 | x < 1)"}, (pl.col("site") != "a") & ((pl.col("u") > 0) | (pl.col("x") < 1))),
+    ({"exclude": [4, 7, 240]}, ~pl.int_range(1, 241).is_in([4, 7, 240])),
+    ({"where": "run >= 4", "exclude": 100}, (pl.col("run") >= 4) & (pl.int_range(1, 241) != 100)),
+]
+
+
+@pytest.mark.parametrize(("options", "kept"), CHOICES)
+def test_every_route_fits_the_chosen_rows(table, file, options, kept, tmp_path):
+    by_hand = table.filter(kept)
+    count = len(table) - len(by_hand)
+    for model in (DECAY, "y ~ x + u"):
+        expected = pz.fit(model, by_hand)
+        for data, more in ((table, {}), (file, {}), (file, {"stream": True}), (table.lazy(), {"stream": True})):
+            same(fit := pz.fit(model, data, **options, **more), expected)
+            assert fit.to_dict()["excluded"]["count"] == count
+    joint = {"by": "run", "shared": ["k"]}
+    fit, expected = pz.fit(DECAY, file, **joint, **options), pz.fit(DECAY, by_hand, **joint)
+    assert fit.params == pytest.approx(expected.params, rel=1e-7)
+    fit.save(tmp_path / "fit.json")
+    assert f"Excluded by choice: {count} rows" in str(pz.load(tmp_path / "fit.json"))
+    fits, each = pz.fit_many(DECAY, file, by="run", **options), pz.fit_many(DECAY, by_hand, by="run")
+    assert (fits.keys, fits.status, fits.findings) == (each.keys, each.status, each.findings)
+    assert_allclose(fits.params["k"], each.params["k"], rtol=1e-7)
+    assert f"Excluded by choice: {count} rows" in str(fits)
+    ranked = pz.discover(table, x="x", y="y", models=["line"], **options)
+    same(ranked[0], pz.fit("line", by_hand, x="x", y="y"))
+
+
+def test_a_cluster_knows_its_row_numbers(table):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(table.to_pandas(), npartitions=7)
+    options = {"where": 'site != "b"', "exclude": [3, 79, 200, 239]}
+    same(pz.fit("y ~ x", frame, **options), pz.fit("y ~ x", table, **options))
+
+
+def test_a_grid_of_curves_takes_a_condition_and_numbers_its_points(table):
+    x, y = table["x"].to_numpy()[:20], table["y"].to_numpy().reshape(12, 20)
+    fits = pz.fit_many(DECAY, {"x": x, "y": y}, where="y < 4.5", exclude=[3])
+    for k in (0, 11):
+        kept = (y[k] < 4.5) & (np.arange(20) != 2)
+        same(fits[k], pz.fit(DECAY, {"x": x[kept], "y": y[k, kept]}))
+        assert fits[k].to_dict()["excluded"]["count"] == (~kept).sum()
+
+
+def test_lags_see_every_row(table, file):
+    by_hand = table.with_columns(v=pl.col("u").shift(2))[2:].filter(pl.col("x") > 1)
+    expected = pz.fit("y = a + b*v", by_hand)
+    for stream in (False, True):
+        same(pz.fit("y = a + b*lag(u, 2)", file, where="x > 1", stream=stream), expected)
+    fits = pz.fit_many("y = a + b*lag(u, 2)", table, by="run", where="x > 1")
+    same(fits[0], pz.fit("y = a + b*v", by_hand.filter(run=0)))
+
+
+def test_a_convolution_sees_every_row():
+    t = np.arange(80.0)
+    irf = np.exp(-((t - 8) ** 2) / 8)
+    y = np.convolve(irf / irf.sum(), 5 * np.exp(-t / 12))[:80] + np.random.default_rng(1).normal(0, 0.01, 80)
+    model, data = "y = convolve(irf, a*exp(-t/tau))", {"t": t, "irf": irf, "y": y}
+    fit = pz.fit(model, data, where="t > 20", exclude=[40])
+    assert fit.params == pytest.approx(pz.fit(model, data | {"y": np.where((t > 20) & (t != 39), y, np.nan)}).params)
+    assert fit.params == pytest.approx({"a": 5, "tau": 12}, rel=0.02)
+
+
+def test_where_picks_one_experiment_of_a_rate_equation():
+    t, dose = np.r_[np.arange(10.0), np.arange(10.0) + 0.5], np.repeat([1.0, 3.0], 10)
+    data = pl.DataFrame({"t": t, "feed": dose, "A": dose * 2 * (1 - np.exp(-t / 2)), "site": ["a"] * 10 + ["b"] * 10})
+    fit = pz.fit("dA/dt = feed - k*A; A(0) = 0", data, where='site == "a"')
+    assert fit.params["k"] == pytest.approx(0.5, rel=1e-6)
+
+
+def test_a_replicate_is_judged_by_its_own_value():
+    data = {"x": [1.0, 2, 3, 4, 5], "A": [1.1, 2, 90, 4.2, 5], "B": [0.9, 2.1, 3, 3.9, 5.2]}
+    fit = pz.fit("y = a*x", data, y=["A", "B"], where="y < 50", exclude=[1])
+    same(fit, pz.fit("y = a*x", {"x": [2.0, 4, 5, 2, 3, 4, 5], "y": [2, 4.2, 5, 2.1, 3, 3.9, 5.2]}))
+    assert fit.diagnostics()["row"].to_list() == [2, 4, 5, 2, 3, 4, 5]
+
+
+def test_a_row_that_is_left_out_may_hold_anything(tmp_path):
+    data = {"x": [1, 2, 3, 4, 5.0], "y": [1.1, np.inf, 2.9, 4, 5.2], "s": [1, 1, 0, 1, 1], "q": [1, 1, 1, 1, None]}
+    assert pz.fit("y = a*x", data, sigma="s", exclude=[2, 3]).nobs == 3
+    assert pz.fit("y = a*x", data, where="q != 0", exclude=[2]).nobs == 3  # A gap passes no comparison.
+    assert pz.fit("y = a*x", data, where="q != 0 | x > 4", exclude=[2]).nobs == 4
+    assert pz.fit("y = a*x", data, where=np.isfinite(data["y"])).nobs == 4
+
+
+def test_dates_compare_with_text():
+    days = [dt.date(2024, 2, 25) + dt.timedelta(k) for k in range(12)]
+    data = pl.DataFrame({"day": days, "x": np.arange(12.0), "y": np.arange(12.0) ** 1.1})
+    assert pz.fit("y ~ x", data, where='"2024-02-28" <= day < "2024-03-04"').nobs == 5
+    assert pz.fit("y ~ day", data, where='day > "2024-03-01"').nobs == 6
+
+
+@pytest.mark.parametrize(
+    "model", ['y = a + b*(site == "a") + c*x', 'y ~ I(site == "a") + x', 's = "a" == site; y = a + b*s + c*x']
+)
+def test_text_compares_in_a_model(table, file, model, tmp_path):
+    expected = pz.fit("y = a + b*s + c*x", table.with_columns(s=pl.col("site") == "a"))
+    for stream in (False, True):
+        same(fit := pz.fit(model, file, stream=stream), expected)
+    assert set(fit.predictors) == {"site", "x"}
+    fit.save(tmp_path / "fit.json")
+    new = {"site": ["a", "elsewhere", None], "x": 1.0}
+    assert_allclose(pz.load(tmp_path / "fit.json").predict(new), expected.predict({"s": [1, 0, np.nan], "x": 1.0}))
+    assert "<math" in fit.report() or "~" in model
+
+
+def test_text_compares_online_and_beside_a_category(table):
+    model = 'y = a + b*(site != "a")*x'
+    online = pz.Online(model).update(table[:200])
+    for row in table[200:].to_dicts():
+        online.update(row)
+    assert online.result().params == pytest.approx(pz.fit(model, table).params)
+    both = pz.fit('y ~ site + I(site == "a"):x', table)
+    assert both.rss == pytest.approx(pz.fit("y ~ site + s:x", table.with_columns(s=1.0 * (pl.col("site") == "a"))).rss)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"exclude": [0]}, "first row is 1"),
+        ({"exclude": [241]}, "has 240 rows"),
+        ({"exclude": [True, False]}, "use `where`"),
+        ({"exclude": [1.5]}, "List row numbers"),
+        ({"where": "x"}, "true or false"),
+        ({"where": "x > 99"}, "all 240 are left out"),
+        ({"where": 'site == "c"'}, "are '007', 'a', 'b'"),
+        ({"where": 'site != "A"'}, "Case counts"),
+        ({"where": "site == a"}, 'write "a"'),
+        ({"where": 'site = "a"'}, "Compare with =="),
+        ({"where": "x > 1 and x < 2"}, "with &"),
+        ({"where": 'site < "b"'}, "no order"),
+        ({"where": 'x == "b"'}, "holds numbers"),
+        ({"where": 'x + "b" > 1'}, "only be compared"),
+        ({"where": '"site"'}, "only be compared"),
+        ({"where": 'site == "a'}, "never closed"),
+        ({"where": [True, False]}, "differ in length"),
+    ],
+)
+def test_bad_choices_are_explained(table, options, words):
+    with pytest.raises(pz.PiazziError, match=words):
+        pz.fit(DECAY, table, **options)
+
+
+def test_the_command_line_chooses_rows(file, capsys):
+    assert main(["fit", file, DECAY, "--where", 'site == "a"', "--exclude", "4,10-12", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["nobs"] == 76
+    assert found["excluded"] == {"where": 'site == "a"', "exclude": [4, 10, 11, 12], "count": 164}
+
+
+@pytest.mark.parametrize(
+    ("option", "guess"), [("lasso", ""), ("alpha", ""), ("p0", ""), ("wieghts", "weights"), ("bound", "bounds")]
+)
+def test_only_a_likely_slip_is_guessed_at(table, option, guess):
+    with pytest.raises(pz.FormulaError) as caught:
+        pz.fit(DECAY, table, **{option: 1})
+    assert (f"Did you mean {guess}" in str(caught.value)) == bool(guess)
+
+
+@pytest.mark.parametrize(
+    ("function", "guess"), [("floor", ""), ("sinc2", ""), ("step", ""), ("sqr", "sqrt"), ("epx", "exp")]
+)
+def test_only_a_likely_function_is_guessed_at(table, function, guess):
+    with pytest.raises(pz.FormulaError) as caught:
+        pz.fit(f"y = a*{function}(x)", table)
+    assert (f"Did you mean {guess}" in str(caught.value)) == bool(guess)
