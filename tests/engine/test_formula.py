@@ -119,7 +119,7 @@ def test_linear_parameters_are_found(text, linear):
         ("y - a = b", "a", "data only"),
         ("y = a*xx + b", "xx", "Did you mean x"),
         ("a*x + b", "a*x + b", "no '='"),
-        ("y = __import__('os')", "'", "cannot hold"),
+        ("y = __import__('os')", "__import__", "no function"),
     ],
 )
 def test_errors_point_at_the_fault(model, marked, words):

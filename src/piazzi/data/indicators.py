@@ -99,7 +99,7 @@ def _indicator(comparison: Comparison, stored: Any, reading: Mapping[str, Any]) 
             remedy = 'Use == or !=. Write a number without quotes, and a date as "2024-03-01".'
             raise DataError(f"In {comparison.name}, text is compared by {sign}, but has no order.", remedy)
         values = values.str.strip_chars()
-        found = test(values.set(values == "", None) if text else values.fill_null(""), text)  # type: ignore[arg-type]
+        found = test(values.set(values == "", None) if text else values.fill_null(""), text)
     elif values.dtype in (pl.Date, pl.Datetime) and _DATE.fullmatch(text):
         found = test(values.dt.epoch("us"), pl.Series([moment_of(text, "The text")]).dt.epoch("us")[0])
     elif values.dtype == pl.Time and _CLOCK.fullmatch(text):

@@ -107,7 +107,7 @@ class Specification(NamedTuple):
         return self.replicates or self.readings
 
     def gathered(self, raw: dict[str, Any]) -> dict[str, Any]:
-        """The table's columns with those that options gave and those that compare text, and complex ones in two parts."""
+        """The table's columns, with those that options gave or that compare text; complex ones in two parts."""
         columns = raw | self.arrays if self.arrays else raw
         if self.indicators:
             columns = self.indicators.filled(columns, self.roles.reading)
@@ -142,7 +142,7 @@ class Specification(NamedTuple):
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
         if coding.origins and coding.seconds:
             refuse_mixed_times(model.left, model.right, tuple(coding.origins), coding.seconds)
-        if model.name and given.bounds:
+        if model.name:
             given = with_implied_bounds(model, given)
         if self.lags:  # A batch keeps its keys apart, and so its curves have no groups.
             coding = coding._replace(within=tuple(name for name in self.groups if name in coding.levels))
@@ -302,7 +302,7 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
         rows = usable_rows(columns, plan.all_weights)
         dropped = len(next(iter(columns.values()))) - rows.count
     if selection and chosen is not None:
-        plan.check_selection(len(chosen), chosen.any(), raw)
+        plan.check_selection(len(chosen), bool(chosen.any()), raw)
         coding = selection.cleared(coding)
     if rows.count == 0:
         raise nothing_to_fit(columns)

@@ -9,6 +9,7 @@ from piazzi.errors import printable
 from piazzi.formula.comparisons import without_comparisons
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.model import Model
+from piazzi.formula.peaks import peaks_of
 from piazzi.formula.systems.binding import part_names
 from piazzi.formula.systems.lines import parse_lines, split_lines
 
@@ -28,7 +29,7 @@ def equations(model: Model) -> list[str]:
 
 
 def heading(model: Model) -> str:
-    return (f"{model.name}: " if model.name else "") + "\n".join(equations(model))
+    return (f"{model.name}: " if model.name and not peaks_of(model) else "") + "\n".join(equations(model))
 
 
 def data_names(model: Model) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from piazzi.formula.graph import columns_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.lags import lags_in, sources_of
 from piazzi.formula.model import Model
+from piazzi.formula.peaks import refuse_uncounted
 from piazzi.formula.regression import Regression
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows, joined
@@ -74,7 +75,7 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     chosen = None
     if selection:
         chosen = chosen_readings(selection, plan.stacking, unstacked, columns, coding, np.arange(count) % length)
-        plan.check_selection(length, chosen.any(), raw)
+        plan.check_selection(length, bool(chosen.any()), raw)
         columns, coding = selection.without_spent(columns), selection.cleared(coding)
     found, lengths, order = keys.group_rows(named)
     keyless, gone = count - int(lengths.sum()), 0
@@ -134,7 +135,7 @@ def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     if selection := plan.selection:
         rows = _one_long_table(Curves(columns, spans))
         chosen = selection.chosen(rows.columns(), coding, rows.number(np.arange(rows.count)) - 1)
-        plan.check_selection(length, chosen.any(), stored)
+        plan.check_selection(length, bool(chosen.any()), stored)
         columns, coding = selection.without_spent(columns), selection.cleared(coding)
     return _cleaned(table, plan, given, coding, Curves(columns, spans), chosen)
 
@@ -207,6 +208,7 @@ def _cleaned(
         dropped = np.maximum(dropped - early, 0)
         curves = Curves(columns, spans_of(lengths), rows.number(np.flatnonzero(kept)) - 1)
     problem = plan.problem(given, no_rows(tuple(curves.columns)), coding, 0, table.notes, excluded)
+    refuse_uncounted(problem.model, "A batch")
     problem = replace(problem, parameters=problem.parameters.checked(problem.model.parameters))
     if len(curves) and not plan.noise.options.x_sigma:
         problem = with_exact_harmonics(problem, curves.rows(int(curves.lengths.argmax())))
