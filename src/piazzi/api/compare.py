@@ -12,8 +12,11 @@ from piazzi.choice.common_scale import log_likelihoods, same_left_side, same_wei
 from piazzi.choice.criteria import corrected_aic, evidence_weights
 from piazzi.choice.nesting import nesting
 from piazzi.errors import DataError
+from piazzi.formula.model import JointModel
+from piazzi.formula.names import listed
 from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.scales import OWN_SCALES
+from piazzi.present.summary import option_roles
 from piazzi.results.fit import Fit, parts_of
 
 if TYPE_CHECKING:
@@ -36,7 +39,10 @@ def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
     """
     import polars as pl
 
+    from piazzi.results.comparison import Comparison
+
     given = _as_fits(fits)
+    names = _told_apart(given)
     loglik, counted = (
         np.array(log_likelihoods(given)),
         np.array([parts_of(fit)[1].counted for fit in given], dtype=float),
@@ -44,11 +50,11 @@ def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
     count = given[0].nobs
     aicc = [corrected_aic(*pair, count) for pair in zip(loglik.tolist(), counted.tolist(), strict=True)]
     bic = math.log(count) * counted - 2 * loglik
-    tests = zip(*(_best_test(fit, given) for fit in given), strict=True)
+    tests = zip(*(_best_test(fit, given, names) for fit in given), strict=True)
     kinds = (pl.String, pl.String, pl.Float64, pl.Float64, pl.Float64)
-    return pl.DataFrame(
+    table = pl.DataFrame(
         {
-            "model": [fit.name for fit in given],
+            "model": names,
             "parameters": [float(fit.nobs - fit.dof) for fit in given],
             "rss": [fit.rss for fit in given],
             "loglik": loglik,
@@ -59,6 +65,32 @@ def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
             "bic_weight": evidence_weights(bic.tolist()),
         }
     ).with_columns(pl.Series(*parts) for parts in zip(_Test._fields, tests, kinds, strict=True))
+    return Comparison(table).sealed()
+
+
+def _told_apart(fits: list[Fit]) -> list[str]:
+    """Each fit's name, with the options in which it differs from others of that name, or else its place."""
+    settings, names = [_settings(fit) for fit in fits], []
+    for fit, own in zip(fits, settings, strict=True):
+        alike = [other for twin, other in zip(fits, settings, strict=True) if twin.name == fit.name]
+        differences = [words for words in own if not all(words in other for other in alike)]
+        names.append(fit.name + f" [{'; '.join(differences)}]" * bool(differences))
+    return [name + f" #{k}" * (names.count(name) > 1) for k, name in enumerate(names, 1)]
+
+
+def _settings(fit: Fit) -> list[str]:
+    problem = parts_of(fit)[0]
+    given, (bases, copies) = (
+        problem.parameters,
+        ({n.partition("[")[0]: 0 for n in fit.params if ("[" in n) == own} for own in (False, True)),
+    )
+    found = [fit.model] * (fit.model != fit.name) + [f"{name}={value}" for name, value in option_roles(problem)]
+    found += [f"{name} = {value:g}" for name, value in given.fixed.items()]
+    found += [f"{low:g} <= {name} <= {high:g}" for name, (low, high) in given.bounds.items()]
+    found += [f"prior on {name}: {mean:g} ± {spread:g}" for name, (mean, spread) in given.prior.items()]
+    if copies and isinstance(problem.model, JointModel):
+        found.append(f"shared: {listed(bases, str) or 'none'}")
+    return found
 
 
 def _as_fits(arguments: Sequence[Any]) -> list[Fit]:
@@ -72,15 +104,15 @@ def _as_fits(arguments: Sequence[Any]) -> list[Fit]:
     return list(arguments)
 
 
-def _best_test(large: Fit, fits: list[Fit]) -> _Test:
-    for small in sorted(fits, key=lambda fit: fit.dof):
+def _best_test(large: Fit, fits: list[Fit], names: list[str]) -> _Test:
+    for small, name in sorted(zip(fits, names, strict=True), key=lambda pair: pair[0].dof):
         may_hold = small.dof > large.dof and (small.loglik <= large.loglik + 1e-6 or small.rss >= large.rss)
         if (
             may_hold
             and _same_errors(parts_of(small)[0], parts_of(large)[0])
             and (kind := nesting(parts_of(small), parts_of(large)))
         ):
-            test = _test(small, large)
+            test = _test(small, large)._replace(against=name)
             return test if kind == "regular" else test._replace(test=f"{test.test}, approximate")
     return _Test()
 
@@ -103,5 +135,5 @@ def _test(small: Fit, large: Fit) -> _Test:
             gain = float(np.float64(small.deviance - large.deviance) / solution.scale**2)
         if not solution.known_scale:
             statistic = max(gain, 0.0) / extra
-            return _Test(small.name, "F", statistic, extra, float(special.fdtrc(extra, large.dof, statistic)))
-    return _Test(small.name, "likelihood ratio", max(gain, 0.0), extra, float(special.chdtrc(extra, max(gain, 0.0))))
+            return _Test(None, "F", statistic, extra, float(special.fdtrc(extra, large.dof, statistic)))
+    return _Test(None, "likelihood ratio", max(gain, 0.0), extra, float(special.chdtrc(extra, max(gain, 0.0))))

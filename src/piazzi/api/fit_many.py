@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def fit_many(
     model: str | Callable[..., Any], data: Any, by: str | Sequence[str] | None = None, *,
     start: Mapping[str, ArrayLike] | None = None, fixed: Mapping[str, ArrayLike] | None = None,
-    **options: Unpack[ModelOptions],
+    replicates: bool = False, **options: Unpack[ModelOptions],
 ) -> Fits:  # fmt: skip
     """Fit one model to each of many curves. No starting values are needed.
 
@@ -39,7 +39,8 @@ def fit_many(
         The column, or columns, whose values name the curves. Without it, the response is a 2-D array
         with a row per curve, and every other column is 1-D and shared, or 2-D as well.
     y
-        A list of columns gives a curve for each, keyed by its name.
+        A list of columns gives a curve for each, keyed by its name. With `replicates=True` they are instead
+        replicate readings of each group's one curve.
     start, fixed
         By parameter: one number for all curves, an array with a number for each, or a pandas Series
         whose index holds the curves' keys.
@@ -53,9 +54,12 @@ def fit_many(
     (start, own_starts), (fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
     request = make_request({**options, "start": start, "fixed": fixed, "by": by})
     table, plan = open_data(model, data, request)
-    batch, keys, faults = (load_groups if plan.groups or plan.replicates else load_grid)(
-        table, plan, request.parameters
-    )
+    if replicates and not (plan.groups and plan.replicates):
+        raise FormulaError("`replicates` needs `by`, and a list of columns as `y`.", "For one curve, use pz.fit.")
+    if plan.groups or plan.replicates:
+        batch, keys, faults = load_groups(table, plan, request.parameters, bool(replicates))
+    else:
+        batch, keys, faults = load_grid(table, plan, request.parameters)
     for option, own in (("start", own_starts), ("fixed", own_fixed)):
         for name, values in named_values(option, given[option]).items():
             if hasattr(values, "reindex") and np.ndim(values) == 1:

@@ -10,6 +10,14 @@ from typing import Any
 from piazzi import __version__
 
 _LONGEST_RANGE = 1_000_000
+_SWITCHES = {
+    "--log-x": "a logarithmic x axis; by default, if x rises by a factor",
+    "--log-y": "a logarithmic y axis",
+    "--bands": "the confidence and prediction bands",
+    "--residuals": "the panel of residuals",
+    "--estimates": "the line of estimates",
+}
+PICTURE = ("components", "replicates", "size", "title", "color", *(flag[2:].replace("-", "_") for flag in _SWITCHES))
 _EXAMPLES = """examples:
   piazzi fit data.csv "y = a*exp(-x/tau) + c"
   piazzi fit data.csv "y ~ x*group" --json
@@ -87,6 +95,14 @@ def _row_numbers(text: str) -> list[int]:
 _SPREAD: dict[str, Any] = {"action": _ByResponse, "metavar": "[NAME=]EXPR"}
 
 
+def _size(text: str) -> tuple[float, float]:
+    try:
+        width, height = map(float, re.split("[x×,]", text.lower()))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a width and a height in inches, such as 3.5x2.8") from None
+    return width, height
+
+
 def _table(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
@@ -139,6 +155,7 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
         help="names to fit though a column has them",
     )
     add("--by", action="append", metavar="COLUMN", help="fit each group of this column")
+    add("--each", action="store_true", help="fit each --y column apart; with no --y, each column that is not named")
     add(
         "--shared",
         type=_names,
@@ -158,10 +175,34 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
     add("--method", help="auto, qr, svd, normal, newton or gradient")
     add("--stream", action=argparse.BooleanOptionalAction, help="read the file in batches; by default, if it is large")
     add("--seed", type=int, help="the seed of the search")
+    add("--derive", action="append", metavar="[NAME=]EXPR", help='also estimate this, as in "pIC50 = -log10(ec50)"')
     add = parser.add_argument_group("files to write").add_argument
     add("--plot", metavar="OUT.png", help="a picture: PNG, SVG or PDF")
     add("--report", metavar="OUT.html", help="a self-contained report")
-    add("--save", metavar="OUT.json", help="the fit, for `piazzi predict`")
+    add("--save", metavar="OUT.json", help="the fit, for `piazzi predict` and `piazzi invert`")
+    add("--csv", metavar="OUT.csv", help="the estimates with their intervals, as a table")
+    add = parser.add_argument_group("the picture of --plot").add_argument
+    add("--components", action="store_true", help="draw each term of a sum, or each peak on its baseline")
+    add("--replicates", choices=["points", "sem", "sd"], help="draw every reading, or their mean ± SEM or SD")
+    for flag, what in _SWITCHES.items():
+        add(flag, action=argparse.BooleanOptionalAction, help=what)
+    add("--size", type=_size, metavar="WxH", help="in inches, such as 3.5x2.8")
+    add("--title", help='in place of the formula; "" for none')
+    add("--color", help="of the points and the curve")
+
+
+def _add_inversion(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--y", action="append", metavar="COLUMN", help="the readings; repeat it for replicates, which are averaged")
+    add("--x", metavar="NAME", help="the predictor to solve for, if the table has a column for every one")
+    add("--at", **_by_name(str, "NAME=VALUE"), help="another predictor, if the table has no column for it")
+    add("--within", type=_span, metavar="LOW:HIGH", help="the range that picks one root; an end may be empty")
+    add("--level", type=float, help="of the intervals (0.95)")
+    add("--kind", choices=["prediction", "confidence"], help="whether the reading has its own scatter (prediction)")
+    add("--replicates", type=int, metavar="N", help="each reading is the mean of this many")
+    add("--sigma", metavar="EXPR", help="the standard deviation of a reading")
+    add("--weights", metavar="EXPR", help="its weight")
+    _add_reading(parser)
 
 
 def parse_options(arguments: Sequence[str] | None) -> dict[str, Any]:
@@ -172,7 +213,7 @@ def parse_options(arguments: Sequence[str] | None) -> dict[str, Any]:
     if not any(word.startswith("-") and ("=" not in word or word.startswith("--")) for word in rest):
         if options["command"] == "fit" and len(rest) == 1 and "model" not in options:
             options["model"] = rest.pop()
-        elif options["command"] in ("predict", "simulate"):
+        elif options["command"] in ("predict", "simulate", "invert"):
             options["inputs"], rest = options["inputs"] + rest, []
     if rest:
         unquoted = options["command"] == "fit" and not rest[0].startswith("--")
@@ -210,11 +251,14 @@ def _build_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "predict from a saved fit")
     simulate = command("simulate", "give every state, definition and response of a saved fit")
-    for each in (predict, simulate):
+    invert = command("invert", "find the x at which each reading was taken, from a saved calibration curve")
+    for each in (predict, simulate, invert):
         each.add_argument("saved", metavar="FIT.json")
         each.add_argument(
-            "inputs", metavar="FILE|x=5", nargs="+", help="a table, or NAME=VALUE[,VALUE...] for each predictor"
+            "inputs", metavar="FILE|NAME=5", nargs="+", help="a table, or NAME=VALUE[,VALUE...] for each column"
         )
+        each.add_argument("--group", metavar="KEY", help="of a saved batch, the curve to use")
+    _add_inversion(invert)
     predict.add_argument("--interval", choices=["confidence", "prediction"], help="add the ends of an interval")
     predict.add_argument("--level", type=float, help="its level (0.95)")
     predict.add_argument("--sigma", **_SPREAD, help="the standard deviation of a new observation")

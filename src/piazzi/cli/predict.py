@@ -12,21 +12,42 @@ import piazzi as pz
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import Table, as_table
 from piazzi.errors import FormulaError
-from piazzi.formula.lags import sources_of
-from piazzi.formula.names import find_column
+from piazzi.formula.comparisons import comparisons_in, table_columns
+from piazzi.formula.names import find_column, suggest
+from piazzi.pipeline.batch.status import key_label
 from piazzi.present.spreadsheet import inert_frame
 from piazzi.present.summary import strict
+from piazzi.results.fit import parts_of
+
+
+def saved_fit(path: str, group: str | None) -> pz.Fit:
+    """The fit in a file; of a batch, the curve that `group` names."""
+    found = pz.load(path)
+    if isinstance(found, pz.Fit):
+        if group is not None:
+            raise FormulaError(f"--group picks a curve of a batch, and {path!r} holds one fit.", "Leave it out.")
+        return found
+    labels = [key_label(key) for key in found.keys]
+    if group not in labels:
+        cause = f"{path!r} holds a batch of {len(labels):,} fits" + f", and none is {group!r}" * (group is not None)
+        raise FormulaError(f"{cause}.", f"Choose one with --group. {suggest(group or '', labels, 'groups')}")
+    return found[labels.index(group)]
 
 
 def predictions(
-    saved: str, inputs: list[str], as_json: bool = False, interval: str | None = None, **options: Any
+    saved: str,
+    inputs: list[str],
+    as_json: bool = False,
+    interval: str | None = None,
+    group: str | None = None,
+    **options: Any,
 ) -> str:
     """CSV of the predictors and the predictions, or JSON of the predictions."""
     band = {name: options.pop(name) for name in ("level", "sigma", "weights") if name in options}
     if band and interval is None:
         raise FormulaError(f"--{next(iter(band))} belongs to an interval.", "Add --interval confidence or prediction.")
-    fit = pz.load(saved)
-    table = table_with(_table(inputs, options), sources_of(fit.predictors))
+    fit = saved_fit(saved, group)
+    table = table_with(given_table(inputs, options), table_columns(fit.predictors))
     columns = {"prediction": fit.predict(table, scale="columns")}
     if interval:
         columns["low"], columns["high"] = fit.interval(table, interval, scale="columns", **band)
@@ -46,11 +67,11 @@ def _parts(answer: Any) -> list[Any]:
     return [part.to_numpy() for part in answer] if isinstance(answer, pl.DataFrame) else [answer.real, answer.imag]
 
 
-def simulation(saved: str, inputs: list[str], as_json: bool = False, **reading: Any) -> str:
+def simulation(saved: str, inputs: list[str], as_json: bool = False, group: str | None = None, **reading: Any) -> str:
     """CSV of the predictors and of all that the model names, or JSON of the latter."""
-    fit = pz.load(saved)
+    fit = saved_fit(saved, group)
     table = table_with(
-        _table(inputs, reading), [name for name in sources_of(fit.predictors) if name not in fit.responses]
+        given_table(inputs, reading), [name for name in table_columns(fit.predictors) if name not in fit.responses]
     )
     columns = {column.name: column.to_numpy() for column in fit.simulate(table)}
     return _json(columns) if as_json else _csv(fit, table, list(columns.items()))
@@ -64,9 +85,10 @@ def _json(columns: dict[str, Any]) -> str:
 
 
 def _csv(fit: pz.Fit, table: Table, columns: list[tuple[str, Any]]) -> str:
-    sources = [name for name in sources_of(fit.predictors, table.names) if name not in dict(columns)]
+    sources = [name for name in table_columns(fit.predictors, table.names) if name not in dict(columns)]
     names = [find_column(name, table.names) for name in sources]
-    labels = [own for own, name in zip(names, sources, strict=True) if name in fit.levels]
+    compared = [each.source for each in comparisons_in(parts_of(fit)[0].model.predictors)]
+    labels = [own for own, name in zip(names, sources, strict=True) if name in fit.levels or name in compared]
     given = [
         pl.Series(name, cells if isinstance(cells, (list, pl.Series)) else [cells])
         for name, cells in table.fetch(names, labels).items()
@@ -74,7 +96,7 @@ def _csv(fit: pz.Fit, table: Table, columns: list[tuple[str, Any]]) -> str:
     return inert_frame([*given, *(pl.Series(name, values, nan_to_null=True) for name, values in columns)]).write_csv()
 
 
-def _table(inputs: list[str], reading: dict[str, Any]) -> Table:
+def given_table(inputs: list[str], reading: dict[str, Any]) -> Table:
     if len(inputs) == 1 and ("=" not in inputs[0] or os.path.exists(inputs[0])):
         return as_table(inputs[0], reading)
     given: dict[str, Any] = {}

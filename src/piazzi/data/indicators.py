@@ -12,7 +12,7 @@ import numpy as np
 from piazzi.data.coding import moment_of
 from piazzi.data.values import is_single, label_values, typed_values
 from piazzi.errors import DataError
-from piazzi.formula.comparisons import Comparison, comparisons_in
+from piazzi.formula.comparisons import TextComparison, comparisons_in
 from piazzi.formula.lags import sources_of
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
@@ -26,7 +26,7 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 class Indicators(NamedTuple):
-    each: tuple[Comparison, ...]
+    each: tuple[TextComparison, ...]
     spent: frozenset[str]  # The sources that are read only through their comparisons.
 
     @property
@@ -53,7 +53,7 @@ class Indicators(NamedTuple):
                     raise DataError(cause, f"Case counts. Its values are {listed(found)}.")
 
     @staticmethod
-    def values_of(comparison: Comparison, raw: Mapping[str, Any]) -> list[str]:
+    def values_of(comparison: TextComparison, raw: Mapping[str, Any]) -> list[str]:
         """The distinct texts of the column that is compared."""
         values = label_values(comparison.source, _flat(raw[comparison.source]))
         return [] if isinstance(values, np.ndarray) else values.cast(str).drop_nulls().unique().sort().to_list()
@@ -65,7 +65,7 @@ def find_indicators(read: Collection[str], header: Collection[str]) -> Indicator
     return Indicators(each, frozenset(c.source for c in each).difference(sources_of(read, header))) if each else None
 
 
-def indicator(comparison: Comparison, stored: Any, reading: Mapping[str, Any]) -> Any:
+def indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, Any]) -> Any:
     """In the shape of the column: a single value, a column, or a row for each curve."""
     if is_single(stored):
         return _indicator(comparison, [stored], reading)[0]
@@ -81,7 +81,7 @@ def _is_time(text: str) -> bool:
     return bool(_DATE.fullmatch(text) or _CLOCK.fullmatch(text))
 
 
-def _indicator(comparison: Comparison, stored: Any, reading: Mapping[str, Any]) -> Floats:
+def _indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, Any]) -> Floats:
     import polars as pl
 
     (name, sign, text), test = comparison, _TESTS[comparison.operator]

@@ -14,7 +14,7 @@ from piazzi.formula.lags import lag_of, lagged, sources_of
 _NAME = re.compile(r'(.+?) (==|!=|<=?|>=?) ("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*")', re.DOTALL)
 
 
-class Comparison(NamedTuple):
+class TextComparison(NamedTuple):
     source: str
     operator: str
     text: str
@@ -34,12 +34,12 @@ def compared(leaf: Node, test: str) -> Node:
     return lagged(column(f"{source} {test}"), rows)
 
 
-def comparison_of(name: str) -> Comparison | None:
+def comparison_of(name: str) -> TextComparison | None:
     found = _NAME.fullmatch(name) if name.endswith('"') else None
-    return Comparison(found[1], found[2], json.loads(found[3])) if found else None
+    return TextComparison(found[1], found[2], json.loads(found[3])) if found else None
 
 
-def comparisons_in(names: Iterable[str], given: Collection[str] = ()) -> tuple[Comparison, ...]:
+def comparisons_in(names: Iterable[str], given: Collection[str] = ()) -> tuple[TextComparison, ...]:
     """Those among these columns and their lags, but for any that the data has `given` under their own names."""
     return tuple(found for name in sources_of(names, given) if name not in given and (found := comparison_of(name)))
 

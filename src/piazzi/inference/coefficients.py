@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,9 +41,18 @@ def covariance(solution: Solution) -> Floats:
 
 def critical_value(solution: Solution, level: float) -> float:
     """How many standard errors a two-sided interval reaches."""
+    return _critical_value(float(solution.scale_dof), checked_level(level))
+
+
+def checked_level(level: float) -> float:
     if not (isinstance(level, (float, np.floating)) and 0 < level < 1):
         raise FormulaError(f"level is {level!r}.", "Give a probability between 0 and 1, such as 0.95.")
-    return float(critical_values(solution.scale_dof, level))
+    return float(level)
+
+
+@lru_cache(maxsize=256)
+def _critical_value(dof: float, level: float) -> float:
+    return float(critical_values(dof, level))
 
 
 def critical_values(dof: Floats | float, level: float) -> Floats:

@@ -38,12 +38,16 @@ def confint(
     return found._replace(intervals=intervals)
 
 
+def checked_method(method: str) -> str:
+    if not isinstance(method, str) or method not in METHODS:
+        raise FormulaError(f"method is {method!r}.", 'Use "auto", "wald", "profile" or "bootstrap".')
+    return method
+
+
 def _with_one_scale(
     problem: Estimation, solution: Solution, level: float, method: str, resamples: int, seed: int
 ) -> Confidence:
-    if not isinstance(method, str) or method not in METHODS:
-        raise FormulaError(f"method is {method!r}.", 'Use "auto", "wald", "profile" or "bootstrap".')
-    if method == "auto":
+    if checked_method(method) == "auto":
         found, unchecked, *_ = region_of(problem, solution, level)
         return Confidence(wald_intervals(problem, solution, level) | found, "profile" if found else "wald", unchecked)
     if method == "wald" or math.isnan(critical_value(solution, level) * solution.scale):

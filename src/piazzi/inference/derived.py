@@ -13,21 +13,23 @@ import datetime as dt
 import itertools
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from piazzi.errors import FitError, FormulaError
+from piazzi.errors import FitError, FormulaError, printable
 from piazzi.formula.graph import ONE, Node, column, constant, parameter, parameters_in, substitute, walk
+from piazzi.formula.model import JointModel
 from piazzi.formula.names import is_pi, listed, suggest
 from piazzi.formula.parser import PI, parse_expression
 from piazzi.formula.tokens import Token, quote
 from piazzi.inference.coefficients import critical_value
 from piazzi.inference.profile import intervals_along, profile_of
 from piazzi.inference.quadratic import NEARLY
-from piazzi.inference.region import affordable, region_of, widened
+from piazzi.inference.region import LEVEL, affordable, region_of, widened
 from piazzi.inference.restating import linearised, restate
+from piazzi.inference.rounding import interval_text, significant, with_error
 from piazzi.inference.slices import further_slices, slices_of
 from piazzi.inference.widening import stretched, widening
 from piazzi.kernels.passes import evaluate
@@ -38,9 +40,11 @@ from piazzi.solve.solution import Solution
 
 _MOST_CANCELLATION = 1e12
 _HUGE = 1e250
+_NAMED = re.compile(r"""\s*([^=<>!"'`\[]*[^=<>!"'`\[\s])\s*=(?!=)(.*)""", re.DOTALL)
+NUMBERS = ("value", "stderr", "low", "high")  # Of an estimate.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Estimate:
     """A number that follows from a fit. An end of its interval is infinite where the data sets no limit."""
 
@@ -56,6 +60,23 @@ class Estimate:
     def __float__(self) -> float:
         return self.value
 
+    def __repr__(self) -> str:
+        """Rounded to the digits that the uncertainty supports. The fields have every digit."""
+        value, ends = with_error(self.value, self.stderr), interval_text(self.value, self.stderr, self.low, self.high)
+        if self.origin is not None and self.dates[0] is not None:
+            clock = "days" if self.stderr >= 3 else "minutes" if self.stderr * 1440 >= 3 else "seconds"
+            value, *limits = (
+                "no limit" if date is None else str(date.date()) if clock == "days" else date.isoformat(" ", clock)
+                for date in self.dates
+            )
+            value, ends = f"{value} ± {significant(self.stderr, 2)} days", ends and " to ".join(limits)
+        remarks = [f"{100 * self.level:.10g}% interval {ends}"] * bool(ends and self.low != self.high)
+        remarks += ["extrapolated"] * self.extrapolated
+        return printable(f"{self.name} = " * bool(self.name) + value + f" ({'; '.join(remarks)})" * bool(remarks))
+
+    def __format__(self, specification: str) -> str:
+        return format(self.value, specification) if specification else repr(self)
+
     @property
     def dates(self) -> tuple[dt.datetime | None, ...]:
         """(value, low, high) as dates: None for one that is not a date, or is beyond the calendar."""
@@ -69,9 +90,62 @@ def _date(origin: dt.datetime | None, days: float) -> dt.datetime | None:
         return None
 
 
-def derive(problem: Estimation, solution: Solution, expression: str, level: float, method: str) -> Estimate:
+def split_name(text: str) -> tuple[str, str]:
+    """The name and the expression in "pIC50 = -log10(ec50)". An expression alone is its own name."""
+    if not isinstance(text, str):
+        raise FormulaError(f"The expression is {text!r}.", 'Give a function of the parameters as text: "log(2)/k".')
+    found = _NAMED.fullmatch(text)
+    return (found[1], found[2].strip()) if found else (text, text)
+
+
+def listed_expressions(given: str | Iterable[str]) -> list[str]:
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if len({split_name(text)[0] for text in texts}) < len(texts):
+        raise FormulaError("Two derived quantities have the same name.", "Give each its own.")
+    return texts
+
+
+def derive_all(problem: Estimation, solution: Solution, given: str | Iterable[str], method: str) -> list[Estimate]:
+    """For a report. In a joint fit, a function of the groups' own parameters is derived for each group."""
+    copies: dict[str, dict[str, str]] = {}
+    for name in solution.params if isinstance(problem.model, JointModel) else ():
+        base, bracket, group = name.partition("[")
+        if bracket:
+            copies.setdefault(bracket + group, {})[base] = quote(name)
+    texts = []
+    for text in listed_expressions(given):
+        name, expression = split_name(text)
+        each = {group: _renamed(expression, own, solution.params) for group, own in copies.items()}
+        texts += (
+            [(name + group, own) for group, own in each.items()] if len({*each.values()}) > 1 else [(name, expression)]
+        )
+    method = "wald" if method == "wald" else "auto"
+    return [_derived(problem, solution, name, expression, LEVEL, method) for name, expression in texts]
+
+
+def _renamed(text: str, names: Mapping[str, str], parameters: Collection[str]) -> str:
+    text = _with_backticks(text, parameters)
+    for start, end in sorted({t.span for t in parse_expression(text).names() if t.text in names}, reverse=True):
+        text = text[:start] + names[text[start:end].strip("`")] + text[end:]
+    return text
+
+
+def derive(problem: Estimation, solution: Solution, text: str, level: float, method: str) -> Estimate:
+    return _derived(problem, solution, *check_expression(text, solution.params, method), level, method)
+
+
+def check_expression(text: str, parameters: Collection[str], method: str) -> tuple[str, str]:
+    """Its name and its expression, if that is one of these parameters."""
     if method not in ("auto", "wald"):
         raise FormulaError(f"method is {method!r}.", 'Use "wald", or "auto", which gives the profile where it differs.')
+    name, expression = (text, text) if isinstance(text, str) and text.strip() in parameters else split_name(text)
+    _graph(expression, parameters)
+    return name, expression
+
+
+def _derived(
+    problem: Estimation, solution: Solution, name: str, expression: str, level: float, method: str
+) -> Estimate:
     critical, at = critical_value(solution, level), solution.user
     node = _graph(expression, solution.params)
     node = substitute(node, {parameter(name): constant(value) for name, value in problem.parameters.fixed.items()})
@@ -87,12 +161,12 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
     bends = method == "auto" and not open_ended
     profiled = _from_profile(problem, solution, node, level) if names and bends else None
     if not set(names).isdisjoint(solution.pinned):
-        return Estimate(value, math.nan, *(profiled or (math.nan, math.nan)), level, expression)
+        return Estimate(value, math.nan, *(profiled or (math.nan, math.nan)), level, name)
     if names and not (jacobian.any() and np.isfinite(jacobian).all()):
         cause = f"{expression!r} is flat or vertical at the estimates, so it has no standard error."
         raise FitError(cause, "Derive the quantity inside it, and judge by that interval.")
     if not names:
-        return Estimate(value, 0.0, value, value, level, expression)
+        return Estimate(value, 0.0, value, value, level, name)
     error = math.hypot(*(jacobian @ at.root)) * solution.scale
     if math.hypot(*(np.abs(jacobian) @ abs(at.root))) * solution.scale > _MOST_CANCELLATION * error:
         raise FitError(
@@ -107,12 +181,10 @@ def derive(problem: Estimation, solution: Solution, expression: str, level: floa
             low, high = bent
     if solution.own_scales:
         low, high = stretched(value, (low, high), widening(solution, (jacobian @ at.root)[None], level).item())
-    return Estimate(value, error, low, high, level, expression)
+    return Estimate(value, error, low, high, level, name)
 
 
 def _graph(text: str, parameters: Collection[str]) -> Node:
-    if not isinstance(text, str):
-        raise FormulaError(f"The expression is {text!r}.", 'Give a function of the parameters as text: "log(2)/k".')
     if text.strip() in parameters:
         return parameter(text.strip())
     text = _with_backticks(text, parameters)

@@ -17,15 +17,21 @@ class ExtrapolationWarning(UserWarning):
     """An answer rests on the model's form alone, since a predictor is outside the range that was fitted."""
 
 
+def sides_outside(problem: Estimation, name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which values are below a predictor's fitted range, and which above it."""
+    low, high = problem.column_range(name)
+    margin = _ROUNDING * (high - low)
+    return values < low - margin, values > high + margin
+
+
 def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
     """Warn if any predictor of these rows is outside its fitted range, and return whether one is."""
     for name in problem.model.variables:
         if name in problem.coding.levels or not rows.count:
             continue
         (low, high), values = problem.column_range(name), rows[name]
-        margin = _ROUNDING * (high - low)
-        if np.fmin.reduce(values) < low - margin or np.fmax.reduce(values) > high + margin:
-            outside = (values < low - margin) | (values > high + margin)
+        if np.any(sides_outside(problem, name, np.array([np.fmin.reduce(values), np.fmax.reduce(values)]))):
+            outside = np.logical_or(*sides_outside(problem, name, values))
             first = int(outside.argmax())
             origin = problem.coding.origins.get(name)
             unit = "" if origin is None else f" days from {origin:%Y-%m-%d}"

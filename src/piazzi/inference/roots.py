@@ -1,4 +1,5 @@
-"""Roots of a function of one variable that takes whole arrays, may have poles and jumps, and is NaN in places."""
+"""Where a function of one variable takes many values. It takes whole arrays, may have poles and jumps, and is NaN in
+places. It is tabulated once, each value is bracketed in the table, and all the brackets are closed together."""
 
 from __future__ import annotations
 
@@ -7,80 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 
 Function = Callable[[Floats], np.ndarray]
+Gaps = Callable[[Floats, Integers], Floats]  # At a point in each of these brackets: zero at its root.
 
 _GRID = 4097
-_SECTIONS = np.linspace(0.0, 1.0, 257)
 _DISTANCES = np.append(
     np.geomspace(1e-13, 1e-3, 30, endpoint=False), np.geomspace(1e-3, 1e15, 700)
 )  # In widths of the range.
 _TOWARDS_ZERO = np.append(np.geomspace(1e-12, 1.0, 200), np.geomspace(1e-200, 1e-12, 50))
 _STRIDE = 128
 _MOST_CROSSINGS = 200  # Poles and jumps that are examined before giving up.
+_PAIRS_AT_A_TIME = 1 << 20
+_MOST_STEPS = 150
+_LAST_STEP = 1e-7  # Of a bracket. Interpolation converges so fast that the error after such a step is rounding.
 
 
-def edge(holds: Function, inside: float, outside: float) -> tuple[float, float]:
-    """The last point at which a condition holds, going from `inside` to `outside`, and the next."""
-    for _ in range(10):
-        if abs(outside - inside) <= 2 * np.spacing(abs(inside)):
-            break
-        points = inside + (outside - inside) * _SECTIONS
-        kept = holds(points)
-        kept[0], kept[-1] = True, False
-        first = int(kept.argmin())
-        inside, outside = points[first - 1], points[first]
-    return (0.0 if outside == 0 else float(inside)), float(outside)
-
-
-def roots_between(function: Function, low: float, high: float, most: int) -> list[float]:
-    """The first `most` roots. The grid is also geometric, since a dose may span many decades."""
+def grid_over(low: float, high: float) -> Floats:
+    """It is also geometric, since a dose may span many decades."""
     grid = np.linspace(low, high, _GRID)
     if low >= 0 and high > 10 * low:
         grid = np.append(grid, np.geomspace(low or 1e-15 * high, high, _GRID // 4)[1:-1])
-    grid = np.unique(grid)
-    return _roots_along(function, grid, function(grid), most)
-
-
-def roots_beyond(function: Function, low: float, high: float) -> list[float]:
-    """The roots that the function reaches outside the range, before it turns or leaves its domain."""
-    roots = []
-    for start, side in ((low, -1), (high, 1)):
-        path = onward(start, side, low, high)
-        values, stop = walk_until(function, path, _receding)
-        remaining = values * np.sign(values[0])
-        if (remaining[:stop] < 0).any():  # A mere zero is an asymptote, rounded.
-            roots += _roots_along(function, path[:stop], values[:stop], 1)
-    return roots
-
-
-def _receding(values: Floats) -> np.ndarray:
-    remaining = values * np.sign(values[0])
-    return ~(remaining <= np.fmin.accumulate(remaining) + 1e-9 * remaining[0])
-
-
-def walk_until(function: Function, path: Floats, stops: Function) -> tuple[Floats, int]:
-    """The function along the path, no further than it need be, and the first place that its values mark as a stop."""
-    parts = []
-    for first in range(0, len(path), _STRIDE):
-        parts.append(function(path[first : first + _STRIDE]))
-        values = np.concatenate(parts, axis=-1)
-        if (marked := stops(values)).any():
-            return values, int(marked.argmax())
-    return values, len(path)
-
-
-def point_by_point(function: Function) -> Function:
-    """For a Python function, which fails for a whole array if it fails for one value."""
-
-    def halving(x: Floats) -> np.ndarray:
-        values = function(x)
-        if len(x) == 1 or not np.isnan(values).all():
-            return values
-        return np.concatenate([halving(half) for half in np.array_split(x, 2)], axis=-1)
-
-    return halving
+        grid = np.append(grid, [] if low else high * _TOWARDS_ZERO[-50:])
+    return np.unique(grid)
 
 
 def onward(start: float, side: int, low: float, high: float) -> Floats:
@@ -96,23 +47,142 @@ def onward(start: float, side: int, low: float, high: float) -> Floats:
     return side * np.unique(points[points >= side * start])
 
 
-def _roots_along(function: Function, path: Floats, values: Floats, most: int) -> list[float]:
-    signs = np.sign(values)
-    roots: list[float] = []
-    for k in np.flatnonzero((signs == 0) | np.append(signs[:-1] * signs[1:] < 0, False))[:_MOST_CROSSINGS]:
-        root = float(path[k]) if signs[k] == 0 else _crossing(function, path[k : k + 2], values[k : k + 2])
-        if root is not None and not (roots and abs(root - roots[-1]) <= 1e-12 * abs(root)):
-            roots.append(root)
-        if len(roots) == most:
+def walk_until(function: Function, path: Floats, is_enough: Callable[[Floats], Any]) -> Floats:
+    """The function along the path, in strides, until its values so far are enough."""
+    parts = []
+    for first in range(0, len(path), _STRIDE):
+        parts.append(function(path[first : first + _STRIDE]))
+        if is_enough(values := np.concatenate(parts, axis=-1)):
             break
-    return roots
+    return values
 
 
-def _crossing(function: Function, ends: Floats, values: Floats) -> float | None:
-    """The root between two points of opposite sign, unless a pole or a jump is what changes it."""
-    pair = np.array(edge(lambda x: function(x) * np.sign(values[0]) > 0, *ends))
-    left = np.abs(function(pair))
-    # A smooth function changes in proportion to the distance; rounding may leave a few steps of that.
-    share = max(1e-3, 8 * np.spacing(np.abs(ends).max()) / abs(ends[1] - ends[0]))
-    shrunk = left.max() <= share * abs(values[1] - values[0]) or left.min() == 0
-    return float(pair[left.argmin()]) if shrunk else None
+def point_by_point(function: Function) -> Function:
+    """For a Python function, which fails for a whole array if it fails for one value."""
+
+    def halving(x: Floats) -> np.ndarray:
+        values = function(x)
+        if len(x) <= 1 or not np.isnan(values).all():
+            return values
+        return np.concatenate([halving(half) for half in np.array_split(x, 2)], axis=-1)
+
+    return halving
+
+
+def close_in(gaps: Gaps, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> tuple[Floats, np.ndarray]:
+    """For each bracket: where the sign at `a` ends, and whether that is a root, and no pole, jump or edge of a domain.
+
+    Inverse quadratic interpolation, with bisection wherever the last two steps did not halve the gap.
+    """
+    found, is_root, live = a.copy(), at_a == 0, np.flatnonzero(at_a != 0)
+    width, rise, least = np.abs(b - a), np.abs(at_b - at_a), np.fmin(np.abs(at_a), np.abs(at_b))
+    # The newest point is c, and the two before it are d and e.
+    a, b, at_a, at_b = (each[live] for each in (a, b, at_a, at_b))
+    c, at_c, d, at_d, e, at_e = b, at_b, a, at_a, a * np.nan, a * np.nan
+    for step in range(_MOST_STEPS):
+        x = c - at_c * (slope := (c - d) / (at_c - at_d))
+        curved = x + at_c * at_d * (slope - (d - e) / (at_d - at_e)) / (at_c - at_e)
+        x = np.where((curved - a) * np.sign(b - a) * np.sign(b - curved) > 0, curved, x)
+        near = np.abs(x - c) <= _LAST_STEP * np.minimum(width[live], np.abs(c))
+        settled = (at_c == 0) | (near & (np.abs(at_c) <= 1e-3 * least[live]) & (step > 1))
+        closed = (np.abs(b - a) <= 2 * np.spacing(np.abs(a))) | (step == _MOST_STEPS - 1)
+        if (done := settled | closed).any():
+            # A smooth function changes in proportion to the distance; rounding may leave a few steps of that.
+            share = np.maximum(1e-3, 8 * np.spacing(np.abs(a)) / width[live])
+            smooth = np.maximum(np.abs(at_a), np.abs(at_b)) <= share * rise[live]
+            smooth &= np.minimum(np.abs(at_a), np.abs(at_b)) <= least[live]  # Towards a pole it only grows.
+            last = np.where((b == 0) | (smooth & (np.abs(at_b) < np.abs(at_a))), b, a)
+            found[live[done]] = np.where(settled, np.where(at_c == 0, c, x), last)[done]
+            is_root[live[done]] = (settled | (smooth & np.isfinite(rise[live])))[done]
+            state = (live, x, a, b, at_a, at_b, c, at_c, d, at_d, at_e)
+            live, x, a, b, at_a, at_b, c, at_c, d, at_d, at_e = (each[~done] for each in state)
+        if not len(live):
+            break
+        inside = (np.minimum(a, b) < x) & (x < np.maximum(a, b))
+        x = np.where(inside & ~(np.abs(at_c) > 0.5 * np.abs(at_e)) & (step < 30), x, a + (b - a) / 2)
+        c, at_c, d, at_d, e, at_e = x, gaps(x, live), c, at_c, d, at_d
+        same = at_c * np.sign(at_a) > 0
+        a, at_a, b, at_b = (
+            np.where(same, c, a),
+            np.where(same, at_c, at_a),
+            np.where(same, b, c),
+            np.where(same, at_b, at_c),
+        )
+    return found, is_root
+
+
+def roots_along(function: Function, path: Floats, values: Floats, targets: Floats) -> tuple[Integers, Floats]:
+    """Each root for each target, in the order of the targets and then of the path: its target's index, and itself."""
+    order = np.argsort(targets)
+    ordered, following = targets[order], np.append(values[1:], np.nan)
+    # A cell holds the targets that equal its first value, or lie strictly between its two.
+    following = np.where(np.isnan(following), values, following)
+    first = np.where(following < values, ordered.searchsorted(following, "right"), ordered.searchsorted(values, "left"))
+    last = np.where(following > values, ordered.searchsorted(following, "left"), ordered.searchsorted(values, "right"))
+    counts = np.where(np.isnan(values), 0, last - first)
+    if counts.sum() > _PAIRS_AT_A_TIME and len(targets) > 1:
+        half = len(targets) // 2
+        (i, x), (j, z) = (roots_along(function, path, values, part) for part in (targets[:half], targets[half:]))
+        return np.append(i, j + half), np.append(x, z)
+    cells = np.arange(len(path)).repeat(counts)
+    which = order[first[cells] + np.arange(len(cells)) - (np.cumsum(counts) - counts)[cells]]
+    by_target = np.argsort(which, kind="stable")
+    which, cells = which[by_target], cells[by_target]
+    early = np.arange(len(which)) - which.searchsorted(which) < _MOST_CROSSINGS
+    which, cells = which[early], cells[early]
+    wanted, ends = targets[which], np.minimum(cells + 1, len(path) - 1)
+    roots, true = close_in(
+        lambda x, live: function(x) - wanted[live],
+        path[cells],
+        path[ends],
+        values[cells] - wanted,
+        values[ends] - wanted,
+    )
+    which, roots = which[true], roots[true]
+    new = np.ones(len(roots), dtype=bool)
+    new[1:] = (np.diff(which) != 0) | (np.abs(np.diff(roots)) > 1e-12 * np.abs(roots[1:]))
+    return which[new], roots[new]
+
+
+def roots_onward(function: Function, path: Floats, targets: Floats, noise: float) -> tuple[Integers, Floats]:
+    """As `roots_along`: the first root that the function reaches before it turns by more than `noise`, or fails."""
+
+    def steady(values: Floats) -> Floats:
+        """The furthest that it has risen, for as long as it does."""
+        highest = np.fmax.accumulate(values)
+        return highest[: np.append(values >= highest - noise, False).argmin()]
+
+    def is_enough(values: Floats) -> bool:
+        runs = ((steady(sign * values), sign * targets) for sign in (-1, 1))
+        return all(len(run) < len(values) or run[-1] > wanted.max() for run, wanted in runs)
+
+    values, found = walk_until(function, path, is_enough), []
+    for sign in (-1, 1):
+        run, wanted = steady(sign * values), sign * targets
+        # A target that is only met, and never passed, is an asymptote, rounded.
+        which = np.flatnonzero((run[0] < wanted) & (wanted < run[-1])) if len(run) else np.arange(0)
+        k, own = run.searchsorted(wanted[which]), targets[which]
+        roots, true = close_in(
+            lambda x, live, own=own: function(x) - own[live],  # type: ignore[misc]
+            path[k - 1], path[k], values[k - 1] - own, values[k] - own,
+        )  # fmt: skip
+        found.append((which[true], roots[true]))
+    return np.append(found[0][0], found[1][0]), np.append(found[0][1], found[1][1])
+
+
+def first_outside(low: Floats, high: Floats, starts: Integers, targets: Floats) -> Integers:
+    """For each target, the first place from its start at which it is not between `low` and `high`; else their length.
+
+    The tightest limits over every stretch of 2ᵏ places let all the targets go forward by halving strides.
+    """
+    unknown = np.isnan(low) | np.isnan(high)
+    tables = [(np.append(np.where(unknown, np.inf, low), np.inf), np.append(np.where(unknown, -np.inf, high), -np.inf))]
+    while (stride := 1 << (len(tables) - 1)) <= len(low):
+        floor, ceiling = (each.copy() for each in tables[-1])
+        floor[:-stride] = np.maximum(floor[:-stride], floor[stride:])
+        ceiling[:-stride] = np.minimum(ceiling[:-stride], ceiling[stride:])
+        tables.append((floor, ceiling))
+    places = starts.copy()
+    for k, (floor, ceiling) in reversed(list(enumerate(tables))):
+        places += ((floor[places] <= targets) & (targets <= ceiling[places])) << k
+    return places

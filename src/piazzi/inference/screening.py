@@ -55,7 +55,7 @@ def with_profile_findings(results: BatchResults, statuses: list[str]) -> list[st
             status[which[part][weak]] = "weakly_determined"
     for index in np.flatnonzero(doubtful).tolist():
         with contextlib.suppress(PiazziError):
-            for finding in region_of(*results.from_optimum(index), LEVEL).findings:
+            for finding in region_of(*results.solved(index), LEVEL).findings:
                 status[index] = finding.code
     return status.tolist()
 

@@ -2,49 +2,53 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from piazzi.kernels.compile import Floats
 from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label
-from piazzi.present import text
 from piazzi.present.names import data_names, heading
-from piazzi.present.numbers import significant, to_uncertainty
+from piazzi.present.numbers import interval_text, significant, to_uncertainty, with_error
 from piazzi.present.summary import Summary, option_roles
 from piazzi.solve.optimum import Finding
 
-_WHOLE = 384  # Curves that are all listed: a whole plate.
-_ENDS = 10  # Otherwise, so many from each end.
+_ENDS = 10  # Of more than the most curves, so many are listed from each end.
+_METHODS = {
+    "auto": "Wald's where it is nearly exact, and otherwise the profile's", "wald": "Wald's",
+    "profile": "by the profile likelihood", "bootstrap": "by bootstrap percentiles",
+}  # fmt: skip
 
 
-def batch_text(
+def summarise_batch(
     results: BatchResults, by: Sequence[str], keys: Sequence[Any], status: Sequence[str], findings: tuple[Finding, ...],
-    notes: Sequence[str],
-) -> str:  # fmt: skip
+    notes: Sequence[str], quantities: Mapping[str, Floats], method: str | None, most: int,
+) -> Summary:  # fmt: skip
+    """`quantities` has the values and errors of each parameter and derived quantity; with a `method`, their ends."""
     problem, count = results.batch.problem, len(keys)
     model = problem.model
     roles = [("data", ", ".join(data_names(model))), ("parameters", ", ".join(model.parameters))]
     roles += [("curves", f"{count:,}"), *option_roles(problem)]
     counted = "readings" if model.is_stacked else "rows"
-    header = [", ".join(by) or "curve", *model.parameters, "χ²" if problem.known_scale else "RSS", counted, "status"]
+    header = [", ".join(by) or "curve", *quantities, "χ²" if problem.known_scale else "RSS", counted, "status"]
 
     def row(index: int) -> list[str]:
-        cells = map(_cell, results.params[:, index].tolist(), results.stderr[:, index].tolist())
+        each = (numbers[:, index].tolist() for numbers in quantities.values())
+        cells = (_with_interval(*own) if method else with_error(*own[:2]) for own in each)
         figures = significant(results.rss[index]), f"{results.batch.curves.lengths[index]:,}", status[index]
         return [key_label(keys[index]), *cells, *figures]
 
-    if count <= _WHOLE:
+    if count <= most:
         rows, closing = list(map(row, range(count))), ""
     else:
         rows = [*map(row, range(_ENDS)), ["..."] + [""] * (len(header) - 1), *map(row, range(count - _ENDS, count))]
         closing = " table() has every curve."
     figures = [(code, f"{status.count(code):,}") for code in sorted(set(status), key=lambda code: (code != "ok", code))]
-    closing = f"Each estimate is given ± its standard error.{closing}"
-    return text.report_text(Summary(heading(model), roles, list(notes), findings, header, rows, figures, closing))
+    given = f"with its 95% interval: {_METHODS[method]}" if method else "± its standard error"
+    closing = f"Each estimate is given {given}.{closing}"
+    return Summary(heading(model), roles, list(notes), findings, header, rows, figures, closing)
 
 
-def _cell(value: float, error: float) -> str:
-    if math.isnan(value) or not error > 0:
-        return significant(value, 6)
-    return f"{to_uncertainty(value, error)} ± {to_uncertainty(error, error, value)}"
+def _with_interval(value: float, error: float, low: float, high: float) -> str:
+    ends = interval_text(value, error, low, high) if low != high else ""
+    return (to_uncertainty(value, error) if error > 0 else significant(value, 6)) + f" ({ends})" * bool(ends)

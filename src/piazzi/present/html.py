@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from piazzi.errors import printable
-from piazzi.present.summary import Summary
+from piazzi.present.summary import Listing, Summary
 
 # Colours are the page's own or translucent, so that the tables suit light and dark notebooks alike.
 STYLE = """
@@ -40,9 +40,18 @@ def title_html(summary: Summary) -> str:
 
 def summary_html(summary: Summary) -> str:
     parts = [f"<p><code><b>{title_html(summary)}</b></code></p>", roles_html(summary), findings_html(summary)]
+    tables = [table_html(table.header, table.rows) for table in summary.tables]
+    return _in_notebook([*parts, estimates_html(summary), *tables, figures_html(summary)])
+
+
+def comparison_html(names: Sequence[tuple[str, str]], table: Listing, verdict: Sequence[str]) -> str:
+    lines = [f"<p>{number}&ensp;<code>{text(name)}</code></p>" for number, name in names]
+    return _in_notebook([*lines, table_html(table.header, table.rows), *(f"<p>{text(line)}</p>" for line in verdict)])
+
+
+def _in_notebook(parts: Sequence[str]) -> str:
     # The last two classes stop a notebook from reading $...$ in a column's name as mathematics.
-    opening = f'<div class="piazzi tex2jax_ignore mathjax_ignore"><style>{STYLE}</style>'
-    return "\n".join([opening, *parts, estimates_html(summary), figures_html(summary), "</div>"])
+    return "\n".join([f'<div class="piazzi tex2jax_ignore mathjax_ignore"><style>{STYLE}</style>', *parts, "</div>"])
 
 
 def roles_html(summary: Summary) -> str:

@@ -7,11 +7,32 @@ from itertools import pairwise
 
 from piazzi.errors import printable
 from piazzi.formula.comparisons import without_comparisons
+from piazzi.formula.graph import Node
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.model import Model
 from piazzi.formula.peaks import peaks_of
 from piazzi.formula.systems.binding import part_names
 from piazzi.formula.systems.lines import parse_lines, split_lines
+
+_SIGNS = {
+    "lt": (" < ", 1), "le": (" <= ", 1), "eq": (" == ", 1), "ne": (" != ", 1), "add": (" + ", 2), "sub": (" - ", 2),
+    "mul": ("*", 3), "mulz": ("*", 3), "div": ("/", 3), "divz": ("/", 3), "pow": ("^", 5),
+}  # fmt: skip
+
+
+def spelt(node: Node, binding: int = 0) -> str:
+    """A small graph as a formula, in brackets unless it holds together this strongly."""
+    if not node.args:
+        words = f"{node.value:.6g}" if node.op == "constant" else node.name
+        return f"({words})" if binding > 1 and (words[0] == "-" or words[-1] == '"') else words
+    if node.op == "neg":
+        words, own = "-" + spelt(node.args[0], 3), 3
+    elif node.op in _SIGNS:
+        sign, own = _SIGNS[node.op]
+        words = spelt(node.args[0], own + (sign == "^")) + sign + spelt(node.args[1], own + 1)
+    else:
+        return f"{node.op}({', '.join(map(spelt, node.args))})"
+    return f"({words})" if own < binding else words
 
 
 def equations(model: Model) -> list[str]:

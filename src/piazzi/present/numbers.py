@@ -1,38 +1,13 @@
-"""Numbers written to the digits that their uncertainty supports."""
+"""Numbers as reports write them."""
 
 from __future__ import annotations
 
 import math
-from decimal import Decimal
 
-_ERROR_DIGITS = 2
+from piazzi.inference.rounding import interval_text, significant, to_uncertainty, with_error
 
-
-def significant(value: float, digits: int = 5) -> str:
-    if math.isnan(value):
-        return "n/a"
-    return _short_exponent(f"{value:.{digits}g}")
-
-
-def to_uncertainty(value: float, error: float, reference: float | None = None) -> str:
-    """The value down to the second digit of `error`. Values with the same `reference` share a power of ten."""
-    reference = value if reference is None else reference
-    if not (math.isfinite(value) and math.isfinite(reference) and 0 < error < math.inf):
-        return significant(value, 15 if error == 0 else 8)
-    leading = Decimal(f"{max(abs(reference), error):.14e}").adjusted()
-    last = Decimal(f"{error:.{_ERROR_DIGITS - 1}e}").adjusted() - _ERROR_DIGITS + 1
-    if last < leading - 14:  # An exact fit: the error is only rounding.
-        return significant(value, _ERROR_DIGITS if value == error else 15)
-    exponent = 0 if -4 <= leading <= 9 and last <= 3 else leading
-    rounded = Decimal(repr(round(value, -last) + 0.0)).scaleb(-exponent)
-    text = f"{rounded:.{max(exponent - last, 0)}f}"
-    return f"{text}e{exponent}" if exponent else text
+__all__ = ["interval_text", "probability", "significant", "to_uncertainty", "with_error"]
 
 
 def probability(value: float) -> str:
     return "" if math.isnan(value) else "<1e-15" if value < 1e-15 else significant(value, 2)
-
-
-def _short_exponent(text: str) -> str:
-    mantissa, _, exponent = text.partition("e")
-    return f"{mantissa}e{int(exponent)}" if exponent else mantissa

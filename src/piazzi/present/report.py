@@ -6,15 +6,19 @@ import base64
 import contextlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from piazzi import __version__
 from piazzi.atomic import write_atomically
 from piazzi.errors import FitError
+from piazzi.formula.model import Model
+from piazzi.formula.peaks import peaks_of
 from piazzi.inference.coefficients import covariance
+from piazzi.inference.derived import Estimate
 from piazzi.inference.goodness import has_scatter
 from piazzi.inference.refits import gathered
 from piazzi.kernels.rows import AbsentRows
@@ -26,7 +30,7 @@ from piazzi.present.mathml import typeset
 from piazzi.present.names import data_names
 from piazzi.present.plots import plot
 from piazzi.present.plots.curves import has_effects
-from piazzi.present.summary import summarise_fit
+from piazzi.present.summary import Summary, summarise_fit
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
 
@@ -70,9 +74,19 @@ footer { margin-top: 3em; font-size: 13px; }
 
 def report(
     problem: Estimation, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str] | None,
-    method: str,
+    method: str, derived: Sequence[Estimate] = (),
 ) -> str:  # fmt: skip
-    model, summary = problem.model, summarise_fit(problem, solution, findings, method)
+    summary = summarise_fit(problem, solution, findings, method, derived)
+    return page_of(problem.model, summary, [*_pictures(problem, solution), *_correlations(solution)], path)
+
+
+def batch_report(model: Model, summary: Summary, grid: Figure | None, path: str | os.PathLike[str] | None) -> str:
+    picture = [f"<h2>Data and fits</h2>{image_html(grid, 'A small plot of each curve')}"] if grid else []
+    return page_of(model, summary, ["<style>body { max-width: 1280px; }</style>", *picture], path)
+
+
+def page_of(model: Model, summary: Summary, sections: Sequence[str], path: str | os.PathLike[str] | None) -> str:
+    """The summary, and after it these sections of HTML."""
     formula = typeset(model.text, data_names(model))
     typed = f"<code>{html.title_html(summary)}</code>"
     parts = [
@@ -86,8 +100,8 @@ def report(
         "<h2>Estimates</h2>",
         html.estimates_html(summary),
         html.figures_html(summary),
-        *_pictures(problem, solution),
-        *_correlations(solution),
+        *(f"<h2>{text(table.title)}</h2>{html.table_html(table.header, table.rows)}" for table in summary.tables),
+        *sections,
         f'<footer class="quiet">Piazzi {__version__}</footer>',
     ]
     body = "\n".join(parts)
@@ -119,6 +133,7 @@ def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
     words = "The data with the fit, and the residuals below"
     system = problem.model.system
     options = {"estimates": False, "states": bool(system and system.dynamics)}
+    options["components"] = bool(peaks_of(problem.model)) and solution.link == "identity"
     yield _image(problem, solution, "fit", words, "wide", **options)
     # Phones get their own, since the labels of the wide one would shrink with it.
     panels = max(len(system.outputs), len(system.dynamics.states) if system.dynamics else 0) if system else 1
@@ -139,9 +154,18 @@ def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
 
 
 def _image(problem: Estimation, solution: Solution, kind: str, words: str, screen: str = "", **options: Any) -> str:
+    return image_html(plot(problem, solution, kind, title=None, **options), words, screen)
+
+
+def image_html(figure: Figure, words: str, screen: str = "") -> str:
     content = io.BytesIO()
-    figure = plot(problem, solution, kind, title=None, **options)
-    figure.savefig(content, format="png", dpi=180, metadata={"Software": None}, pil_kwargs={"compress_level": 4})
+    figure.savefig(
+        content,
+        format="png",
+        dpi=min(180, 3000 / figure.get_figwidth()),
+        metadata={"Software": None},
+        pil_kwargs={"compress_level": 4},
+    )
     source = "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
     return f'<img class="{screen}" alt="{words}" src="{source}">'
 

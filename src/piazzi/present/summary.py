@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from piazzi.formula.design import level_label
@@ -11,15 +12,25 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.inference.coefficients import Coefficient, coefficients
 from piazzi.inference.confint import Confidence, confint
+from piazzi.inference.derived import NUMBERS, Estimate
 from piazzi.inference.goodness import goodness
+from piazzi.inference.peaks import peak_rows
 from piazzi.inference.region import LEVEL
 from piazzi.noise.base import NoiseOptions
 from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.scales import OWN_SCALES
 from piazzi.present.names import data_names, heading
-from piazzi.present.numbers import probability, significant, to_uncertainty
+from piazzi.present.numbers import interval_text, probability, significant, to_uncertainty, with_error
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
+
+
+class Listing(NamedTuple):
+    """A further table of a report."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
 
 
 class Summary(NamedTuple):
@@ -32,6 +43,7 @@ class Summary(NamedTuple):
     figures: list[tuple[str, str]]
     errors: str
     intervals: str = ""  # How they were found, unless they follow from the standard errors.
+    tables: Sequence[Listing] = ()
 
     @property
     def methods(self) -> list[str]:
@@ -39,7 +51,13 @@ class Summary(NamedTuple):
         return [line for line in (self.intervals, self.errors) if line]
 
 
-def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Finding, ...], method: str) -> Summary:
+def summarise_fit(
+    problem: Estimation,
+    solution: Solution,
+    findings: tuple[Finding, ...],
+    method: str,
+    derived: Sequence[Estimate] = (),
+) -> Summary:
     """`method` is that of the intervals."""
     model = problem.model
     roles = [
@@ -67,7 +85,25 @@ def summarise_fit(problem: Estimation, solution: Solution, findings: tuple[Findi
         figures=_figures(problem, solution),
         errors=f"Standard errors: {solution.errors}.",
         intervals=_method(problem, confidence),
+        tables=[table for table in (_peak_table(problem, solution), _derived_table(derived, header)) if table.rows],
     )
+
+
+def _peak_table(problem: Estimation, solution: Solution) -> Listing:
+    rows = peak_rows(problem, solution)
+    names = [name for name in rows[0] if not name.endswith("_stderr")] if rows else []
+
+    def cell(row: dict[str, Any], name: str) -> str:
+        return with_error(row[name], row[f"{name}_stderr"]) if f"{name}_stderr" in row else str(row[name])
+
+    return Listing("Peaks", names, [[cell(row, name) for name in names] for row in rows])
+
+
+def _derived_table(derived: Sequence[Estimate], header: list[str]) -> Listing:
+    rows = [
+        Coefficient(each.name, each.value, each.stderr, math.nan, math.nan, each.low, each.high) for each in derived
+    ]
+    return Listing("Derived", ["derived", *header[1:4]], [_cells(row, False)[:4] for row in rows])
 
 
 def name_roles(model: Model) -> list[tuple[str, str]]:
@@ -85,16 +121,8 @@ def _cells(row: Coefficient, fixed: bool) -> list[str]:
     if fixed:
         return [row.parameter, value, "fixed", "", ""]
     error = "n/a" if math.isnan(row.stderr) else to_uncertainty(row.stderr, row.stderr, row.estimate)
-    ends = "" if math.isnan(row.low) else " to ".join(_end(end, row) for end in (row.low, row.high))
+    ends = interval_text(row.estimate, row.stderr, row.low, row.high)
     return [row.parameter, value, error, ends, probability(row.p_value)]
-
-
-def _end(end: float, row: Coefficient) -> str:
-    """To the digits of the standard error, or of the end's own distance where that is of another size."""
-    distance = abs(end - row.estimate) / 2
-    if 0.3 * row.stderr <= distance <= 30 * row.stderr or not row.stderr:
-        return to_uncertainty(end, row.stderr, row.estimate)
-    return to_uncertainty(end, distance, row.estimate)
 
 
 def _method(problem: Estimation, confidence: Confidence) -> str:
@@ -113,7 +141,13 @@ def option_roles(problem: Estimation) -> list[tuple[str, str]]:
     ]
 
 
-def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ...], method: str) -> dict[str, Any]:
+def as_json(
+    problem: Estimation,
+    solution: Solution,
+    findings: tuple[Finding, ...],
+    method: str,
+    derived: Sequence[Estimate] = (),
+) -> dict[str, Any]:
     """The fit as strict JSON values: what is not finite is null."""
     confidence = confint(problem, solution, LEVEL, method)
     return strict(
@@ -132,6 +166,12 @@ def as_json(problem: Estimation, solution: Solution, findings: tuple[Finding, ..
             "loglik": solution.loglik,
             **goodness(solution)._asdict(),
             **solution.figures,
+            **({"peaks": peaks} if (peaks := peak_rows(problem, solution)) else {}),
+            **(
+                {"derived": {each.name: {key: getattr(each, key) for key in NUMBERS} for each in derived}}
+                if derived
+                else {}
+            ),
             **excluded_fields(problem),
             "findings": [finding._asdict() for finding in findings],
             "notes": [*problem.notes, *coding_notes(problem)],

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Collection, Sequence
 
 from piazzi.errors import display_width, printable
-from piazzi.present.summary import Summary
+from piazzi.present.summary import Listing, Summary
 
 _WIDTH = 100
 
@@ -34,6 +34,11 @@ def _packed(items: Sequence[str]) -> list[str]:
     return lines
 
 
+def comparison_text(names: Sequence[tuple[str, str]], table: Listing, verdict: Sequence[str]) -> str:
+    lines = [printable(f"{number}  {name}") for number, name in names]
+    return "\n\n".join(map("\n".join, [lines, aligned([table.header, *table.rows]), verdict]))
+
+
 def report_text(summary: Summary) -> str:
     roles = [f"{role}: {names}" for role, names in summary.roles]
     title = summary.title.split("\n")
@@ -43,5 +48,8 @@ def report_text(summary: Summary) -> str:
         for finding in summary.findings
     ]
     closing = ["   ".join(f"{name} {value}" for name, value in summary.figures), *summary.methods]
-    blocks = [list(map(printable, heading)), verdict, aligned([summary.header, *summary.estimates]), closing]
+    tables = [
+        aligned([header, *rows]) for _, header, rows in [("", summary.header, summary.estimates), *summary.tables]
+    ]
+    blocks = [list(map(printable, heading)), verdict, *tables, closing]
     return "\n\n".join("\n".join(block) for block in blocks if block)

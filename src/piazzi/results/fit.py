@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Never, NoReturn, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Never, NoReturn, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from piazzi.data.values import is_single
 from piazzi.errors import FormulaError
 from piazzi.formula.comparisons import without_comparisons
 from piazzi.formula.links import mean_of
@@ -18,6 +20,7 @@ from piazzi.inference.coefficients import Coefficient, coefficients, covariance
 from piazzi.inference.goodness import goodness
 from piazzi.inference.responses import output_names
 from piazzi.kernels.compile import Floats
+from piazzi.model.parameters import named_values
 from piazzi.pipeline.estimation import Estimation, Solved
 from piazzi.pipeline.responses import whole_columns
 from piazzi.solve.optimum import Finding
@@ -25,17 +28,21 @@ from piazzi.solve.solution import Solution
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from piazzi.inference.derived import Estimate
     from piazzi.present.summary import Summary
 
+Expressions = str | Sequence[str]
+
 
 class PlotOptions(TypedDict, total=False):
-    """The options of `Fit.plot`. Every kind takes the first two, and refuses those of other kinds."""
+    """The options of `Fit.plot`. Every kind takes the first three, and refuses those of other kinds."""
 
     title: str | None
     size: tuple[float, float]
+    ax: Axes | Sequence[Axes]
     x: str
     level: float
     bands: bool
@@ -44,6 +51,10 @@ class PlotOptions(TypedDict, total=False):
     log_x: bool
     log_y: bool
     states: bool | str | Sequence[str]
+    components: bool
+    replicates: Literal["points", "sem", "sd"]
+    color: Any
+    label: str
     response: str
     parameter: str | list[str]
     parameters: Sequence[str]
@@ -260,7 +271,7 @@ class Fit:
         return confint(self._problem, self._solution, level, method, resamples, seed).intervals
 
     def derive(self, expression: str, level: float = 0.95, *, method: str = "auto") -> Estimate:
-        """A function of the parameters, such as "log(2)/k", with its uncertainty.
+        """A function of the parameters, such as "log(2)/k" or "pIC50 = -log10(ec50)", with its uncertainty.
 
         With method="wald", the interval is value ± t × standard error, however the fit or the function bends.
         """
@@ -269,16 +280,20 @@ class Fit:
         return derive(self._problem, self._solution, expression, level, method)
 
     def invert(
-        self, y: float, level: float = 0.95, *, at: Mapping[str, Any] | None = None, within: Any = None,
-        kind: str | None = None, replicates: int = 1, sigma: Any = None, weights: Any = None, scale: str = "response",
-        **unknown: Never,
-    ) -> Estimate:  # fmt: skip
+        self, y: float | ArrayLike, level: float = 0.95, *, at: Mapping[str, Any] | None = None, within: Any = None,
+        kind: str | None = None, replicates: int | ArrayLike = 1, sigma: Any = None, weights: Any = None,
+        scale: str = "response", **unknown: Never,
+    ) -> Any:  # fmt: skip
         """The x at which a new reading y was taken, with its uncertainty.
 
         `at` gives the other predictors, and `within` a range that picks one root. y is the mean of `replicates`
         readings. `kind`, `sigma`, `weights` and `scale` are as for `interval`.
+
+        A column of readings gives a table of `value`, `stderr`, `low`, `high` and `status`, which is "ok" or says why
+        not. Each option but `within` may then have a value for each reading.
         """
-        from piazzi.inference.calibration import invert
+        from piazzi.inference.calibration import Inversion, invert
+        from piazzi.inference.unknowns import invert_each
 
         for option in unknown:
             hint = f"Give other columns as at={{{option!r}: ...}}. " * (option in self._problem.rows.names)
@@ -286,7 +301,21 @@ class Fit:
                 f"invert has no option {option!r}.",
                 hint + suggest(option, list(Fit.invert.__kwdefaults__ or ()), "options"),
             )
-        return invert(self._problem, self._solution, y, level, at, within, kind, replicates, sigma, weights, scale)
+        given = {str(key).strip(): value for key, value in named_values("at", at).items()}
+        options = Inversion(level, given, within, kind, replicates, sigma, weights, scale)
+        answer: Any = invert if is_single(y) else invert_each
+        return answer(self._problem, self._solution, y, options)
+
+    def peaks(self) -> pl.DataFrame:
+        """A row per peak, from the left: `center`, `height`, `fwhm` and `area`, each with its `_stderr`."""
+        import polars as pl
+
+        from piazzi.inference.peaks import peak_rows
+
+        if not (rows := peak_rows(self._problem, self._solution)):
+            remedy = 'Fit a model such as "peaks(gaussian, 2) + line", or use `derive` for an area of your own.'
+            raise FormulaError("This model was not written with peaks(...), so it has no table of peaks.", remedy)
+        return pl.DataFrame(rows, infer_schema_length=None)
 
     def diagnostics(self) -> pl.DataFrame:
         """A row per observation: fitted value, residual, leverage, studentised residual and Cook's distance."""
@@ -300,11 +329,13 @@ class Fit:
 
         return plot(self._problem, self._solution, kind, **options)
 
-    def report(self, path: str | os.PathLike[str] | None = None, *, method: str = "auto") -> str:
-        """One self-contained HTML page, which is also written to `path` if given. `method` is as for `confint`."""
+    def report(
+        self, path: str | os.PathLike[str] | None = None, *, method: str = "auto", derive: Expressions = ()
+    ) -> str:
+        """One self-contained HTML page, which is also written to `path` if given. The options are as for `summary`."""
         from piazzi.present.report import report
 
-        return report(self._problem, self._solution, self.findings, path, method)
+        return report(self._problem, self._solution, self.findings, path, method, self._derived(derive, method))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as JSON that `pz.load` opens."""
@@ -312,17 +343,25 @@ class Fit:
 
         save(self._problem, self._solution, self.findings, path)
 
-    def to_dict(self, *, method: str = "auto") -> dict[str, Any]:
-        """What `piazzi fit --json` prints. `method` is as for `confint`."""
+    def to_dict(self, *, method: str = "auto", derive: Expressions = ()) -> dict[str, Any]:
+        """What `piazzi fit --json` prints. The options are as for `summary`."""
         from piazzi.present.summary import as_json
 
-        return as_json(self._problem, self._solution, self.findings, method)
+        return as_json(self._problem, self._solution, self.findings, method, self._derived(derive, method))
 
-    def summary(self, *, method: str = "auto") -> Summary:
-        """The cells of the printed report, rounded to their uncertainty, for other layouts."""
+    def summary(self, *, method: str = "auto", derive: Expressions = ()) -> Summary:
+        """The cells of the printed report, rounded to their uncertainty, for other layouts.
+
+        `method` is as for `confint`, and `derive` lists functions of the parameters to add.
+        """
         from piazzi.present.summary import summarise_fit
 
-        return summarise_fit(self._problem, self._solution, self.findings, method)
+        return summarise_fit(self._problem, self._solution, self.findings, method, self._derived(derive, method))
+
+    def _derived(self, expressions: Expressions, method: str) -> list[Estimate]:
+        from piazzi.inference.derived import derive_all
+
+        return derive_all(self._problem, self._solution, expressions, method) if expressions else []
 
     def __repr__(self) -> str:
         from piazzi.present.text import report_text

@@ -3,24 +3,48 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+import os
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack
 
 import numpy as np
 
-from piazzi.errors import PiazziError
+from piazzi.data.values import is_single
+from piazzi.errors import FormulaError, PiazziError
+from piazzi.formula.names import listed
+from piazzi.inference.derived import NUMBERS
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.pipeline.batch.results import BatchResults
-from piazzi.pipeline.estimation import solve
-from piazzi.present.batch import batch_text
-from piazzi.results.fit import Fit
+from piazzi.pipeline.batch.status import key_label
+from piazzi.present.batch import summarise_batch
+from piazzi.present.summary import Summary
+from piazzi.present.text import report_text
+from piazzi.results.fit import Expressions, Fit
 from piazzi.solve.optimum import Finding
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
 _MOST_KEYS_COMPARED = 1000
+_MOST_PRINTED, _MOST_REPORTED = 384, 20_000  # Curves that are all listed. The first is a whole plate.
+
+
+class GridOptions(TypedDict, total=False):
+    """The options of `Fits.plot`."""
+
+    title: str | None
+    size: tuple[float, float]
+    columns: int
+    share_y: bool
+    bands: bool
+    level: float
+    replicates: Literal["points", "sem", "sd"]
+    log_x: bool
+    log_y: bool
+    components: bool
+    color: Any
 
 
 class Fits:
@@ -34,9 +58,13 @@ class Fits:
         self,
         results: BatchResults,
         keys: pl.DataFrame | None,
-        notes: tuple[str, ...],
+        notes: Sequence[str],
+        status: Sequence[str] | None = None,
+        findings: Sequence[Finding] = (),
     ) -> None:
-        vars(self).update(_results=results, _keys=keys, _notes=notes)
+        vars(self).update(_results=results, _keys=keys, _notes=tuple(notes))
+        if status is not None:  # As it was saved.
+            vars(self).update(_status=list(status), findings=tuple(findings))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Fits cannot be changed.")
@@ -134,7 +162,8 @@ class Fits:
         results = self._results
         if fault := results.faults.get(index):
             raise type(fault)(fault.cause, fault.remedy)
-        return Fit(*(results.from_optimum(index) if results.batched[index] else solve(results.batch.single(index))))
+        problem, solution = results.solved(index)
+        return Fit(problem, solution, solution.findings if results.is_saved else None)
 
     def __iter__(self) -> Iterator[Fit | None]:
         """Each whole fit in turn, with None for a curve that failed."""
@@ -142,43 +171,127 @@ class Fits:
 
     def group(self, key: Any) -> Fit:
         """The whole fit of the group with this key."""
-        if key not in self._positions:
-            from piazzi.formula.names import listed
+        return self[self._position(key)]
 
+    def _position(self, key: Any) -> int:
+        if not isinstance(key, Hashable) or key not in self._positions:
             raise PiazziError(f"There is no group {key!r}.", f"The groups are {listed(self._key_list)}.")
-        return self[self._positions[key]]
+        return self._positions[key]
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {key: index for index, key in enumerate(self._key_list)}
 
-    def table(self) -> pl.DataFrame:
-        """A row per curve: its key, each estimate and its error, the figures of the fit, and its status."""
+    def confint(
+        self, level: float = 0.95, method: str = "auto", *, resamples: int = 2000, seed: int = 0
+    ) -> dict[str, tuple[Floats, Floats]]:
+        """(low, high) for each parameter, with an entry per curve: those of its own fit's `confint`, or else NaN."""
+        from piazzi.inference.batches import batch_intervals
+
+        low, high = batch_intervals(self._results, level, method, resamples, seed)
+        return dict(zip(self._results.names, zip(low, high, strict=True), strict=True))
+
+    def derive(self, expression: str, level: float = 0.95, *, method: str = "auto") -> pl.DataFrame:
+        """A row per curve for a function of its parameters: its key, `value`, `stderr`, `low`, `high` and `status`.
+
+        The status is the curve's own, or "undefined" where the function has no value. `error` then says why.
+        """
+        from piazzi.inference.batches import batch_derived
+
+        numbers, reasons = batch_derived(self._results, expression, level, method)
+        status = ["undefined" if index in reasons else code for index, code in enumerate(self._status)]
+        return self._frame([*zip(NUMBERS, numbers, strict=True), ("status", status)], reasons)
+
+    def table(self, level: float | None = None, *, method: str | None = None, derive: Expressions = ()) -> pl.DataFrame:
+        """A row per curve: its key, each estimate and its error, the figures of the fit, and its status.
+
+        With a `level` or a `method`, as for `confint`, each estimate also has its `_low` and `_high`.
+        `derive` lists functions of the parameters to add, such as "pIC50 = -log10(ec50)".
+        """
+        quantities, reasons = self._quantities(level, method or (None if level is None else "auto"), derive)
+        suffixes = "", "_stderr", "_low", "_high"
+        columns = [
+            (name + end, own) for name, rows in quantities.items() for end, own in zip(suffixes, rows, strict=False)
+        ]
+        return self._frame(
+            columns + [(name, getattr(self, name)) for name in (*self._figures, "ok", "status")], reasons
+        )
+
+    def _quantities(
+        self, level: float | None, method: str | None, derive: Expressions
+    ) -> tuple[dict[str, Floats], dict[int, str]]:
+        """The values, errors and any ends of each parameter and derived quantity; and why any of those is missing."""
+        results, level, reasons = self._results, 0.95 if level is None else level, dict[int, str]()
+        ends = self.confint(level, method) if method else dict.fromkeys(results.names, ())
+        each = zip(results.names, results.params, results.stderr, strict=True)
+        quantities = {name: np.array([values, errors, *ends[name]]) for name, values, errors in each}
+        if derive:
+            from piazzi.inference.batches import batch_derived
+            from piazzi.inference.derived import listed_expressions, split_name
+
+            for text in listed_expressions(derive):
+                if (name := split_name(text)[0].strip()) in results.names:
+                    raise FormulaError(f"{name!r} is a parameter already.", "Give the derived quantity another name.")
+                quantities[name], own = batch_derived(results, text, level, "wald" if method == "wald" else "auto")
+                reasons = own | reasons
+        return quantities, reasons
+
+    def _frame(self, columns: list[tuple[str, Any]], reasons: dict[int, str]) -> pl.DataFrame:
+        """With the keys before these columns, and any errors after them."""
         import polars as pl
 
-        results = self._results
         messages = pl.Series([None] * len(self), dtype=pl.String)
-        if results.faults:
-            order = sorted(results.faults)
-            messages.scatter(order, [str(results.faults[index]) for index in order])
+        if errors := sorted((reasons | {index: str(error) for index, error in self._results.faults.items()}).items()):
+            messages.scatter([index for index, _ in errors], [message for _, message in errors])
         keys = {"curve": np.arange(len(self))} if self._keys is None else self._keys.to_dict()
-        columns: list[tuple[str, Any]] = list(keys.items())
-        for (name, values), errors in zip(self.params.items(), self.stderr.values(), strict=True):
-            columns += [(name, values), (f"{name}_stderr", errors)]
-        columns += [(name, getattr(self, name)) for name in (*self._figures, "ok", "status")] + [("error", messages)]
         named: dict[str, Any] = {}
-        for name, values in columns:
+        for name, values in (*keys.items(), *columns, ("error", messages)):
             while name in named:  # The user's own names come first, and are kept.
                 name += "_"
             named[name] = values
         return pl.DataFrame(named)
+
+    def plot(self, *, curves: Sequence[Any] | None = None, **options: Unpack[GridOptions]) -> Figure:
+        """A grid of small plots: of the `curves` with these keys, or else of the first 384."""
+        from piazzi.present.plots.grid import MOST_PANELS, Cell, grid
+
+        results = self._results
+        chosen = (
+            range(len(self)) if curves is None else list(map(self._position, [curves] if is_single(curves) else curves))
+        )
+        if not chosen:
+            raise FormulaError("`curves` is empty.", "List the keys of the curves to draw, or leave it out.")
+        cells = [
+            Cell(key_label(self._key_list[k]), self._status[k], None if k in results.faults else results.solved(k))
+            for k in chosen[:MOST_PANELS]
+        ]
+        with np.errstate(all="ignore"):
+            return grid(results.batch.problem.model, cells, len(chosen), **options)
+
+    def report(
+        self, path: str | os.PathLike[str] | None = None, *, method: str = "auto", derive: Expressions = ()
+    ) -> str:
+        """One self-contained HTML page, which is also written to `path` if given. The options are as for `table`."""
+        from piazzi.present.report import batch_report
+
+        model = self._results.batch.problem.model
+        drawn = not (self._results.is_saved or (model.system and model.system.surface))
+        return batch_report(
+            model, self._summary(method, derive, _MOST_REPORTED), self.plot(title=None) if drawn else None, path
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every curve's fit, without its rows, as JSON that `pz.load` opens."""
+        from piazzi.storage.batches import WholeBatch, save_batch
+
+        save_batch(WholeBatch(self._results, self._keys, self._notes, self._status, self.findings), path)
 
     @property
     def _figures(self) -> tuple[str, ...]:
         counted = (problem := self._results.batch.problem).noise.cost_name(problem) == "deviance"
         return "rss", *["deviance"] * counted, "r2", "nobs", "dof"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, method: str | None = None, derive: Expressions = ()) -> dict[str, Any]:
         """What `piazzi fit --by --json` prints: a list with an entry per curve for each member, and null for NaN."""
         from piazzi.present.summary import strict
 
@@ -187,7 +300,10 @@ class Fits:
                 return list(map(plain, key))
             return key if isinstance(key, (str, int, float)) else str(key)
 
-        faults = self._results.faults
+        faults, names, quantities = self._results.faults, self._results.names, self._quantities(None, method, derive)[0]
+        derived = {
+            n: dict(zip(NUMBERS, rows.tolist(), strict=True)) for n, rows in quantities.items() if n not in names
+        }
         return strict(
             {
                 "model": self.model,
@@ -195,6 +311,8 @@ class Fits:
                 "keys": list(map(plain, self._key_list)),
                 "params": {name: values.tolist() for name, values in self.params.items()},
                 "stderr": {name: values.tolist() for name, values in self.stderr.items()},
+                **({"intervals": {name: quantities[name][2:].T.tolist() for name in names}} if method else {}),
+                **({"derived": derived} if derived else {}),
                 **{name: getattr(self, name).tolist() for name in (*self._figures, "ok")},
                 "status": self._status,
                 "errors": [str(faults[index]) if index in faults else None for index in range(len(self))],
@@ -213,6 +331,15 @@ class Fits:
         keys = {column.name: column.unique(maintain_order=True).to_list() for column in columns}
         return (*batch_findings(self._results, self._key_list, self._status), *similar_levels(keys))
 
-    def __repr__(self) -> str:
+    def summary(self, *, method: str | None = None, derive: Expressions = ()) -> Summary:
+        """The cells of the printed report, for other layouts. The options are as for `table`."""
+        return self._summary(method, derive, _MOST_PRINTED)
 
-        return batch_text(self._results, self.by, self._key_list, self._status, self.findings, self._notes)
+    def _summary(self, method: str | None, derive: Expressions, most: int) -> Summary:
+        quantities = self._quantities(None, method, derive)[0]
+        return summarise_batch(
+            self._results, self.by, self._key_list, self._status, self.findings, self._notes, quantities, method, most
+        )
+
+    def __repr__(self) -> str:
+        return report_text(self.summary())

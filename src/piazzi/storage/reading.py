@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime as dt
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,10 +25,10 @@ from piazzi.model.evaluator import TAPE
 from piazzi.model.parameters import Parameters
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.noise.registry import choices, choose_noise
-from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.estimation import Estimation, Solved
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import OwnScale, Solution
-from piazzi.storage.envelope import NOT_FINITE, damaged, unseal
+from piazzi.storage.envelope import NOT_FINITE, damaged
 from piazzi.storage.systems import read_system
 
 T = TypeVar("T")
@@ -225,13 +226,21 @@ def _each(convert: Callable[[Any], T], fields: Fields) -> dict[str, T]:
     return {name: convert(value) for name, value in fields.items()}
 
 
-def read_fit(path: str | os.PathLike[str]) -> tuple[Estimation, Solution]:
+def fit_from(saved: Fields) -> Solved:
     """The problem, without its rows, and the solution, which has the whole verdict among its findings."""
-    saved = unseal(path)
+    problem = _problem(saved)
+    return problem, _solution(saved, problem, findings_from(saved["findings"]))
+
+
+def findings_from(saved: list[Fields]) -> tuple[Finding, ...]:
+    return tuple(Finding(_text(f["code"]), _text(f["message"]), _texts(f["names"])) for f in saved)
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever is amiss in the fields of this file is damage."""
     try:
-        problem = _problem(saved)
-        findings = tuple(Finding(_text(f["code"]), _text(f["message"]), _texts(f["names"])) for f in saved["findings"])
-        return problem, _solution(saved, problem, findings)
+        yield
     except KeyError as error:
         raise damaged(path, f"{error.args[0]!r:.60} is missing or unknown") from None
     except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError):

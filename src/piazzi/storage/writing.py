@@ -28,6 +28,10 @@ def save(problem: Estimation, solution: Solution, findings: tuple[Finding, ...],
 
 
 def file_content(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> bytes:
+    return seal(fields_of(problem, solution, findings))
+
+
+def fields_of(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> Fields:
     model, evaluator = problem.model, problem.evaluator
     if not (evaluator.compiled or model.system):
         raise FormulaError(
@@ -35,41 +39,37 @@ def file_content(problem: Estimation, solution: Solution, findings: tuple[Findin
             "and a saved fit never holds code.",
             "Type the model as an equation, or write the function with NumPy's own functions, np.where for `if`.",
         )
-    return seal(
-        {
-            "model": {
-                "text": model.text,
-                "kind": model.kind,
-                "name": model.name,
-                "link": solution.link,
-                "left": flatten(model.left),
-                "right": flatten(model.right),
-            },
-            "system": system_fields(evaluator, solution.user.values)
-            if isinstance(evaluator, SystemEvaluator)
-            else None,
-            "parameters": [
-                {"name": name, "estimate": solution.params[name], "stderr": solution.stderr[name]}
-                for name in model.parameters
-            ],
-            "findings": [{"code": f.code, "message": f.message, "names": f.names} for f in findings],
-            "statistics": _statistics(solution),
-            "options": _options(problem),
-            "data": {"rows": problem.rows.count, "dropped": problem.dropped, "notes": problem.notes},
-            "excluded": problem.excluded
-            and {"where": problem.excluded.where, "exclude": problem.excluded.exclude, "count": problem.excluded.total},
-            "columns": _columns(problem),
-            "coding": {
-                "origins": {name: origin.isoformat() for name, origin in problem.coding.origins.items()},
-                "seconds": problem.coding.seconds,
-                "levels": problem.coding.levels,
-                "within": problem.coding.within,
-            },
-            "optimum": _coordinates(solution.user),
-            "working": None if solution.working is solution.user else _coordinates(solution.working),
-            "profiles": [_profile(problem, solution, level) for level in SAVED_LEVELS],
-        }
-    )
+    return {
+        "model": {
+            "text": model.text,
+            "kind": model.kind,
+            "name": model.name,
+            "link": solution.link,
+            "left": flatten(model.left),
+            "right": flatten(model.right),
+        },
+        "system": system_fields(evaluator, solution.user.values) if isinstance(evaluator, SystemEvaluator) else None,
+        "parameters": [
+            {"name": name, "estimate": solution.params[name], "stderr": solution.stderr[name]}
+            for name in model.parameters
+        ],
+        "findings": [{"code": f.code, "message": f.message, "names": f.names} for f in findings],
+        "statistics": _statistics(solution),
+        "options": _options(problem),
+        "data": {"rows": problem.rows.count, "dropped": problem.dropped, "notes": problem.notes},
+        "excluded": problem.excluded
+        and {"where": problem.excluded.where, "exclude": problem.excluded.exclude, "count": problem.excluded.total},
+        "columns": _columns(problem),
+        "coding": {
+            "origins": {name: origin.isoformat() for name, origin in problem.coding.origins.items()},
+            "seconds": problem.coding.seconds,
+            "levels": problem.coding.levels,
+            "within": problem.coding.within,
+        },
+        "optimum": _coordinates(solution.user),
+        "working": None if solution.working is solution.user else _coordinates(solution.working),
+        "profiles": [_profile(problem, solution, level) for level in SAVED_LEVELS],
+    }
 
 
 def _profile(problem: Estimation, solution: Solution, level: float) -> Fields:

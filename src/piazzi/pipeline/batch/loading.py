@@ -42,8 +42,8 @@ class Loaded(NamedTuple):
     faults: dict[int, PiazziError]
 
 
-def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
-    """A curve for each value of the `by` columns, and for each column that `y` lists."""
+def load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool = False) -> Loaded:
+    """A curve for each value of the `by` columns, and for each column that `y` lists unless those are `pooled`."""
     raw = table.fetch(plan.needed, plan.roles.labels)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
@@ -63,15 +63,15 @@ def load_groups(table: Table, plan: Specification, given: Parameters) -> Loaded:
     if plan.lags:
         columns = plan.lags.filled(columns, coding, _sequences(keys.group_rows(named)) if named else None)
     unstacked = columns
-    if plan.replicates:
+    if plan.replicates and not pooled:
         (columns, _), named = (
             plan.replicates.stacked(columns),
             keys.for_each_column(named, plan.replicates.columns, count),
         )
         count *= len(plan.replicates.columns)
-    elif plan.readings:
-        (columns, index), count = plan.readings.stacked(columns), count * len(plan.readings.needs)
-        named = {name: values.gather(index) for name, values in named.items()}
+    elif plan.stacking:
+        columns, index = plan.stacking.stacked(columns)
+        named, count = {name: values.gather(index) for name, values in named.items()}, len(index)
     chosen = None
     if selection:
         chosen = chosen_readings(selection, plan.stacking, unstacked, columns, coding, np.arange(count) % length)

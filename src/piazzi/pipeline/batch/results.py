@@ -14,6 +14,7 @@ from piazzi.errors import DataError, FitError, PiazziError
 from piazzi.formula.graph import ZERO, Node
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.review import RSS, TSS
+from piazzi.kernels.rows import SAMPLE
 from piazzi.model.evaluator import TAPE
 from piazzi.model.parameters import Names, Values
 from piazzi.model.sums import values_at_each
@@ -23,6 +24,9 @@ from piazzi.pipeline.batch.solver import BatchSolver, Minima, in_jobs
 from piazzi.pipeline.estimation import Solved, estimate, solve
 from piazzi.pipeline.verdict import findings_of
 from piazzi.progress import Progress
+from piazzi.solve.solution import Solution
+
+_MOST_KEPT = 2000
 
 
 class ManyFits(NamedTuple):
@@ -69,13 +73,26 @@ class BatchResults:
         self.unjudged: tuple[ManyFits, Scatter] | None = (
             None  # The batched curves, whose verdict waits to be asked for.
         )
+        self.kept: dict[int, Solved] = {}  # Whole fits, so that tables, plots and reports share their profiles.
+        self.is_saved = False  # Then every whole fit is kept, and there are no rows.
+
+    def solved(self, index: int) -> Solved:
+        """A curve's problem and its whole solution."""
+        if (found := self.kept.get(index)) is None:
+            found = self._from_optimum(index) if self.batched[index] else solve(self.batch.single(index))
+            self._keep(index, found)
+        return found
+
+    def _keep(self, index: int, found: Solved) -> None:
+        if len(self.kept) < _MOST_KEPT and found[0].rows.count <= SAMPLE:
+            self.kept[index] = found
 
     def values(self, index: int) -> Values:
         """A point at which a curve has its fit."""
         return self.open_values.get(index) or dict(zip(self.names, self.params[:, index].tolist(), strict=True))
 
-    def from_optimum(self, index: int) -> Solved:
-        """A curve's problem and its whole solution, with no second search."""
+    def _from_optimum(self, index: int) -> Solved:
+        """With no second search."""
         problem, found = self.batch.single(index), self.values(index)
         started = self.batch.single(index, {name: found[name] for name in problem.free})
         return solve(started) if problem.model.system else (problem, estimate(started)[1])
@@ -99,6 +116,7 @@ class BatchResults:
             return
         for index in which[np.isfinite(self.rss[which])].tolist():  # These replace fits that were made alone.
             self.remarks.pop(index, None)
+            self.kept.pop(index, None)
             self.open_values.pop(index, None)
         at, p = slice(None) if len(which) == len(self.batched) else which, len(layout.free)
         estimates, scale = found.points.T, np.sqrt(scatter.dispersion)
@@ -123,6 +141,11 @@ class BatchResults:
                 progress.advance()
         return results
 
+    def note(self, index: int, solution: Solution) -> None:
+        self.params[:, index], self.stderr[:, index] = list(solution.params.values()), list(solution.stderr.values())
+        self.rss[index], self.tss[index], self.dof[index] = solution.rss, solution.tss, solution.dof
+        self.deviance[index] = solution.figures.get("deviance", solution.rss)
+
     def _fit(self, index: int) -> tuple[Mapping[str, float], float] | None:
         problem = self.batch.single(index)
         try:
@@ -132,9 +155,8 @@ class BatchResults:
         except (DataError, FitError) as error:
             self.faults[index] = type(error)(error.cause, error.remedy)  # Without the frames that it holds.
             return None
-        self.params[:, index], self.stderr[:, index] = list(solution.params.values()), list(solution.stderr.values())
-        self.rss[index], self.tss[index], self.dof[index] = solution.rss, solution.tss, solution.dof
-        self.deviance[index] = solution.figures.get("deviance", solution.rss)
+        self.note(index, solution)
+        self._keep(index, (problem, solution))
         if findings := findings_of(replace(problem, dropped=0, other_tables=None), solution):
             self.remarks[index] = findings[0].code
         if solution.user.null is not None:

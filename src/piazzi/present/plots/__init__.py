@@ -44,19 +44,23 @@ _DOTS_PER_INCH = 200
 
 
 def plot(problem: Estimation, solution: Solution, kind: str = "fit", **options: Any) -> Figure:
-    """Every kind also takes `title`, and `size` as (width, height) in inches."""
+    """Every kind also takes `title`, and `size` as (width, height) in inches, or the user's `ax`."""
     draw = KINDS.get(_OTHER_NAMES.get(kind, kind)) if isinstance(kind, str) else None
     if draw is None:
         raise FormulaError(f"There is no plot of the kind {kind!r}.", suggest(str(kind), list(KINDS), "kinds"))
-    known = [*list(inspect.signature(draw).parameters)[3:], "title", "size"]
+    known = [*list(inspect.signature(draw).parameters)[3:], "title", "size", "ax"]
     for name in options:
         if name not in known:
             raise FormulaError(f"The {kind} plot has no option {name!r}.", suggest(name, known, "options"))
-    picture = new_picture(options.pop("size", None))
-    title = [options.pop("title")] if "title" in options else equations(problem.model)
+    picture = new_picture(options.pop("size", None), options.pop("ax", None))
+    title = [options.pop("title")] if "title" in options else [] if picture.borrowed else equations(problem.model)
     with np.errstate(all="ignore"):
         draw(picture, problem, solution, **options)
-    picture.finish([str(line) for line in title if line not in (None, "")])
+    lines = [str(line) for line in title if line not in (None, "")]
+    if picture.borrowed:
+        picture.finish_borrowed(lines)
+        return picture.borrowed[0].figure.figure  # That of a subfigure is the whole one.
+    picture.finish(lines)
     return picture
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ MOST_MARKERS = 10_000  # More points are drawn as their density.
 _CELLS = 240, 150  # Of that density, across and up.
 _LONGEST_SIDE = 60  # Inches.
 _TITLE_LINES = 4
+_KEYS, _FITS = "_piazzi_keys", "_piazzi_fits"  # What is noted on the user's axes, from one fit to the next.
 
 
 class Picture(Figure):
@@ -34,6 +36,7 @@ class Picture(Figure):
         self.sized = False  # By the user.
         self.remarks: list[str | list[str]] = []  # Sentences, or items that must each stay on one line.
         self.keys: dict[str, Any] = {}
+        self.borrowed: list[Axes] = []  # The user's own axes, which are drawn on in place of this figure.
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         content = io.BytesIO()
@@ -41,6 +44,11 @@ class Picture(Figure):
         return content.getvalue(), {"width": round(100 * self.get_figwidth())}
 
     def panels(self, size: tuple[float, float], rows: int = 1, columns: int = 1, **options: Any) -> list[Axes]:
+        if self.borrowed:
+            if len(self.borrowed) != rows * columns:
+                cause = f"This plot has {rows * columns} panels, and `ax` gives {len(self.borrowed)}."
+                raise FormulaError(cause, "Give a list with axes for each, row by row, or leave out `ax`.")
+            return self.borrowed
         if not self.sized:
             self.set_size_inches(size)
         panels = list(self.subplots(rows, columns, squeeze=False, **options).flat)
@@ -62,7 +70,7 @@ class Picture(Figure):
 
     def multiples(self, count: int) -> list[Axes]:
         """Panels that share a y axis, up to three in a row."""
-        columns = 2 if count == 4 else min(count, 3)
+        columns = count if self.borrowed else 2 if count == 4 else min(count, 3)
         rows = -(-count // columns)
         panels = self.panels((7.2 if count > 1 else 5.6, 1.3 + 2.3 * rows), rows, columns, sharey=True)
         for axes in panels[count:]:
@@ -77,8 +85,20 @@ class Picture(Figure):
         """Add an entry to the legend."""
         self.keys.setdefault(label, handle)
 
-    def finish(self, title: list[str]) -> None:
-        """Write the title's equations and the remarks above the panels, and the legend below."""
+    def finish_borrowed(self, title: list[str]) -> None:
+        """On the user's axes: only a title that was asked for, and a legend of what earlier fits drew there too."""
+        axes = self.borrowed[0]
+        if title:
+            axes.set_title(title[0], **plainly(title[0]))
+        keys = vars(axes).setdefault(_KEYS, {})
+        keys |= {label: handle for label, handle in self.keys.items() if label != "fit" and not _is_band(label)}
+        if keys:
+            legend = axes.legend(list(keys.values()), ["-"] * len(keys), frameon=False, fontsize="small")
+            for text, label in zip(legend.get_texts(), keys, strict=True):
+                text.set(text=shortened(label, 36), **plainly(label))
+
+    def finish(self, title: list[str]) -> float:
+        """Write the title's equations and the remarks above the panels, and the legend below. Gives the panels' top."""
         width, height = self.get_size_inches()
         lines = _wrapped(title, int(10.5 * width))
         lines[_TITLE_LINES:] = ["…"] * (len(lines) > _TITLE_LINES)
@@ -103,6 +123,17 @@ class Picture(Figure):
             )  # fmt: skip
             for text, label in zip(legend.get_texts(), labels, strict=True):
                 text.set(text=label, color=QUIET, **plainly(label))
+        return float(max(top / height, 0.5))
+
+
+def _is_band(label: str) -> bool:
+    return bool(re.fullmatch(r"[\d.]+% (confidence|credible|prediction.*)", label))
+
+
+def next_colour(axes: Axes) -> str:
+    """Each fit on the user's axes takes another."""
+    count = vars(axes)[_FITS] = vars(axes).get(_FITS, 0) + 1
+    return SERIES[(count - 1) % len(SERIES)]
 
 
 def _wrapped(remark: str | list[str], width: int) -> list[str]:
@@ -116,8 +147,14 @@ def _wrapped(remark: str | list[str], width: int) -> list[str]:
     return lines
 
 
-def new_picture(size: Any) -> Picture:
+def new_picture(size: Any, ax: Any = None) -> Picture:
     picture = Picture(dpi=110, facecolor="white")
+    if ax is not None:
+        picture.borrowed = list(np.array(ax, dtype=object).flat)
+        if not (picture.borrowed and all(isinstance(axes, Axes) for axes in picture.borrowed)):
+            raise FormulaError(f"ax is {ax!r:.60}.", "Give Matplotlib axes, as from plt.subplots(), or a list of them.")
+        if size is not None:
+            raise FormulaError("`size` is given with `ax`, whose figure has a size already.", "Leave it out.")
     if size is not None:
         try:
             width, height = map(float, size)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -12,28 +14,39 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, SERIES, SHAPES, Picture, dots
 from piazzi.present.plots.lines import Drawn, at_levels, trace
+from piazzi.present.plots.marks import SUMMARIES, draw_excluded, draw_means
 from piazzi.present.plots.plot_data import PlotData
-from piazzi.present.plots.scales import date_offset, set_labels, set_scale
+from piazzi.present.plots.scales import date_offset, mark_gap, set_labels, set_scale, wants_log, zero_gap
 
 _MOST_BANDS = 4  # Groups. The bands of more would hide each other.
 _MOST_BARS = 1000
 _CROWD = 3000  # Points.
 
 
+class Style(NamedTuple):
+    level: float | None  # Of the bands.
+    log_x: bool | None = None
+    log_y: bool | None = None
+    summary: str | None = None  # "sem" or "sd", for the means of replicates.
+    colour: str | None = None  # Of the points and the curve, where there is one group.
+    label: str | None = None
+    crowd: int = 1  # Points are sized as if there were so many times more.
+
+
 class Panel:
     """One panel of points, coloured by group, and the model through them."""
 
-    def __init__(
-        self, picture: Picture, shown: PlotData, axes: Axes, categories: list[str], level: float | None,
-        logs: tuple[bool | None, bool | None], small: bool = False,
-    ) -> None:  # fmt: skip
+    def __init__(self, picture: Picture, shown: PlotData, axes: Axes, categories: list[str], style: Style) -> None:
         self.picture, self.shown, self.axes, self.categories = picture, shown, axes, categories
         self.group, self.labels = shown.groups(categories)
-        self.level = level if len(self.labels) <= _MOST_BANDS else None
-        self.log_x, self.log_y = logs
-        self.among = (shown.whole[0] if shown.whole else shown).rows.count * (3 if small else 1)
+        self.style, self.level = style, style.level if len(self.labels) <= _MOST_BANDS else None
+        self.log_x, self.log_y = style.log_x, style.log_y
+        self.among = (shown.whole[0] if shown.whole else shown).rows.count * style.crowd
         self.y_label = shown.label
         self.offset = 0.0  # From a predictor to its place on the axis, for dates.
+        # Once drawn along a number: its name, the predictors that are held, and the places of each group's curve.
+        self.course: tuple[str, dict[str, float], list[Floats]] | None = None
+        self._earlier = axes.get_ylim() if axes.has_data() else None  # The user's axes may hold other curves.
         levels = shown.problem.coding.levels.get(shown.label)
         if shown.problem.noise.is_probability and levels:
             self.y_label = f"P({shown.label} = {shown.level(shown.label, len(levels) - 1)})"
@@ -44,12 +57,24 @@ class Panel:
     def each_group(self) -> list[slice | np.ndarray]:
         return [self.members(k) for k in range(len(self.labels))]
 
+    def colour(self, group: int) -> str:
+        return (len(self.labels) == 1 and self.style.colour) or SERIES[group % len(SERIES)]
+
     def scatter(self, axes: Axes, x: Floats, y: Floats, keyed: bool = True) -> None:
+        summary, alone = self.style.summary if keyed else None, len(self.labels) == 1
         for k, label in enumerate(self.labels):
-            own, colour = self.members(k), INK if len(self.labels) == 1 else SERIES[k % len(SERIES)]
-            drawn = dots(axes, x[own], y[own], colour, SHAPES[k % len(SHAPES)], self.among)
+            own, shape = self.members(k), SHAPES[k % len(SHAPES)]
+            colour = INK if alone and not self.style.colour else self.colour(k)
+            if summary:
+                drawn = draw_means(axes, x[own], y[own], summary, colour, shape, 4.5 if self.style.crowd < 30 else 2)
+            else:
+                drawn = dots(axes, x[own], y[own], colour, shape, self.among)
             if keyed and 1 < len(self.labels) <= len(SERIES):
-                self.picture.key(label, drawn)
+                self.picture.key(", ".join(filter(None, [self.style.label, label])), drawn)
+            elif keyed and alone and (self.style.label or (summary and not self.picture.borrowed)):
+                self.picture.key(self.style.label or SUMMARIES[str(summary)], drawn)
+        if summary and (self.style.label or not alone):
+            self.picture.remark(f"Points are the {SUMMARIES[summary]}.")
 
     def along(self, name: str) -> tuple[Floats, str]:
         """Draw against one predictor. Returns the points' places on the x axis, and its label."""
@@ -74,18 +99,42 @@ class Panel:
         x, origin = shown.rows[name], shown.problem.coding.origins.get(name)
         self.offset = offset = 0.0 if origin is None else date_offset(axes.xaxis, origin)
         if origin is None:
-            set_scale(axes, "x", x, self.log_x)
+            self._scale_x(name, x)
         else:
             self.picture.remark(f"In the formula, {name} is in days since {origin}.".replace(" 00:00:00", ""))
         traces = [trace(shown, axes.xaxis, name, own, held, self.level, readings=not held) for own in self.each_group()]
         steps = np.diff(traces[0].curve)
         # A peak's tails cover decades too, but nobody draws a peak on a log axis.
         suitable = axes.get_xscale() == "log" or not ((steps > 0).any() and (steps < 0).any())
-        self._draw(x + offset, y, [t._replace(x=t.x + offset) for t in traces], suitable, whole=not held)
+        self.course, gap = (name, held, [found.x for found in traces]), zero_gap(axes)
+        lines = [_broken(found, gap) if gap else found._replace(x=found.x + offset) for found in traces]
+        self._draw(x + offset, y, lines, suitable, whole=not held, along=None if held else name)
+        mark_gap(axes)
         if name in shown.problem.noise.options.x_sigma and len(x) <= _MOST_BARS:
             error = evaluate([shown.problem.noise.options.x_sigma[name].node], shown.rows)[0]
             axes.errorbar(x + offset, y, xerr=error, fmt="none", ecolor=QUIET, elinewidth=0.9, zorder=2.5)
         return x + offset, name
+
+    def _scale_x(self, name: str, x: Floats) -> None:
+        """A straight line stays straight through a short series of dilutions."""
+        shown, wanted = self.shown, self.log_x
+        if (excluded := shown.excluded()) and (extra := excluded[0][name][excluded[2]]).min(initial=0.0) >= 0:
+            x = np.concatenate([x, extra])
+        if wanted is None and self._earlier:  # The axes have their scale.
+            wanted = self.axes.get_xscale() != "linear" and x.min() >= 0 and x.max() > 0
+        elif wanted is None and not shown.problem.is_linear and wants_log(x):
+            wanted = True
+        if not (wanted and x.min() > 0 and zero_gap(self.axes)):
+            set_scale(self.axes, "x", x, wanted)
+        else:
+            set_scale(self.axes, "x", np.append(x, 0.0), wanted)
+
+    def _cross_out(self, along: str) -> None:
+        if excluded := self.shown.excluded():
+            rows, y, named = excluded
+            x = rows[along] + self.offset if along else rows.number(np.arange(rows.count)).astype(np.float64)
+            if drawn := draw_excluded(self.axes, x, y, named, self.among):
+                self.picture.key("excluded by choice", drawn)
 
     def by_row(self) -> tuple[Floats, str]:
         shown = self.shown
@@ -97,7 +146,7 @@ class Panel:
             ends = at_levels(shown, np.array([0, 0]), {}, self.level, readings=True)
             lines = [ends._replace(x=np.array([x.min() - 0.5, x.max() + 0.5]))]
         self.axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        self._draw(x, shown.observed, lines, True, whole=True)
+        self._draw(x, shown.observed, lines, True, whole=True, along="")
         return x, "row"
 
     def against_fitted(self) -> tuple[Floats, str]:
@@ -113,14 +162,21 @@ class Panel:
         self.picture.key("observed = fitted", self.axes.plot(ends, ends, color=BLUE, linewidth=1.8, zorder=4)[0])
         return x, f"fitted {self.y_label}"
 
-    def _draw(self, x: Floats, y: Floats, traces: list[Drawn], log_suitable: bool, whole: bool) -> None:
-        """`whole` says that the model drawn is that of the rows as they are, with no predictor held."""
+    def _draw(
+        self, x: Floats, y: Floats, traces: list[Drawn], log_suitable: bool, whole: bool, along: str | None = None
+    ) -> None:
+        """`whole` says that the model drawn is that of the rows as they are, with no predictor held.
+
+        `along` is the predictor on the x axis, or empty for the rows' numbers: where excluded rows have a place.
+        """
         axes, finite = self.axes, y[np.isfinite(y)]
-        if len(finite):
+        if len(finite) and (self.log_y or not self._earlier):
             positive = all(np.nanmin(t.curve, initial=1.0) > 0 for t in traces)
             set_scale(axes, "y", finite, self.log_y, log_suitable and positive)
         self.scatter(axes, x, y)
-        if whole:
+        if along is not None:
+            self._cross_out(along)
+        if whole and not self.style.summary:
             self._error_bars(x, y)
             self._proportions(x, y)
         self.draw_lines(axes, traces)
@@ -129,7 +185,7 @@ class Panel:
         """Each group's curve and bands, about the points that the axes already hold."""
         (low, high), count = self._limits(axes, traces), self.shown.rows.count
         for k, found in enumerate(traces):
-            colour, several = SERIES[k % len(SERIES)], len(traces) > 1
+            colour, several = self.colour(k), len(traces) > 1
             for label, alpha, ends in found.bands:
                 ends = np.clip(ends, low / 10 if axes.get_yscale() == "log" else 2 * low - high, 2 * high - low)
                 patch = axes.fill_between(found.x, *ends, color=colour, alpha=alpha, linewidth=0, zorder=1.5)
@@ -139,11 +195,13 @@ class Panel:
             # A pole is left as a gap, and not joined by a steep line.
             curve = np.where(np.abs(found.curve - (low + high) / 2) < 3 * (high - low), found.curve, np.nan)
             colour = AMBER if count > _CROWD and not several else colour
-            width, depth = 1.8 if len(traces) < 9 else 1, 4 if count > 300 else 2  # Over a crowd, under a few.
+            width = 1.8 if len(traces) < 9 and self.style.crowd < 30 else 1
+            depth = 4 if count > 300 else 2  # Over a crowd, under a few.
             line = axes.plot(found.x, curve, color=colour, linewidth=width, zorder=depth)[0]
             if not several:
                 self.picture.keys = {"fit": line} | self.picture.keys
-        axes.set_ylim(low, high)
+        earlier = self._earlier if self._earlier and axes is self.axes else (low, high)
+        axes.set_ylim(min(low, *earlier), max(high, *earlier))
 
     def _limits(self, axes: Axes, traces: list[Drawn]) -> tuple[float, float]:
         """All of the points, and as much of the curves and bands as lies near them."""
@@ -188,7 +246,7 @@ class Panel:
         level, names = shown.groups([name])
         centre = level + 0.7 * ((self.group + 0.5) / count - 0.5)
         half = 0.25 / count
-        x = centre + half * 0.7 * np.random.default_rng(0).uniform(-1, 1, len(y))
+        x = centre + half * 0.7 * np.random.default_rng(0).uniform(-1, 1, len(y)) * (not self.style.summary)
         first = np.unique(level * count + self.group, return_index=True)[1]
         means = at_levels(shown, first, held, self.level, readings=False)
         set_labels(axes, names)
@@ -211,3 +269,13 @@ class Panel:
         if shown.solution.link == "log":
             return shown.left * mean / shown.influence.fitted
         return shown.in_units(mean + shown.influence.residual, rows)
+
+
+def _broken(found: Drawn, gap: float) -> Drawn:
+    """The curve on an axis with a break: a short level stroke at zero, nothing in the gap, and then the rest."""
+    rest = np.flatnonzero(found.x >= gap)
+    if not (len(found.x) and found.x[0] == 0):
+        return found
+    index, blank = np.r_[0, 0, 0, rest], np.r_[1, 1, np.nan, np.ones(len(rest))]
+    bands = [(label, alpha, ends[:, index] * blank) for label, alpha, ends in found.bands]
+    return Drawn(np.r_[-0.25 * gap, 0.25 * gap, gap / 2, found.x[rest]], found.curve[index] * blank, bands)

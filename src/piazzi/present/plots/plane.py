@@ -18,7 +18,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.present.plots.canvas import AMBER, SERIES, Picture, name_axes, residual_axis, starts_row
 from piazzi.present.plots.lines import quantity
-from piazzi.present.plots.panel import Panel
+from piazzi.present.plots.panel import Panel, Style
 from piazzi.present.plots.plot_data import PlotData
 
 _CELLS = 400  # Across the view, and up.
@@ -47,7 +47,9 @@ def through_points(picture: Picture, shown: PlotData, surface: Surface, level: f
             )
         else:
             views = picture.multiples(len(across))
-    panel = Panel(picture, shown, views[0], shown.categories, level, (False, False), small=len(pairs) > 1)
+    panel = Panel(
+        picture, shown, views[0], shown.categories, Style(level, False, False, crowd=3 if len(pairs) > 1 else 1)
+    )
     for axes, pair in zip(views, pairs, strict=False):
         panel.scatter(axes, rows[pair[0]], rows[pair[1]])
         _feet(picture, axes, shown, surface, pair)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from piazzi.errors import FormulaError
+from piazzi.formula.comparisons import comparison_of
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import column, columns_in
 from piazzi.formula.inverse import solve_for
@@ -28,7 +29,10 @@ from piazzi.noise.resampling import Influence
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.names import left_label
 from piazzi.present.plots.canvas import Picture
+from piazzi.present.summary import excluded_notes
 from piazzi.solve.solution import Solution
+
+_SIGNS = {"==": "=≠", "!=": "≠=", "<": "<≥", "<=": "≤>", ">": ">≤", ">=": "≥<"}  # Where it holds, and where not.
 
 
 class PlotData:
@@ -38,6 +42,8 @@ class PlotData:
         self.rows: Rows = problem.rows if whole else problem.rows.sample(most or SAMPLE)  # type: ignore[assignment]
         if self.rows.count < problem.rows.count:
             picture.remarks.append(f"{self.rows.count:,} of the {problem.rows.count:,} rows are drawn.")
+        if problem.excluded and problem.excluded.total:
+            picture.remark(excluded_notes(problem)[0])
         self.picture, self.problem, self.solution = picture, problem, solution
         model = problem.model
         self.predictors = model.variables
@@ -49,11 +55,25 @@ class PlotData:
 
     @property
     def categories(self) -> list[str]:
-        return [name for name in self.predictors if name in self.problem.coding.levels]
+        return [name for name in self.predictors if self._is_category(name)]
 
     @property
     def numbers(self) -> list[str]:
-        return [name for name in self.predictors if name not in self.problem.coding.levels]
+        return [name for name in self.predictors if not self._is_category(name)]
+
+    def _is_category(self, name: str) -> bool:
+        return name in self.problem.coding.levels or comparison_of(name) is not None
+
+    def excluded(self) -> tuple[Rows, Floats, np.ndarray] | None:
+        """The rows of this output that were left out by choice, their responses, and which were named by number."""
+        found = self.problem.excluded
+        if found is None or found.rows is None or not found.rows.count:
+            return None
+        rows = found.rows
+        if self.whole and OUTPUT in rows.names:
+            rows = rows.take(np.flatnonzero(rows[OUTPUT] == self.rows[OUTPUT][0]))
+        observed = evaluate([self.problem.model.left], rows)[0] if self.response is None else rows[self.response]
+        return rows, observed, np.isin(rows.number(np.arange(rows.count)), found.exclude)
 
     def part(self, index: Integers) -> PlotData:
         """Some of the rows, whose groups keep their numbers."""
@@ -153,12 +173,14 @@ class PlotData:
         return group, [", ".join(self.level(name, self.rows[name][row]) for name in names) for row in first]
 
     def level(self, name: str, code: float) -> str:
+        if name not in self.problem.coding.levels and (found := comparison_of(name)):
+            return f"{found.source} {_SIGNS[found.operator][not code]} {found.text}"
         levels = self.problem.coding.levels[name]
         return levels[int(code)] if isinstance(levels[0], str) else level_label(float(code))
 
     def typical(self, name: str) -> float:
         """A column's median, or its commonest level."""
-        if name in self.problem.coding.levels:
+        if self._is_category(name):
             values, counts = np.unique(self.rows[name], return_counts=True)
             return float(values[counts.argmax()])
         return float(np.median(self.rows[name]))

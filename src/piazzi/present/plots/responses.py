@@ -43,7 +43,7 @@ def grid_of(picture: Picture, count: int, residuals: bool) -> list[list[Axes]]:
     if count > _MOST_PANELS:
         picture.remarks.append(f"The first {_MOST_PANELS} of {count:,} panels.")
         count = _MOST_PANELS
-    columns = 1 if picture.is_narrow else 2 if count == 4 else min(count, 3)
+    columns = count if picture.borrowed else 1 if picture.is_narrow else 2 if count == 4 else min(count, 3)
     rows, ratios = -(-count // columns), (3.2, 1) if residuals else (1,)
     size = (7.2, 4.4 + residuals) if count == 1 else (3.0 + 2.4 * columns, 1.4 + rows * (2.4 + 0.8 * residuals))
     panels = picture.panels(size, rows * len(ratios), columns, height_ratios=ratios * rows)
@@ -54,18 +54,16 @@ def grid_of(picture: Picture, count: int, residuals: bool) -> list[list[Axes]]:
         axes.remove()
     for main, *below in stacks:
         for axes in below:
-            axes.sharex(main)
+            if not axes.get_shared_x_axes().joined(axes, main):
+                axes.sharex(main)
             main.tick_params(labelbottom=False)
             main.xaxis.get_offset_text().set_visible(False)
     return stacks
 
 
-def draw_hidden(panel: Panel, stack: Sequence[Axes], name: str, node: Node, like: Axes) -> None:
-    """A state or a definition, over the places at which `like` shows a response."""
-    shown, axes = panel.shown, stack[0]
-    along = shown.course or shown.numbers[0]
-    system = shown.problem.model.system
-    assert system is not None
+def whole_of(stack: Sequence[Axes], like: Axes) -> Axes:
+    """One panel in place of a curve's and its residuals', with the x axis of another."""
+    axes = stack[0]
     for unused in stack[1:]:
         top, bottom = (each.get_subplotspec() for each in (axes, unused))
         assert top is not None and bottom is not None
@@ -74,6 +72,15 @@ def draw_hidden(panel: Panel, stack: Sequence[Axes], name: str, node: Node, like
     axes.sharex(like)
     axes.tick_params(labelbottom=True)
     axes.xaxis.get_offset_text().set_visible(True)
+    return axes
+
+
+def draw_hidden(panel: Panel, stack: Sequence[Axes], name: str, node: Node, like: Axes) -> None:
+    """A state or a definition, over the places at which `like` shows a response."""
+    shown, axes = panel.shown, whole_of(stack, like)
+    along = shown.course or shown.numbers[0]
+    system = shown.problem.model.system
+    assert system is not None
     lines = []
     for members in panel.each_group():
         x = trace(shown, axes.xaxis, along, members, {}, None, False).x

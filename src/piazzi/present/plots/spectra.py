@@ -15,7 +15,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.plots.canvas import SERIES, SHAPES, Picture, dots, name_axes, residual_axis
 from piazzi.present.plots.lines import Drawn, quantity, rows_along, trace
-from piazzi.present.plots.panel import Panel
+from piazzi.present.plots.panel import Panel, Style
 from piazzi.present.plots.plot_data import PlotData
 from piazzi.present.plots.scales import set_scale
 from piazzi.solve.solution import Solution
@@ -34,7 +34,7 @@ class ComplexPlots:
         self.label = "" if (own := self.real.output.response).startswith("complex") else own
 
     def _panel(self, axes: Axes) -> Panel:
-        return Panel(self.picture, self.real, axes, self.real.categories, self.level, (self.log_x, None))
+        return Panel(self.picture, self.real, axes, self.real.categories, Style(self.level, self.log_x))
 
     def _lines(self, panel: Panel, along: Axes, node: Node, level: float | None) -> list[Drawn]:
         lines, name = [], self.name

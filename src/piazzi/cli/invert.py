@@ -1,0 +1,107 @@
+"""`piazzi invert`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import piazzi as pz
+from piazzi.cli.predict import given_table, saved_fit
+from piazzi.data.table_choice import table_with
+from piazzi.data.tables import Table
+from piazzi.errors import DataError, FormulaError
+from piazzi.formula.graph import columns_in
+from piazzi.formula.names import find_column, listed
+from piazzi.inference.unknowns import numbers_among
+from piazzi.present.spreadsheet import inert_frame
+from piazzi.present.summary import strict
+from piazzi.results.fit import parts_of
+
+_OPTIONS = ("level", "within", "kind", "replicates", "sigma", "weights")
+
+
+def inversions(
+    saved: str, inputs: list[str], as_json: bool = False, y: str | list[str] | None = None, x: str | None = None,
+    at: dict[str, str] | None = None, group: str | None = None, **reading: Any,
+) -> str:  # fmt: skip
+    """CSV of the table with each reading's answer beside it, or JSON of the answers."""
+    options = {name: reading.pop(name) for name in _OPTIONS if name in reading}
+    fit, wanted = saved_fit(saved, group), [y] if isinstance(y, str) else y
+    table = table_with(given_table(inputs, reading), wanted or fit.responses)
+    names = [find_column(name, table.names) for name in wanted] if wanted else [_response(fit, table)]
+    cells = {name: _text(values) for name, values in table.fetch(table.names, table.names).items()}
+    readings, wrong = np.array([_numbers(table, name, cells[name], reading) for name in names]).transpose(1, 0, 2)
+    counts = np.isfinite(readings).sum(axis=0)
+    if len(names) > 1:
+        if "replicates" in options:
+            raise FormulaError("--replicates is given with several --y, which are counted.", "Leave it out.")
+        options["replicates"] = np.maximum(counts, 1)
+    with np.errstate(all="ignore"):
+        # A replicate such as OVER is no gap: the mean of the others would be biased.
+        means = np.where(wrong.any(axis=0), np.inf, np.nansum(readings, axis=0) / counts)
+    held = _held(fit, table, names, x, at or {}, [options.get("sigma"), options.get("weights")])
+    found = fit.invert(means, at=held.pop("at"), **options | held)
+    for note in table.notes:
+        warnings.warn(note, stacklevel=1)
+    if others := Counter(status for status in found["status"] if status != "ok"):
+        tally = ", ".join(f"{count:,} {status}" for status, count in others.items())
+        print(f"piazzi: {others.total():,} of {len(found):,} readings are marked: {tally}.", file=sys.stderr)
+    if as_json:
+        return json.dumps(strict(found.to_dict(as_series=False))) + "\n"
+    given = [values.alias(f"{name}_given" if name in found.columns else name) for name, values in cells.items()]
+    return inert_frame([*given, *found.fill_nan(None)]).write_csv()
+
+
+def _text(cells: Any) -> pl.Series:
+    return cells if isinstance(cells, pl.Series) else pl.Series(cells if isinstance(cells, list) else [cells])
+
+
+def _response(fit: pz.Fit, table: Table) -> str:
+    named = [name for name in table.names if name.casefold() in map(str.casefold, fit.responses)]
+    if len(found := named or table.names) != 1:
+        cause = f"It is not clear which column holds the readings of {listed(fit.responses)}."
+        raise DataError(cause, f"Name it with --y, once for each replicate. The columns are {listed(table.names)}.")
+    return found[0]
+
+
+def _numbers(table: Table, name: str, cells: pl.Series, reading: dict[str, Any]) -> tuple[Any, Any]:
+    """As the file's reader has them, unless a cell such as OVER stops it."""
+    try:
+        typed = _text(table.fetch([name])[name])
+    except DataError:
+        typed = cells
+    decimal = {key: reading[key] for key in ("decimal",) if key in reading}
+    values, wrong = numbers_among(typed, decimal)
+    return values, wrong | (
+        np.isnan(values)
+        & numbers_among(cells, decimal)[1]
+        & ~cells.cast(str).is_in(reading.get("missing", [])).fill_null(False).to_numpy()
+    )
+
+
+def _held(
+    fit: pz.Fit, table: Table, readings: list[str], x: str | None, at: dict[str, str], spreads: list[Any]
+) -> dict[str, Any]:
+    """The other predictors, and any column of sigma or weights, from --at or else from the table."""
+    present = {name.casefold(): name for name in table.names if name not in readings}
+    numbers = [name for name in fit.predictors if name in parts_of(fit)[0].model.predictors and name not in fit.levels]
+    unknown = find_column(x, fit.predictors) if x else numbers[0] if len(numbers) == 1 else None
+    stated = parts_of(fit)[0].weights
+    wanted = [*fit.predictors, *(columns_in(stated.node) if stated and not any(spreads) else ())]
+    own = {
+        n: present[n.casefold()] for n in wanted if n.casefold() in present and n not in (unknown, *at, *fit.responses)
+    }
+    labels = [column for name, column in own.items() if name in fit.predictors and name not in numbers]
+    fetched = table.fetch(list(own.values()), labels) if own else {}
+    held: dict[str, Any] = {"at": {name: fetched[column] for name, column in own.items()} | at}
+    for option, given in zip(("sigma", "weights"), spreads, strict=True):
+        if given and given.casefold() in present:
+            column = present[given.casefold()]
+            held[option] = numbers_among(_text(table.fetch([column])[column]))[0]
+    return held

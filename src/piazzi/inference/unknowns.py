@@ -1,0 +1,116 @@
+"""A column of readings through a calibration curve. Each gets numbers or a reason, and none stops the rest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from piazzi.data.values import is_single, key_series, label_values, typed_values
+from piazzi.errors import DataError, FitError
+from piazzi.inference.calibration import Inversion, Inverted, inverted, line_for, unknown_predictor
+from piazzi.inference.derived import NUMBERS
+from piazzi.inference.extrapolation import sides_outside
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.pipeline.estimation import Estimation
+from piazzi.progress import Progress
+from piazzi.solve.solution import Solution
+
+if TYPE_CHECKING:
+    import polars as pl
+
+STATUSES = (
+    "ok", "below_range", "above_range", "extrapolated", "below_curve", "above_curve", "no_root", "several_roots",
+    "missing", "not_a_number", "bad_setting",
+)  # fmt: skip
+_CODE = {name: code for code, name in enumerate(STATUSES)}
+_NUMERAL = r"^\s*[-+−]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?\s*$"
+
+
+def invert_each(problem: Estimation, solution: Solution, readings: Any, options: Inversion) -> pl.DataFrame:
+    import polars as pl
+
+    y, wrong = numbers_among(readings)
+    numbers = np.full((len(NUMBERS), len(y)), math.nan)
+    codes = np.where(wrong, _CODE["not_a_number"], _CODE["missing"])
+    unknown_predictor(problem, options.at)
+    groups, errors = list(_settings(options, np.flatnonzero(np.isfinite(y)), len(y))), []
+    with Progress("Inverting readings", len(y)) as progress:
+        for members, own in groups:
+            try:
+                numbers[:, members], codes[members] = _solved(problem, solution, y[members], own)
+            except (DataError, FitError) as error:
+                errors.append(error)
+                codes[members] = _CODE["bad_setting"]
+            progress.advance(len(members))
+    if groups and len(errors) == len(groups):  # Then the options are at fault, and no one reading.
+        raise errors[0]
+    return pl.DataFrame(dict(zip(NUMBERS, numbers, strict=True)) | {"status": pl.Series(STATUSES).gather(codes)})
+
+
+def numbers_among(readings: Any, reading: dict[str, Any] | None = None) -> tuple[Floats, np.ndarray]:
+    """The readings, with NaN for a gap or a cell such as OVER; and which are such cells, or infinite."""
+    import polars as pl
+
+    values = label_values("y", readings)
+    if isinstance(values, np.ndarray):
+        return np.where(np.isinf(values), math.nan, values), np.isinf(values)
+    if values.dtype != pl.String:
+        raise DataError("The readings are dates or times.", "Give numbers, in the units of the fit's response.")
+    numerals = values.zip_with(values.str.contains(_NUMERAL).fill_null(False), values.clear(len(values)))
+    try:
+        y = typed_values("y", numerals, reading or {})
+    except DataError:
+        y = numerals
+    if not isinstance(y, np.ndarray):  # They follow no one convention, so only plain numerals are trusted.
+        y = numerals.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+    blank = values.fill_null("").str.contains(r"(?i)^\s*(|na|n/a|nan|null|none|-+)\s*$").to_numpy()
+    return np.where(np.isinf(y), math.nan, y), ~np.isfinite(y) & ~blank
+
+
+def _settings(options: Inversion, usable: Integers, count: int) -> Iterator[tuple[Integers, Inversion]]:
+    """The readings that share their other predictors, replicates and weights, with their own options."""
+    import polars as pl
+
+    given = {("at", name): value for name, value in options.at.items()}
+    given |= {("", name): getattr(options, name) for name in ("replicates", "sigma", "weights")}
+    varying = {key: key_series(key[1], value) for key, value in given.items() if not is_single(value)}
+    for (_, name), values in varying.items():
+        if len(values) != count:
+            cause = f"{name} has {len(values):,} values, and there are {count:,} readings."
+            raise DataError(cause, "Give one value for all, or one for each.")
+    if not varying:
+        yield usable, options
+        return
+    frame = pl.DataFrame({str(k): values.gather(usable) for k, values in enumerate(varying.values())})
+    for *cells, members in (
+        frame.with_columns(row=usable).group_by(frame.columns, maintain_order=True).agg("row").iter_rows()
+    ):
+        own: dict[tuple[str, str], Any] = {
+            key: math.nan if value is None else value for key, value in zip(varying, cells, strict=True)
+        }
+        at = {name: value for (kind, name), value in own.items() if kind}
+        others = {name: value for (kind, name), value in own.items() if not kind}
+        yield np.array(members), options._replace(at={**options.at, **at}, **others)
+
+
+def _solved(problem: Estimation, solution: Solution, y: Floats, options: Inversion) -> tuple[Floats, Integers]:
+    line, kind, reading = line_for(problem, solution, options)
+    found = inverted(line, y, options, kind, reading)
+    below, above = sides_outside(problem, line.name, found.numbers[0])
+    for name in set(problem.model.variables).difference([line.name], problem.coding.levels):
+        if np.any(sides_outside(problem, name, line.held[name])):
+            return found.numbers, np.where(found.counts == 1, _CODE["extrapolated"], _reasons(found, y))
+    marks = np.select([below, above], [_CODE["below_range"], _CODE["above_range"]], _CODE["ok"])
+    return found.numbers, np.where(found.counts == 1, marks, _reasons(found, y))
+
+
+def _reasons(found: Inverted, y: Floats) -> Integers:
+    cases = {
+        "several_roots": found.counts > 1,
+        "below_curve": y < found.reached[0],
+        "above_curve": y > found.reached[1],
+    }
+    return np.select(list(cases.values()), [_CODE[name] for name in cases], _CODE["no_root"])
