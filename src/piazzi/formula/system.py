@@ -13,8 +13,9 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import ZERO, Node, apply, column, constant, substitute, walk
+from piazzi.formula.graph import ZERO, Node, apply, column, columns_in, constant, substitute, walk
 from piazzi.formula.hidden import HIDDEN, SUPPLIED, supplied_column
+from piazzi.formula.inverse import solve_for
 
 OUTPUT = HIDDEN + "response"  # Several outputs are stacked, and this column says which one a row is a reading of.
 ORDER = HIDDEN + "order"  # A reading's place: by its output, and then along the first predictor.
@@ -59,6 +60,16 @@ class Root(NamedTuple):
     value: Node
     equation: Node
     observed: bool  # Then the column of this name says which root is meant.
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether 0 is a root whatever the parameters, as in m = tanh(m*Tc/T)."""
+        return _vanishes(self.equation, self.value)
+
+
+@lru_cache(maxsize=128)
+def _vanishes(equation: Node, value: Node) -> bool:
+    return substitute(equation, {value: ZERO}) is ZERO
 
 
 class Surface(NamedTuple):
@@ -110,6 +121,28 @@ class System:
     @cached_property
     def surface(self) -> Surface | None:
         return next((stage for stage in self.stages if isinstance(stage, Surface)), None)
+
+    @cached_property
+    def guides(self) -> dict[Node, Node]:
+        """Each root's value as the data alone shows it, where it does: H is 10^-pH, if pH = -log10(H)."""
+        guides = {}
+        for root in (stage for stage in self.stages if isinstance(stage, Root)):
+            readers = (output for output in self.outputs if root.value in walk([output.right]))
+            found = (
+                [column(root.name)]
+                if root.observed
+                else [solve_for(o.right, root.value, o.left, False) for o in readers]
+            )
+            for guide in reversed(found):
+                if guide and not guide.has_parameters and not any(n.startswith(SUPPLIED) for n in columns_in(guide)):
+                    guides[root.value] = guide
+        return guides
+
+    @cached_property
+    def positive(self) -> frozenset[Node]:
+        """What the responses take the logarithm of."""
+        nodes = walk(output.right for output in self.outputs)
+        return frozenset(node.args[0] for node in nodes if node.op in ("log", "log10", "log2"))
 
     def linked(self, node: Node) -> Node:
         """The graph with the derivatives of all that is supplied to it."""
@@ -170,7 +203,7 @@ def _slopes(stage: Root | Surface | Convolution, links: Mapping[Node, Node]) -> 
     leaves = variables_in(equation)
     *slopes, own = gradient(equation, [*leaves, stage.value])
     if isinstance(stage, Root):
-        return {leaf: -slope / own for leaf, slope in zip(leaves, slopes, strict=True)}
+        return {leaf: apply("divz", -slope, own) for leaf, slope in zip(leaves, slopes, strict=True)}
     at_foot = stage.at_foot
     return {leaf: substitute(slope / stage.steepness, at_foot) for leaf, slope in zip(leaves, slopes, strict=True)}
 

@@ -12,22 +12,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from piazzi.errors import DataError, FitError, PiazziError
+from piazzi.errors import PiazziError
 from piazzi.formula.calculus import parameters_under
-from piazzi.formula.graph import ZERO, Node, column, columns_in, parameter, substitute, walk
+from piazzi.formula.graph import Node, column, columns_in, parameter, substitute, walk
 from piazzi.formula.hidden import SUPPLIED, supplied_column, variables_read
 from piazzi.formula.model import Model
 from piazzi.formula.operators import STEPS
 from piazzi.formula.system import Convolution, Dynamics, Root, Stage, Surface, System
 from piazzi.kernels import rates
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.indirect import address_of
-from piazzi.kernels.integrator import Integration, integrate
-from piazzi.kernels.iteration import Iteration, iterate
+from piazzi.kernels.integrator import Integration
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows, Source
 from piazzi.kernels.statistics import locate_rows
-from piazzi.kernels.tape import make_tape, primitive
+from piazzi.kernels.tape import primitive
 from piazzi.model.evaluator import Evaluator, Supply
 from piazzi.model.external import POSITION
 from piazzi.model.groups import Groups
@@ -35,24 +33,26 @@ from piazzi.model.parameters import Bounds, Names
 from piazzi.model.systems.branches import Branch, branch_of
 from piazzi.model.systems.convolution import convolved, graphs_of, refuse_gaps
 from piazzi.model.systems.experiments import Experiment, experiment_of, held_columns, require_one_start, runs_of
-from piazzi.model.systems.methods import GUESS, root_method, surface_method
+from piazzi.model.systems.methods import root_method
+from piazzi.model.systems.nearest import surface_method
+from piazzi.model.systems.programs import (
+    FINEST,
+    LEAST_FLOOR,
+    Program,
+    failure_of,
+    follow_tails,
+    iteration_of,
+    run,
+    set_tolerance,
+    steps_taken,
+    supplier_of,
+)
 from piazzi.model.systems.schedule import Schedule, schedule_of
 from piazzi.model.systems.tapes import tapes_of
 from piazzi.records import frozen
 
-Program = Integration | Iteration
-
-FINEST = 1e-9  # The tolerance of a step in a final integration.
-MOST_STEPS = 200_000  # Of an experiment, beyond two for each row.
-_SOLVERS: dict[type, Any] = {Integration: integrate, Iteration: iterate}
-_addresses: dict[type, int] = {}
-_LOW_FLOOR, _LEAST_FLOOR = 1e-9, 1e-100
+_LOW_FLOOR = 1e-9
 _STRETCHING = frozenset({"log", "log10", "log2", "sqrt"})
-_FAILURES = {
-    rates.TOO_MANY_STEPS: (f"needs over {MOST_STEPS:,} steps, the limit, to pass", "It may oscillate very fast."),
-    rates.NOT_FINITE: ("blows up, or leaves the domain of its rates, at", "Check the signs in the rates."),
-    rates.CHATTER: ("switches back and forth without end at", "Smooth the switch, as tanh(v/w) does for sign(v)."),
-}  # fmt: skip
 
 
 class Learnt(NamedTuple):
@@ -96,6 +96,8 @@ class SystemEvaluator(Evaluator):
     @property
     def smooth(self) -> bool:
         dynamics = self.system.dynamics
+        if any(isinstance(stage, Root) and stage.is_trivial for stage in self.system.stages):
+            return False  # The cost has a cusp wherever a row's root leaves 0.
         return dynamics is None or not any(parameters_under(state.rate, STEPS) for state in dynamics.states)
 
     @property
@@ -124,7 +126,7 @@ class SystemEvaluator(Evaluator):
             return self.learnt.floor if self.learnt else 1e-2
         sides = (self.record[name] for name in columns_in(*(output.left for output in self.system.outputs)))
         spans = [low / np.fmax.reduce(side) for side in sides if (low := np.fmin.reduce(side)) > 0]
-        return max(min([_LOW_FLOOR if self._is_stretched else 1e-2, *spans]), _LEAST_FLOOR)
+        return max(min([_LOW_FLOOR if self._is_stretched else 1e-2, *spans]), LEAST_FLOOR)
 
     @cached_property
     def _is_stretched(self) -> bool:
@@ -134,8 +136,9 @@ class SystemEvaluator(Evaluator):
     def branches(self) -> dict[str, Branch]:
         if self.learnt:
             return self.learnt.branches
-        roots = (stage for stage in self.system.stages if isinstance(stage, Root) and stage.observed)
-        return {root.name: branch_of(root, self.system, self.record, self.groups) for root in roots}
+        roots = (stage for stage in self.system.stages if isinstance(stage, Root) and stage.value in self.system.guides)
+        found = (branch_of(root, self.system, self.record, self.groups) for root in roots)
+        return {branch.response: branch for branch in found if len(branch.values)}
 
     @property
     def coupled(self) -> bool:
@@ -176,9 +179,9 @@ class SystemEvaluator(Evaluator):
                 rows = rows.with_columns(self._convolved(stage, along, rows, values))
                 continue
             program, names = self._program(stage, along, rows, slots)
-            self._run(program, point)
+            run(program, point)
             if isinstance(program, Integration) and self.floor <= _LOW_FLOOR and POSITION not in rows.names:
-                self._follow_tails(program, point)
+                follow_tails(program, point)
             rows = rows.with_columns(dict(zip(names, program.out, strict=True)))
             if isinstance(stage, Dynamics) and (time := column(stage.time)) in along:
                 slopes = evaluate([self.expanded(state.rate) for state in stage.states], rows, values)
@@ -192,8 +195,8 @@ class SystemEvaluator(Evaluator):
             table = np.empty((len(rows.names) + len(names), 3), np.int64)
             table[: len(rows.names)] = rows.table
             locate_rows(program.out, table[len(rows.names) :])
-            plan = plans[key] = Supply((_address(program), program), rows.names + names, table)
-        _set_tolerance(plan.supplier[1], tolerance / 10, 2 * min(self.record.count if self.record else 0, 4096))
+            plan = plans[key] = Supply(supplier_of(program), rows.names + names, table)
+        set_tolerance(plan.supplier[1], tolerance / 10, 2 * min(self.record.count if self.record else 0, 4096))
         return plan
 
     def explicit(self, curve: Node) -> Node:
@@ -204,8 +207,7 @@ class SystemEvaluator(Evaluator):
         if self.system.dynamics is None:
             return 0.0
         program: Any = self.supply((), rows, tuple(values), 1e-5).supplier[1]
-        integrate(program, np.array([*values.values()]))
-        return float(program.machine.control[rates.STEPS])
+        return steps_taken(program, np.array([*values.values()]))
 
     def failure(self, rows: Rows, values: Mapping[str, float], subject: str) -> PiazziError | None:
         slots, point = tuple(values), np.array([*values.values()], np.float64)
@@ -213,27 +215,9 @@ class SystemEvaluator(Evaluator):
             if isinstance(stage, Convolution):
                 return None
             program, names = self._program(stage, (), rows, slots)
-            self._run(program, point)
-            if isinstance(program, Integration) and isinstance(stage, Dynamics):
-                if program.machine.control[rates.FAILURE]:
-                    what, remedy = _FAILURES[int(program.machine.control[rates.FAILURE])]
-                    state = stage.states[
-                        int(
-                            np.nan_to_num(
-                                np.abs(program.machine.work[0, :: program.machine.columns.shape[1]]), nan=np.inf
-                            ).argmax()
-                        )
-                    ]
-                    when = f"{stage.time} = {program.machine.control[rates.FAILED_AT]:.6g}"
-                    return FitError(f"{subject} {what} {when}, in the line of d{state.name}/d{stage.time}.", remedy)
-            elif np.isnan(program.out[0]).any():
-                row = rows.number(int(np.isnan(program.out[0]).argmax()))
-                what = (
-                    f"has no real root for {stage.name!r}"
-                    if isinstance(stage, Root)
-                    else "has no point nearest to that"
-                )
-                return DataError(f"{subject} {what} in row {row}.", "Check the equation, or mark the row as missing.")
+            run(program, point)
+            if error := failure_of(program, stage, rows, subject):
+                return error
             rows = rows.with_columns(dict(zip(names, program.out, strict=True)))
         return None
 
@@ -251,18 +235,6 @@ class SystemEvaluator(Evaluator):
     def expanded(self, node: Node) -> Node:
         return _expanded(node, self.groups, self.own) if self.groups and self.own else node
 
-    def _run(self, program: Program, point: Floats) -> None:
-        _set_tolerance(program, FINEST)
-        _SOLVERS[type(program)](program, point)
-
-    def _follow_tails(self, program: Integration, point: Floats) -> None:
-        """New rows may lie decades further down a tail than any reading. The first result stands if this one fails."""
-        first, control = program.out.copy(), program.machine.control
-        control[rates.FLOOR] = _LEAST_FLOOR
-        integrate(program, point)
-        if control[rates.FAILURE]:
-            program.out[:] = first
-
     def _program(self, stage: Stage, along: tuple[Node, ...], rows: Rows, slots: Names) -> tuple[Program, Names]:
         """A solver for one stage on these rows, and the names of the columns that it fills."""
         if isinstance(stage, Dynamics):
@@ -270,25 +242,13 @@ class SystemEvaluator(Evaluator):
             program = tapes_of(stage, along).program(self._picks(stage, slots), self._schedule(stage, rows), rows.count)
             program.machine.control[rates.FLOOR] = self.floor
             return program, _state_names(stage, along)
-        guesses = {}
         if isinstance(stage, Surface):
-            method = surface_method(stage._replace(equation=self.expanded(stage.equation)))
-        else:
-            assert isinstance(stage, Root)
-            if stage.observed:
-                guesses[GUESS] = self.branches[stage.name].guesses(rows, POSITION in rows.names)
-            method = root_method(
-                stage._replace(equation=self.expanded(stage.equation)), column(GUESS) if guesses else ZERO
-            )
-        names = tuple(node.name for node in method.state)
-        extra = np.empty((len(guesses) + len(names), rows.count))
-        extra[: len(guesses)] = [*guesses.values()] or np.empty((0, rows.count))
-        table = np.concatenate([np.empty((len(extra), 3), np.int64), rows.table])
-        locate_rows(extra, table[: len(extra)])
-        columns = (*guesses, *names, *(name if name not in names else "" for name in rows.names))
-        first, step = (make_tape(nodes, slots, columns) for nodes in method[1:])
-        memory = np.empty(max(first.memory_size, step.memory_size))
-        return Iteration(first.code, step.code, table, memory, extra[len(guesses) :]), names
+            return iteration_of(surface_method(stage._replace(equation=self.expanded(stage.equation))), {}, rows, slots)
+        assert isinstance(stage, Root)
+        branch = self.branches.get(stage.name)
+        guesses = branch.guesses(stage, self.system, rows, POSITION in rows.names) if branch else {}
+        root = stage._replace(equation=self.expanded(stage.equation))
+        return iteration_of(root_method(root, bool(guesses), stage.value in self.system.positive), guesses, rows, slots)
 
     def _convolved(
         self, stage: Convolution, along: tuple[Node, ...], rows: Rows, values: Mapping[str, float]
@@ -331,23 +291,6 @@ class SystemEvaluator(Evaluator):
             runs = runs_of(dynamics, self.experiments, self._parts(rows), rows, POSITION in rows.names, self.driven)
             found = self._schedules[rows] = schedule_of(runs, len(held_columns(dynamics)))
         return found
-
-
-def _address(program: Program) -> int:
-    if type(program) not in _addresses:
-        _addresses[type(program)] = address_of(_SOLVERS[type(program)], program, np.empty(0))
-    return _addresses[type(program)]
-
-
-def _set_tolerance(program: Program, tolerance: float, allowance: int = 0) -> None:
-    """A rough integration serves a trial, which is abandoned soon if it is slow."""
-    if type(program) is Integration:
-        tolerance = min(max(tolerance, FINEST), 1e-4)
-        program.machine.control[: rates.HARDEST + 1] = (
-            tolerance,
-            MOST_STEPS if tolerance == FINEST else allowance + 5 * tolerance**-0.4,
-            0,
-        )
 
 
 @lru_cache(maxsize=256)

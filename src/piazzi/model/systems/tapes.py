@@ -1,4 +1,4 @@
-"""The tapes of a system of differential equations, with its sensitivities along some variables."""
+"""The tapes of a system of differential equations, with its sensitivities along some variables, or of an iteration."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from piazzi.kernels.integrator import Integration
 from piazzi.kernels.rates import REACH, WORK_ROWS, Machine, run_instructions
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import locate_rows
-from piazzi.kernels.tape import aligned, make_tape
+from piazzi.kernels.tape import Tape, aligned, make_tape
+from piazzi.model.parameters import Names
 from piazzi.model.systems.guards import guarded_rates, holding
 from piazzi.model.systems.schedule import Schedule
 
@@ -146,16 +147,17 @@ def tapes_of(dynamics: Dynamics, along: tuple[Node, ...]) -> Tapes:
     )
     tapes = make_tape(setup, _names(known.values()), columns), *(make_tape(nodes, slots, columns) for nodes in outputs)
     timed = sum(switch not in stateful for switch in switches)
+    return Tapes(*_stacked(tapes), len(states), len(along), len(constants), len(switches), timed, len(known))
+
+
+@lru_cache(maxsize=256)
+def method_tapes(graphs: tuple[tuple[Node, ...], ...], slots: Names, columns: Names) -> tuple[Integers, int]:
+    return _stacked([make_tape(nodes, slots, columns) for nodes in graphs])
+
+
+def _stacked(tapes: Sequence[Tape]) -> tuple[Integers, int]:
+    """Their codes in one array, and the most memory that any needs."""
     codes = np.zeros((len(tapes), max(len(tape.code) for tape in tapes), tapes[0].code.shape[1]), np.int64)
     for code, tape in zip(codes, tapes, strict=True):
         code[: len(tape.code)] = tape.code
-    return Tapes(
-        codes,
-        max(tape.memory_size for tape in tapes),
-        len(states),
-        len(along),
-        len(constants),
-        len(switches),
-        timed,
-        len(known),
-    )
+    return codes, max(tape.memory_size for tape in tapes)
