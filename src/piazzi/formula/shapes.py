@@ -16,13 +16,19 @@ class PeakShape(NamedTuple):
     amplitude: str  # "height" or "area": whichever the curve is proportional to in closed form.
     widths: tuple[str, ...]  # The parameters after the amplitude and the centre.
     profile: Callable[..., Node]  # Of x - center and the widths, at an amplitude of 1.
-    forms: tuple[tuple[float, ...], ...]  # Typical widths where the FWHM is about 1.
+    form: tuple[float, ...]  # Typical widths where the FWHM is about 1.
     area: Callable[..., Node] | None = None  # Of the widths, where the amplitude is a height of 1.
     fwhm: Callable[..., Node] | None = None  # Of the widths, if it has a closed form.
 
     @property
     def roles(self) -> tuple[str, ...]:
         return self.amplitude, "center", *self.widths
+
+    def rough_fwhm(self, first: float, second: float = 0.0) -> float:
+        """From the widths, well enough to guide a search."""
+        if self.name == "voigt":
+            return second + math.hypot(second, GAUSSIAN_FWHM * first)
+        return 2 * first if self.widths[0] == "hwhm" else GAUSSIAN_FWHM * first + 0.69 * second
 
 
 def _gaussian(offset: Node, sigma: Node) -> Node:
@@ -59,19 +65,19 @@ SHAPES = {
     shape.name: shape
     for shape in (
         PeakShape(
-            "gaussian", "height", ("sigma",), _gaussian, ((1 / GAUSSIAN_FWHM,),),
+            "gaussian", "height", ("sigma",), _gaussian, (1 / GAUSSIAN_FWHM,),
             lambda sigma: math.sqrt(2 * math.pi) * sigma, lambda sigma: GAUSSIAN_FWHM * sigma,
         ),
         PeakShape(
-            "lorentzian", "height", ("hwhm",), _lorentzian, ((0.5,),),
+            "lorentzian", "height", ("hwhm",), _lorentzian, (0.5,),
             lambda hwhm: math.pi * hwhm, lambda hwhm: 2 * hwhm,
         ),
-        PeakShape("voigt", "area", ("sigma", "gamma"), _voigt, ((0.32, 0.2),)),
+        PeakShape("voigt", "area", ("sigma", "gamma"), _voigt, (0.32, 0.2)),
         PeakShape(
-            "pseudo_voigt", "height", ("hwhm", "eta"), _pseudo_voigt, ((0.5, 0.5),),
+            "pseudo_voigt", "height", ("hwhm", "eta"), _pseudo_voigt, (0.5, 0.5),
             lambda hwhm, eta: hwhm * (math.pi * eta + _GAUSSIAN_AREA * (1 - eta)), lambda hwhm, eta: 2 * hwhm,
         ),
-        PeakShape("emg", "area", ("sigma", "tau"), _emg, ((0.32, 0.4),)),
+        PeakShape("emg", "area", ("sigma", "tau"), _emg, (0.32, 0.4)),
     )
 }  # fmt: skip
 

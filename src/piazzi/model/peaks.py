@@ -39,3 +39,14 @@ def with_peak_limits(model: Model, given: Parameters) -> Parameters:
     return given._replace(
         start=spread(given.start), bounds=bounds, fixed=spread(given.fixed), prior=spread(given.prior)
     )
+
+
+def for_each_peak(uncounted: Model, counted: Model, given: Parameters) -> Parameters:
+    """The options once there is a count: what they say of the one peak that stood for all, they say of each."""
+    (first,), peaks = peaks_of(uncounted), peaks_of(counted)
+
+    def copied(option: Mapping[str, T]) -> dict[str, T]:
+        pairs = (pair for peak in peaks for pair in zip(first.names, peak.names, strict=True))
+        return {**option, **{name: option[common] for common, name in pairs if common in option}}
+
+    return given._replace(bounds=copied(given.bounds), fixed=copied(given.fixed), prior=copied(given.prior))

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from piazzi.errors import FitError, PiazziError
-from piazzi.formula.peaks import peaks_of
+from piazzi.formula.peaks import is_uncounted, peaks_of, refuse_uncounted, with_peaks
+from piazzi.kernels.rows import Rows
 from piazzi.model.baseline import baseline_of
 from piazzi.model.evaluator import TAPE
 from piazzi.model.functions import with_steps
 from piazzi.model.harmonics import refuse_fitted_rounding, with_exact_harmonics
-from piazzi.model.peaks import with_peak_limits
+from piazzi.model.peaks import for_each_peak, with_peak_limits
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
@@ -20,6 +21,7 @@ from piazzi.noise.normal import Normal
 from piazzi.pipeline.meaning import is_upside_down, refuse_log_doses, turned_over
 from piazzi.pipeline.scales import has_own_scales, with_own_scales
 from piazzi.records import frozen
+from piazzi.solve.search.peak_count import count_peaks
 from piazzi.solve.search.selection import chance_gain
 from piazzi.solve.solution import Solution
 
@@ -55,7 +57,7 @@ def estimate(problem: Estimation) -> Solved:
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
     if problem.model.name and peaks_of(problem.model):
-        return solver(replace(problem, parameters=with_peak_limits(problem.model, problem.parameters)))
+        return _with_peaks(problem, solver)
     if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
         problem = with_exact_harmonics(problem, problem.rows)
     if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.
@@ -80,6 +82,25 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
                     refuse_fitted_rounding(posed, solution.user.values)
                 return posed, _upright(problem, solver, posed, solution) if problem.model.name else solution
     return solve(other, solver)
+
+
+def _with_peaks(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:
+    """Fit a model with peaks, once the data has chosen their count if the model leaves that open."""
+    model, given = problem.model, problem.parameters
+    problem = replace(problem, parameters=with_peak_limits(model, given))
+    if not is_uncounted(model):
+        return solver(problem)
+    if solver is not estimate or not isinstance(problem.rows, Rows):
+        refuse_uncounted(model, "A streamed fit" if solver is estimate else "A joint fit")
+    problem.require_rows(len(problem.free) + 1)
+    baseline_of(problem)
+    problem.noise.validate(problem)
+    number, values, findings = count_peaks(problem)
+    counted = with_peaks(model, [peaks_of(model)[0].kind] * number)
+    given = for_each_peak(model, counted, problem.parameters)
+    problem = replace(problem, model=counted, parameters=given)
+    solution = solver(problem.with_parameters(start={name: values[name] for name in problem.free}))[1]
+    return problem, replace(solution, findings=(*solution.findings, *findings))
 
 
 def _upright(

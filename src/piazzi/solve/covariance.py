@@ -47,7 +47,17 @@ def _made_up_for(objective: Objective, minimum: Minimum, j: int) -> bool:
     factor, (low, high) = minimum.factor, objective.box[0]
     values = minimum.values[: len(low)]
     clear = np.flatnonzero((low < values) & (values < high)).tolist()
-    return bool(clear and factor[:, j].any() and low[j] < high[j]) and is_dependent(objective, factor, j, clear)
+    if not (clear and factor[:, j].any() and low[j] < high[j] and is_dependent(objective, factor, j, clear)):
+        return False
+    if j < objective.layout.linear:
+        return True
+    # They may undo only its first step: a tail that starts to grow merely shifts a peak.
+    inside, sizes = minimum.values.copy(), np.abs(factor).max(axis=0)
+    linear = objective.layout.linear
+    step = max(sizes[-1], 1e-2 * (sizes[:linear] * np.abs(values[:linear])).max(initial=0.0)) / sizes[j]
+    inside[j] += min(step, (high[j] - low[j]) / 2) * (1 if values[j] == low[j] else -1)
+    there = objective.measured(inside)
+    return not np.isfinite(there.factor).all() or is_dependent(objective, there.factor, j, clear)
 
 
 def is_dependent(objective: Objective, factor: Floats, j: int, others: list[int]) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from piazzi.errors import FitError, FormulaError
+from piazzi.formula.peaks import peaks_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of, is_rounding
@@ -18,12 +19,14 @@ from piazzi.solve.acceptance import null_rss, pattern_at, sound_optimum, term_co
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective, objective_of
 from piazzi.solve.optimum import Finding, Optimum
+from piazzi.solve.pure_shapes import with_open_shapes
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
 from piazzi.solve.search.exchange import with_exchanged
 from piazzi.solve.search.growth import MANY_TERMS, grow, regrow
 from piazzi.solve.search.minima import chi_square, local_minima, relabelled
 from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
+from piazzi.solve.search.peak_sums import background_of
 from piazzi.solve.search.runaway import tamed_points
 from piazzi.solve.search.selection import select_optimum
 
@@ -42,10 +45,14 @@ _MOST_DRAWN = 12  # Nonlinear parameters of a long sum that are still worth draw
 def nonlinear_optimum(problem: Problem, baseline: Baseline) -> Optimum:
     """The best finite minimum that can be found, or a FitError that says what ran away."""
     objective = objective_of(problem)
+    return with_open_shapes(problem, objective, _least_optimum(problem, objective, baseline))
+
+
+def _least_optimum(problem: Problem, objective: Objective, baseline: Baseline) -> Optimum:
     local, sound = local_optimum(problem, objective, baseline)
     if sound is not None:
         return sound
-    if local is not None and not searchable(objective):
+    if local is not None and not searchable(objective) and background_of(problem) is None:
         return best_optimum(problem, objective, [objective.named(local.values)])
     multistart = Multistart(problem)
     minima = _search(problem, multistart, baseline, None if local is None else objective.named(local.values))
@@ -102,6 +109,8 @@ def _local_minimum(objective: Objective, point: Floats, baseline: Baseline) -> M
 def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known: Values | None) -> list[Minimum]:
     """Distinct minima, best first: from a quick stage, and from a thorough one if that result does not look right."""
     objective, start = multistart.objective, dict(problem.parameters.start)
+    if background_of(problem) is not None and (minima := _peak_minima(multistart, known)):
+        return minima
     terms, k = term_count(objective), len(objective.layout.nonlinear)
     if not searchable(objective):
         raise FormulaError(
@@ -135,6 +144,16 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
     return tamed if tamed and chi_square(objective, tamed[0], minima[0]) < _TWINS else minima
 
 
+def _peak_minima(multistart: Multistart, known: Values | None) -> list[Minimum]:
+    """Growth tries every place for every peak, so no draws follow it. Only the starts of centres decide the order."""
+    objective, problem = multistart.objective, multistart.problem
+    points = grow(multistart) + ([] if known is None else [objective.point(known)])
+    centers = {peak.names[1] for peak in peaks_of(problem.model)}
+    start = {name: value for name, value in problem.parameters.start.items() if name in centers}
+    striking = multistart.widen() if objective.thinned() is not objective else None
+    return local_minima(objective, points, start, None, striking)
+
+
 def starting_points(problem: Problem) -> list[Values]:
     """Distinct least-squares optima, best first, from which another objective can be minimised."""
     multistart = Multistart(problem)
@@ -151,7 +170,7 @@ def best_optimum(problem: Problem, objective: Objective, starts: Sequence[Values
         terms = np.abs(factor[:, :-1] * minima[0].values[: len(factor) - 1]).max(axis=0, initial=0.0)
     size = float(np.median(terms) ** 2 + factor[-1, -1] ** 2) if len(terms) else 0.0
     try:
-        return select_optimum(objective, minima, size, partial(typical_points, problem, objective), problem.own)
+        optimum = select_optimum(objective, minima, size, partial(typical_points, problem, objective), problem.own)
     except FitError as error:
         squares = objective_of(problem)
         if (
@@ -161,6 +180,7 @@ def best_optimum(problem: Problem, objective: Objective, starts: Sequence[Values
         ):
             raise
         raise FitError(*_FAILED) from error
+    return with_open_shapes(problem, objective, optimum)
 
 
 def typical_points(

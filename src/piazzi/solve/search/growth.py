@@ -2,7 +2,7 @@
 
 Like terms are first chosen from fits to short windows. Otherwise each is placed where it best explains what the others
 leave, or by splitting a term like it, and then all are refitted. Once all are in, those that are least needed are
-taken out and placed again.
+taken out and placed again. The terms of `peaks(...)` are placed as `peak_growth` describes.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective, objective_of
 from piazzi.solve.search.explore import distinct
 from piazzi.solve.search.multistart import Multistart, rounding_floor
+from piazzi.solve.search.peak_growth import MOST_ROWS, grow_peaks
+from piazzi.solve.search.peak_sums import PeakRows, background_of
 from piazzi.solve.search.proposals import Proposer
 from piazzi.solve.search.symmetries import symmetries_of
 from piazzi.solve.search.terms import Term, nonlinear_terms, without
@@ -46,7 +48,11 @@ _BEHIND = 4  # A sum that costs this many times the best is not worth improving.
 
 def grow(search: Multistart) -> list[Floats]:
     """A point with every term placed; or none, if some term is finite nowhere."""
-    growth = _Growth(search.problem, search.proposer)
+    problem = search.problem
+    if (background := background_of(problem)) is not None:
+        rows = problem.rows if isinstance(problem.rows, Rows) else search.widen()
+        return list(map(search.objective.point, grow_peaks(PeakRows(problem, background, rows, MOST_ROWS))))
+    growth = _Growth(problem, search.proposer)
     return [
         growth.improved(growth.objective.point(values), 1)
         for values in growth.placed_locally() or growth.placed_in_turn()

@@ -1,0 +1,75 @@
+"""Standard errors where a peak has come out as a pure Gaussian or Lorentzian, at the end of its shape's range.
+
+Noise alone often takes gamma, eta or tau there. They decide the wings, and so the areas, whose errors would be far too
+small if the shape were then taken as known. A bound that the user chose is another matter.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from piazzi.formula.peaks import peaks_of
+from piazzi.formula.shapes import limits_of
+from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.problem import Problem
+from piazzi.solve.covariance import covariance_at
+from piazzi.solve.objective import Objective
+from piazzi.solve.optimum import Finding, Optimum
+
+_SHORT = 0.02  # A tail, in sigmas, that skews a peak enough for its Jacobian to show it.
+
+
+def with_open_shapes(problem: Problem, objective: Objective, optimum: Optimum) -> Optimum:
+    """The optimum, with a covariance in which such shapes are free to vary."""
+    at = optimum.working
+    if not optimum.pinned or at.null is not None:
+        return optimum
+    ends = [
+        peak.names
+        for peak in peaks_of(problem.model)
+        if len(peak.names) == 4 and peak.names[3] in optimum.pinned
+        if at.values[peak.names[3]] in limits_of(peak.shape.widths[1])
+    ]
+    opened = {names[3] for names in ends}
+    tails = [names[1:] for names in ends if names[3].startswith("tau") and {*names[1:3]} <= {*at.free}]
+    if not opened:
+        return optimum
+
+    values = dict(at.values)
+    for center, sigma, tau in tails:  # With the same mean and variance.
+        values[sigma] /= math.hypot(1, _SHORT)
+        values[tau] = _SHORT * values[sigma]
+        values[center] -= values[tau]
+    box, point = objective.box.copy(), objective.point(values)
+    for j, name in enumerate(objective.layout.free):
+        if name in optimum.pinned:
+            box[0, :, j] = UNBOUNDED if name in opened else point[j]
+    found = covariance_at(replace(objective, box=box), objective.measured(point))
+    if found.working.null is not None:
+        return optimum
+
+    # With no tail, center is the mean and sigma the standard deviation. Their errors are finite, and tau's is not.
+    free, root, tailless = found.working.free, found.working.root.copy(), tuple(tau for _, _, tau in tails)
+    for center, sigma, tau in tails:
+        root[free.index(center)] += root[free.index(tau)]
+        root[free.index(sigma)] += _SHORT * root[free.index(tau)]
+    kept = [j for j, name in enumerate(free) if name not in tailless]
+    at = at._replace(free=tuple(free[j] for j in kept)).with_root(np.linalg.qr(root[kept].T)[1].T.copy())
+    findings = tuple(
+        _at_pure_shape(f.names[0], at.values[f.names[0]]) if f.code == "at_bound" and f.names[0] in opened else f
+        for f in optimum.findings
+    )
+    return optimum._replace(
+        user=at, working=at, pinned=found.pinned + tailless, findings=findings, settled=found.settled
+    )
+
+
+def _at_pure_shape(name: str, value: float) -> Finding:
+    message = (
+        f"{name!r} is at its bound, {value:g}, so that peak is a pure {'Lorentzian' if value else 'Gaussian'}. The "
+        "standard errors allow for it not to be. If it is known to be one, hold it with `fixed`."
+    )
+    return Finding("at_bound", message, (name,))

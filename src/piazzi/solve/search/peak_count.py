@@ -1,0 +1,234 @@
+"""Let the data choose how many peaks there are.
+
+Peaks are added for as long as one lowers χ² by more than the best place in mere noise would, and then any that does
+not earn that price is taken out. χ² is measured against the residuals themselves, with allowance for noise that grows
+with the signal, and for noise that neighbours share.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.errors import FitError
+from piazzi.formula.peaks import MOST_PEAKS, numbered
+from piazzi.model.parameters import Values
+from piazzi.model.problem import Problem
+from piazzi.solve.optimum import Finding
+from piazzi.solve.search.peak_growth import MOST_ROWS, PeakGrowth, signs_for
+from piazzi.solve.search.peak_sums import PeakRows, PeakSum, TrialPeak, background_of
+
+_CLOSE = 3.0  # A χ² this far short of the price leaves a further peak in doubt,
+_SAFE = 8.0  # and one this far above it puts a peak beyond doubt.
+_UNEVEN = 16.0  # The χ² at which the noise is taken to grow with the signal.
+
+
+class PeakCount(NamedTuple):
+    number: int
+    values: Values
+    findings: tuple[Finding, ...]
+
+
+def count_peaks(problem: Problem) -> PeakCount:
+    """For a model in which one peak stands for them all."""
+    background, rows = background_of(problem), problem.loaded
+    assert background is not None
+    counts: list[_Counting] = []
+    for sign in signs_for(PeakRows(problem, background, rows, MOST_ROWS)):
+        counting = _Counting(PeakRows(problem, background, rows, MOST_ROWS), sign)
+        counts.append(counting.run(min((len(other.now.peaks) + 2 for other in counts), default=MOST_PEAKS + 1)))
+        if counting.growth.is_plain(counting.now):
+            break
+    best = min(counts, key=lambda counting: counting.score(counts[0]))
+    if rows.count > best.spectrum.count:
+        best = _Counting(PeakRows(problem, background, rows), best.growth.sign, best.now).run(MOST_PEAKS + 1)
+    number = len(best.now.peaks)
+    if not number:
+        raise FitError(
+            "No peak stands out from the baseline and the noise.",
+            f"To fit one all the same, give the count, as in {problem.model.name.replace(')', ', 1)', 1)}.",
+        )
+    if number > MOST_PEAKS:
+        raise FitError(
+            f"The data needs more than {MOST_PEAKS} peaks of this shape, which is the limit.",
+            "Check the shape and the baseline, or fit the spectrum in parts with `where`.",
+        )
+    values = best.growth.named(best.now, numbered([best.kind] * number))
+    doubts = " ".join(best.doubts())
+    message = f"The data chose {number} peak{'s' * (number > 1)}, but the count is in doubt. {doubts}"
+    message += " The errors take the count as known. To settle it, give it in peaks(...)."
+    return PeakCount(number, values, (Finding("peak_count", message),) if doubts else ())
+
+
+class _Counting:
+    def __init__(self, spectrum: PeakRows, sign: int, known: PeakSum | None = None) -> None:
+        self.spectrum, self.growth = spectrum, PeakGrowth(spectrum, sign)
+        (self.kind,) = self.growth.wanted
+        self.each = int(np.less(*self.growth.boxes[self.kind]).sum())  # The free parameters of a peak.
+        self.room = max((spectrum.count - len(spectrum.free)) // (self.each + 2), 1)
+        self.unevenness = np.ones(spectrum.count)
+        self.shared = 1.0  # By how much noise that neighbours share inflates χ².
+        steps = np.diff(np.unique(spectrum.y))
+        step = max(float(steps.min()) if len(steps) else 0.0, 1e-7 * float(np.ptp(spectrum.y)), 1e-150)
+        self.rounding = step * step / 12  # Where the baseline is exactly 0, the residuals understate it.
+        self.weakest: tuple[float, TrialPeak] | None = None
+        self.further: tuple[float, TrialPeak] | None = None
+        if known is None:
+            self.now = self.growth.begun()
+        else:
+            peaks = [spectrum.trial(peak.kind, peak.values, peak.box) for peak in known.peaks]
+            self.now = self.growth.rebased(spectrum.summed(peaks, known.base))
+
+    def run(self, most: int) -> _Counting:
+        self._settle(min(most, self.room))
+        if smaller := self.growth.unbent(self.now):
+            other = copy.copy(self)
+            other.now, other.growth = smaller, copy.copy(self.growth)
+            other.spectrum = other.growth.spectrum = copy.copy(self.spectrum)  # It may reweight the rows.
+            other._settle(len(self.now.peaks))
+            return min(self, other, key=lambda counting: counting.score(self))
+        return self
+
+    def _settle(self, most: int) -> None:
+        for _ in range(4):
+            self._grow(most)
+            before = len(self.now.peaks)
+            while True:
+                self._measure_noise()
+                if not self._prune():
+                    break
+            if len(self.now.peaks) == before or self.shared > 1:
+                break
+
+    def score(self, first: _Counting) -> float:
+        """-2·log-likelihood with the peaks' prices, by the noise as `first` saw it."""
+        cost = float(np.square(first.spectrum.weight * self.now.residual).sum())
+        count = self.spectrum.count
+        misfit = count * math.log(max(cost, first._least_variance() * count)) / first.shared
+        mixed = len({peak.values[0] > 0 for peak in self.now.peaks}) > 1
+        return misfit + (len(self.now.peaks) + mixed) * self._price(self.now, None)
+
+    def _least_variance(self) -> float:
+        return self.rounding * float(np.median(self.spectrum.weight)) ** 2
+
+    def _surplus(self, smaller: PeakSum, larger: PeakSum, peak: TrialPeak, shared: float | None = None) -> float:
+        """By how much the χ² that a peak gains exceeds its price."""
+        dof = max(self.spectrum.count - len(self.spectrum.free) - self.each * len(larger.peaks), 1)
+        variance = max(larger.cost / dof, self._least_variance()) * (shared or self.shared)
+        gain = (smaller.cost - larger.cost) / variance
+        return dof * math.log1p(max(gain, 0.0) / dof) - self._price(larger, peak)
+
+    def _price(self, larger: PeakSum, peak: TrialPeak | None) -> float:
+        """What noise alone gains about once in 200 spectra.
+
+        A peak on its own has been sought at every place and width, but one half of a pair only under each peak.
+        """
+        for other in larger.peaks if peak else ():
+            assert peak is not None
+            alike = 1 / 3 < other.fwhm / peak.fwhm < 3 and peak.height > other.height / 20
+            if other is not peak and alike and abs(other.center - peak.center) < (other.fwhm + peak.fwhm) / 2:
+                return 2 * math.log(max(len(larger.peaks) - 1, 1)) + 8 + self.each
+        return 2 * math.log(self.spectrum.count) + 6 + self.each
+
+    def _grow(self, most: int) -> None:
+        growth, first, thorough = self.growth, self.now.cost, False
+        while len(self.now.peaks) < most:
+            found = growth.added(self.now, [self.kind], thorough)
+            now = self.now = self.spectrum.summed(self.now.peaks, self.now.base)  # A spike may have lost its weight.
+            if thorough:
+                found[:2] = map(growth.refitted, found[:2])
+            # While peaks are missing, they pass for noise.
+            shared = self.shared / (4 if self.shared == 1 and growth.is_patterned(now) else 1)
+            offers = [(self._surplus(now, each, _newest(now, each), shared), each) for each in found]
+            surplus, larger = max(offers, key=lambda offer: offer[0], default=(-math.inf, now))
+            self.further = (surplus, _newest(now, larger)) if found else None
+            if surplus > 0:
+                self.now, thorough = growth.grown(larger), False
+                if growth.held and self.now.cost < 0.05 * first:
+                    self.now = growth.rebased(self.now)
+            elif thorough:
+                return
+            else:
+                self.now, thorough = growth.rebased(now), True
+        self.now, self.further = growth.rebased(self.now), None
+
+    def _prune(self) -> bool:
+        """Take out the peaks that do not earn their price. Whether there were any."""
+        growth, before = self.growth, len(self.now.peaks)
+        while self.now.peaks:
+            now = self.now
+            offers = sorted(
+                ((self._surplus(rest, now, peak), peak, rest) for peak, rest in growth.dropped(now, now.peaks)),
+                key=lambda offer: -math.inf if self.spectrum.is_spike(offer[1]) else offer[0],
+            )
+            if offers[0][0] > 0:  # Further peaks than its neighbours may be able to stand in for one.
+                rests = [(peak, growth.refitted(rest)) for _, peak, rest in offers[:3]]
+                offers = [(self._surplus(rest, now, peak), peak, rest) for peak, rest in rests]
+                offers.sort(key=lambda offer: -math.inf if self.spectrum.is_spike(offer[1]) else offer[0])
+            surplus, peak, rest = offers[0]
+            if surplus > 0 and not self.spectrum.is_spike(peak):
+                self.weakest = surplus, peak
+                break
+            for surplus, peak, _ in offers[1:]:  # Those that the last loss has left untouched go at once.
+                if surplus < 0 and any(other is peak for other in rest.peaks):
+                    ((_, less),) = growth.dropped(rest, [peak])
+                    rest = less if self._surplus(less, rest, peak) < 0 else rest
+            self.now = growth.refitted(rest)
+        return len(self.now.peaks) < before
+
+    def _measure_noise(self) -> None:
+        """Weight the rows by a variance of a + b·signal or a + b·signal², if the residuals call for one."""
+        spectrum, now = self.spectrum, self.now
+        stated = spectrum.weight / self.unevenness
+        squares, signal = np.square(stated * now.residual), spectrum.y - now.residual
+        if not (np.ptp(signal) > 0 and now.cost > 2 * self._least_variance() * spectrum.count):
+            return
+        signal, best, variance = (signal - signal.min()) / np.ptp(signal), _UNEVEN, np.ones(spectrum.count)
+        for power in (1, 2):
+            for ratio in np.geomspace(0.5, 1e4, 15):
+                trial = 1 + ratio * signal**power
+                gain = -spectrum.count * math.log(np.mean(squares / trial) / squares.mean()) - np.log(trial).sum()
+                if gain > best:
+                    best, variance = gain, trial
+        if np.ptp(variance) or np.ptp(self.unevenness):
+            self.unevenness = variance**-0.5
+            spectrum.weight = stated * self.unevenness
+            self.now = self.growth.refitted(spectrum.summed(now.peaks, now.base))
+        left = spectrum.weight * self.now.residual
+        lag = float(left[1:] @ left[:-1] / (left @ left))
+        self.shared = (1 + lag) / (1 - lag) if self.growth.is_patterned(self.now) and 0 < lag < 1 else 1.0
+
+    def doubts(self) -> Iterator[str]:
+        peaks = sorted(self.now.peaks, key=lambda peak: peak.center)
+        if self.weakest and self.weakest[0] < _SAFE:
+            yield f"The one at {self.weakest[1].center:.6g} is only just needed."
+        if self.further and self.further[0] > -_CLOSE:
+            yield f"One more, near {self.further[1].center:.6g}, is nearly needed."
+        if len(peaks) >= self.room:
+            yield "There are too few rows to try more."
+        for a, b in itertools.pairwise(peaks):
+            if b.center - a.center < max(a.fwhm, b.fwhm) / 4 and 1 / 8 < a.fwhm / b.fwhm < 8:
+                yield f"Those at {a.center:.6g} and {b.center:.6g} may be one peak of another shape."
+                break
+        if broad := [peak for peak in peaks if peak.fwhm > self.spectrum.span / 2]:
+            yield f"The one at {broad[0].center:.6g} is so broad that it may be part of the baseline."
+        if self.shared > 1:
+            yield "Neighbouring residuals are alike, so weak peaks cannot be told from the noise or a wrong shape."
+
+
+def _newest(smaller: PeakSum, larger: PeakSum) -> TrialPeak:
+    """The peak that is least like any in the smaller sum."""
+
+    def novelty(peak: TrialPeak) -> float:
+        return min(
+            (abs(peak.center - old.center) / (peak.fwhm + old.fwhm) + abs(math.log(peak.fwhm / old.fwhm)) / 2
+             for old in smaller.peaks),
+            default=0.0,
+        )  # fmt: skip
+
+    return max(larger.peaks, key=novelty)

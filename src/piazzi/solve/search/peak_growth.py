@@ -1,0 +1,374 @@
+"""Grow a sum of peaks. Knowing that its terms are peaks spares the random draws that other terms need.
+
+A new peak goes where a matched filter finds one in the residuals, or comes from splitting another. It is refitted with
+its neighbours, and the best such move is kept. Once all are in, one more is added and the least needed taken out, for
+as long as that helps.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from piazzi.errors import PiazziError
+from piazzi.formula.peaks import Peak, PeakKind, peaks_of
+from piazzi.kernels.compile import Floats
+from piazzi.model.parameters import UNBOUNDED, Values
+from piazzi.solve.acceptance import pattern_score
+from piazzi.solve.search.multistart import Multistart
+from piazzi.solve.search.peak_sums import PeakRows, PeakSum, TrialPeak
+
+MOST_ROWS = 4096  # More are first averaged down to these.
+
+_NEIGHBOURS = 4  # The peaks that are refitted when one comes or goes.
+_ALL_AT_ONCE = 12  # Up to so many, all are refitted after each move.
+_PATTERN = 3.0
+_WILD = 16.0  # The χ² beyond which a spike is no ordinary noise.
+_MOST_SPIKES = 20  # That are passed over for each peak.
+_GAIN = 0.5  # The χ² that an exchange must save.
+
+
+class PeakGrowth:
+    """`sign` is that of every amplitude, or 0 for either. Peaks of one sign cannot cancel each other."""
+
+    def __init__(self, spectrum: PeakRows, sign: int) -> None:
+        self.spectrum, self.sign, self.given = spectrum, sign, spectrum.problem.parameters
+        slots = peaks_of(spectrum.problem.model)
+        centers = [self._box([slot])[:, 1] for slot in slots]
+        alike = all((ends == centers[0]).all() for ends in centers) and centers[0][0] < centers[0][1]
+        self.placed = [slot for slot, ends in zip(slots, centers, strict=True) if np.isfinite(ends).any() and not alike]
+        self.open = [slot for slot in slots if slot not in self.placed]
+        self.wanted = Counter(slot.kind for slot in self.open)
+        self.boxes = {kind: self._box([slot for slot in self.open if slot.kind == kind]) for kind in self.wanted}
+        self.windows = _windows(spectrum.count)
+        self.held: Sequence[str] = spectrum.bends  # Until most of the peaks are in, they would bend the baseline.
+        self.direction = sign * slots[0].sign
+        self._refitted = 0
+
+    def _box(self, slots: Sequence[Peak]) -> Floats:
+        """The least that holds those of all these peaks."""
+        bounds = {**self.given.bounds, **{name: (value, value) for name, value in self.given.fixed.items()}}
+        ends = np.array([[bounds.get(name, UNBOUNDED) for name in slot.names] for slot in slots])
+        box = np.array([ends[:, :, 0].min(axis=0), ends[:, :, 1].max(axis=0)])
+        if self.sign and box[0, 0] < 0 < box[1, 0]:
+            box[int(self.sign < 0), 0] = 0.0
+        return box
+
+    # The moves
+
+    def begun(self, guided: bool = False) -> PeakSum:
+        """The baseline, the peaks that the user has placed and, if `guided`, those that have a start."""
+        spectrum, start = self.spectrum, self.given.start
+        base = dict.fromkeys(spectrum.free, 0.0)
+        if spectrum.bends:
+            base = self._baseline(_envelope(spectrum.y, self.direction)) or dict.fromkeys(base, 1.0) | _among(
+                start, base
+            )
+        now = spectrum.fitted([], [], base, 5, self.held)
+        for slot in self.placed + [slot for slot in self.open if guided and slot.names[1] in start]:
+            box, near = self._box([slot]), start.get(slot.names[1])
+            places = self._places(now, slot.kind, box, near) or [(np.clip(spectrum.x[0], *box[:, 1]), spectrum.span, 0)]
+            own = slot if slot in self.placed else None
+            new = self._new(slot.kind, box if own else self.boxes[slot.kind], *places[-1])
+            values = np.array([start.get(name, value) for name, value in zip(slot.names, new.values, strict=True)])
+            now = spectrum.summed([*now.peaks, spectrum.trial(slot.kind, values, new.box, own)], now.base)
+        return self.refitted(now) if now.peaks else now
+
+    def refitted(self, now: PeakSum, limit: int = 25) -> PeakSum:
+        self._refitted = len(now.peaks)
+        return min(now, self.spectrum.fitted(now.peaks, [], now.base, limit, self.held), key=_cost)
+
+    def rebased(self, now: PeakSum) -> PeakSum:
+        """With all refitted, and a baseline that is not linear searched for afresh."""
+        self.held, spectrum = (), self.spectrum
+        now = self.refitted(now)
+        if spectrum.bends and (base := self._baseline(spectrum.y - sum(peak.curve for peak in now.peaks))):
+            now = min(now, self.refitted(spectrum.summed(now.peaks, base)), key=_cost)
+        return now
+
+    def unbent(self, now: PeakSum) -> PeakSum | None:
+        """Without its broad peaks, and with a baseline that is searched for in what the others leave."""
+        spectrum, narrow = self.spectrum, [peak for peak in now.peaks if not self.spectrum.is_broad(peak)]
+        if not (spectrum.bends and 0 < len(narrow) < len(now.peaks)):
+            return None
+        base = self._baseline(_envelope(spectrum.y - sum(peak.curve for peak in narrow), self.direction))
+        self.held = spectrum.bends
+        return self.refitted(spectrum.summed(narrow, base or now.base))
+
+    def added(self, now: PeakSum, kinds: Sequence[PeakKind], thorough: bool = False) -> list[PeakSum]:
+        """Sums with one more peak, best first."""
+        spectrum = self.spectrum
+        for _ in range(_MOST_SPIKES):
+            found = sorted((each for each in self._additions(now, kinds, thorough) if each.cost < math.inf), key=_cost)
+            spikes = [self._new_spike(now, each) for each in found]
+            if not (found and spikes[0] and (now.cost - found[0].cost) * spectrum.count > _WILD * found[0].cost):
+                break
+            wild = np.abs(spikes[0].curve) >= 0.5 * spikes[0].height  # These rows get no say in the search.
+            spectrum.weight = np.where(wild, 1e-6 * spectrum.weight, spectrum.weight)
+            now = spectrum.summed(now.peaks, now.base)
+        sound = [each for each, spike in zip(found, spikes, strict=True) if not (spike or _cancels(each))]
+        return sound or found
+
+    def _new_spike(self, now: PeakSum, larger: PeakSum) -> TrialPeak | None:
+        before, after = ([peak for peak in each.peaks if self.spectrum.is_spike(peak)] for each in (now, larger))
+        return after[-1] if len(after) > len(before) else None
+
+    def grown(self, larger: PeakSum) -> PeakSum:
+        """A sum that has been chosen, with all its peaks refitted if that is cheap or overdue."""
+        count = len(larger.peaks)
+        return self.refitted(larger, 8) if count <= _ALL_AT_ONCE or count >= 1.2 * self._refitted else larger
+
+    def dropped(self, now: PeakSum, among: Sequence[TrialPeak], limit: int = 12) -> list[tuple[TrialPeak, PeakSum]]:
+        """Each of these peaks, with the sum without it."""
+        found = []
+        for peak in among:
+            near, far = self._around([other for other in now.peaks if other is not peak], peak)
+            if near and (merged := self._merged(peak, near[0])):
+                near[0] = merged
+            found.append((peak, self.spectrum.fitted(near, far, now.base, limit, self.held)))
+        return found
+
+    def _additions(self, now: PeakSum, kinds: Sequence[PeakKind], thorough: bool) -> Iterator[PeakSum]:
+        spectrum, limit = self.spectrum, 20 if thorough else 8
+        for kind in kinds:
+            box = self.boxes[kind]
+            for place in self._places(now, kind, box, count=2 if thorough else 1):
+                near, far = self._around(now.peaks, new := self._new(kind, box, *place))
+                yield spectrum.fitted([*near, new], far, now.base, limit, self.held)
+            misfit = np.square(np.convolve(spectrum.weight * now.residual, np.ones(min(5, spectrum.count)), "same"))
+            ranked = sorted(now.peaks, key=lambda peak: -_overlap(peak.curve, misfit))
+            for peak in ranked[: 2 * _ALL_AT_ONCE if thorough else 1]:
+                near, far = self._around([other for other in now.peaks if other is not peak], peak)
+                yield spectrum.fitted([*near, *self._halves(peak, kind)], far, now.base, limit, self.held)
+
+    def _around(self, peaks: Sequence[TrialPeak], middle: TrialPeak) -> tuple[list[TrialPeak], list[TrialPeak]]:
+        """The neighbours, nearest first, and the others."""
+        ranked = sorted(peaks, key=lambda peak: abs(peak.center - middle.center) / (peak.fwhm + middle.fwhm + 1e-300))
+        return ranked[:_NEIGHBOURS], ranked[_NEIGHBOURS:]
+
+    def _new(self, kind: PeakKind, box: Floats, center: float, fwhm: float, height: float) -> TrialPeak:
+        shape, fwhm = kind.shape, max(fwhm, 2 * self.spectrum.narrowest(center))
+        widths = [size if role == "eta" else size * fwhm for role, size in zip(shape.widths, shape.form, strict=True)]
+        amplitude = kind.sign * height * (1.25 * fwhm if shape.amplitude == "area" else 1.0)
+        return self.spectrum.trial(
+            kind, np.array([amplitude, center - 0.25 * fwhm * ("tau" in shape.widths), *widths]), box
+        )
+
+    def _like(
+        self, peak: TrialPeak, kind: PeakKind, shift: float = 0.0, narrowing: float = 1.0, share: float = 1.0
+    ) -> TrialPeak:
+        """A peak of this kind that resembles another, moved by so many of its FWHMs."""
+        top = np.abs(peak.curve).argmax()
+        center = peak.center + 0.25 * peak.fwhm * ("tau" in peak.kind.shape.widths) + shift * peak.fwhm
+        return self._new(kind, self.boxes[kind], center, narrowing * peak.fwhm, share * float(peak.curve[top]))
+
+    def _halves(self, peak: TrialPeak, kind: PeakKind) -> list[TrialPeak]:
+        if peak.slot:
+            side = math.copysign(0.4, peak.curve @ (self.spectrum.x - peak.center))
+            return [peak, self._like(peak, kind, side, 0.7, 0.3)]
+        return [self._like(peak, peak.kind, -0.22, 0.75, 0.65), self._like(peak, kind, 0.22, 0.75, 0.65)]
+
+    def _merged(self, gone: TrialPeak, kept: TrialPeak) -> TrialPeak | None:
+        """One peak with the area, the mean and the spread of two that overlap."""
+        areas, gap = np.array([gone.curve.sum(), kept.curve.sum()]), gone.center - kept.center
+        if kept.slot or not (areas[0] * areas[1] > 0 and abs(gap) < (gone.fwhm + kept.fwhm) / 2):
+            return None
+        share = float(areas[0] / areas.sum())
+        fwhm = math.sqrt((share * gone.fwhm + (1 - share) * kept.fwhm) ** 2 + 5.5 * share * (1 - share) * gap * gap)
+        values, stretch = kept.values.copy(), fwhm / kept.fwhm
+        values[0] /= (1 - share) * (stretch if kept.kind.shape.amplitude == "height" else 1) or 1.0
+        values[1] += share * gap
+        values[2:] *= [1 if role == "eta" else stretch for role in kept.kind.shape.widths]
+        return self.spectrum.trial(kept.kind, values, kept.box)
+
+    def _places(
+        self, now: PeakSum, kind: PeakKind, box: Floats, near: float | None = None, count: int = 1
+    ) -> list[tuple[float, float, float]]:
+        """The centre, FWHM and height of runs of rows that stand out most: from zero, and then from their flanks."""
+        x, weight, edges = self.spectrum.x, self.spectrum.weight**2, self.windows
+        first, last = x[edges[1]], x[edges[2] - 1]
+        middle, (low, high) = (first + last) / 2, box[:, 1].tolist() if near is None else [near, near]
+        slack = (last - first) / 4 + self.spectrum.narrowest(low)
+        allowed = (low - slack <= middle) & (middle <= high + slack)
+        sums, sizes = (np.append(0.0, np.cumsum(each))[edges] for each in (weight * now.residual, weight))
+        inner, flanks = sizes[2] - sizes[1], sizes[3] - sizes[2] + sizes[1] - sizes[0]
+        sign, found = kind.sign * (int(box[0, 0] >= 0) - int(box[1, 0] <= 0)), []
+        with np.errstate(all="ignore"):
+            level = (sums[2] - sums[1]) / inner
+            contrast = level - (sums[3] - sums[2] + sums[1] - sums[0]) / flanks
+            for height, information in (level, inner), (contrast, 1 / (1 / inner + 1 / flanks)):
+                scores = np.nan_to_num((sign * height if sign else np.abs(height)) * np.sqrt(information), posinf=0.0)
+                scores = np.where(allowed, scores, -math.inf)
+                for _ in range(count):
+                    if scores[i := scores.argmax()] > -math.inf:
+                        width = float(last[i] - first[i])
+                        found.append((float(middle[i]), width, 1.3 * float(np.nan_to_num(height[i]))))
+                        scores[(first <= last[i]) & (first[i] <= last)] = -math.inf
+        return [
+            place
+            for i, place in enumerate(found)
+            if not any(abs(place[0] - c) < w / 3 and w / 1.7 < place[1] < 1.7 * w for c, w, _ in found[:i])
+        ]
+
+    def _baseline(self, left: Floats) -> Values | None:
+        """The baseline's best fit to these values, by the general search."""
+        with contextlib.suppress(PiazziError):
+            problem = self.spectrum.posed((), left, {})
+            search = Multistart(problem.with_parameters(start=_among(self.given.start, self.spectrum.free)))
+            return _among(search.objective.named(search.quick()[0]), self.spectrum.free)
+        return None
+
+    # A given count
+
+    def filled(self, now: PeakSum) -> PeakSum:
+        """With as many peaks of each kind as the model has."""
+        first = now.cost
+        while lacking := list(self.wanted - _kinds(now)):
+            if not (larger := self.added(now, lacking)):
+                return now._replace(cost=math.inf)
+            now = self.grown(larger[0])
+            if self.held and now.cost < 0.05 * first:
+                now = self.rebased(now)
+        return self.rebased(now)
+
+    def improved(self, now: PeakSum) -> PeakSum:
+        """Exchange peaks for as long as that helps."""
+        for _ in range(3 + len(now.peaks)):
+            for other in self._exchanges(now):
+                now = self.spectrum.summed(now.peaks, now.base)  # A spike may have lost its weight.
+                if other.cost < now.cost * (1 - _GAIN / self.spectrum.count) - self.floor:
+                    now = self.rebased(other)
+                    break
+            else:
+                break
+        return now
+
+    def _exchanges(self, now: PeakSum) -> Iterator[PeakSum]:
+        movable = [peak for peak in now.peaks if peak.slot is None]
+        if not movable or now.cost <= self.floor:
+            return
+        for a, b in itertools.combinations(movable, 2):
+            if a.kind != b.kind:
+                rest = [peak for peak in now.peaks if peak is not a and peak is not b]
+                near, far = self._around(rest, a)
+                yield self.spectrum.fitted([self._like(a, b.kind), self._like(b, a.kind), *near], far, now.base, 15)
+        if other := self.unbent(now):
+            yield self.filled(other)
+        patterned = self.is_patterned(now)
+        for larger in self.added(now, list(self.wanted), True)[: 3 if patterned else 1]:
+            larger, (spare,) = self.refitted(larger, 15), _kinds(larger) - self.wanted
+            smaller = self.dropped(larger, [peak for peak in larger.peaks if peak.kind == spare and not peak.slot])
+            yield self.refitted(min((each for _, each in smaller), key=_cost))
+        if patterned:  # The other way about: a peak that is out of the way may be placed afresh.
+            for peak, fewer in sorted(self.dropped(now, movable), key=lambda pair: pair[1].cost)[:3]:
+                yield from map(self.refitted, self.added(self.refitted(fewer), [peak.kind], True)[:1])
+
+    @property
+    def floor(self) -> float:
+        """The cost below which a fit is as good as exact."""
+        return 1e-18 * float(np.square(self.spectrum.weight * self.spectrum.y).sum())
+
+    def is_patterned(self, now: PeakSum) -> bool:
+        keyed = np.array([self.spectrum.x, self.spectrum.weight * now.residual])
+        return now.cost > self.floor and pattern_score(keyed) > _PATTERN
+
+    def is_plain(self, now: PeakSum) -> bool:
+        """Whether it leaves no pattern, and has no broad peak or returns to its baseline. Then its sign is right."""
+        peaks = np.abs(sum((peak.curve for peak in now.peaks), np.zeros(self.spectrum.count)))
+        least = min((peak.height for peak in now.peaks), default=0.0)
+        narrow = len(now.peaks) > 3 and not any(map(self.spectrum.is_broad, now.peaks))
+        return (
+            now.cost < math.inf and not self.is_patterned(now) and bool(narrow or np.mean(peaks < 0.3 * least) > 0.25)
+        )
+
+    def named(self, now: PeakSum, slots: Sequence[Peak]) -> Values:
+        """The values, with these numbers given out from the left, or in the order of the starts if each has one."""
+        if any("tau" in peak.kind.shape.widths for peak in now.peaks):
+            now = self.spectrum.fitted(now.peaks, [], now.base, 200, gain=1e-12)
+        values, start = dict(now.base), self.given.start
+        if all(slot.names[1] in start for slot in slots):
+            slots = sorted(slots, key=lambda slot: start[slot.names[1]])
+        waiting = list(slots)
+        for peak in sorted(now.peaks, key=lambda peak: peak.center):
+            slot = peak.slot or waiting.pop([each.kind for each in waiting].index(peak.kind))
+            values.update(zip(slot.names, self.spectrum.settled(peak).tolist(), strict=True))
+        return values
+
+
+def signs_for(spectrum: PeakRows) -> list[int]:
+    """The signs to try, the likeliest first. Peaks skew what a smooth curve leaves in their own direction."""
+    slots, place = peaks_of(spectrum.problem.model), np.linspace(-1, 1, spectrum.count)
+    if len({slot.sign for slot in slots}) > 1:
+        return [1, 0]
+    design = np.vander(place, 4)
+    left = spectrum.y - design @ np.linalg.lstsq(design, spectrum.y)[0]
+    left /= np.abs(left).max() or 1.0
+    sign = slots[0].sign * (1 if np.sum(left**3) >= 0 else -1)
+    return [sign, 0, -sign]
+
+
+def grow_peaks(spectrum: PeakRows) -> list[Values]:
+    """Sums with as many peaks as the model has, best first."""
+    start, slots = spectrum.problem.parameters.start, peaks_of(spectrum.problem.model)
+    guides = [True, False] if any(slot.names[1] in start for slot in slots) else [False]
+    found: list[tuple[PeakGrowth, PeakSum]] = []
+    for sign, guided in itertools.product(signs_for(spectrum), guides):
+        growth = PeakGrowth(spectrum, sign)
+        now = growth.filled(growth.begun(guided))
+        if now.cost < min((4 * other.cost for _, other in found), default=math.inf):
+            found.append((growth, now := growth.improved(now)))
+            if growth.is_plain(now):
+                break
+    found.sort(key=lambda pair: spectrum.summed(pair[1].peaks, pair[1].base).cost)
+    return [growth.named(now, growth.open) for growth, now in found]
+
+
+def _among(values: Mapping[str, float], names: Iterable[str]) -> Values:
+    return {name: values[name] for name in names if name in values}
+
+
+def _cost(each: PeakSum) -> float:
+    return each.cost
+
+
+def _kinds(each: PeakSum) -> Counter[PeakKind]:
+    return Counter(peak.kind for peak in each.peaks if peak.slot is None)
+
+
+def _cancels(each: PeakSum) -> bool:
+    """Whether two peaks are nearly each other's negative."""
+    if len({peak.values[0] * peak.kind.sign > 0 for peak in each.peaks}) < 2:
+        return False
+    curves = np.array([peak.curve / (peak.height or 1.0) for peak in each.peaks])
+    products = curves @ curves.T
+    return bool((products < -0.95 * np.sqrt(np.outer(products.diagonal(), products.diagonal()))).any())
+
+
+def _overlap(curve: Floats, misfit: Floats) -> float:
+    size = np.abs(curve)
+    return float((size / (size.max() or 1.0)) @ (misfit - misfit.mean()))
+
+
+def _windows(count: int) -> np.ndarray:
+    """Runs of rows of every length and place: where the left flank, the run and the right flank start, and its end."""
+    runs, length = list[np.ndarray](), 2
+    while not runs or length < 0.6 * count:
+        first = np.arange(0, max(count - length, 0) + 1, max(length // 4, 1))
+        runs.append(first + length * np.array([[-1], [0], [1], [2]]))
+        length += length // 2
+    return np.clip(np.hstack(runs), 0, count)
+
+
+def _envelope(y: Floats, direction: int) -> Floats:
+    """The data with its peaks shaved off, by SNIP. Ryan and others (1988), Nucl. Instrum. Methods B 34, 396-402."""
+    if not direction:
+        return y
+    shaved = direction * y
+    for reach in np.unique(np.geomspace(1, max(len(y) // 4, 1), 20, dtype=np.int64))[::-1] if len(y) > 2 else ():
+        shaved[reach:-reach] = np.minimum(shaved[reach:-reach], (shaved[: -2 * reach] + shaved[2 * reach :]) / 2)
+    return direction * shaved
