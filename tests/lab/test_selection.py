@@ -57,11 +57,12 @@ def test_every_route_fits_the_chosen_rows(table, file, options, kept, tmp_path):
     fit, expected = pz.fit(DECAY, file, **joint, **options), pz.fit(DECAY, by_hand, **joint)
     assert fit.params == pytest.approx(expected.params, rel=1e-7)
     fit.save(tmp_path / "fit.json")
-    assert f"Excluded by choice: {count} rows" in str(pz.load(tmp_path / "fit.json"))
+    said = f"({count} in all)" if "where" in options else "Excluded by choice: rows 4, 7, 240."
+    assert said in str(pz.load(tmp_path / "fit.json"))
     fits, each = pz.fit_many(DECAY, file, by="run", **options), pz.fit_many(DECAY, by_hand, by="run")
     assert (fits.keys, fits.status, fits.findings) == (each.keys, each.status, each.findings)
     assert_allclose(fits.params["k"], each.params["k"], rtol=1e-7)
-    assert f"Excluded by choice: {count} rows" in str(fits)
+    assert said in str(fits)
     ranked = pz.discover(table, x="x", y="y", models=["line"], **options)
     same(ranked[0], pz.fit("line", by_hand, x="x", y="y"))
 
@@ -120,6 +121,18 @@ def test_a_row_that_is_left_out_may_hold_anything(tmp_path):
     assert pz.fit("y = a*x", data, where="q != 0", exclude=[2]).nobs == 3  # A gap passes no comparison.
     assert pz.fit("y = a*x", data, where="q != 0 | x > 4", exclude=[2]).nobs == 4
     assert pz.fit("y = a*x", data, where=np.isfinite(data["y"])).nobs == 4
+
+
+def test_a_reading_that_is_left_out_may_be_a_word(tmp_path):
+    rows = [f"{k % 2};{k};{'OVER' if k == 7 else f'{2 * k},{k % 3}'}" for k in range(1, 13)]
+    (path := tmp_path / "plate.csv").write_text("\n".join(["g;x;y", *rows]))
+    expected = pz.fit("y ~ x", path, missing=["OVER"])
+    assert pz.fit("y ~ x", path, exclude=[7]).params == pytest.approx(expected.params)
+    assert pz.fit("y ~ x", path, where="x != 7").params == pytest.approx(expected.params)
+    assert pz.fit_many("y ~ x", path, by="g", exclude=[7]).keys == [1, 0]
+    for fit in (pz.fit, pz.fit_many):
+        with pytest.raises(pz.DataError, match="OVER"):
+            fit("y ~ x", path, by="g", exclude=[6])
 
 
 def test_dates_compare_with_text():

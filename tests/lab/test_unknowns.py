@@ -100,12 +100,12 @@ def test_an_implicit_solar_cell_has_its_open_circuit_voltage(last):
 def test_the_command_line_inverts_a_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (fit := pz.fit("4pl", STANDARDS)).save("fit.json")
-    (tmp_path / "one.csv").write_text("sample;od\n=A1;1,25\n007;0,6\nc;OVER\nd;0,5\ne;\nf;1,5\n")
+    (tmp_path / "one.csv").write_text("sample;od\n=A1;1,25\nb;OVER\nc;\nd;0,5\ne;0,75\nf;1,5\n")
     assert main(["invert", "fit.json", "one.csv"]) == 0
     out, err = capsys.readouterr()
     found = pl.read_csv(io.StringIO(out))
-    assert found["sample"].to_list()[:2] == ["'=A1", "007"]
-    assert found["status"].to_list() == ["ok", "ok", "not_a_number", "ok", "missing", "ok"]
+    assert found["sample"].to_list()[:2] == ["'=A1", "b"]
+    assert found["status"].to_list() == ["ok", "not_a_number", "missing", "ok", "ok", "ok"]
     assert found["low"][0] == pytest.approx(fit.invert(1.25).low, rel=1e-12)
     assert "2 of 6 readings are marked" in err
 

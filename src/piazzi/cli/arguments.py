@@ -15,6 +15,7 @@ _SWITCHES = {
     "--log-y": "a logarithmic y axis",
     "--bands": "the confidence and prediction bands",
     "--residuals": "the panel of residuals",
+    "--excluded": "crosses for the rows that were left out by choice",
     "--estimates": "the line of estimates",
 }
 PICTURE = ("components", "replicates", "size", "title", "color", *(flag[2:].replace("-", "_") for flag in _SWITCHES))

@@ -13,12 +13,12 @@ import polars as pl
 
 import piazzi as pz
 from piazzi.cli.predict import given_table, saved_fit
+from piazzi.data.flaws import readings_in
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import Table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.names import find_column, listed
-from piazzi.inference.unknowns import numbers_among
 from piazzi.present.spreadsheet import inert_frame
 from piazzi.present.summary import strict
 from piazzi.results.fit import parts_of
@@ -36,7 +36,7 @@ def inversions(
     table = table_with(given_table(inputs, reading), wanted or fit.responses)
     names = [find_column(name, table.names) for name in wanted] if wanted else [_response(fit, table)]
     cells = {name: _text(values) for name, values in table.fetch(table.names, table.names).items()}
-    readings, wrong = np.array([_numbers(table, name, cells[name], reading) for name in names]).transpose(1, 0, 2)
+    readings, wrong = np.array([readings_in(table, name, reading) for name in names]).transpose(1, 0, 2)
     counts = np.isfinite(readings).sum(axis=0)
     if len(names) > 1:
         if "replicates" in options:
@@ -70,21 +70,6 @@ def _response(fit: pz.Fit, table: Table) -> str:
     return found[0]
 
 
-def _numbers(table: Table, name: str, cells: pl.Series, reading: dict[str, Any]) -> tuple[Any, Any]:
-    """As the file's reader has them, unless a cell such as OVER stops it."""
-    try:
-        typed = _text(table.fetch([name])[name])
-    except DataError:
-        typed = cells
-    decimal = {key: reading[key] for key in ("decimal",) if key in reading}
-    values, wrong = numbers_among(typed, decimal)
-    return values, wrong | (
-        np.isnan(values)
-        & numbers_among(cells, decimal)[1]
-        & ~cells.cast(str).is_in(reading.get("missing", [])).fill_null(False).to_numpy()
-    )
-
-
 def _held(
     fit: pz.Fit, table: Table, readings: list[str], x: str | None, at: dict[str, str], spreads: list[Any]
 ) -> dict[str, Any]:
@@ -102,6 +87,5 @@ def _held(
     held: dict[str, Any] = {"at": {name: fetched[column] for name, column in own.items()} | at}
     for option, given in zip(("sigma", "weights"), spreads, strict=True):
         if given and given.casefold() in present:
-            column = present[given.casefold()]
-            held[option] = numbers_among(_text(table.fetch([column])[column]))[0]
+            held[option] = readings_in(table, present[given.casefold()], {})[0]
     return held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.calculus import parameters_under, step_parameters
+from piazzi.formula.graph import Node
 from piazzi.formula.operators import KINKS
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.crossing import Ray, crossing
@@ -153,7 +155,12 @@ def profile_of(problem: Estimation, solution: Solution, level: float) -> Profile
 def rough_parameters(problem: Estimation) -> set[str]:
     """The free parameters that place a step or a kink."""
     right = problem.model.right  # As typed: the curve also tests for its removable singularities.
-    return {*step_parameters(right), *parameters_under(right, KINKS)}.intersection(problem.free)
+    return set(_rough_in(right)).intersection(problem.free)
+
+
+@lru_cache(maxsize=64)
+def _rough_in(right: Node) -> tuple[str, ...]:
+    return (*step_parameters(right), *parameters_under(right, KINKS))
 
 
 def _noise(effects: Floats, point: Floats) -> float:

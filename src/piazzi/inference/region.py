@@ -123,7 +123,7 @@ def is_wald_exact(problem: Estimation) -> bool:
 
 def steps_of(problem: Estimation, solution: Solution) -> list[str]:
     """The parameters that place a step."""
-    return [name for name in step_parameters(problem.model.right) if name in solution.pinned]
+    return [name for name in step_parameters(problem.model.right) if name in solution.pinned] if solution.pinned else []
 
 
 def break_levels(problem: Estimation, solution: Solution, level: float) -> dict[str, float]:

@@ -85,7 +85,11 @@ def close_in(gaps: Gaps, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> tu
         x = np.where((curved - a) * np.sign(b - a) * np.sign(b - curved) > 0, curved, x)
         near = np.abs(x - c) <= _LAST_STEP * np.minimum(width[live], np.abs(c))
         settled = (at_c == 0) | (near & (np.abs(at_c) <= 1e-3 * least[live]) & (step > 1))
-        closed = (np.abs(b - a) <= 2 * np.spacing(np.abs(a))) | (step == _MOST_STEPS - 1)
+        closed = (
+            (np.abs(b - a) <= 2 * np.spacing(np.abs(a)))
+            | (np.abs(b - a) < 1e-35 * width[live])
+            | (step == _MOST_STEPS - 1)
+        )
         if (done := settled | closed).any():
             # A smooth function changes in proportion to the distance; rounding may leave a few steps of that.
             share = np.maximum(1e-3, 8 * np.spacing(np.abs(a)) / width[live])
@@ -99,7 +103,8 @@ def close_in(gaps: Gaps, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> tu
         if not len(live):
             break
         inside = (np.minimum(a, b) < x) & (x < np.maximum(a, b))
-        x = np.where(inside & ~(np.abs(at_c) > 0.5 * np.abs(at_e)) & (step < 30), x, a + (b - a) / 2)
+        middle = np.where((a == 0) | (b == 0), 1e-40 * (a + b), a + (b - a) / 2)  # A domain often ends at zero.
+        x = np.where(inside & ~(np.abs(at_c) > 0.5 * np.abs(at_e)) & (step < 30), x, middle)
         c, at_c, d, at_d, e, at_e = x, gaps(x, live), c, at_c, d, at_d
         same = at_c * np.sign(at_a) > 0
         a, at_a, b, at_b = (

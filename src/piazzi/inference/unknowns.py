@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from piazzi.data.values import is_single, key_series, label_values, typed_values
+from piazzi.data.flaws import numbers_among
+from piazzi.data.values import is_single, key_series
 from piazzi.errors import DataError, FitError
 from piazzi.inference.calibration import Inversion, Inverted, inverted, line_for, unknown_predictor
 from piazzi.inference.derived import NUMBERS
@@ -26,7 +27,6 @@ STATUSES = (
     "missing", "not_a_number", "bad_setting",
 )  # fmt: skip
 _CODE = {name: code for code, name in enumerate(STATUSES)}
-_NUMERAL = r"^\s*[-+−]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?\s*$"
 
 
 def invert_each(problem: Estimation, solution: Solution, readings: Any, options: Inversion) -> pl.DataFrame:
@@ -48,26 +48,6 @@ def invert_each(problem: Estimation, solution: Solution, readings: Any, options:
     if groups and len(errors) == len(groups):  # Then the options are at fault, and no one reading.
         raise errors[0]
     return pl.DataFrame(dict(zip(NUMBERS, numbers, strict=True)) | {"status": pl.Series(STATUSES).gather(codes)})
-
-
-def numbers_among(readings: Any, reading: dict[str, Any] | None = None) -> tuple[Floats, np.ndarray]:
-    """The readings, with NaN for a gap or a cell such as OVER; and which are such cells, or infinite."""
-    import polars as pl
-
-    values = label_values("y", readings)
-    if isinstance(values, np.ndarray):
-        return np.where(np.isinf(values), math.nan, values), np.isinf(values)
-    if values.dtype != pl.String:
-        raise DataError("The readings are dates or times.", "Give numbers, in the units of the fit's response.")
-    numerals = values.zip_with(values.str.contains(_NUMERAL).fill_null(False), values.clear(len(values)))
-    try:
-        y = typed_values("y", numerals, reading or {})
-    except DataError:
-        y = numerals
-    if not isinstance(y, np.ndarray):  # They follow no one convention, so only plain numerals are trusted.
-        y = numerals.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
-    blank = values.fill_null("").str.contains(r"(?i)^\s*(|na|n/a|nan|null|none|-+)\s*$").to_numpy()
-    return np.where(np.isinf(y), math.nan, y), ~np.isfinite(y) & ~blank
 
 
 def _settings(options: Inversion, usable: Integers, count: int) -> Iterator[tuple[Integers, Inversion]]:

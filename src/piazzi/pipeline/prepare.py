@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -12,6 +13,7 @@ import numpy as np
 from piazzi.data.cleaning import Weights, bind_weights, chosen_option, common_length, usable_rows
 from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
 from piazzi.data.decoding import Decoder
+from piazzi.data.flaws import FlawedTable
 from piazzi.data.history import History, Lags, find_lags
 from piazzi.data.indicators import Indicators, find_indicators
 from piazzi.data.readings import Readings, split_complex
@@ -287,7 +289,20 @@ def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
 
 def load_problem(table: Table, plan: Specification, given: Parameters) -> Estimation:
     """The problem with all of its rows in memory."""
-    return loaded(table.fetch(plan.needed, plan.roles.labels), plan, given, table.notes)
+    try:
+        return loaded(table.fetch(plan.needed, plan.roles.labels), plan, given, table.notes)
+    except DataError:
+        with contextlib.suppress(DataError):
+            if flawed := with_flaws(table, plan):
+                return loaded(flawed.fetch(plan.needed, plan.roles.labels), plan, given, table.notes)
+        raise
+
+
+def with_flaws(table: Table, plan: Specification) -> Table | None:
+    """To try if the table cannot be loaded: the readings that are left out by choice may be words, such as OVER."""
+    readings = set(plan.replicates.columns if plan.replicates else columns_in(plan.draft.left))
+    readings = readings.difference(plan.roles.categories, plan.lags.sources if plan.lags else ())
+    return FlawedTable(table, readings, plan.roles.reading) if plan.selection and readings else None
 
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:

@@ -196,8 +196,10 @@ def excluded_notes(problem: Estimation) -> list[str]:
     if not (found := problem.excluded) or not (found.where or found.exclude):
         return []
     ways = [f"row{'s' * (len(found.exclude) > 1)} {listed(found.exclude, str)}"] if found.exclude else []
-    ways += [f"all but where {found.where}" if found.where != "an array" else "by a mask"] if found.where else []
-    return [f"Excluded by choice: {found.total:,} row{'s' * (found.total != 1)} ({'; '.join(ways)})."]
+    if found.where:
+        ways.append("the rows outside a mask" if found.where == "an array" else f"the rows that fail {found.where}")
+    total = f" ({found.total:,} in all)" * bool(found.where)
+    return [f"Excluded by choice: {', and '.join(ways)}{total}."]
 
 
 def coding_notes(problem: Estimation) -> list[str]:

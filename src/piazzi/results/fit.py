@@ -53,6 +53,7 @@ class PlotOptions(TypedDict, total=False):
     states: bool | str | Sequence[str]
     components: bool
     replicates: Literal["points", "sem", "sd"]
+    excluded: bool
     color: Any
     label: str
     response: str

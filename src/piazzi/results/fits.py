@@ -44,6 +44,7 @@ class GridOptions(TypedDict, total=False):
     log_x: bool
     log_y: bool
     components: bool
+    excluded: bool
     color: Any
 
 

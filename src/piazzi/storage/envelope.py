@@ -98,6 +98,8 @@ def _refuse_constant(word: str) -> NoReturn:
 
 def _plain(value: Any) -> Any:
     """Only JSON's own types, with a word for each number that JSON lacks."""
+    if type(value) in (str, int) or value is None or (type(value) is float and math.isfinite(value)):
+        return value
     if isinstance(value, np.ndarray) and np.isfinite(value).all():
         return value.tolist()
     if isinstance(value, np.generic):

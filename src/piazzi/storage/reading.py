@@ -48,7 +48,8 @@ def _problem(saved: Fields) -> Estimation:
 
     weights = _optional(weights_of, options["spread"])
     rows = AbsentRows(columns, int(data["rows"]), statistics, "a saved fit does not hold them")
-    rows.summaries[SavedRegion] = [_profile(fields, columns) for fields in saved.get("profiles", ())]  # 0.1.0 has none.
+    usual, profiles = _coordinates(saved["optimum"], columns), saved.get("profiles", ())  # 0.1.0 has no profiles.
+    rows.summaries[SavedRegion] = [_profile(fields, columns, usual) for fields in profiles]
     evaluator = None
     if system := saved.get("system"):  # Version 1 has none.
         bases = {*parameters, *system["own"]}
@@ -137,14 +138,15 @@ def _own_scale(fields: Fields, rank: int) -> OwnScale:
     return OwnScale(_text(fields["response"]), int(fields["nobs"]), _number(fields["dof"]), share)
 
 
-def _profile(fields: Fields, columns: tuple[str, ...]) -> SavedRegion:
+def _profile(fields: Fields, columns: tuple[str, ...], usual: Coordinates) -> SavedRegion:
     region = Region(_each(_pair, fields["intervals"]), _text(fields["unchecked"]))
-    slices = [_coordinates(at, columns) for at in fields["slices"]]
-    further = None if fields["further"] is None else [_coordinates(at, columns) for at in fields["further"]]
+    slices = [_coordinates(at, columns, usual) for at in fields["slices"]]
+    further = None if fields["further"] is None else [_coordinates(at, columns, usual) for at in fields["further"]]
     return SavedRegion(float(fields["level"]), region, slices, further)
 
 
-def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
+def _coordinates(fields: Fields, columns: Collection[str], usual: Coordinates | None = None) -> Coordinates:
+    """A slice with no curve has the `usual` one."""
     values, free = _each(_number, fields["values"]), _texts(fields["free"])
     _require(set(free) <= set(values) and len(fields["root_norms"]) == len(free))
 
@@ -160,8 +162,9 @@ def _coordinates(fields: Fields, columns: Collection[str]) -> Coordinates:
 
     null, null_error = _optional(matrix, fields["null"]), _optional(matrix, fields["null_error"])
     _require(np.shape(null) == np.shape(null_error))  # type: ignore[arg-type]
+    shares_curve = usual is not None and fields["curve"] is None and usual.values.keys() <= values.keys()
     return Coordinates(
-        curve=_graph(fields["curve"], columns, values),
+        curve=usual.curve if usual and shares_curve else _graph(fields["curve"], columns, values),
         values=values,
         free=free,
         root=matrix(fields["root"]),

@@ -8,7 +8,7 @@ from typing import Any
 from piazzi.atomic import write_atomically
 from piazzi.data.cleaning import Weights
 from piazzi.errors import FormulaError
-from piazzi.formula.graph import flatten
+from piazzi.formula.graph import Node, flatten
 from piazzi.inference.region import SAVED_LEVELS, region_of
 from piazzi.inference.slices import refitted_slices, slices_of
 from piazzi.kernels.statistics import HIGH, LOW, MEAN, SQUARES
@@ -74,14 +74,14 @@ def fields_of(problem: Estimation, solution: Solution, findings: tuple[Finding, 
 
 def _profile(problem: Estimation, solution: Solution, level: float) -> Fields:
     region = region_of(problem, solution, level)
-    slices = [_coordinates(at) for at in slices_of(problem, solution, level)]
+    slices = [_coordinates(at, solution.user.curve) for at in slices_of(problem, solution, level)]
     further = refitted_slices(problem, solution, level)
     return {
         "level": level,
         "intervals": region.intervals,
         "unchecked": region.unchecked,
         "slices": slices,
-        "further": further and [_coordinates(at) for at in further],
+        "further": further and [_coordinates(at, solution.user.curve) for at in further],
     }
 
 
@@ -146,9 +146,10 @@ def _matrix(matrix: Any) -> Any:
     return {"width": matrix.shape[1], "rows": entries.row, "columns": entries.col, "values": entries.data}
 
 
-def _coordinates(at: Coordinates) -> Fields:
+def _coordinates(at: Coordinates, usual: Node | None = None) -> Fields:
+    """The many slices of a profile leave out the `usual` curve, which is the optimum's."""
     return {
-        "curve": flatten(at.curve),
+        "curve": None if at.curve is usual else flatten(at.curve),
         "values": at.values,
         "free": at.free,
         "root": _matrix(at.root),

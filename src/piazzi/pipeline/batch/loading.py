@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,7 +31,7 @@ from piazzi.model.parameters import Parameters
 from piazzi.pipeline.arranging import as_record, chosen_readings
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
-from piazzi.pipeline.prepare import Specification, nothing_to_fit
+from piazzi.pipeline.prepare import Specification, nothing_to_fit, with_flaws
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,6 +45,21 @@ class Loaded(NamedTuple):
 
 def load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool = False) -> Loaded:
     """A curve for each value of the `by` columns, and for each column that `y` lists unless those are `pooled`."""
+    try:
+        return _load_groups(table, plan, given, pooled)
+    except DataError:
+        with contextlib.suppress(DataError):
+            if (flawed := with_flaws(table, plan)) and not (found := _load_groups(flawed, plan, given, pooled)).faults:
+                return found._replace(keys=_typed_keys(table, plan, found.keys))
+        raise
+
+
+def _typed_keys(table: Table, plan: Specification, found: Any) -> pl.DataFrame:
+    is_text = isinstance(table, FileTable) and plan.groups
+    return found.with_columns(keys.as_written(found[list(plan.groups)])) if is_text else found
+
+
+def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool) -> Loaded:
     raw = table.fetch(plan.needed, plan.roles.labels)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
@@ -92,10 +108,8 @@ def load_groups(table: Table, plan: Specification, given: Parameters, pooled: bo
         columns[name] = _copied(values) if order is None else values[order]
     numbers = order if count == length else (np.arange(count) if order is None else order) % length
     loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers), chosen)
-    if isinstance(table, FileTable) and plan.groups:
-        found = found.with_columns(keys.as_written(found[list(plan.groups)]))
     problem = replace(loaded.batch.problem, dropped=keyless, excluded=selection and selection.excluded(gone))
-    return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=found)
+    return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=_typed_keys(table, plan, found))
 
 
 def _sequences(grouping: keys.Grouping) -> Sequences:

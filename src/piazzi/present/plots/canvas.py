@@ -21,6 +21,7 @@ INK, QUIET, LINE, GRID, BLUE, AMBER, RED = "#1c2330", "#626c7c", "#b9c0cb", "#ed
 SERIES = (BLUE, "#d9611c", "#1c9470", "#b5489b", "#9a7b00", "#2b9fc7", "#7a5cc7", "#6b7280", "#a8402f", "#6d9a1f")
 SHAPES = "os^DvPX<>p"  # Groups differ in shape too, for those who cannot tell the colours apart.
 
+EXCLUDED = "excluded by choice"
 MOST_MARKERS = 10_000  # More points are drawn as their density.
 _CELLS = 240, 150  # Of that density, across and up.
 _LONGEST_SIDE = 60  # Inches.
@@ -92,6 +93,8 @@ class Picture(Figure):
             axes.set_title(title[0], **plainly(title[0]))
         keys = vars(axes).setdefault(_KEYS, {})
         keys |= {label: handle for label, handle in self.keys.items() if label != "fit" and not _is_band(label)}
+        if EXCLUDED in keys:  # After the curves.
+            keys[EXCLUDED] = keys.pop(EXCLUDED)
         if keys:
             legend = axes.legend(list(keys.values()), ["-"] * len(keys), frameon=False, fontsize="small")
             for text, label in zip(legend.get_texts(), keys, strict=True):

@@ -34,6 +34,7 @@ def fit(
     bands: bool = True, residuals: bool | None = None, estimates: bool = True,
     log_x: bool | None = None, log_y: bool | None = None, states: bool | str | Sequence[str] = False,
     components: bool = False, replicates: str = "points", color: Any = None, label: str | None = None,
+    excluded: bool = True,
 ) -> None:  # fmt: skip
     """A panel for each response; but a curve through points lies in its plane, and a complex response in its own."""
     critical_value(solution, level)
@@ -41,7 +42,15 @@ def fit(
     if residuals is None:  # The user's axes hold them only if there are two for each response.
         residuals = not picture.borrowed or len(picture.borrowed) == 2 * len(shown.outputs)
     colour = checked_colour(color) or (next_colour(picture.borrowed[0]) if picture.borrowed else None)
-    style = Style(level if bands else None, log_x, log_y, checked_summary(replicates), colour, label and str(label))
+    style = Style(
+        level if bands else None,
+        log_x,
+        log_y,
+        checked_summary(replicates),
+        colour,
+        None if label is None else str(label),
+        excluded=bool(excluded),
+    )
     if estimates:
         picture.remarks.insert(0, _estimates(solution))
     if x is not None and x not in shown.predictors:

@@ -40,7 +40,7 @@ class Cell(NamedTuple):
 def grid(
     model: Model, cells: Sequence[Cell], total: int, columns: int | None = None, share_y: bool | None = None,
     bands: bool = False, level: float = 0.95, replicates: str = "points", log_x: bool | None = None,
-    log_y: bool = False, components: bool = False, color: Any = None, **figure: Any,
+    log_y: bool = False, components: bool = False, excluded: bool = True, color: Any = None, **figure: Any,
 ) -> Figure:  # fmt: skip
     """`cells` are the first of `total` curves. `figure` has any `title` and `size`."""
     if model.system and model.system.surface:
@@ -51,9 +51,9 @@ def grid(
     checked_level(level)
     picture, places = new_picture(figure.get("size")), _places([cell.label for cell in cells], columns)
     height, width = (1 + max(each) for each in zip(*places, strict=True))
-    side = float(np.clip(11 / width, 0.85, 2.4))
+    side = float(np.clip(11 / width, 0.8, 2.4))
     if not picture.sized:
-        picture.set_size_inches(max(0.9 + width * side, 4.5), 1.5 + height * side * 0.85)
+        picture.set_size_inches(max(0.9 + width * side, 4.5), 1.25 + height * side * 0.85)
     if len(cells) < total:
         picture.remark(f"The first {len(cells):,} of {total:,} curves. Choose others with `curves`.")
     said = list(picture.remarks)
@@ -70,7 +70,8 @@ def grid(
         log_y,
         checked_summary(replicates),
         checked_colour(color),
-        crowd=1 + 2 * len(cells),
+        crowd=1 + len(cells),
+        excluded=bool(excluded),
     )
     layout, panels, names = picture.add_gridspec(height, width), {}, ("", "")
     for k, (cell, place) in enumerate(zip(cells, places, strict=True)):
@@ -116,6 +117,9 @@ def _dress(axes: Axes, cell: Cell, side: float) -> None:
         axes.text(0.04, 0.05, words, transform=axes.transAxes, size=size - 1, color=colour, zorder=6)
     for name, spine in axes.spines.items():
         spine.set(color=LINE if cell.status == "ok" else colour, visible=name in ("left", "bottom") or colour != INK)
+    for mark in axes.collections:
+        if mark.get_gid() == "gap" and side < 1.2:
+            mark.set_visible(False)
     if cell.solved is None:
         axes.set(xticks=[], yticks=[])
 
@@ -154,9 +158,9 @@ def _lay_out(picture: Picture, layout: Any, top: float, names: tuple[str, str], 
     below = 0.3 * bool(picture.keys)
     picture.set_layout_engine("none")
     numbered = sum(bool(len(axes.get_yticks())) for axes in picture.axes) > 2 * layout.nrows - 1
-    layout.update(
+    picture.subplots_adjust(
         left=0.72 / width, right=1 - 0.15 / width, bottom=min((0.58 + below) / height, 0.35), top=top - 0.22 / height,
-        wspace=0.4 if numbered else 0.12, hspace=0.34 if side < 1.2 else 0.3,
+        wspace=0.4 if numbered else 0.12, hspace=0.36 if side < 1.2 else 0.3,
     )  # fmt: skip
     picture.supxlabel(names[0], y=(0.08 + below) / height, size=10, color=INK, **plainly(names[0]))
     picture.supylabel(names[1], x=0.1 / width, size=10, color=INK, **plainly(names[1]))

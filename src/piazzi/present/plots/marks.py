@@ -11,7 +11,7 @@ from matplotlib.colors import is_color_like, to_hex
 
 from piazzi.errors import FormulaError
 from piazzi.kernels.compile import Floats
-from piazzi.present.plots.canvas import QUIET
+from piazzi.present.plots.canvas import EXCLUDED, LINE, QUIET
 
 SUMMARIES = {"sem": "mean ± SEM", "sd": "mean ± SD"}
 
@@ -44,16 +44,20 @@ def draw_means(axes: Axes, x: Floats, y: Floats, summary: str, colour: str, shap
     )  # fmt: skip
 
 
-def draw_excluded(axes: Axes, x: Floats, y: Floats, in_view: np.ndarray, among: int) -> Artist | None:
-    """Crosses. Only those that must be `in_view` widen the axes, and the others show where they fall within them."""
+def draw_excluded(
+    axes: Axes, x: Floats, y: Floats, in_view: np.ndarray, among: int, colour: str | None
+) -> Artist | None:
+    """Crosses. Only those that must be `in_view` widen the axes, and the others show faintly within them."""
     limits, automatic = axes.dataLim.frozen(), axes.get_autoscalex_on()
     left, right = sorted(axes.get_xlim())
     shown = in_view | ((left <= x) & (x <= right))
     if not shown.any():
         return None
-    size, alpha = (5.5, 0.9) if max(among, shown.sum()) <= 300 else (3, 0.5)
-    style: dict[str, Any] = {"color": QUIET, "markersize": size, "markeredgewidth": 1, "alpha": alpha, "zorder": 2.8}
-    drawn = axes.plot(x[shown], y[shown], "x", label="excluded by choice", **style)[0]
+    size, alpha = (5, 0.9) if max(among, shown.sum()) <= 300 else (3, 0.8)
+    style: dict[str, Any] = {"markersize": size, "markeredgewidth": 1, "alpha": alpha, "label": EXCLUDED}
+    for own, shade, depth in ((shown & ~in_view, LINE, 1.8), (in_view, colour or QUIET, 2.8)):
+        if own.any():
+            drawn = axes.plot(x[own], y[own], "x", color=shade, zorder=depth, **style)[0]
     axes.dataLim.set(limits)
     axes.update_datalim(np.column_stack([x[in_view], y[in_view]]))
     axes.set_autoscalex_on(automatic)

@@ -12,7 +12,7 @@ from piazzi.formula.links import mean_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
-from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, SERIES, SHAPES, Picture, dots
+from piazzi.present.plots.canvas import AMBER, BLUE, EXCLUDED, INK, QUIET, SERIES, SHAPES, Picture, dots
 from piazzi.present.plots.lines import Drawn, at_levels, trace
 from piazzi.present.plots.marks import SUMMARIES, draw_excluded, draw_means
 from piazzi.present.plots.plot_data import PlotData
@@ -31,6 +31,7 @@ class Style(NamedTuple):
     colour: str | None = None  # Of the points and the curve, where there is one group.
     label: str | None = None
     crowd: int = 1  # Points are sized as if there were so many times more.
+    excluded: bool = True  # Whether the rows that were left out by choice are drawn.
 
 
 class Panel:
@@ -130,11 +131,11 @@ class Panel:
             set_scale(self.axes, "x", np.append(x, 0.0), wanted)
 
     def _cross_out(self, along: str) -> None:
-        if excluded := self.shown.excluded():
+        if self.style.excluded and (excluded := self.shown.excluded()):
             rows, y, named = excluded
             x = rows[along] + self.offset if along else rows.number(np.arange(rows.count)).astype(np.float64)
-            if drawn := draw_excluded(self.axes, x, y, named, self.among):
-                self.picture.key("excluded by choice", drawn)
+            if drawn := draw_excluded(self.axes, x, y, named, self.among, self.style.colour):
+                self.picture.key(EXCLUDED, drawn)
 
     def by_row(self) -> tuple[Floats, str]:
         shown = self.shown

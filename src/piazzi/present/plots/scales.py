@@ -70,7 +70,7 @@ def set_scale(axes: Axes, side: str, values: Floats, wanted: bool | None, suitab
     else:
         choose("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.6)
     plain = FuncFormatter(lambda value, _: significant(value, 6).replace("-", "−"))
-    if positive.min() >= 1e-3 and positive.max() < 1e5:
+    if positive.min() >= 1e-3 and positive.max() < (1e4 if side == "x" and zero_gap(axes) else 1e5):
         axis.set_major_formatter(plain)
     if positive.max() < 10 * positive.min() and not zero_gap(axes):
         axis.set_major_locator(MaxNLocator("auto"))
@@ -80,9 +80,11 @@ def set_scale(axes: Axes, side: str, values: Floats, wanted: bool | None, suitab
 
 def _set_zero_apart(axes: Axes, positive: Floats) -> None:
     """A log axis with a break, before which zero stands. A curve that is already on the axes keeps its place."""
-    low, high = np.log10([min(positive.min(), axes.dataLim.minposx), max(positive.max(), axes.dataLim.x1)])
+    low, high = np.log10([positive.min(), max(positive.max(), axes.dataLim.x1)])
+    earlier = zero_gap(axes) or axes.dataLim.minposx
+    start = earlier if earlier < positive.min() else 10 ** (low - 0.05 * max(high - low, 0.5))
+    low = np.log10(start)
     decades = max(high - low, 0.5)
-    start = 10 ** (low - 0.05 * decades)
     axes.set_xscale("symlog", linthresh=start, linscale=0.1 * decades)
     powers = 10.0 ** np.arange(np.floor(low) - 1, np.ceil(high) + 1)
     major, minor = (np.outer(powers, each).ravel() for each in ((1,) if decades > 1.5 else (1, 2, 5), range(2, 10)))
