@@ -14,7 +14,6 @@ import numpy as np
 from scipy import special, stats
 
 import piazzi as pz
-from piazzi.inference.peaks import peak_rows
 
 SHAPES = ("gaussian", "lorentzian", "voigt", "pseudo_voigt", "emg")
 BASELINES = {
@@ -89,10 +88,10 @@ def main():
         started, held, doubted = time.process_time(), [], True
         try:
             fit = pz.fit(model, case.data)
-            seconds, table = time.process_time() - started, peak_rows(fit._problem, fit._solution)
+            seconds, table = time.process_time() - started, fit.peaks().to_dicts()
             right = len(table) == len(case.areas) and fit.rss <= case.rss
             outcome = f"{len(table)} found, χ² {(fit.rss / case.rss - 1) * fit.nobs:+.1f} from the truth's"
-            doubted = any(finding.code == "peak_count" for finding in fit._solution.findings)
+            doubted = any(finding.code == "peak_count" for finding in fit.findings)
             if len(table) == len(case.areas):
                 reach = stats.t.ppf(0.975, fit.dof)
                 held = [abs(r["area"] - a) <= reach * r["area_stderr"] for r, a in zip(table, case.areas, strict=True)]

@@ -12,7 +12,6 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column, parameter
 from piazzi.formula.peaks import components_of
 from piazzi.formula.shapes import SHAPES
-from piazzi.inference.peaks import peak_rows
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 
@@ -34,7 +33,7 @@ X = np.linspace(0, 60, 160)
 
 
 def rows_of(fit):
-    return peak_rows(fit._problem, fit._solution)
+    return fit.peaks().to_dicts()
 
 
 def one_peak(shape, **options):
@@ -112,4 +111,4 @@ def test_what_is_fixed_has_no_error_and_what_is_at_a_bound_an_unknown_one():
 
 def test_other_models_have_no_peaks():
     fit = pz.fit("line", {"x": X, "y": np.sin(X)})
-    assert rows_of(fit) == [] and components_of(fit._problem.model) == {}
+    assert "peaks" not in fit.to_dict() and components_of(fit._problem.model) == {}

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from piazzi.errors import FormulaError
 from piazzi.formula.model import Model
-from piazzi.formula.peaks import peaks_of
+from piazzi.formula.peaks import is_uncounted, peaks_of
 from piazzi.formula.shapes import limits_of
 from piazzi.model.parameters import UNBOUNDED, Parameters, checked_interval
 
@@ -17,6 +17,8 @@ T = TypeVar("T")
 def with_peak_limits(model: Model, given: Parameters) -> Parameters:
     """No width is negative, and eta is a share. A name without a number, such as sigma, stands for every peak's."""
     peaks, names = peaks_of(model), dict[str, list[str]]()
+    if is_uncounted(model):
+        _refuse_single_peaks(model, given)
     for peak in peaks:
         for role, name in zip(peak.shape.roles, peak.names, strict=True):
             if role not in model.parameters:
@@ -39,6 +41,18 @@ def with_peak_limits(model: Model, given: Parameters) -> Parameters:
     return given._replace(
         start=spread(given.start), bounds=bounds, fixed=spread(given.fixed), prior=spread(given.prior)
     )
+
+
+def _refuse_single_peaks(model: Model, given: Parameters) -> None:
+    for name in map(str, given.mentioned):
+        role = name.rstrip("0123456789")
+        if role != name and role in peaks_of(model)[0].shape.roles:
+            remedy = f"Give the count in peaks(...), or write {role!r} for every peak."
+            raise FormulaError(
+                f"An option names {name!r}, but the peaks have no numbers until they are counted.", remedy
+            )
+    if "center" in given.fixed and "center" not in model.parameters:
+        raise FormulaError("Peaks cannot be counted with their centres fixed.", "Give the count in peaks(...).")
 
 
 def for_each_peak(uncounted: Model, counted: Model, given: Parameters) -> Parameters:

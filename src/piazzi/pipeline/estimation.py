@@ -13,7 +13,7 @@ from piazzi.model.baseline import baseline_of
 from piazzi.model.evaluator import TAPE
 from piazzi.model.functions import with_steps
 from piazzi.model.harmonics import refuse_fitted_rounding, with_exact_harmonics
-from piazzi.model.peaks import for_each_peak, with_peak_limits
+from piazzi.model.peaks import for_each_peak
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
@@ -57,7 +57,7 @@ def estimate(problem: Estimation) -> Solved:
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
     if problem.model.name and peaks_of(problem.model):
-        return _with_peaks(problem, solver)
+        return _counted(problem, solver) if is_uncounted(problem.model) else solver(problem)
     if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
         problem = with_exact_harmonics(problem, problem.rows)
     if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.
@@ -84,23 +84,26 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
     return solve(other, solver)
 
 
-def _with_peaks(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:
-    """Fit a model with peaks, once the data has chosen their count if the model leaves that open."""
-    model, given = problem.model, problem.parameters
-    problem = replace(problem, parameters=with_peak_limits(model, given))
-    if not is_uncounted(model):
-        return solver(problem)
+def _counted(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:
+    """Fit as many peaks as the data chooses."""
+    model, failure = problem.model, None
     if solver is not estimate or not isinstance(problem.rows, Rows):
         refuse_uncounted(model, "A streamed fit" if solver is estimate else "A joint fit")
-    problem.require_rows(len(problem.free) + 1)
-    baseline_of(problem)
+    problem.require_rows(len(problem.free))
+    baseline_of(problem)  # It refuses a response that is out of range.
     problem.noise.validate(problem)
-    number, values, findings = count_peaks(problem)
-    counted = with_peaks(model, [peaks_of(model)[0].kind] * number)
-    given = for_each_peak(model, counted, problem.parameters)
-    problem = replace(problem, model=counted, parameters=given)
-    solution = solver(problem.with_parameters(start={name: values[name] for name in problem.free}))[1]
-    return problem, replace(solution, findings=(*solution.findings, *findings))
+    for number, values, findings in count_peaks(problem, problem.noise.variance):
+        counted = with_peaks(model, [peaks_of(model)[0].kind] * number)
+        posed = replace(problem, model=counted, parameters=for_each_peak(model, counted, problem.parameters))
+        try:
+            solution = solver(posed.with_parameters(start={name: values[name] for name in posed.free}))[1]
+        except FitError as error:
+            failure = failure or error
+        else:
+            return posed, replace(solution, findings=(*solution.findings, *findings))
+    raise FitError(
+        "No count of these peaks settles at an optimum.", "Try another shape or baseline, or give the count."
+    ) from failure
 
 
 def _upright(

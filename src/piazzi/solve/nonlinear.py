@@ -39,6 +39,10 @@ _FAILED = (
     "The search failed: none of its best trials settled at an optimum, though there may be one.",
     f"{_ADVICE} If the data shows fewer terms than the model has, fit fewer.",
 )
+_FEWER_PEAKS = (
+    "The data may show fewer peaks than the model has: leave out the count to have it chosen. Otherwise try another "
+    "shape or baseline, or limit the widths with `bounds`."
+)
 _MOST_DRAWN = 12  # Nonlinear parameters of a long sum that are still worth drawing all at once.
 
 
@@ -61,6 +65,8 @@ def _least_optimum(problem: Problem, objective: Objective, baseline: Baseline) -
     try:
         optimum = select_optimum(multistart.objective, minima, baseline.size, multistart.typical, problem.own)
     except FitError as error:
+        if peaks_of(problem.model):
+            raise FitError(error.cause, _FEWER_PEAKS) from error
         if not fallible or (local is not None and local.cost <= minima[0].cost * (1 + 1e-4)):
             raise
         raise FitError(*_FAILED) from error

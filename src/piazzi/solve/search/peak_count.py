@@ -10,13 +10,17 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.errors import FitError
+from piazzi.formula.graph import Node, column
 from piazzi.formula.peaks import MOST_PEAKS, numbered
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.optimum import Finding
@@ -25,6 +29,8 @@ from piazzi.solve.search.peak_sums import PeakRows, PeakSum, TrialPeak, backgrou
 
 _CLOSE = 3.0  # A χ² this far short of the price leaves a further peak in doubt,
 _SAFE = 8.0  # and one this far above it puts a peak beyond doubt.
+_SURE = 100.0  # No refit of distant peaks takes back so much.
+_CANCELLING = 3.0  # The peaks' sums of squares, added up, over that of their sum.
 _UNEVEN = 16.0  # The χ² at which the noise is taken to grow with the signal.
 
 
@@ -34,44 +40,54 @@ class PeakCount(NamedTuple):
     findings: tuple[Finding, ...]
 
 
-def count_peaks(problem: Problem) -> PeakCount:
-    """For a model in which one peak stands for them all."""
+def count_peaks(problem: Problem, variance: Callable[[Node], Node]) -> Iterator[PeakCount]:
+    """For a model in which one peak stands for them all: the best count, and then those with other signs.
+
+    `variance` gives that of a row from its mean, as the noise model has it.
+    """
     background, rows = background_of(problem), problem.loaded
     assert background is not None
     counts: list[_Counting] = []
     for sign in signs_for(PeakRows(problem, background, rows, MOST_ROWS)):
-        counting = _Counting(PeakRows(problem, background, rows, MOST_ROWS), sign)
+        counting = _Counting(PeakRows(problem, background, rows, MOST_ROWS), variance, sign)
         counts.append(counting.run(min((len(other.now.peaks) + 2 for other in counts), default=MOST_PEAKS + 1)))
         if counting.growth.is_plain(counting.now):
             break
-    best = min(counts, key=lambda counting: counting.score(counts[0]))
-    if rows.count > best.spectrum.count:
-        best = _Counting(PeakRows(problem, background, rows), best.growth.sign, best.now).run(MOST_PEAKS + 1)
-    number = len(best.now.peaks)
-    if not number:
-        raise FitError(
-            "No peak stands out from the baseline and the noise.",
-            f"To fit one all the same, give the count, as in {problem.model.name.replace(')', ', 1)', 1)}.",
-        )
-    if number > MOST_PEAKS:
-        raise FitError(
-            f"The data needs more than {MOST_PEAKS} peaks of this shape, which is the limit.",
-            "Check the shape and the baseline, or fit the spectrum in parts with `where`.",
-        )
-    values = best.growth.named(best.now, numbered([best.kind] * number))
-    doubts = " ".join(best.doubts())
-    message = f"The data chose {number} peak{'s' * (number > 1)}, but the count is in doubt. {doubts}"
-    message += " The errors take the count as known. To settle it, give it in peaks(...)."
-    return PeakCount(number, values, (Finding("peak_count", message),) if doubts else ())
+    for rank, best in enumerate(
+        sorted(counts, key=lambda counting: (not counting.now.peaks, counting.score(counts[0])))
+    ):
+        if rows.count > best.spectrum.count:
+            whole = PeakRows(problem, background, rows)
+            best = _Counting(whole, variance, best.growth.sign, best.now).run(MOST_PEAKS + 1)
+        if 0 < (number := len(best.now.peaks)) <= MOST_PEAKS:
+            doubts = [*best.doubts(), *["Peaks of another sign fit better, but have no optimum."] * (rank > 0)]
+            message = (
+                f"The data chose {number} peak{'s' * (number > 1)}, but the count is in doubt. {' '.join(doubts)} "
+                "The errors take the count as known. To settle it, give it in peaks(...)."
+            )
+            values = best.growth.named(best.now, numbered([best.kind] * number))
+            yield PeakCount(number, values, (Finding("peak_count", message),) if doubts else ())
+        elif not rank and number:
+            raise FitError(
+                f"The data needs more than {MOST_PEAKS} peaks of this shape, which is the limit.",
+                "Check the shape and the baseline, or fit the spectrum in parts with `where`.",
+            )
+        elif not rank:
+            raise FitError(
+                "No peak stands out from the baseline and the noise.",
+                f"To fit one all the same, give the count, as in {problem.model.name.replace(')', ', 1)', 1)}.",
+            )
 
 
 class _Counting:
-    def __init__(self, spectrum: PeakRows, sign: int, known: PeakSum | None = None) -> None:
+    def __init__(
+        self, spectrum: PeakRows, variance: Callable[[Node], Node], sign: int, known: PeakSum | None = None
+    ) -> None:
         self.spectrum, self.growth = spectrum, PeakGrowth(spectrum, sign)
         (self.kind,) = self.growth.wanted
         self.each = int(np.less(*self.growth.boxes[self.kind]).sum())  # The free parameters of a peak.
         self.room = max((spectrum.count - len(spectrum.free)) // (self.each + 2), 1)
-        self.unevenness = np.ones(spectrum.count)
+        self.variance, self.unevenness = variance(column("mean")), np.ones(spectrum.count)
         self.shared = 1.0  # By how much noise that neighbours share inflates χ².
         steps = np.diff(np.unique(spectrum.y))
         step = max(float(steps.min()) if len(steps) else 0.0, 1e-7 * float(np.ptp(spectrum.y)), 1e-150)
@@ -109,9 +125,12 @@ class _Counting:
         """-2·log-likelihood with the peaks' prices, by the noise as `first` saw it."""
         cost = float(np.square(first.spectrum.weight * self.now.residual).sum())
         count = self.spectrum.count
-        misfit = count * math.log(max(cost, first._least_variance() * count)) / first.shared
-        mixed = len({peak.values[0] > 0 for peak in self.now.peaks}) > 1
-        return misfit + (len(self.now.peaks) + mixed) * self._price(self.now, None)
+        misfit = count * math.log(max(cost, first._least_variance() * count)) / min(first.shared, 8.0)
+        peaks, mixed = self.now.peaks, len({peak.values[0] > 0 for peak in self.now.peaks}) > 1
+        total = sum((peak.curve for peak in peaks), np.zeros(count))
+        if mixed and sum(peak.curve @ peak.curve for peak in peaks) > _CANCELLING * (total @ total):
+            return math.inf  # They only imitate another shape.
+        return misfit + (len(peaks) + mixed) * self._price(self.now, None)
 
     def _least_variance(self) -> float:
         return self.rounding * float(np.median(self.spectrum.weight)) ** 2
@@ -119,7 +138,13 @@ class _Counting:
     def _surplus(self, smaller: PeakSum, larger: PeakSum, peak: TrialPeak, shared: float | None = None) -> float:
         """By how much the χ² that a peak gains exceeds its price."""
         dof = max(self.spectrum.count - len(self.spectrum.free) - self.each * len(larger.peaks), 1)
-        variance = max(larger.cost / dof, self._least_variance()) * (shared or self.shared)
+        size = np.abs(peak.curve) / (peak.height or 1.0)
+        rows = max(float(size.sum() ** 2 / (size @ size or 1.0)), 1.0)  # At worst, all that it covers err as one.
+        variance = larger.cost / dof
+        if (shared := shared or self.shared) > 1:  # A misfit in one place should not hide the peaks in others.
+            typical = float(np.median(np.abs(self.spectrum.weight * larger.residual))) / 0.6745
+            variance = min(variance, 1.5 * typical * typical * self.spectrum.count / dof)
+        variance = max(variance, self._least_variance()) * min(shared, rows)
         gain = (smaller.cost - larger.cost) / variance
         return dof * math.log1p(max(gain, 0.0) / dof) - self._price(larger, peak)
 
@@ -137,6 +162,7 @@ class _Counting:
 
     def _grow(self, most: int) -> None:
         growth, first, thorough = self.growth, self.now.cost, False
+        earned, best = 0.0, (0.0, self.now)
         while len(self.now.peaks) < most:
             found = growth.added(self.now, [self.kind], thorough)
             now = self.now = self.spectrum.summed(self.now.peaks, self.now.base)  # A spike may have lost its weight.
@@ -149,13 +175,19 @@ class _Counting:
             self.further = (surplus, _newest(now, larger)) if found else None
             if surplus > 0:
                 self.now, thorough = growth.grown(larger), False
+                earned += self._surplus(now, self.now, _newest(now, self.now), self._sharing(self.now))
+                best = max(best, (earned, self.now), key=lambda pair: pair[0])
                 if growth.held and self.now.cost < 0.05 * first:
                     self.now = growth.rebased(self.now)
             elif thorough:
-                return
+                break
             else:
                 self.now, thorough = growth.rebased(now), True
-        self.now, self.further = growth.rebased(self.now), None
+        else:
+            self.now, self.further = growth.rebased(self.now), None
+        # Enough peaks can follow smooth noise, and leave so little that each seems needed.
+        if best[1].peaks and len(best[1].peaks) < len(self.now.peaks) and self._sharing(self.now) > 1:
+            self.now, self.further = growth.rebased(self.spectrum.summed(best[1].peaks, best[1].base)), None
 
     def _prune(self) -> bool:
         """Take out the peaks that do not earn their price. Whether there were any."""
@@ -166,8 +198,8 @@ class _Counting:
                 ((self._surplus(rest, now, peak), peak, rest) for peak, rest in growth.dropped(now, now.peaks)),
                 key=lambda offer: -math.inf if self.spectrum.is_spike(offer[1]) else offer[0],
             )
-            if offers[0][0] > 0:  # Further peaks than its neighbours may be able to stand in for one.
-                rests = [(peak, growth.refitted(rest)) for _, peak, rest in offers[:3]]
+            if 0 < offers[0][0] < _SURE:  # Further peaks than its neighbours may be able to stand in for one.
+                rests = [(peak, growth.refitted(rest)) for surplus, peak, rest in offers[:3] if surplus < _SURE]
                 offers = [(self._surplus(rest, now, peak), peak, rest) for peak, rest in rests]
                 offers.sort(key=lambda offer: -math.inf if self.spectrum.is_spike(offer[1]) else offer[0])
             surplus, peak, rest = offers[0]
@@ -178,30 +210,33 @@ class _Counting:
                 if surplus < 0 and any(other is peak for other in rest.peaks):
                     ((_, less),) = growth.dropped(rest, [peak])
                     rest = less if self._surplus(less, rest, peak) < 0 else rest
-            self.now = growth.refitted(rest)
+            self.now = growth.refitted(rest, 10)
         return len(self.now.peaks) < before
 
     def _measure_noise(self) -> None:
-        """Weight the rows by a variance of a + b·signal or a + b·signal², if the residuals call for one."""
         spectrum, now = self.spectrum, self.now
-        stated = spectrum.weight / self.unevenness
-        squares, signal = np.square(stated * now.residual), spectrum.y - now.residual
-        if not (np.ptp(signal) > 0 and now.cost > 2 * self._least_variance() * spectrum.count):
+        stated, mean = spectrum.weight / self.unevenness, spectrum.y - now.residual
+        if not (np.ptp(mean) > 0 and now.cost > self.growth.floor):
             return
-        signal, best, variance = (signal - signal.min()) / np.ptp(signal), _UNEVEN, np.ones(spectrum.count)
-        for power in (1, 2):
-            for ratio in np.geomspace(0.5, 1e4, 15):
-                trial = 1 + ratio * signal**power
-                gain = -spectrum.count * math.log(np.mean(squares / trial) / squares.mean()) - np.log(trial).sum()
-                if gain > best:
-                    best, variance = gain, trial
+        if self.variance.has_data:
+            inside = np.maximum(mean, np.abs(spectrum.y).mean() / 20)
+            variance = np.abs(evaluate([self.variance], Rows({"mean": inside}, spectrum.count))[0])
+            variance = np.maximum(variance / variance.max(), 1e-8)
+        else:
+            variance = _rising_variance(np.square(stated * now.residual), (mean - mean.min()) / np.ptp(mean))
         if np.ptp(variance) or np.ptp(self.unevenness):
-            self.unevenness = variance**-0.5
+            self.unevenness = (variance / variance.min()) ** -0.5
             spectrum.weight = stated * self.unevenness
             self.now = self.growth.refitted(spectrum.summed(now.peaks, now.base))
-        left = spectrum.weight * self.now.residual
-        lag = float(left[1:] @ left[:-1] / (left @ left))
-        self.shared = (1 + lag) / (1 - lag) if self.growth.is_patterned(self.now) and 0 < lag < 1 else 1.0
+        self.shared = self._sharing(self.now)
+
+    def _sharing(self, now: PeakSum) -> float:
+        """By how much χ² would be inflated if the residuals were first-order autoregressive noise."""
+        if now.cost <= 2 * self._least_variance() * self.spectrum.count or not self.growth.is_patterned(now):
+            return 1.0
+        left = self.spectrum.weight * now.residual
+        lag = min(max(float(left[1:] @ left[:-1] / (left @ left)), 0.0), 0.999)
+        return (1 + lag) / (1 - lag)
 
     def doubts(self) -> Iterator[str]:
         peaks = sorted(self.now.peaks, key=lambda peak: peak.center)
@@ -223,12 +258,21 @@ class _Counting:
 
 def _newest(smaller: PeakSum, larger: PeakSum) -> TrialPeak:
     """The peak that is least like any in the smaller sum."""
+    if not smaller.peaks:
+        return larger.peaks[0]
+    (centers, widths), old = (np.array([(p.center, p.fwhm) for p in each.peaks]).T for each in (larger, smaller))
+    apart = (
+        np.abs(centers[:, None] - old[0]) / (widths[:, None] + old[1]) + np.abs(np.log(widths[:, None] / old[1])) / 2
+    )
+    return larger.peaks[int(apart.min(axis=1).argmax())]
 
-    def novelty(peak: TrialPeak) -> float:
-        return min(
-            (abs(peak.center - old.center) / (peak.fwhm + old.fwhm) + abs(math.log(peak.fwhm / old.fwhm)) / 2
-             for old in smaller.peaks),
-            default=0.0,
-        )  # fmt: skip
 
-    return max(larger.peaks, key=novelty)
+def _rising_variance(squares: Floats, signal: Floats) -> Floats:
+    """1 + b·signal or 1 + b·signal², if the squared residuals call for one; otherwise 1."""
+    best, variance = _UNEVEN, np.ones(len(signal))
+    for power, ratio in itertools.product((1, 2), np.geomspace(0.5, 1e4, 15)):
+        trial = 1 + ratio * signal**power
+        gain = -len(signal) * math.log(np.mean(squares / trial) / squares.mean()) - np.log(trial).sum()
+        if gain > best:
+            best, variance = gain, trial
+    return variance

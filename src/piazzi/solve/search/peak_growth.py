@@ -66,9 +66,7 @@ class PeakGrowth:
         spectrum, start = self.spectrum, self.given.start
         base = dict.fromkeys(spectrum.free, 0.0)
         if spectrum.bends:
-            base = self._baseline(_envelope(spectrum.y, self.direction)) or dict.fromkeys(base, 1.0) | _among(
-                start, base
-            )
+            base = self._beneath(spectrum.y) or dict.fromkeys(base, 1.0) | _among(start, base)
         now = spectrum.fitted([], [], base, 5, self.held)
         for slot in self.placed + [slot for slot in self.open if guided and slot.names[1] in start]:
             box, near = self._box([slot]), start.get(slot.names[1])
@@ -96,8 +94,7 @@ class PeakGrowth:
         spectrum, narrow = self.spectrum, [peak for peak in now.peaks if not self.spectrum.is_broad(peak)]
         if not (spectrum.bends and 0 < len(narrow) < len(now.peaks)):
             return None
-        base = self._baseline(_envelope(spectrum.y - sum(peak.curve for peak in narrow), self.direction))
-        self.held = spectrum.bends
+        base, self.held = self._beneath(spectrum.y - sum(peak.curve for peak in narrow)), spectrum.bends
         return self.refitted(spectrum.summed(narrow, base or now.base))
 
     def added(self, now: PeakSum, kinds: Sequence[PeakKind], thorough: bool = False) -> list[PeakSum]:
@@ -215,6 +212,17 @@ class PeakGrowth:
             if not any(abs(place[0] - c) < w / 3 and w / 1.7 < place[1] < 1.7 * w for c, w, _ in found[:i])
         ]
 
+    def _beneath(self, left: Floats) -> Values | None:
+        """A baseline under any peaks in these values: of several, the one that a third of the rows follow best."""
+        spectrum = self.spectrum
+
+        def scatter(base: Values) -> float:
+            off, third = np.sort(spectrum.summed([], base).residual - spectrum.y + left), spectrum.count // 3
+            return float(np.nan_to_num(off[third:] - off[: len(off) - third], nan=math.inf).min())
+
+        shaved = (_envelope(left, self.direction or 1, spectrum.count // parts) for parts in (4, 16))
+        return min(filter(None, map(self._baseline, [*shaved, left])), key=scatter, default=None)
+
     def _baseline(self, left: Floats) -> Values | None:
         """The baseline's best fit to these values, by the general search."""
         with contextlib.suppress(PiazziError):
@@ -288,7 +296,7 @@ class PeakGrowth:
 
     def named(self, now: PeakSum, slots: Sequence[Peak]) -> Values:
         """The values, with these numbers given out from the left, or in the order of the starts if each has one."""
-        if any("tau" in peak.kind.shape.widths for peak in now.peaks):
+        if any(peak.form.shape is not peak.kind.shape for peak in now.peaks):  # There the descent is surest.
             now = self.spectrum.fitted(now.peaks, [], now.base, 200, gain=1e-12)
         values, start = dict(now.base), self.given.start
         if all(slot.names[1] in start for slot in slots):
@@ -296,7 +304,7 @@ class PeakGrowth:
         waiting = list(slots)
         for peak in sorted(now.peaks, key=lambda peak: peak.center):
             slot = peak.slot or waiting.pop([each.kind for each in waiting].index(peak.kind))
-            values.update(zip(slot.names, self.spectrum.settled(peak).tolist(), strict=True))
+            values.update(zip(slot.names, peak.settled, strict=True))
         return values
 
 
@@ -364,11 +372,9 @@ def _windows(count: int) -> np.ndarray:
     return np.clip(np.hstack(runs), 0, count)
 
 
-def _envelope(y: Floats, direction: int) -> Floats:
+def _envelope(y: Floats, direction: int, widest: int) -> Floats:
     """The data with its peaks shaved off, by SNIP. Ryan and others (1988), Nucl. Instrum. Methods B 34, 396-402."""
-    if not direction:
-        return y
     shaved = direction * y
-    for reach in np.unique(np.geomspace(1, max(len(y) // 4, 1), 20, dtype=np.int64))[::-1] if len(y) > 2 else ():
+    for reach in np.unique(np.geomspace(1, max(widest, 1), 20, dtype=np.int64))[::-1] if len(y) > 2 else ():
         shaved[reach:-reach] = np.minimum(shaved[reach:-reach], (shaved[: -2 * reach] + shaved[2 * reach :]) / 2)
     return direction * shaved

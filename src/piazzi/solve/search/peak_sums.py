@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from piazzi.formula.graph import Node, column, columns_in, parameters_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.model import Model
 from piazzi.formula.peaks import Peak, PeakKind, axis_of, numbered, peaks_of, summed
-from piazzi.formula.shapes import SHAPES, PeakShape
+from piazzi.formula.shapes import PeakShape
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import Parameters, Values
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import objective_of
+from piazzi.solve.search.peak_forms import LEAST_SIGMA, LEAST_SKEW, PeakForm, form_of, moments
 from piazzi.solve.search.terms import without
 
 _LEFT, _WEIGHT = HIDDEN + "unexplained", HIDDEN + "weight"
@@ -52,6 +53,21 @@ class TrialPeak(NamedTuple):
     def height(self) -> float:
         return float(np.abs(self.curve).max())
 
+    @property
+    def form(self) -> PeakForm:
+        return form_of(self.kind.shape, self.box)
+
+    @property
+    def settled(self) -> list[float]:
+        """Its values, with a tail or a Voigt peak's sigma at 0 if it has shrunk as far as the search lets it."""
+        values, shape = self.values.tolist(), self.kind.shape.name
+        if shape == "emg" and self.box[0, 3] == 0:
+            least = (30 * LEAST_SKEW) ** (1 / 3) if self.form.shape is not self.kind.shape else 5 * _LEAST_SHARE
+            return [*moments(*values)[:3], 0.0] if values[3] < least * values[2] else values
+        if shape == "voigt" and self.box[0, 2] == 0 and values[2] < 4 * LEAST_SIGMA * self.fwhm:
+            values[2] = 0.0
+        return values
+
 
 class PeakSum(NamedTuple):
     peaks: tuple[TrialPeak, ...]
@@ -69,31 +85,6 @@ def background_of(problem: Problem) -> Node | None:
         return None
     background = without(model.curve, tuple(peak.names[0] for peak in peaks))
     return background if own.isdisjoint(parameters_in(background)) else None
-
-
-def _moments(area: float, center: float, sigma: float, tau: float) -> list[float]:
-    """A tailed peak's area, mean, standard deviation and tau/sigma."""
-    return [area, center + tau, math.hypot(sigma, tau), tau / (sigma or 1e-3 * tau or 1.0)]
-
-
-def _from_moments(area: Any, mean: Any, spread: Any, ratio: Any) -> list[Any]:
-    sigma = spread / (1 + ratio * ratio) ** 0.5
-    return [area, mean - ratio * sigma, sigma, ratio * sigma]
-
-
-def _tailed(offset: Node, spread: Node, ratio: Node) -> Node:
-    _, center, sigma, tau = _from_moments(1.0, 0.0, spread, ratio)
-    return SHAPES["emg"].profile(offset - center, sigma, tau)
-
-
-# A short tail does little but shift and widen a peak, so descents in center, sigma and tau crawl along a bent valley.
-_BY_MOMENTS = PeakShape("emg by moments", "area", ("spread", "ratio"), _tailed, ())
-
-
-def _form_of(peak: TrialPeak) -> PeakShape:
-    """The parameters in which a peak is fitted."""
-    unlimited = peak.kind.shape.name == "emg" and np.isinf(peak.box[:, 1:]).sum() == 4 and not peak.box[0, 2:].any()
-    return _BY_MOMENTS if unlimited else peak.kind.shape
 
 
 @lru_cache(maxsize=512)
@@ -169,20 +160,18 @@ class PeakRows:
         """
         if not (moving or self.free):
             return self.summed(still, base)
-        moving = sorted(moving, key=lambda peak: (_form_of(peak).name, peak.kind.sign))
-        kinds = tuple(PeakKind(_form_of(peak), peak.kind.sign) for peak in moving)
+        moving = sorted(moving, key=lambda peak: (peak.form.shape.name, peak.kind.sign))
+        kinds = tuple(PeakKind(peak.form.shape, peak.kind.sign) for peak in moving)
         names, start, bounds = [peak.names for peak in numbered(kinds)], dict(base), {n: (base[n],) * 2 for n in held}
         for peak, kind, own in zip(moving, kinds, names, strict=True):
-            values = _moments(*peak.values.tolist()) if kind.shape is _BY_MOMENTS else peak.values.tolist()
-            start.update(zip(own, values, strict=True))
+            start.update(zip(own, peak.form.encode(*peak.values.tolist()), strict=True))
             bounds.update(zip(own, map(tuple, self._reach(peak, kind.shape).T.tolist()), strict=True))
         objective = objective_of(self.posed(kinds, self.y - sum(peak.curve for peak in still), bounds))
         found = objective.named(objective.minimise(objective.point(start), limit, (gain / self.count) ** 0.5).values)
-        moved = []
-        for peak, kind, own in zip(moving, kinds, names, strict=True):
-            values = [found[name] for name in own]
-            values = _from_moments(*values) if kind.shape is _BY_MOMENTS else values
-            moved.append(self.trial(peak.kind, np.array(values), peak.box, peak.slot))
+        moved = [
+            self.trial(peak.kind, np.array(peak.form.decode(*map(found.get, own))), peak.box, peak.slot)
+            for peak, own in zip(moving, names, strict=True)
+        ]
         return self.summed([*still, *moved], {name: found[name] for name in self.free})
 
     def _reach(self, peak: TrialPeak, shape: PeakShape) -> Floats:
@@ -192,10 +181,11 @@ class PeakRows:
             "center": (self.x[0] - peak.fwhm / 2, self.x[-1] + peak.fwhm / 2),
             "sigma": (max(share, least * (0.05 if peak.kind.shape.name == "voigt" else 0.4)), self.span),
             "hwhm": (least / 2, self.span),
+            "variance": ((LEAST_SIGMA * max(peak.fwhm, least)) ** 2, self.span * self.span),
             "gamma": (0.0, self.span),
             "tau": (share, self.span),
             "spread": (0.4 * least, self.span),
-            "ratio": (_LEAST_SHARE, max(peak.fwhm / least, 1.0) * 4),
+            "skew": (LEAST_SKEW, (1 - (0.3 * least / max(peak.fwhm, least)) ** 2) ** 1.5),
         }
         wanted = np.array([ends.get(role, (-math.inf, math.inf)) for role in shape.roles]).T
         return np.clip(wanted, *peak.box)
@@ -208,11 +198,3 @@ class PeakRows:
         """Whether it is too narrow to be more than one wild row. A width that the user has limited is believed."""
         narrow = peak.fwhm < 1.25 * self.narrowest(peak.center)
         return narrow and peak.slot is None and not peak.box[0, 2:].any()
-
-    def settled(self, peak: TrialPeak) -> Floats:
-        """A peak's values, with a tail that has shrunk as far as it may put at 0."""
-        values, roles = peak.values.copy(), peak.kind.shape.roles
-        least = _LEAST_SHARE * (1.01 * values[2] if _form_of(peak) is _BY_MOMENTS else 2 * peak.fwhm)
-        if "tau" in roles and values[3] < least and peak.box[0, 3] == 0:
-            values[1:] = *_moments(*values)[1:3], 0.0
-        return values
