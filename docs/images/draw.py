@@ -66,6 +66,11 @@ def plots():
     draw("landscape.png", contours, fit.plot("likelihood", parameter="K", size=(4.4, 3.9)))
 
 
+def spectrum():
+    fit = pz.fit("peaks(voigt) + line", EXAMPLES / "raman.txt", family="poisson")
+    draw("spectrum.png", fit.plot(components=True, bands=False, estimates=False, title=None, size=(7, 4.2)))
+
+
 def why():
     half = (4.4, 3.4)
     mean = pz.fit("length = m", EXAMPLES / "rulers.csv")
@@ -103,5 +108,6 @@ def workbench():
 
 if __name__ == "__main__":
     plots()
+    spectrum()
     why()
     workbench()

@@ -147,5 +147,11 @@ def test_routes_that_cannot_count_say_so(tmp_path):
     ):
         with pytest.raises(pz.FormulaError, match="cannot choose the count"):
             route()
-    with pytest.raises(pz.FormulaError, match="linear in its parameters"):
+    with pytest.raises(pz.FormulaError, match="An online fit"):
         pz.Online(model).update({"x": X, "y": Y})
+
+
+def test_the_manual_shows_the_real_table(examples):
+    report = str(pz.fit("peaks(voigt) + line", examples / "raman.txt", family="poisson"))
+    table = next(part for part in report.split("\n\n") if part.startswith("peak "))
+    assert table in (examples.parent / "docs" / "spectrum.md").read_text(encoding="utf-8")

@@ -71,7 +71,9 @@ def test_exact_lorentzians_are_voigt_peaks():
     ("baseline", "curve"), [("power", 2e4 * (X + 20) ** -1.5), ("gaussian", 40 * bell(50, 30)), ("constant", 0 * X)]
 )
 def test_baselines_that_are_not_linear(baseline, curve):
-    assert centers(curve + THREE + NOISE, f"peaks(gaussian) + {baseline}", X + 20) == pytest.approx([50, 70, 78], abs=0.3)
+    assert centers(curve + THREE + NOISE, f"peaks(gaussian) + {baseline}", X + 20) == pytest.approx(
+        [50, 70, 78], abs=0.3
+    )
 
 
 def test_peaks_of_both_signs():
@@ -114,7 +116,7 @@ def test_a_narrow_peak_in_many_rows():
 
 @pytest.mark.parametrize(("shape", "name"), [("voigt", "gamma1"), ("pseudo_voigt", "eta1")])
 def test_errors_allow_for_wings_that_came_out_as_none(shape, name):
-    data = {"x": X, "y": LINE + 30 * np.exp(-np.abs((X - 50) / 4) ** 2.1) + NOISE}
+    data = {"x": X, "y": LINE + 30 * np.exp(-(np.abs((X - 50) / 4) ** 2.1)) + NOISE}
     fit, held = (pz.fit(f"peaks({shape}, 1) + line", data, fixed=fixed) for fixed in ({}, {name: 0}))
     assert fit.params == pytest.approx(held.params) and "pure Gaussian" in finding(fit, "at_bound").message
     assert fit.confint()[name][0] == 0 and fit.dof == held.dof - 1
@@ -135,4 +137,9 @@ def test_errors_allow_for_a_tail_that_came_out_as_none():
     data = {"x": X, "y": 300 * stats.exponnorm.pdf(-X, 0.5, -48, 2) + 300 * stats.exponnorm.pdf(X, 1, 54, 2) + NOISE}
     fit, held = (pz.fit("peaks(emg, 2)", data, fixed=fixed) for fixed in ({}, {"tau1": 0}))
     assert fit.params == pytest.approx(held.params, rel=1e-6) and np.isnan(fit.stderr["tau1"])
-    assert fit.stderr["area1"] > 1.2 * held.stderr["area1"]
+    u = (X - fit.params["center1"]) / fit.params["sigma1"]
+    skewing = (u**3 - 3 * u) * np.exp(-u * u / 2)  # What a short tail adds, besides a shift and a widening.
+    slopes = np.vstack([held._problem.jacobian(held.params), skewing])
+    expected = np.sqrt(np.linalg.inv(slopes @ slopes.T).diagonal() * fit.rss / fit.dof)[:-1]
+    assert [error for name, error in fit.stderr.items() if name != "tau1"] == pytest.approx(expected, rel=0.02)
+    assert fit.stderr["area1"] > held.stderr["area1"]
