@@ -32,9 +32,11 @@ def test_python_examples_run(page, scratch):
         exec(compile(block, page.name, "exec"), names)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/assay.md", "docs/command-line.md"])
 def test_shell_examples_run(page, scratch):
-    commands = re.findall(r"^(?:uv run )?piazzi ((?:fit|predict) .*)", "".join(blocks(ROOT / page, "sh")), re.MULTILINE)
+    commands = re.findall(
+        r"^(?:uv run )?piazzi ((?:fit|predict|invert) .*)", "".join(blocks(ROOT / page, "sh")), re.MULTILINE
+    )
     assert commands
     for command in commands:
         assert main(shlex.split(command, comments=True)) == 0

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -91,6 +92,17 @@ def why():
     draw("bayes.png", *figures)
 
 
+def assay():
+    wells = {"x": "dose_nM", "y": ["Y1", "Y2", "Y3"], "exclude": [9]}
+    fits = pz.fit_many("4pl", EXAMPLES / "inhibitors.csv", by="compound", replicates=True, **wells)
+    ax = Figure((3.5, 2.8), layout="constrained").subplots()
+    for key in fits.keys:
+        fits.group(key).plot(ax=ax, label=key, replicates="sem", bands=False)
+    ax.set(xlabel="Inhibitor (nM)", ylabel="Activity (% of control)")
+    ax.figure.savefig(content := io.BytesIO(), format="png", dpi=160)
+    keep("assay.png", Image.open(content))
+
+
 def workbench():
     with serve.listen(0) as listener, sync_playwright() as driver:
         server = serve.make_server(listener)
@@ -110,4 +122,5 @@ if __name__ == "__main__":
     plots()
     spectrum()
     why()
+    assay()
     workbench()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from piazzi.api.projection import project
     from piazzi.data.files import read, tables
     from piazzi.formula.catalogue import models
-    from piazzi.inference.derived import Estimate
+    from piazzi.inference.estimate import Estimate
     from piazzi.inference.extrapolation import ExtrapolationWarning
     from piazzi.results.fit import Fit
     from piazzi.results.fits import Fits
@@ -35,7 +35,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `import piazzi` loads no heavy library.
 _HOMES = {
-    "Estimate": "inference.derived",
+    "Estimate": "inference.estimate",
     "ExtrapolationWarning": "inference.extrapolation",
     "Finding": "solve.optimum",
     "Fit": "results.fit",

@@ -67,6 +67,12 @@ def test_every_route_fits_the_chosen_rows(table, file, options, kept, tmp_path):
     same(ranked[0], pz.fit("line", by_hand, x="x", y="y"))
 
 
+def test_a_column_that_is_held_to_one_text_is_no_predictor(table):
+    three = table.select("site", "x", "y")
+    for model in ("y ~ .", "line"):
+        same(pz.fit(model, three, where='site == "b"'), pz.fit(model, three.filter(site="b").drop("site")))
+
+
 def test_a_cluster_knows_its_row_numbers(table):
     frame = pytest.importorskip("dask.dataframe").from_pandas(table.to_pandas(), npartitions=7)
     options = {"where": 'site != "b"', "exclude": [3, 79, 200, 239]}
@@ -106,6 +112,20 @@ def test_where_picks_one_experiment_of_a_rate_equation():
     data = pl.DataFrame({"t": t, "feed": dose, "A": dose * 2 * (1 - np.exp(-t / 2)), "site": ["a"] * 10 + ["b"] * 10})
     fit = pz.fit("dA/dt = feed - k*A; A(0) = 0", data, where='site == "a"')
     assert fit.params["k"] == pytest.approx(0.5, rel=1e-6)
+    both = pl.concat([data.with_columns(pl.col("feed", "A") * k, run=k) for k in (1, 2)])
+    for route in (pz.fit, pz.fit_many):
+        found = route("dA/dt = feed - k*A; A(0) = 0", both, where='site == "a"', by="run")
+        assert_allclose(np.ravel(list(found.params.values())), 0.5, rtol=1e-6)
+
+
+def test_the_input_of_a_flagged_row_still_acts():
+    t, feed = np.arange(12.0), np.array([1.0, 1, 1, 5, 0, 0, 0, 2, 2, 0, 0, 0])
+    level = np.zeros(12)
+    for k in range(11):
+        level[k + 1] = 2 * feed[k] + (level[k] - 2 * feed[k]) * np.exp(-0.5)
+    data = {"t": t, "feed": feed, "A": level + 9 * (t == 3), "flag": np.where(t == 3, "bad", "ok")}
+    for options in ({"where": 'flag == "ok"'}, {"exclude": [4]}):
+        assert pz.fit("dA/dt = feed - k*A; A(0) = 0", data, **options).params["k"] == pytest.approx(0.5, rel=1e-6)
 
 
 def test_a_replicate_is_judged_by_its_own_value():

@@ -84,17 +84,20 @@ def test_each_reading_may_have_its_own_settings():
         assert found["status"][3] == "bad_setting"
 
 
-@pytest.mark.parametrize("last", [0.55, 0.6, 0.66])
-def test_an_implicit_solar_cell_has_its_open_circuit_voltage(last):
-    def balance(current, volts, IL=3.0, I0=1e-8, Rs=0.03, nVt=0.0325, Rsh=40.0):
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("last", [0.55, 0.572, 0.5727, 0.6])
+def test_an_implicit_solar_cell_has_its_open_circuit_voltage(last, seed):
+    def balance(current, volts, IL=0.76, I0=3.2e-7, Rs=0.036, nVt=0.039, Rsh=54.0):
         return IL - I0 * math.expm1((volts + current * Rs) / nVt) - (volts + current * Rs) / Rsh - current
 
-    volts = np.linspace(0, last, 40)
-    currents = [brentq(balance, -9, 4, (v,)) for v in volts] + np.random.default_rng(0).normal(0, 0.002, 40)
-    fit = pz.fit("I = IL - I0*(exp((V + I*Rs)/nVt) - 1) - (V + I*Rs)/Rsh", {"V": volts, "I": currents})
+    volts = np.linspace(0, last, 30)
+    currents = [brentq(balance, -9, 4, (v,)) for v in volts] + np.random.default_rng(seed).normal(0, 0.001, 30)
+    start = {"IL": 0.76, "I0": 3.2e-7, "Rs": 0.036, "nVt": 0.039, "Rsh": 54}
+    fit = pz.fit("I = IL - I0*(exp((V + I*Rs)/nVt) - 1) - (V + I*Rs)/Rsh", {"V": volts, "I": currents}, start=start)
     found = fit.invert(0)
     assert found.value == pytest.approx(brentq(lambda v: balance(0, v, **fit.params), 0, 1, xtol=1e-14), rel=1e-9)
-    assert found.low < found.value < found.high < found.value + 0.05
+    assert found.low < found.value < found.high
+    assert found.high - found.low == pytest.approx(2 * 2.06 * found.stderr, rel=0.1)
 
 
 def test_the_command_line_inverts_a_file(tmp_path, monkeypatch, capsys):

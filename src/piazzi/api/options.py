@@ -109,4 +109,4 @@ def reading_of(given: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _unknown(name: str, options: type) -> FormulaError:
-    return FormulaError(f"There is no option {name!r}.", suggest(name, list(options.__annotations__), "options"))
+    return FormulaError(f"There is no option {name!r}.", suggest(name, list(options.__annotations__)[::-1], "options"))

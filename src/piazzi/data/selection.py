@@ -13,6 +13,7 @@ from piazzi.data.cleaning import common_length
 from piazzi.data.coding import Coding, is_worded
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
+from piazzi.formula.comparisons import comparisons_in
 from piazzi.formula.equation import bind_data_expression
 from piazzi.formula.graph import ONE, Node, apply, column, columns_in, rewrite
 from piazzi.formula.hidden import HIDDEN
@@ -55,6 +56,12 @@ class Selection(NamedTuple):
     @property
     def columns(self) -> tuple[str, ...]:
         return columns_in(self.node)
+
+    @property
+    def pinned(self) -> tuple[str, ...]:
+        """The columns that `where` holds to one text, and that can therefore explain nothing."""
+        tests = () if "|" in self.where else comparisons_in(self.columns)
+        return tuple(test.source for test in tests if test.operator == "==")
 
     def holds(self, columns: Mapping[str, Floats], coding: Coding) -> np.ndarray:
         """For each row, whether `where` is true of it. A comparison with a missing value is not."""

@@ -11,7 +11,8 @@ import numpy as np
 from piazzi.errors import DataError, FitError
 from piazzi.inference.coefficients import checked_level, critical_values
 from piazzi.inference.confint import checked_method, confint
-from piazzi.inference.derived import NUMBERS, check_expression, derive
+from piazzi.inference.derived import check_expression, derive
+from piazzi.inference.estimate import NUMBERS
 from piazzi.inference.region import is_wald_exact
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.pipeline.batch.results import BatchResults

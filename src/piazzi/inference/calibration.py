@@ -21,12 +21,13 @@ from piazzi.formula.links import mean_of
 from piazzi.formula.names import find_column, listed
 from piazzi.inference.bands import band, is_prediction, mean_and_slope
 from piazzi.inference.coefficients import checked_level, critical_value
-from piazzi.inference.derived import Estimate
+from piazzi.inference.estimate import Estimate
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.prediction import curve_and_error, new_rows, response_graph, right_side, to_response
 from piazzi.inference.readings import Reading, deviations, root_weights, rows_for_readings
 from piazzi.inference.roots import (
     Function,
+    across_holes,
     close_in,
     first_outside,
     grid_over,
@@ -59,6 +60,8 @@ class Line(NamedTuple):
         return Rows(columns | {self.name: x}, len(x))
 
     def guarded(self, function: Function) -> Function:
+        if self.problem.model.system:
+            return across_holes(function, float(np.ptp(self.problem.column_range(self.name))))
         return function if self.problem.evaluator.compiled else point_by_point(function)
 
     def predict(self, x: Floats) -> Floats:
@@ -155,7 +158,8 @@ def inverted(line: Line, y: Floats, options: Inversion, kind: str, reading: Read
         counts, numbers = np.bincount(which, minlength=len(y)), np.full((4, len(y)), math.nan)
         single, only = which[counts[which] == 1], roots[counts[which] == 1]
         if len(single):
-            numbers[:2, single] = only, _standard_errors(line, only, y[single], reading)
+            errors = partial(_standard_errors, line, y=y[single], reading=reading)
+            numbers[:2, single] = only, (line.guarded(errors) if line.problem.model.system else errors)(only)
             if math.isfinite(critical_value(line.solution, options.level)):
                 numbers[2:, single] = _intervals(line, only, y[single], kind, options.level, reading)
         reached = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))

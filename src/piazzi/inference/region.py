@@ -167,7 +167,7 @@ def _as_saved(problem: Estimation, solution: Solution, saved: SavedRegion, ratio
 
 
 def _is_clear_of_bounds(problem: Estimation, solution: Solution, level: float) -> bool:
-    wald = wald_intervals(problem, solution, level)
+    wald = wald_intervals(problem, solution, level) if problem.parameters.bounds else {}
     return all(
         low <= wald[name][0] and wald[name][1] <= high for name, (low, high) in problem.parameters.bounds.items()
     )

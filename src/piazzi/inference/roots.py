@@ -69,6 +69,23 @@ def point_by_point(function: Function) -> Function:
     return halving
 
 
+def across_holes(function: Function, width: float) -> Function:
+    """For an implicit curve. Where it passes through zero, rounding may keep its own root from settling.
+
+    Such a hole is filled with the mean of the values a little to each side, which is exact to second order.
+    """
+
+    def filled(x: Floats) -> np.ndarray:
+        values = function(x)
+        for step in width * np.array([1e-7, 1e-6, 1e-5]):
+            if not (holes := np.isnan(values)).any():
+                break
+            values = np.where(holes, (function(x - step) + function(x + step)) / 2, values)
+        return values
+
+    return filled
+
+
 def close_in(gaps: Gaps, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> tuple[Floats, np.ndarray]:
     """For each bracket: where the sign at `a` ends, and whether that is a root, and no pole, jump or edge of a domain.
 

@@ -12,7 +12,7 @@ from piazzi.data.flaws import numbers_among
 from piazzi.data.values import is_single, key_series
 from piazzi.errors import DataError, FitError
 from piazzi.inference.calibration import Inversion, Inverted, inverted, line_for, unknown_predictor
-from piazzi.inference.derived import NUMBERS
+from piazzi.inference.estimate import NUMBERS
 from piazzi.inference.extrapolation import sides_outside
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.pipeline.estimation import Estimation

@@ -71,36 +71,34 @@ def chosen_readings(
     return selection.chosen(stacked, coding, index)
 
 
-def as_record(table: Rows, model: Model, selection: Selection, chosen: np.ndarray) -> Rows:
+def as_record(
+    table: Rows, model: Model, selection: Selection, chosen: np.ndarray, groups: tuple[str, ...] = ()
+) -> Rows:
     """What a system sees of the table: every row's inputs, and no reading that was left out."""
     blank = [name for name in model.responses if name in table.names and name not in model.predictors]
     record = table.with_columns({name: np.where(chosen, table[name], np.nan) for name in blank})
-    others = _other_experiments(table.columns(), model, selection, chosen)
-    if others is None:
+    system, others = model.system, np.zeros(table.count, dtype=bool)
+    if not (system and system.dynamics and selection.spent) or any(isinstance(s, Convolution) for s in system.stages):
         return record
+    order, places = sequences_of([table[name] for name in groups] or [np.zeros(table.count)])
+    for own in np.split(order, np.flatnonzero(places == 0)[1:]):
+        others[own] = _other_experiments(table.take(own).columns(), model, chosen[own])
     return record.take(np.flatnonzero(~others | np.isin(table.number(np.arange(table.count)), selection.exclude)))
 
 
-def _other_experiments(
-    columns: dict[str, Floats], model: Model, selection: Selection, chosen: np.ndarray
-) -> np.ndarray | None:
-    """The rows that `where` shows to belong to another experiment, and that must not drive this one's rates.
+def _other_experiments(columns: dict[str, Floats], model: Model, chosen: np.ndarray) -> np.ndarray | bool:
+    """Of one group's rows, those of another experiment, which must not drive this one's rates.
 
-    So it does if it reads a column that the model does not, and leaves out readings under conditions that no chosen
-    row has, such as another starting dose; or gives one time two inputs.
+    `where` has read a column that the model does not. That may only flag bad readings, or events such as doses, whose
+    inputs still act. It parts experiments if the rows that it leaves out give one time two inputs, or have readings
+    under conditions that no chosen row has, such as another starting dose.
     """
-    system = model.system
-    if not (system and system.dynamics and selection.spent) or any(isinstance(s, Convolution) for s in system.stages):
-        return None
-    time, measured = system.dynamics.time, [columns[name] for name in columns_in(model.left) if name in columns]
-    inputs = [columns[name] for name in model.variables if name != time and name in columns]
-    has_reading = np.isfinite(measured).any(axis=0)
-    if not (inputs and (chosen & has_reading).any()):
-        return None
-    cells = np.nan_to_num(np.column_stack([columns[time], *inputs]))
-    steady = not np.ptp(cells[chosen & has_reading, 1:], axis=0).any()
-    clash = len(np.unique(cells, axis=0)) - len(np.unique(cells[:, 0]))
-    own_clash = len(np.unique(cells[chosen], axis=0)) - len(np.unique(cells[chosen, 0]))
-    if not (~chosen & has_reading).any():  # They are only events, such as doses.
-        return None
-    return ~chosen if clash > own_clash == 0 else ~chosen & has_reading if steady else None
+    inputs = [columns[name] for name in model.variables if name != model.along and name in columns]
+    has_reading = np.isfinite([columns[name] for name in columns_in(model.left) if name in columns]).any(axis=0)
+    if not (inputs and (chosen & has_reading).any() and (~chosen & has_reading).any()):
+        return False
+    cells = np.nan_to_num(np.column_stack([columns[model.along], *inputs]))
+    clashes, own_clashes = (len(np.unique(c, axis=0)) - len(np.unique(c[:, 0])) for c in (cells, cells[chosen]))
+    if clashes > own_clashes == 0:
+        return ~chosen
+    return ~chosen & has_reading & (not np.ptp(cells[chosen & has_reading, 1:], axis=0).any())

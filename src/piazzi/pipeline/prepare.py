@@ -226,7 +226,10 @@ def _resolved(
             NoiseOptions(**noise_options, x_sigma=x_sigma), (*others, stated.option) if stated else others
         )
     all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
-    draft, evaluator = _bound(model, naming, x, y, _reserved(groups, all_weights))
+    selection = bind_selection(where, exclude, names, arrays)
+    draft, evaluator = _bound(
+        model, naming, x, y, _reserved((*groups, *(selection.pinned if selection else ())), all_weights)
+    )
     used, readings = draft.columns, None
     if isinstance(draft, Model) and (system := draft.system):
         if x_sigma and (system.stages or draft.is_stacked):
@@ -248,7 +251,7 @@ def _resolved(
         categories |= {draft.left.name}
     extra = [name for name in columns_in(*(each.node for each in all_weights)) if not name.startswith(HIDDEN)]
     read = (*used, *(name for name in extra if table_columns([name], names)[0] in names), *groups)
-    if selection := bind_selection(where, exclude, names, arrays):
+    if selection:
         selection = selection._replace(spent=frozenset(selection.columns).difference(read))
         read += tuple(name for name in selection.columns if name not in arrays)
     needed, indicators = table_columns(read, names), find_indicators(read, names)
@@ -338,7 +341,7 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
             columns[plan.replicates.response] = np.fmin.reduce([columns[name] for name in plan.replicates.columns])
         record = Rows(columns, common_length(columns))
         if selection and chosen is not None:
-            record = as_record(record, problem.model, selection, chosen)
+            record = as_record(record, problem.model, selection, chosen, plan.groups)
         return replace(problem, record=record)
     return problem
 

@@ -18,7 +18,7 @@ from piazzi.errors import FitError
 from piazzi.formula.model import Model
 from piazzi.formula.peaks import peaks_of
 from piazzi.inference.coefficients import covariance
-from piazzi.inference.derived import Estimate
+from piazzi.inference.estimate import Estimate
 from piazzi.inference.goodness import has_scatter
 from piazzi.inference.refits import gathered
 from piazzi.kernels.rows import AbsentRows

@@ -12,7 +12,7 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.inference.coefficients import Coefficient, coefficients
 from piazzi.inference.confint import Confidence, confint
-from piazzi.inference.derived import NUMBERS, Estimate
+from piazzi.inference.estimate import NUMBERS, Estimate
 from piazzi.inference.goodness import goodness
 from piazzi.inference.peaks import peak_rows
 from piazzi.inference.region import LEVEL

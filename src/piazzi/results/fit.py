@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from piazzi.inference.derived import Estimate
+    from piazzi.inference.estimate import Estimate
     from piazzi.present.summary import Summary
 
 Expressions = str | Sequence[str]

@@ -13,7 +13,7 @@ import numpy as np
 from piazzi.data.values import is_single
 from piazzi.errors import FormulaError, PiazziError
 from piazzi.formula.names import listed
-from piazzi.inference.derived import NUMBERS
+from piazzi.inference.estimate import NUMBERS
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label

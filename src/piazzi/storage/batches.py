@@ -17,14 +17,15 @@ from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.verdict import findings_of
 from piazzi.progress import Progress
 from piazzi.solve.optimum import Finding
-from piazzi.storage.envelope import require_path, seal
+from piazzi.storage.envelope import LARGEST_FILE, require_path, seal
 from piazzi.storage.reading import findings_from, fit_from, reading
 from piazzi.storage.writing import fields_of
 
 if TYPE_CHECKING:
     import polars as pl
 
-MOST_SAVED = 20_000  # Curves.
+MOST_SAVED = 10_000  # Curves.
+_REMEDY = "Write fits.table() to a file (--csv), or save the curves that you need."
 
 
 class WholeBatch(NamedTuple):
@@ -40,7 +41,7 @@ def save_batch(batch: WholeBatch, path: str | os.PathLike[str]) -> None:
     results, fits = batch.results, []
     if (count := len(results.rss)) > MOST_SAVED:
         cause = f"The batch has {count:,} curves; the limit for saving their whole fits is {MOST_SAVED:,}."
-        raise DataError(cause, "Write fits.table() to a file (--csv), or save the curves that you need.")
+        raise DataError(cause, _REMEDY)
     if len(results.faults) == count:
         raise FitError("No curve has a fit, so there is nothing to save.", "See `errors` for the reasons.")
     with Progress("Saving curves", count) as progress:
@@ -53,7 +54,9 @@ def save_batch(batch: WholeBatch, path: str | os.PathLike[str]) -> None:
         "status": batch.status,
         "findings": [finding._asdict() for finding in batch.findings],
     }
-    write_atomically(path, seal({"batch": whole, "curves": fits}))
+    if len(content := seal({"batch": whole, "curves": fits})) > LARGEST_FILE:
+        raise DataError("The saved batch would be over 1 GiB, which cannot be opened.", _REMEDY)
+    write_atomically(path, content)
 
 
 def _curve(results: BatchResults, index: int) -> dict[str, Any]:

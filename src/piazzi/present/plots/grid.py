@@ -158,9 +158,11 @@ def _lay_out(picture: Picture, layout: Any, top: float, names: tuple[str, str], 
     below = 0.3 * bool(picture.keys)
     picture.set_layout_engine("none")
     numbered = sum(bool(len(axes.get_yticks())) for axes in picture.axes) > 2 * layout.nrows - 1
-    picture.subplots_adjust(
+    layout.update(
         left=0.72 / width, right=1 - 0.15 / width, bottom=min((0.58 + below) / height, 0.35), top=top - 0.22 / height,
         wspace=0.4 if numbered else 0.12, hspace=0.36 if side < 1.2 else 0.3,
     )  # fmt: skip
+    for axes in picture.axes:  # The layout moves only those of figures that pyplot knows.
+        axes.set_position(layout[axes.get_subplotspec().num1].get_position(picture))  # type: ignore[union-attr]
     picture.supxlabel(names[0], y=(0.08 + below) / height, size=10, color=INK, **plainly(names[0]))
     picture.supylabel(names[1], x=0.1 / width, size=10, color=INK, **plainly(names[1]))

@@ -200,6 +200,7 @@ class Panel:
             depth = 4 if count > 300 else 2  # Over a crowd, under a few.
             line = axes.plot(found.x, curve, color=colour, linewidth=width, zorder=depth)[0]
             if not several:
+                line.set_label(self.style.label or line.get_label())  # For a legend of the user's own.
                 self.picture.keys = {"fit": line} | self.picture.keys
         earlier = self._earlier if self._earlier and axes is self.axes else (low, high)
         axes.set_ylim(min(low, *earlier), max(high, *earlier))
