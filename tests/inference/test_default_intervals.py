@@ -113,7 +113,7 @@ def test_the_command_line_chooses_the_method(tmp_path, capsys):
         assert json.loads(capsys.readouterr().out)["intervals"]["K"] == approx(fit.confint(method=method)["K"])
     assert main(["fit", file, SATURATION, "--confint", "bootstrap"]) == 0
     assert "Intervals: bootstrap" in capsys.readouterr().out
-    assert main(["fit", file, SATURATION, "--confint", "wald", "--by", "x"]) == 2
+    assert main(["fit", file, SATURATION, "--confint", "wald", "--by", "x"]) == 1  # No group has rows enough.
 
 
 def test_a_fit_refits_nothing_until_it_is_asked():
