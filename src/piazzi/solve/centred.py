@@ -19,6 +19,7 @@ from piazzi.model.problem import Problem
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Optimum
+from piazzi.solve.pure_shapes import with_open_shapes
 
 
 class Centred(NamedTuple):
@@ -57,7 +58,7 @@ class Centred(NamedTuple):
         objective = objective_of(problem.with_parameters(bounds=bounds))
         here = objective.measured(objective.point(values))
         here.factor[:, [objective.layout.free.index(name) for name in idle]] = 0.0
-        return self.for_user(covariance_at(objective, here))
+        return self.for_user(with_open_shapes(problem, objective, covariance_at(objective, here)))
 
     def _matrix(self) -> Floats:
         assert self.centring is not None

@@ -19,7 +19,7 @@ from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Objective
 from piazzi.solve.optimum import Finding, Optimum
 
-_SHORT = 0.02  # A tail, in sigmas, that skews a peak enough for its Jacobian to show it.
+_SHORT = 0.002  # A tail, in sigmas, that skews a peak enough for its Jacobian to show it.
 
 
 def with_open_shapes(problem: Problem, objective: Objective, optimum: Optimum) -> Optimum:

@@ -24,7 +24,8 @@ from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.optimum import Finding
-from piazzi.solve.search.peak_growth import MOST_ROWS, PeakGrowth, signs_for
+from piazzi.solve.search.peak_growth import MOST_ROWS, PeakGrowth
+from piazzi.solve.search.peak_guesses import signs_for
 from piazzi.solve.search.peak_sums import PeakRows, PeakSum, TrialPeak, background_of
 
 _CLOSE = 3.0  # A χ² this far short of the price leaves a further peak in doubt,
@@ -149,7 +150,7 @@ class _Counting:
         return dof * math.log1p(max(gain, 0.0) / dof) - self._price(larger, peak)
 
     def _price(self, larger: PeakSum, peak: TrialPeak | None) -> float:
-        """What noise alone gains about once in 200 spectra.
+        """A χ² that noise alone seldom gains.
 
         A peak on its own has been sought at every place and width, but one half of a pair only under each peak.
         """

@@ -7,20 +7,18 @@ as long as that helps.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from piazzi.errors import PiazziError
 from piazzi.formula.peaks import Peak, PeakKind, peaks_of
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import UNBOUNDED, Values
 from piazzi.solve.acceptance import pattern_score
-from piazzi.solve.search.multistart import Multistart
+from piazzi.solve.search.peak_guesses import baseline_beneath, baseline_through, places_for, signs_for
 from piazzi.solve.search.peak_sums import PeakRows, PeakSum, TrialPeak
 
 MOST_ROWS = 4096  # More are first averaged down to these.
@@ -45,7 +43,6 @@ class PeakGrowth:
         self.open = [slot for slot in slots if slot not in self.placed]
         self.wanted = Counter(slot.kind for slot in self.open)
         self.boxes = {kind: self._box([slot for slot in self.open if slot.kind == kind]) for kind in self.wanted}
-        self.windows = _windows(spectrum.count)
         self.held: Sequence[str] = spectrum.bends  # Until most of the peaks are in, they would bend the baseline.
         self.direction = sign * slots[0].sign
         self._refitted = 0
@@ -66,11 +63,15 @@ class PeakGrowth:
         spectrum, start = self.spectrum, self.given.start
         base = dict.fromkeys(spectrum.free, 0.0)
         if spectrum.bends:
-            base = self._beneath(spectrum.y) or dict.fromkeys(base, 1.0) | _among(start, base)
+            base = baseline_beneath(spectrum, spectrum.y, self.direction) or {
+                name: start.get(name, 1.0) for name in base
+            }
         now = spectrum.fitted([], [], base, 5, self.held)
         for slot in self.placed + [slot for slot in self.open if guided and slot.names[1] in start]:
             box, near = self._box([slot]), start.get(slot.names[1])
-            places = self._places(now, slot.kind, box, near) or [(np.clip(spectrum.x[0], *box[:, 1]), spectrum.span, 0)]
+            places = places_for(spectrum, now, slot.kind, box, near) or [
+                (np.clip(spectrum.x[0], *box[:, 1]), spectrum.span, 0)
+            ]
             own = slot if slot in self.placed else None
             new = self._new(slot.kind, box if own else self.boxes[slot.kind], *places[-1])
             values = np.array([start.get(name, value) for name, value in zip(slot.names, new.values, strict=True)])
@@ -85,7 +86,7 @@ class PeakGrowth:
         """With all refitted, and a baseline that is not linear searched for afresh."""
         self.held, spectrum = (), self.spectrum
         now = self.refitted(now)
-        if spectrum.bends and (base := self._baseline(spectrum.y - sum(peak.curve for peak in now.peaks))):
+        if spectrum.bends and (base := baseline_through(spectrum, spectrum.y - sum(peak.curve for peak in now.peaks))):
             now = min(now, self.refitted(spectrum.summed(now.peaks, base)), key=_cost)
         return now
 
@@ -94,7 +95,8 @@ class PeakGrowth:
         spectrum, narrow = self.spectrum, [peak for peak in now.peaks if not self.spectrum.is_broad(peak)]
         if not (spectrum.bends and 0 < len(narrow) < len(now.peaks)):
             return None
-        base, self.held = self._beneath(spectrum.y - sum(peak.curve for peak in narrow)), spectrum.bends
+        base = baseline_beneath(spectrum, spectrum.y - sum(peak.curve for peak in narrow), self.direction)
+        self.held = spectrum.bends
         return self.refitted(spectrum.summed(narrow, base or now.base))
 
     def added(self, now: PeakSum, kinds: Sequence[PeakKind], thorough: bool = False) -> list[PeakSum]:
@@ -134,7 +136,7 @@ class PeakGrowth:
         spectrum, limit = self.spectrum, 20 if thorough else 8
         for kind in kinds:
             box = self.boxes[kind]
-            for place in self._places(now, kind, box, count=2 if thorough else 1):
+            for place in places_for(spectrum, now, kind, box, count=2 if thorough else 1):
                 near, far = self._around(now.peaks, new := self._new(kind, box, *place))
                 yield spectrum.fitted([*near, new], far, now.base, limit, self.held)
             misfit = np.square(np.convolve(spectrum.weight * now.residual, np.ones(min(5, spectrum.count)), "same"))
@@ -182,54 +184,6 @@ class PeakGrowth:
         values[1] += share * gap
         values[2:] *= [1 if role == "eta" else stretch for role in kept.kind.shape.widths]
         return self.spectrum.trial(kept.kind, values, kept.box)
-
-    def _places(
-        self, now: PeakSum, kind: PeakKind, box: Floats, near: float | None = None, count: int = 1
-    ) -> list[tuple[float, float, float]]:
-        """The centre, FWHM and height of runs of rows that stand out most: from zero, and then from their flanks."""
-        x, weight, edges = self.spectrum.x, self.spectrum.weight**2, self.windows
-        first, last = x[edges[1]], x[edges[2] - 1]
-        middle, (low, high) = (first + last) / 2, box[:, 1].tolist() if near is None else [near, near]
-        slack = (last - first) / 4 + self.spectrum.narrowest(low)
-        allowed = (low - slack <= middle) & (middle <= high + slack)
-        sums, sizes = (np.append(0.0, np.cumsum(each))[edges] for each in (weight * now.residual, weight))
-        inner, flanks = sizes[2] - sizes[1], sizes[3] - sizes[2] + sizes[1] - sizes[0]
-        sign, found = kind.sign * (int(box[0, 0] >= 0) - int(box[1, 0] <= 0)), []
-        with np.errstate(all="ignore"):
-            level = (sums[2] - sums[1]) / inner
-            contrast = level - (sums[3] - sums[2] + sums[1] - sums[0]) / flanks
-            for height, information in (level, inner), (contrast, 1 / (1 / inner + 1 / flanks)):
-                scores = np.nan_to_num((sign * height if sign else np.abs(height)) * np.sqrt(information), posinf=0.0)
-                scores = np.where(allowed, scores, -math.inf)
-                for _ in range(count):
-                    if scores[i := scores.argmax()] > -math.inf:
-                        width = float(last[i] - first[i])
-                        found.append((float(middle[i]), width, 1.3 * float(np.nan_to_num(height[i]))))
-                        scores[(first <= last[i]) & (first[i] <= last)] = -math.inf
-        return [
-            place
-            for i, place in enumerate(found)
-            if not any(abs(place[0] - c) < w / 3 and w / 1.7 < place[1] < 1.7 * w for c, w, _ in found[:i])
-        ]
-
-    def _beneath(self, left: Floats) -> Values | None:
-        """A baseline under any peaks in these values: of several, the one that a third of the rows follow best."""
-        spectrum = self.spectrum
-
-        def scatter(base: Values) -> float:
-            off, third = np.sort(spectrum.summed([], base).residual - spectrum.y + left), spectrum.count // 3
-            return float(np.nan_to_num(off[third:] - off[: len(off) - third], nan=math.inf).min())
-
-        shaved = (_envelope(left, self.direction or 1, spectrum.count // parts) for parts in (4, 16))
-        return min(filter(None, map(self._baseline, [*shaved, left])), key=scatter, default=None)
-
-    def _baseline(self, left: Floats) -> Values | None:
-        """The baseline's best fit to these values, by the general search."""
-        with contextlib.suppress(PiazziError):
-            problem = self.spectrum.posed((), left, {})
-            search = Multistart(problem.with_parameters(start=_among(self.given.start, self.spectrum.free)))
-            return _among(search.objective.named(search.quick()[0]), self.spectrum.free)
-        return None
 
     # A given count
 
@@ -308,18 +262,6 @@ class PeakGrowth:
         return values
 
 
-def signs_for(spectrum: PeakRows) -> list[int]:
-    """The signs to try, the likeliest first. Peaks skew what a smooth curve leaves in their own direction."""
-    slots, place = peaks_of(spectrum.problem.model), np.linspace(-1, 1, spectrum.count)
-    if len({slot.sign for slot in slots}) > 1:
-        return [1, 0]
-    design = np.vander(place, 4)
-    left = spectrum.y - design @ np.linalg.lstsq(design, spectrum.y)[0]
-    left /= np.abs(left).max() or 1.0
-    sign = slots[0].sign * (1 if np.sum(left**3) >= 0 else -1)
-    return [sign, 0, -sign]
-
-
 def grow_peaks(spectrum: PeakRows) -> list[Values]:
     """Sums with as many peaks as the model has, best first."""
     start, slots = spectrum.problem.parameters.start, peaks_of(spectrum.problem.model)
@@ -334,10 +276,6 @@ def grow_peaks(spectrum: PeakRows) -> list[Values]:
                 break
     found.sort(key=lambda pair: spectrum.summed(pair[1].peaks, pair[1].base).cost)
     return [growth.named(now, growth.open) for growth, now in found]
-
-
-def _among(values: Mapping[str, float], names: Iterable[str]) -> Values:
-    return {name: values[name] for name in names if name in values}
 
 
 def _cost(each: PeakSum) -> float:
@@ -360,21 +298,3 @@ def _cancels(each: PeakSum) -> bool:
 def _overlap(curve: Floats, misfit: Floats) -> float:
     size = np.abs(curve)
     return float((size / (size.max() or 1.0)) @ (misfit - misfit.mean()))
-
-
-def _windows(count: int) -> np.ndarray:
-    """Runs of rows of every length and place: where the left flank, the run and the right flank start, and its end."""
-    runs, length = list[np.ndarray](), 2
-    while not runs or length < 0.6 * count:
-        first = np.arange(0, max(count - length, 0) + 1, max(length // 4, 1))
-        runs.append(first + length * np.array([[-1], [0], [1], [2]]))
-        length += length // 2
-    return np.clip(np.hstack(runs), 0, count)
-
-
-def _envelope(y: Floats, direction: int, widest: int) -> Floats:
-    """The data with its peaks shaved off, by SNIP. Ryan and others (1988), Nucl. Instrum. Methods B 34, 396-402."""
-    shaved = direction * y
-    for reach in np.unique(np.geomspace(1, max(widest, 1), 20, dtype=np.int64))[::-1] if len(y) > 2 else ():
-        shaved[reach:-reach] = np.minimum(shaved[reach:-reach], (shaved[: -2 * reach] + shaved[2 * reach :]) / 2)
-    return direction * shaved
