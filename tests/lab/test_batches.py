@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize, stats
 
 import piazzi as pz
 from piazzi.cli import main
@@ -130,3 +131,20 @@ def test_the_command_line_derives_for_one_fit_and_for_each_group_of_a_joint_one(
     found = json.loads(capsys.readouterr().out)
     assert found["derived"]["pIC50[A2]"]["value"] == pytest.approx(-np.log10(found["params"]["ec50[A2]"]))
     assert main([*common, "--components"]) == 2
+
+
+def test_a_profile_that_runs_to_an_asymptote_does_not_fit_the_rounding():
+    """With no lower plateau, the slope's interval ends where the curve has become the power law top - c*dose^h."""
+    random = np.random.default_rng(4)
+    wells = {f"w{k}": random.normal(5 + 95 / (1 + (DOSE / 2e-5) ** 0.8), 5) for k in range(20)}
+    fits, checked = pz.fit_many("4pl", {"dose": DOSE} | wells, x="dose", y=list(wells)), 0
+    ends = fits.confint()["hill"][1]
+    for k in np.flatnonzero(np.isinf(fits.confint()["ec50"][1]) & fits.ok):
+
+        def rise(h, y=wells[f"w{k}"], cutoff=fits.rss[k] * (1 + stats.t.ppf(0.975, 8) ** 2 / 8)):
+            shapes = (DOSE**h / (DOSE**h + ec50**h) for ec50 in np.geomspace(1e-6, 1e60, 200))
+            return min(np.linalg.lstsq(np.c_[np.ones(12), u / u.max()], y)[1][0] for u in shapes) - cutoff
+
+        assert ends[k] == pytest.approx(-optimize.brentq(rise, 0.1, -fits.params["hill"][k], xtol=1e-6), rel=1e-3)
+        checked += 1
+    assert checked >= 5

@@ -46,11 +46,17 @@ class Profile(NamedTuple):
     cutoff: float  # How far above the floor an interval ends.
     critical: float
     rough: tuple[str, ...]  # The parameters that place a step or a kink.
+    fences: Floats  # For each linear parameter, a size within which its rounding is far below the cutoff.
 
     def rises(self, points: Floats, held: list[int]) -> Floats:
         """Descend from each point, in place, with the parameter in that slot held: the rise, in cutoffs."""
         objective = self.objective
-        costs = objective.minimise_each(points, 200, 1e-6, objective.holding(points, held))[:, COST]
+        boxes, starts = objective.holding(points, held), points.copy()
+        costs = objective.minimise_each(points, 200, 1e-6, boxes)[:, COST]
+        if len(blurred := self._blurred(points, costs, held)):
+            again, boxes = starts[blurred], self._fenced(boxes[blurred])
+            again[:, : boxes.shape[2]] = np.clip(again[:, : boxes.shape[2]], boxes[:, 0], boxes[:, 1])
+            costs[blurred], points[blurred] = objective.minimise_each(again, 200, 1e-6, boxes)[:, COST], again
         best = int(costs.argmin())
         drop = self.floor - costs[best]
         if drop > self.cutoff:  # The fit itself would then lie outside the intervals.
@@ -58,6 +64,23 @@ class Profile(NamedTuple):
             if drop > 1e-9 * abs(self.floor) + noise * (noise + math.sqrt(abs(self.floor))):
                 raise _not_the_optimum(objective, points[best])
         return (costs - self.floor) / self.cutoff
+
+    def _blurred(self, points: Floats, costs: Floats, held: list[int]) -> list[int]:
+        """The descents that ran so far towards an asymptote that they fit the rounding, as of top - bottom."""
+        linear = len(self.fences)
+        if not (far := np.abs(points[:, :linear]) > self.fences).any():
+            return []
+        found = []
+        for k in np.flatnonzero(far.any(axis=1)).tolist():
+            if held[k] >= linear or abs(points[k, held[k]]) < 1e-3 * self.fences[held[k]]:
+                nudged = points[k].copy()
+                nudged[:linear] *= 1 + 1e-13 * np.arange(1, linear + 1)
+                found += [k] * bool(abs(self.objective.cost(nudged) - costs[k]) > 1e-5 * self.cutoff)
+        return found
+
+    def _fenced(self, boxes: Floats) -> Floats:
+        boxes[:, :, : len(self.fences)] = np.clip(boxes[:, :, : len(self.fences)], -self.fences, self.fences)
+        return boxes
 
     def trace(self, slot: int, places: Floats) -> Iterator[tuple[Floats, float]]:
         """The best point and its rise at each of these values of a parameter. Each refit starts from the last."""
@@ -149,7 +172,10 @@ def profile_of(problem: Estimation, solution: Solution, level: float) -> Profile
     # Even a perfect fit has a cutoff, its rounding, so that a step gets the gap that it lies in.
     cutoff = max(critical * solution.scale, noise, 1e-150) ** 2
     rough = tuple(name for name in objective.layout.rough if name in rough_parameters(problem))
-    return Profile(problem, solution, objective, origin, effects, floor, cutoff, critical, rough)
+    linear = slice(objective.layout.linear)
+    with np.errstate(all="ignore"):
+        fences = np.maximum(1e9 * math.sqrt(cutoff) / effects[linear], 1e3 * np.abs(origin[linear]))
+    return Profile(problem, solution, objective, origin, effects, floor, cutoff, critical, rough, fences)
 
 
 def rough_parameters(problem: Estimation) -> set[str]:
