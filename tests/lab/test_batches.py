@@ -138,13 +138,22 @@ def test_a_profile_that_runs_to_an_asymptote_does_not_fit_the_rounding():
     random = np.random.default_rng(4)
     wells = {f"w{k}": random.normal(5 + 95 / (1 + (DOSE / 2e-5) ** 0.8), 5) for k in range(20)}
     fits, checked = pz.fit_many("4pl", {"dose": DOSE} | wells, x="dose", y=list(wells)), 0
-    ends = fits.confint()["hill"][1]
+    ends, allowed = fits.confint()["hill"][1], 1 + stats.t.ppf(0.975, 8) ** 2 / 8
     for k in np.flatnonzero(np.isinf(fits.confint()["ec50"][1]) & fits.ok):
 
-        def rise(h, y=wells[f"w{k}"], cutoff=fits.rss[k] * (1 + stats.t.ppf(0.975, 8) ** 2 / 8)):
+        def rise(h, y=wells[f"w{k}"], cutoff=fits.rss[k] * allowed):
             shapes = (DOSE**h / (DOSE**h + ec50**h) for ec50 in np.geomspace(1e-6, 1e60, 200))
             return min(np.linalg.lstsq(np.c_[np.ones(12), u / u.max()], y)[1][0] for u in shapes) - cutoff
 
         assert ends[k] == pytest.approx(-optimize.brentq(rise, 0.1, -fits.params["hill"][k], xtol=1e-6), rel=1e-3)
         checked += 1
     assert checked >= 5
+
+
+def test_a_batch_of_peaks_has_the_errors_of_its_single_fits():
+    x = np.linspace(-5, 5, 80)
+    y = np.random.default_rng(0).normal(4 * np.exp(-x * x / 2) + 1, 0.05, (12, 80))
+    fits = pz.fit_many("peaks(voigt, 1) + constant", {"x": x, "y": y})
+    alone = [pz.fit("peaks(voigt, 1) + constant", {"x": x, "y": own}).stderr["area1"] for own in y]
+    assert (fits.params["gamma1"] == 0).any()
+    assert_allclose(fits.stderr["area1"], alone, rtol=1e-4)

@@ -73,6 +73,15 @@ def test_a_column_that_is_held_to_one_text_is_no_predictor(table):
         same(pz.fit(model, three, where='site == "b"'), pz.fit(model, three.filter(site="b").drop("site")))
 
 
+def test_x_and_y_stand_for_the_columns_of_a_named_model(table):
+    renamed = table.select(pl.col("x").alias("shift (1/cm)"), pl.col("y").alias("counts"))
+    same(
+        pz.fit("line", renamed, where="1 < x < 4 & y > 0.5"), pz.fit("y = a + b*x", table, where="1 < x < 4 & y > 0.5")
+    )
+    with pytest.raises(pz.FormulaError, match="no column 'x'"):
+        pz.fit("counts ~ .", renamed, where="x > 1")
+
+
 def test_a_cluster_knows_its_row_numbers(table):
     frame = pytest.importorskip("dask.dataframe").from_pandas(table.to_pandas(), npartitions=7)
     options = {"where": 'site != "b"', "exclude": [3, 79, 200, 239]}

@@ -17,7 +17,6 @@ from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
-from piazzi.formula.peaks import refuse_uncounted
 from piazzi.formula.regression import Regression
 from piazzi.kernels.passes import ONE_ROW
 from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows
@@ -167,8 +166,6 @@ class Online:
 
     def _first_state(self, names: tuple[str, ...]) -> _State:
         plan = specify(self._model, names, self._request)
-        if isinstance(plan.draft, Model):
-            refuse_uncounted(plan.draft, "An online fit")
         if isinstance(plan.draft, Model) and not _is_traced(plan.draft, plan.evaluator, names + plan.row_names):
             raise FormulaError(
                 "An online fit needs a function that works row by row, in NumPy's arithmetic, and this one does not.",

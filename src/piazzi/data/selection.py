@@ -15,7 +15,7 @@ from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.comparisons import comparisons_in
 from piazzi.formula.equation import bind_data_expression
-from piazzi.formula.graph import ONE, Node, apply, column, columns_in, rewrite
+from piazzi.formula.graph import ONE, Node, apply, column, columns_in, rewrite, substitute
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats, Integers
@@ -62,6 +62,10 @@ class Selection(NamedTuple):
         """The columns that `where` holds to one text, and that can therefore explain nothing."""
         tests = () if "|" in self.where else comparisons_in(self.columns)
         return tuple(test.source for test in tests if test.operator == "==")
+
+    def with_columns(self, sources: Mapping[str, str]) -> Selection:
+        """With these columns in place of the names that stand for them."""
+        return self._replace(node=substitute(self.node, {column(a): column(b) for a, b in sources.items()}))
 
     def holds(self, columns: Mapping[str, Floats], coding: Coding) -> np.ndarray:
         """For each row, whether `where` is true of it. A comparison with a missing value is not."""

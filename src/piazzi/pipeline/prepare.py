@@ -31,6 +31,7 @@ from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.lags import Lag, lag_of
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, listed
+from piazzi.formula.peaks import axis_of, peaks_of
 from piazzi.formula.regression import Regression
 from piazzi.formula.system import System
 from piazzi.formula.systems.binding import bind_system
@@ -226,10 +227,16 @@ def _resolved(
             NoiseOptions(**noise_options, x_sigma=x_sigma), (*others, stated.option) if stated else others
         )
     all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
-    selection = bind_selection(where, exclude, names, arrays)
+    # In `where`, x and y may stand for the columns that a named model takes, which are not known yet.
+    stand_ins = [name for name in "xy" if name not in map(str.casefold, names)] if where is not None else []
+    selection = bind_selection(where, exclude, (*names, *stand_ins), arrays)
     draft, evaluator = _bound(
         model, naming, x, y, _reserved((*groups, *(selection.pinned if selection else ())), all_weights)
     )
+    if selection and not set(stand_ins).isdisjoint(table_columns(selection.columns, names)):
+        selection = selection.with_columns(_axes(draft, stand_ins))
+        if not set(table_columns(selection.columns, names)) <= set(names):
+            bind_selection(where, exclude, names, arrays)  # It raises the error for an unknown column.
     used, readings = draft.columns, None
     if isinstance(draft, Model) and (system := draft.system):
         if x_sigma and (system.stages or draft.is_stacked):
@@ -263,6 +270,14 @@ def _resolved(
 
 
 _resolved_once = lru_cache(maxsize=256, typed=True)(_resolved)
+
+
+def _axes(draft: Model | Regression, wanted: Sequence[str]) -> dict[str, str]:
+    """The columns that a model from the catalogue, a sum of peaks or a function takes as x and y."""
+    if not (isinstance(draft, Model) and (draft.name or draft.kind == "function")):
+        return {}
+    found = {"x": axis_of(draft) if peaks_of(draft) else draft.along, "y": draft.own_response}
+    return {name: source for name in wanted if (source := found[name])}
 
 
 def _reserved(groups: Names, all_weights: Iterable[Weights | None]) -> Names:

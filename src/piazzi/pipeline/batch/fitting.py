@@ -9,6 +9,7 @@ import numpy as np
 
 from piazzi.errors import PiazziError
 from piazzi.formula.catalogue import meaning_of
+from piazzi.formula.peaks import peaks_of
 from piazzi.kernels.compile import Integers
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.centring import Centring, centre
@@ -77,6 +78,8 @@ def _fit_together(results: BatchResults, which: Integers) -> None:
     else:
         which, found = WarmStart(solver, results.fit_alone).run(which)
     regular = is_regular(found, batch.curves.lengths[which])
+    if peaks_of(batch.problem.model):  # A single fit's errors allow for a shape that has come out at its bound.
+        regular &= ~np.isnan(found.norms).any(axis=1)
     if meaning.slope and {"top", "bottom"} <= {*layout.free}:
         regular &= found.points[:, layout.free.index("top")] >= found.points[:, layout.free.index("bottom")]
     results.enter(solver, *((which, found) if regular.all() else (which[regular], found.take(regular))))
