@@ -155,3 +155,16 @@ def test_the_manual_shows_the_real_table(examples):
     report = str(pz.fit("peaks(voigt) + line", examples / "raman.txt", family="poisson"))
     table = next(part for part in report.split("\n\n") if part.startswith("peak "))
     assert table in (examples.parent / "docs" / "spectrum.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("shape", ["voigt", "pseudo_voigt"])
+def test_routes_agree_on_the_errors_of_a_pure_shape(shape):
+    model, sharp = f"peaks({shape}, 1) + line", 9 * np.exp(-(np.abs((X - 50) / 4) ** 2.2)) + NOISE
+    single = pz.fit(model, {"x": X, "y": sharp})
+    assert "pure Gaussian" in single.findings[0].message
+    joint = pz.fit(model, {"x": np.tile(X, 2), "y": np.tile(sharp, 2), "run": np.repeat([1, 2], len(X))}, by="run")
+    expected = single.peaks()["area_stderr"][0]
+    assert joint.peaks()["area_stderr"].to_list() == pytest.approx([expected] * 2, rel=1e-6)
+    assert pz.fit(model, {"x": X, "y": sharp}, loss="huber").peaks()["area_stderr"][0] == pytest.approx(
+        expected, rel=0.15
+    )

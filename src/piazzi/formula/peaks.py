@@ -113,6 +113,16 @@ def components_of(model: Model) -> dict[str, Node]:
     return dict(reversed(parts.items()))
 
 
+def names_by_group(model: Model) -> dict[str | None, dict[str, str]]:
+    """By the label of each group of a joint fit, or else under None: what it calls each parameter."""
+    own: dict[str | None, dict[str, str]] = {}
+    for name in model.parameters:
+        base, bracket, label = name.partition("[")
+        own.setdefault(label[:-1] if bracket else None, {})[base] = name
+    shared = own.pop(None, {})
+    return {label: shared | names for label, names in own.items()} or {None: shared}
+
+
 def axis_of(model: Model) -> str:
     """The column along which the peaks lie. A typed baseline may use others too."""
     return _axis(model.text)

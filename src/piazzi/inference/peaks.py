@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column, parameter
-from piazzi.formula.peaks import Peak, peaks_of
+from piazzi.formula.peaks import Peak, names_by_group, peaks_of
 from piazzi.formula.shapes import PeakShape
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
@@ -44,24 +44,14 @@ def peak_rows(problem: Problem, solution: Solution) -> list[dict[str, Any]]:
     """
     peaks, rows = peaks_of(problem.model), []
     tailed = any("tau" in peak.shape.widths for peak in peaks)
-    for group, names in _groups(problem) if peaks else ():
+    for label, names in names_by_group(problem.model).items() if peaks else ():
+        group = {} if label is None else {"group": label}
         found = [
             group | {"peak": peak.number} | _row(solution, peak, [names[name] for name in peak.names], tailed)
             for peak in peaks
         ]
         rows += sorted(found, key=lambda row: solution.user.values[names[f"center{row['peak']}"]])
     return rows
-
-
-def _groups(problem: Problem) -> Iterator[tuple[dict[str, str], Mapping[str, str]]]:
-    """Each group's label, with its own name for each parameter."""
-    own: dict[str, dict[str, str]] = {}
-    for name in problem.model.parameters:
-        base, bracket, label = name.partition("[")
-        own.setdefault(bracket + label, {})[base] = name
-    shared = own.pop("", {})
-    for label, names in own.items() or [("", {})]:
-        yield {"group": label[1:-1]} if label else {}, shared | names
 
 
 def _row(solution: Solution, peak: Peak, names: list[str], tailed: bool) -> dict[str, float]:

@@ -21,11 +21,15 @@ from piazzi.noise.normal import Normal
 from piazzi.pipeline.meaning import is_upside_down, refuse_log_doses, turned_over
 from piazzi.pipeline.scales import has_own_scales, with_own_scales
 from piazzi.records import frozen
+from piazzi.solve.covariance import covariance_at
+from piazzi.solve.objective import objective_of
+from piazzi.solve.pure_shapes import pure_peaks, with_open_shapes
 from piazzi.solve.search.peak_count import count_peaks
 from piazzi.solve.search.selection import chance_gain
 from piazzi.solve.solution import Solution
 
 NORMAL = Normal()
+_MOST_OPENED = 500  # Parameters of a joint fit.
 
 
 @frozen
@@ -57,7 +61,9 @@ def estimate(problem: Estimation) -> Solved:
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
     if problem.model.name and peaks_of(problem.model):
-        return _counted(problem, solver) if is_uncounted(problem.model) else solver(problem)
+        if is_uncounted(problem.model):
+            return _counted(problem, solver)
+        return solver(problem) if solver is estimate else _with_open_shapes(*solver(problem))
     if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
         problem = with_exact_harmonics(problem, problem.rows)
     if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.
@@ -104,6 +110,21 @@ def _counted(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Sol
     raise FitError(
         "No count of these peaks settles at an optimum.", "Try another shape or baseline, or give the count."
     ) from failure
+
+
+def _with_open_shapes(whole: Estimation, solution: Solution) -> Solved:
+    """A joint fit with the errors that a single one has at pure shapes. Those need its parameters side by side."""
+    at = solution.user
+    if not (whole.is_additive and len(whole.free) <= _MOST_OPENED and at.null is None):
+        return whole, solution
+    if not pure_peaks(whole.model, at.values, solution.pinned):
+        return whole, solution
+    objective = objective_of(whole, whole.noise.losses(whole)[0])
+    optimum = covariance_at(objective, objective.measured(objective.point(at.values)))
+    optimum = with_open_shapes(whole, objective, optimum._replace(history=solution.history))
+    others = tuple(finding for finding in solution.findings if finding.code == "rival_optimum")
+    optimum = optimum._replace(findings=optimum.findings + others)
+    return whole, whole.noise.solution(whole, optimum, baseline_of(whole))
 
 
 def _upright(

@@ -6,14 +6,16 @@ small if the shape were then taken as known. A bound that the user chose is anot
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from piazzi.formula.peaks import peaks_of
+from piazzi.formula.model import Model
+from piazzi.formula.peaks import names_by_group, peaks_of
 from piazzi.formula.shapes import limits_of
-from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.parameters import UNBOUNDED, Names, Values
 from piazzi.model.problem import Problem
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Objective
@@ -22,19 +24,27 @@ from piazzi.solve.optimum import Finding, Optimum
 _SHORT = 0.002  # A tail, in sigmas, that skews a peak enough for its Jacobian to show it.
 
 
+def pure_peaks(model: Model, values: Values, pinned: Names) -> list[Names]:
+    """The parameters of each peak whose last is pinned at the end of its range."""
+    blends = [peak for peak in peaks_of(model) if len(peak.shape.widths) == 2]
+    found: dict[Names, None] = {}
+    for own, peak in itertools.product(names_by_group(model).values() if blends else (), blends):
+        names = tuple(own.get(name, name) for name in peak.names)
+        if names[3] in pinned and values[names[3]] in limits_of(peak.shape.widths[1]):
+            found[names] = None
+    return list(found)
+
+
 def with_open_shapes(problem: Problem, objective: Objective, optimum: Optimum) -> Optimum:
     """The optimum, with a covariance in which such shapes are free to vary."""
     at = optimum.working
     if not optimum.pinned or at.null is not None:
         return optimum
-    ends = [
-        peak.names
-        for peak in peaks_of(problem.model)
-        if len(peak.names) == 4 and peak.names[3] in optimum.pinned
-        if at.values[peak.names[3]] in limits_of(peak.shape.widths[1])
-    ]
+    ends = pure_peaks(problem.model, at.values, optimum.pinned)
     opened = {names[3] for names in ends}
     tails = [names[1:] for names in ends if names[3].startswith("tau") and {*names[1:3]} <= {*at.free}]
+    if len({name for names in tails for name in names}) < 3 * len(tails):  # Groups share only part of a peak.
+        opened, tails = opened - {tau for _, _, tau in tails}, []
     if not opened:
         return optimum
 
