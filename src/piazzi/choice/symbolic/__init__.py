@@ -1,0 +1,1 @@
+"""Symbolic regression: compose formulas by a best-first search over edits."""
