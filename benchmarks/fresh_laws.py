@@ -1,6 +1,7 @@
 """Laws of physics, chemistry, biology and engineering, with data drawn from them in the units that people use."""
 
 import re
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -87,8 +88,8 @@ ranz | a + b*sqrt(Re)*Pr^(1/3) | a=2 b=0.6 | Re=2:200 Pr=0.7:7
 orbit | a/(1 + e*cos(th)) | a=1.5 | e=0.05:0.6 th=0:6.2
 vis_viva | sqrt(a*(2/r - 1/s)) | a=398600 | r=6700:12000 s=9000:30000
 lorentz_line | a*g/((x - c)^2 + g^2) | a=3 c=5 | x=1:9 g=0.5:1.5
-idle_ratio | a*x2/(b + x5) | a=7 b=1.5 | x1=0:1 x2=1:5 x3=-2:2 x4=10:20 x5=0.2:6 x6=1:9 x7=100:200 x8=0:5
-idle_decay | a*x3*exp(-b*x7) + c | a=4 b=0.7 c=2 | x1=0:1 x2=1:5 x3=1:4 x4=10:20 x5=0.2:6 x6=1:9 x7=0:4 x8=0:5 x9=-1:1 x10=3:4
+idle_ratio | a*x2/(b + x5) | a=7 b=1.5 | x1=0:1 x2=1:5 x3=-2:2 x4=10:20 x5=0.2:6 x6=1:9 x7=100:200
+idle_decay | a*x3*exp(-b*x7) + c | a=4 b=0.7 c=2 | x1=0:1 x2=1:5 x3=1:4 x4=10:20 x5=0.2:6 x6=1:9 x7=0:4 x8=0:5 x9=-1:1
 friedman | a*sin(b*p*q) + c*r + d*s | a=10 b=3.14 c=10 d=5 | p=0:1 q=0:1 r=0:1 s=0:1 u=0:1
 seasonal | a + b*t + c*sin(w*t + p) | a=315 b=1.4 c=3 w=6.283 p=0.6 | t=0:8
 chirp | a*sin(b*t^2) | a=2 b=0.5 | t=0:6
@@ -114,9 +115,9 @@ def _values(law, names):
     return eval(law.replace("^", "**"), vars(np).copy(), names)
 
 
-def laws(seed=0, rows=200, noise=0.01):
+def laws(seed=0, rows=200, noise=0.01, every=1):
     """`noise` is a share of the standard deviation of y."""
-    for name, law, constants, ranges in (line.split(" | ") for line in _TABLE.strip().splitlines()):
+    for name, law, constants, ranges in (line.split(" | ") for line in _TABLE.strip().splitlines()[::every]):
         rng = np.random.default_rng([seed, *name.encode()])
         constants = {key: float(value) for key, value in re.findall(r"(\w+)=(\S+)", constants)}
         ranges = {key: (float(low), float(high)) for key, low, high in re.findall(r"(\w+)=(\S+):(\S+)", ranges)}
@@ -132,8 +133,6 @@ def laws(seed=0, rows=200, noise=0.01):
 
 
 def error_beyond(fit, beyond):
-    import warnings
-
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return float(np.sqrt(np.mean((fit.predict(beyond) - beyond["y"]) ** 2)))

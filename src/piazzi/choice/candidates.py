@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.choice.criteria import charge, nonlinear_count, sign_charge
+from piazzi.choice.scales import Scale, on_scale
 from piazzi.choice.screening import grid_over, objection
 from piazzi.errors import FitError, PiazziError
 from piazzi.formula.catalogue import bind_catalogue
+from piazzi.formula.graph import columns_in
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
@@ -39,35 +42,55 @@ class Candidate(NamedTuple):
     solution: Solution
     misfit: float  # -2·log-likelihood, up to a constant.
     curve: Floats  # Weighted, on a sample of the rows.
+    model: Model  # For y itself, whatever the scale of the fit.
+    price: float  # Of a composed formula's structure, or of the choice of a column.
 
     @property
     def score(self) -> float:
-        return self.misfit + charge(self.problem) + sign_charge(self.fit)
+        return self.misfit + charge(self.problem) + sign_charge(self.fit) + self.price
 
 
 class Contest:
-    """The sound fits so far, and by name the reasons against the other models."""
+    """The sound fits so far on one scale, and the reasons against the other models."""
 
-    def __init__(self, problem: Estimation, left_out: dict[str, str]) -> None:
-        self.problem, self.left_out = problem, left_out
+    def __init__(self, problem: Estimation, scale: Scale, in_full: bool) -> None:
+        """Unless `in_full`, models that are far behind or against their meaning may be left out."""
+        self.problem, self.scale, self.in_full = problem, scale, in_full
         self.found: dict[Model, Candidate] = {}
-        (x,), (y,) = problem.model.predictors, problem.model.responses
-        self.grid, self.sample = grid_over(problem, x), problem.rows.sample(SAMPLE)
-        self.least_rss = max(ROUNDING * baseline_of(problem).size, 1e-300)
-        self.least_squares = problem.noise.quadratic
+        self.left_out: dict[Model, str] = {}
+        self._pilot_rss: dict[Model, float] = {}
+        x, y = problem.model.predictors[0], problem.model.responses[0]
+        self.sample, self.weighted = problem.rows.sample(SAMPLE), scale.weighted(problem)
+        self.grid_over = cache(partial(grid_over, problem))
+        self.least_rss = max(ROUNDING * baseline_of(self.weighted).size, 1e-300)
+        self.least_squares, self.offset = problem.noise.quadratic, scale.jacobian_term(problem)
+        self.choice = 2 * math.log(len(problem.model.predictors))
         # What is wrong with the options or the response is an error, not a reason against one model.
         self.constant = estimate(replace(problem, model=bind_catalogue("constant", (x, y), x, y)))[1]
 
-    def enter(self, model: Model, start: Mapping[str, float] | None = None) -> None:
-        problem = replace(self.problem, model=model).with_parameters(start=start or {})
+    @property
+    def leader(self) -> Candidate:
+        return min(self.found.values(), key=lambda each: (self.is_barred(each), each.score))
+
+    def is_barred(self, candidate: Candidate) -> bool:
+        return not self.in_full and sign_charge(candidate.fit) > 0
+
+    def enter(self, model: Model, start: Mapping[str, float] | None = None, price: float | None = None) -> None:
+        problem = _posed(self.problem, model).with_parameters(start=start or {})
         try:
             with np.errstate(all="ignore"):  # Most models are wrong for any one set of data, some wildly.
+                if self.scale.power:
+                    pilot = estimate(self.scale.weighted(problem))[1]
+                    start, self._pilot_rss[model] = pilot.user.values, pilot.rss
+                    if not evaluate([model.curve], self.sample, start).min() > 0:
+                        raise FitError("Its curve is not positive in every row.", "")
+                    problem = replace(problem, model=on_scale(model, self.scale)).with_parameters(start=start)
                 solution = estimate(problem)[1]
         except PiazziError as error:
-            self.left_out[model.name] = error.cause[0].lower() + error.cause[1:].rstrip(".")
+            self.left_out[model] = error.cause[0].lower() + error.cause[1:].rstrip(".")
             return
-        if reason := objection(problem, solution, self.grid):
-            self.left_out[model.name] = reason
+        if reason := objection(problem, solution, model, self.grid_over(model.predictors)):
+            self.left_out[model] = reason
             return
         if self.least_squares:
             misfit = self._misfit(solution.rss)
@@ -76,7 +99,39 @@ class Contest:
         else:
             misfit = -2 * solution.loglik
         curve = evaluate([problem.root_weight * solution.working.curve], self.sample, solution.working.values)[0]
-        self.found[model] = Candidate(Fit(problem, solution), problem, solution, max(misfit, -1e300), curve)
+        price = self.choice * bool(model.predictors) if price is None else price
+        self.found[model] = Candidate(
+            Fit(problem, solution), problem, solution, max(misfit, -1e300), curve, model, price
+        )
+
+    def enter_catalogue(self, models: Sequence[Model]) -> None:
+        count = self.problem.rows.count
+        for model in models:
+            if len(model.parameters) > max(count - 2, 2):  # With one spare row, some model fits by luck.
+                self.left_out[model] = "it has too many parameters for so few rows"
+        models = [model for model in models if model not in self.left_out]
+        if count > 4 * SAMPLE and not self.in_full and len(models) > 1:
+            self._enter_after_sample(models)
+        elif self.least_squares and not self.in_full:
+            self.enter_promising(models)
+        else:
+            for model in models:
+                self.enter(model)
+
+    def _enter_after_sample(self, models: Sequence[Model]) -> None:
+        heat = Contest(replace(self.problem, rows=self.sample), self.scale, False)
+        heat.enter_catalogue(models)
+        self.left_out |= heat.left_out
+        trials = heat.candidates()
+        misfits = sorted(trial.misfit for trial in trials)
+        limit = max(misfits[0] + _FAR_BEHIND, misfits[:_FEWEST_FINALISTS][-1])
+        for trial in trials:
+            if trial.misfit <= limit:
+                self.enter(trial.model, trial.fit.params)
+            else:
+                self.left_out[trial.model] = "it was far behind on a sample of the rows"
+        # All the rows can show a detail that the sample could not, and that a larger model explains.
+        self.enter_while_unexplained([model for model in models if self.left_out.get(model) == _SCOUTED])
 
     def enter_promising(self, models: Sequence[Model]) -> None:
         """A model that is slow to fit gets a brief search first, and the whole one only if it has a chance."""
@@ -91,21 +146,21 @@ class Contest:
                 self.enter(model)
             else:
                 waiting.append(model)
-        self.left_out.update(dict.fromkeys((model.name for model in waiting), _SCOUTED))
+        self.left_out.update(dict.fromkeys(waiting, _SCOUTED))
         self.enter_while_unexplained(waiting)
 
     def enter_while_unexplained(self, waiting: Sequence[Model]) -> None:
         """A brief search may have missed the very model that explains a pattern in the best one's residuals."""
         for model in waiting:
-            if self._settled():
+            if self.is_settled():
                 return
-            del self.left_out[model.name]
+            del self.left_out[model]
             self.enter(model)
 
-    def candidates(self, order: Sequence[Model]) -> list[Candidate]:
-        found = [self.found[model] for model in order if model in self.found]
+    def candidates(self) -> list[Candidate]:
+        found = list(self.found.values())
         if not found:
-            reasons = "; ".join(f"{name}: {reason}" for name, reason in list(self.left_out.items())[:3])
+            reasons = "; ".join(f"{model.name}: {reason}" for model, reason in list(self.left_out.items())[:3])
             raise FitError(f"None of the models fits soundly ({reasons}).", "Try more models, or type your own.")
         if not self.problem.noise.discrete:
             return found
@@ -114,23 +169,24 @@ class Contest:
         return [candidate._replace(misfit=candidate.misfit / dispersion) for candidate in found]
 
     def _misfit(self, rss: float) -> float:
-        return rss if self.problem.known_scale else self.problem.rows.count * math.log(max(rss, self.least_rss))
-
-    def _best(self) -> Candidate | None:
-        return min(self.found.values(), key=lambda candidate: candidate.score, default=None)
+        if self.problem.known_scale:
+            return rss
+        return self.problem.rows.count * math.log(max(rss, self.least_rss)) + self.offset
 
     def _has_a_chance(self, model: Model, score: float) -> bool:
         """A larger model that holds the best one is always close behind, and is the slowest to settle."""
-        best = self._best()
-        larger = best is not None and len(model.parameters) > len(best.fit.params)
-        return best is None or score < best.score + (_REACH_OF_LARGER if larger else _REACH)
+        if not self.found:
+            return True
+        best = self.leader
+        if self.scale.power:  # A brief search weights the rows, which flatters a fit where the scatter is wide.
+            score += best.misfit - self._misfit(self._pilot_rss[best.model])
+        return score < best.score + (_REACH_OF_LARGER if len(model.parameters) > len(best.fit.params) else _REACH)
 
-    def _settled(self) -> bool:
-        best = self._best()
-        return best is not None and not any(finding.code in MISFIT_CODES for finding in best.fit.findings)
+    def is_settled(self) -> bool:
+        return bool(self.found) and not any(finding.code in MISFIT_CODES for finding in self.leader.fit.findings)
 
     def _scouted_score(self, model: Model) -> float:
-        problem = replace(self.problem, model=model)
+        problem = replace(self.weighted, model=model)
         try:
             multistart = Multistart(problem)
             exploration = Exploration(multistart.proposer, {}, self.least_rss)
@@ -142,32 +198,13 @@ class Contest:
         rss = exploration.costs[0]
         if multistart.sample.count < problem.rows.count:
             rss = multistart.objective.minimise(exploration.points[0], 10, 1e-4).cost
-        return self._misfit(float(rss)) + charge(problem)
+        return self._misfit(float(rss)) + charge(problem) + self.choice
 
 
-def fit_candidates(
-    problem: Estimation, models: Sequence[Model], in_full: bool, left_out: dict[str, str]
-) -> list[Candidate]:
-    """The sound fits, in the order given. Unless `in_full`, those that are far behind may be left out too."""
-    count, contest = problem.rows.count, Contest(problem, left_out)
-    for model in models:
-        if len(model.parameters) > max(count - 2, 2):  # With one spare row, some model fits by luck.
-            left_out[model.name] = "it has too many parameters for so few rows"
-    models = [model for model in models if model.name not in left_out]
-    if count > 4 * SAMPLE and not in_full:
-        trials = fit_candidates(replace(problem, rows=contest.sample), models, False, left_out)
-        misfits = sorted(trial.misfit for trial in trials)
-        limit = max(misfits[0] + _FAR_BEHIND, misfits[:_FEWEST_FINALISTS][-1])
-        for trial in trials:
-            if trial.misfit <= limit:
-                contest.enter(trial.problem.model, trial.fit.params)
-            else:
-                left_out[trial.fit.name] = "it was far behind on a sample of the rows"
-        # All the rows can show a detail that the sample could not, and that a larger model explains.
-        contest.enter_while_unexplained([m for m in models if left_out.get(m.name) == _SCOUTED])
-    elif contest.least_squares and not in_full:
-        contest.enter_promising(models)
-    else:
-        for model in models:
-            contest.enter(model)
-    return contest.candidates(models)
+def _posed(problem: Estimation, model: Model) -> Estimation:
+    """With this model, and with nothing about the dates and times of columns that it does not use."""
+    coding, used = problem.coding, {*model.columns, *(columns_in(problem.weights.node) if problem.weights else ())}
+    if len(problem.model.predictors) > 1:
+        origins = {name: origin for name, origin in coding.origins.items() if name in used}
+        coding = coding._replace(origins=origins, seconds=tuple(name for name in coding.seconds if name in used))
+    return replace(problem, model=model, coding=coding)

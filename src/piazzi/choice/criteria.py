@@ -43,7 +43,7 @@ def charge(problem: Estimation) -> float:
     size, count = len(problem.model.parameters), problem.rows.count
     known_scale = problem.known_scale or problem.noise.discrete
     searched = _SEARCHED * nonlinear_count(problem.model) * count / (count - size)
-    return _price(size, count, known_scale) + searched + _SPECIALISED * (problem.model.name not in _EVERYDAY)
+    return parameter_price(size, count, known_scale) + searched + _SPECIALISED * (problem.model.name not in _EVERYDAY)
 
 
 def sign_charge(fit: Fit) -> float:
@@ -59,7 +59,7 @@ def nonlinear_count(model: Model) -> int:
 
 
 @lru_cache(maxsize=256)
-def _price(parameters: int, count: int, known_scale: bool) -> float:
+def parameter_price(parameters: int, count: int, known_scale: bool) -> float:
     """log n + 2 for each parameter.
 
     With an estimated scale, each must instead pass the F test of the same level. That is the same price

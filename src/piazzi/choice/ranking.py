@@ -7,8 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from piazzi.choice.criteria import corrected_aic, evidence_weights
+from piazzi.choice.candidates import ROUNDING, Candidate, Contest
+from piazzi.choice.criteria import corrected_aic, evidence_weights, sign_charge
+from piazzi.choice.notes import notes_on, passed_over
+from piazzi.choice.scatter import discounted, growing_variances
 from piazzi.errors import printable
+from piazzi.formula.catalogue import models
+from piazzi.formula.graph import Node
+from piazzi.formula.model import Model
+from piazzi.pipeline.verdict import other_tables
 from piazzi.present.numbers import significant
 from piazzi.present.summary import strict
 from piazzi.present.text import aligned
@@ -16,19 +23,22 @@ from piazzi.results.fit import Fit, parts_of
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
 _MOST_SHOWN = 10
+_COMPOSED = "(composed)"
 
 
 class Ranked(NamedTuple):
     fit: Fit
     score: float
+    size: int
     same_as: tuple[str, ...] = ()  # Other models that gave the same curve.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranking(Sequence[Fit]):
-    """Fits of catalogue models, best first.
+    """Fits of catalogue models and composed formulas, best first.
 
     `notes` holds what a reader must know, such as that the data cannot choose.
     `left_out` gives the reason for each model of the catalogue that is not listed.
@@ -56,6 +66,26 @@ class Ranking(Sequence[Fit]):
 
         return pl.DataFrame(self._rows(), schema_overrides={"same_as": pl.List(pl.String)})
 
+    def tradeoff(self) -> pl.DataFrame:
+        """The rows of `table` that fit better than every smaller formula, from the smallest up to the best."""
+        table = self.table()
+        return table[self._front()].select("rank", "size", "parameters", "rmse", "r2", "delta", "model")
+
+    def plot(self, *, size: tuple[float, float] | None = None, ax: Any = None) -> Figure:
+        """Each formula's error against its size, with those of `tradeoff` joined and named."""
+        from piazzi.present.plots.tradeoff import plot_tradeoff
+
+        rows = self._rows()
+        return plot_tradeoff([(row["size"], row["rmse"], row["name"]) for row in rows], self._front(), size, ax)
+
+    def _front(self) -> list[int]:
+        """Nothing larger than the best is worth its size, and the best ends the list."""
+        best, front = self._ranked[0], list[int]()
+        for k, entry in sorted(enumerate(self._ranked), key=lambda pair: (pair[1].size, pair[1].fit.rmse)):
+            if entry.size < best.size and (not front or entry.fit.rmse < self[front[-1]].rmse):
+                front.append(k)
+        return [*front, 0]
+
     def to_dict(self) -> dict[str, Any]:
         """What `piazzi discover --json` prints."""
         models = [row | fit.to_dict() for row, fit in zip(self._rows(), self, strict=True)]
@@ -77,14 +107,16 @@ class Ranking(Sequence[Fit]):
                 "aicc": corrected_aic(fit.loglik, parts_of(fit)[1].counted, fit.nobs),
                 "bic": fit.bic,
                 "same_as": list(same_as),
+                "size": size,
             }
-            for rank, ((fit, score, same_as), weight) in enumerate(zip(self._ranked, weights, strict=True), 1)
+            for rank, ((fit, score, size, same_as), weight) in enumerate(zip(self._ranked, weights, strict=True), 1)
         ]
 
     def __repr__(self) -> str:
-        cells = [["", "name", "parameters", "RMSE", "delta", "weight", "formula"]] + [
+        cells = [["", "name", "size", "parameters", "RMSE", "delta", "weight", "formula"]] + [
             [
-                str(row["rank"]), row["name"], str(row["parameters"]), significant(row["rmse"], 4),
+                str(row["rank"]), _COMPOSED if row["name"] == row["model"] else row["name"], str(row["size"]),
+                str(row["parameters"]), significant(row["rmse"], 4),
                 f"{row['delta']:.1f}" if row["delta"] < 1e6 else significant(row["delta"], 2),
                 f"{row['weight']:.2f}", row["model"],
             ]
@@ -97,4 +129,62 @@ class Ranking(Sequence[Fit]):
             f"The best {len(cells) - 1} of {len(self)} ranked, on {self[0].nobs:,} rows; "
             f"{len(self.left_out)} more were far behind, unsound or the same curve again."
         )
-        return "\n\n".join("\n".join(block) for block in (aligned(cells, left=(1, 6)), notes, [closing]) if block)
+        rows, trade = self._rows(), list[str]()
+        if rows[0]["name"] == rows[0]["model"]:
+            steps = [[str(rows[k]["size"]), significant(rows[k]["rmse"], 4), rows[k]["model"]] for k in self._front()]
+            trade = ["What each step in size gains:", *aligned([["size", "RMSE", "formula"], *steps], left=(2,))]
+        blocks = (aligned(cells, left=(1, 7)), trade, notes, [closing])
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a discovery, with the best so far."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        self.ranking = ranking
+
+
+def ranking_of(contest: Contest, reasons: Mapping[str, str], notes: Sequence[str]) -> Ranking:
+    """`reasons` are those for which columns were passed over."""
+    problem, found, left_out = contest.problem, contest.candidates(), dict(contest.left_out)
+    leader = min(found, key=lambda candidate: (contest.is_barred(candidate), candidate.score))
+    variances = growing_variances(leader)
+    if variances is not None:
+        found = [discounted(candidate, leader, variances) for candidate in found]
+
+    # Each distinct curve is listed once, under its simplest name. The catalogue's order settles ties.
+    order = {entry.name: k for k, entry in enumerate(models())}
+    twins: dict[Model, tuple[Candidate, list[str]]] = {}
+    for each in sorted(found, key=lambda c: (len(c.fit.params), sign_charge(c.fit), c.price, order.get(c.fit.name, 0))):
+        if twin := next((pair for pair in twins.values() if _same_curve(pair[0], each)), None):
+            twin[1].extend([each.model.name] * bool(each.model.name))
+            left_out[each.model] = f"it gives the same curve as {twin[0].fit.name}"
+        elif contest.is_barred(each) and each.model is not leader.model:
+            left_out[each.model] = "its estimates are against its meaning"
+        else:
+            twins[each.model] = each, []
+    ranked = sorted(twins.values(), key=lambda pair: pair[0].score)
+    several = len({model.predictors for model in left_out if model.name and model.predictors}) > 1
+    return Ranking(
+        tuple(Ranked(each.fit, each.score, _size(each.model.right), tuple(same)) for each, same in ranked),
+        (
+            *(finding.message for finding in other_tables(problem)),
+            *notes_on(problem, [each for each, _ in ranked], contest.scale, variances is not None),
+            *notes,
+            *passed_over(reasons),
+        ),
+        {" of ".join((m.name, *m.predictors[:several])): reason for m, reason in left_out.items() if m.name},
+    )
+
+
+def _same_curve(one: Candidate, other: Candidate) -> bool:
+    """Whether the curves are a thousandth of a standard deviation apart, in all rows together."""
+    if abs(one.misfit - other.misfit) > 1:
+        return False
+    gap = one.curve - other.curve
+    return bool(gap @ gap <= 1e-6 * one.fit.rss / one.fit.nobs + 10 * ROUNDING * (one.curve @ one.curve))
+
+
+def _size(node: Node) -> int:
+    """The names, numbers, operators and functions that it takes to write."""
+    return 1 + sum(map(_size, node.args))

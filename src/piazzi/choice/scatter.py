@@ -13,26 +13,37 @@ from piazzi.choice.candidates import Candidate
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 
-_CLEAR = 3.5  # Standard errors by which the scatter must be seen to grow.
+_CLEAR, _HINT = 3.5, 2.0  # Standard errors by which the scatter must be seen to grow.
+_WIDE = 100  # A ratio of the largest reading to the least.
+_EXACT = 1e-10
 _LOG_CHI_SQUARE = (-1.2704, math.pi**2 / 2)  # The mean and variance of log z², for a standard normal z.
 
 
-def growing_variances(best: Candidate) -> Floats | None:
+def may_need_a_scale(best: Candidate) -> bool:
+    """Whether a transform of y is possible, and there is a hint that it may even out the scatter."""
+    problem = best.problem
+    low, high = problem.column_range(best.fit.responses[0])
+    if problem.weights or not problem.noise.quadratic or low <= 0 or best.fit.rmse <= _EXACT * high:
+        return False
+    return high > _WIDE * low or growing_variances(best, _HINT) is not None
+
+
+def growing_variances(best: Candidate, clear: float = _CLEAR) -> Floats | None:
     """Each sampled row's variance as a power of the curve, if it clearly grows. Harvey (1976), Econometrica 44."""
     problem = best.problem
-    if problem.weights or not problem.noise.quadratic or not best.fit.predictors:
+    if problem.weights or not problem.noise.quadratic or not best.fit.predictors or best.model is not problem.model:
         return None
     sample, sizes = problem.rows.sample(SAMPLE), np.abs(best.curve)
-    if not best.fit.rmse > 1e-10 * sizes.max() > 0:  # Rounding grows with the response too.
+    if not best.fit.rmse > _EXACT * sizes.max() > 0:  # Rounding grows with the response too.
         return None
     # Differences between neighbours are free of the curve's own error, which can swamp the noise of small values.
-    order = np.argsort(sample[best.fit.predictors[0]])
+    order = np.argsort(sample[best.fit.predictors[0]] if len(best.fit.predictors) == 1 else best.curve)
     noise = np.diff((sample[best.fit.responses[0]] - best.curve)[order]) / math.sqrt(2)
     scatter = 2 * np.log(np.maximum(np.abs(noise), 1e-6 * best.fit.rmse)) - _LOG_CHI_SQUARE[0]
     levels = np.log(np.maximum(sizes, 1e-4 * sizes.max()))
     between = (levels[order][1:] + levels[order][:-1]) / 2
     centred = between - between.mean()
-    if not centred @ scatter > _CLEAR * math.sqrt(_LOG_CHI_SQUARE[1] * (centred @ centred)) > 1e-6:
+    if not centred @ scatter > clear * math.sqrt(_LOG_CHI_SQUARE[1] * (centred @ centred)) > 1e-6:
         return None
     power = min(centred @ scatter / (centred @ centred), 2.0)
     return np.exp(scatter.mean() + power * (levels - between.mean()))

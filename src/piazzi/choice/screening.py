@@ -8,10 +8,11 @@ import numpy as np
 
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column, walk
+from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
@@ -19,17 +20,24 @@ _GRID = 512
 _WILDEST = 10  # Times the range of the response by which a curve may leave that range between the points.
 
 
-def grid_over(problem: Estimation, x: str) -> Rows:
-    return Rows({x: np.linspace(*problem.column_range(x), _GRID)}, _GRID)
+def grid_over(problem: Estimation, names: tuple[str, ...]) -> Rows:
+    """Points inside the data: evenly along one predictor, or else at some rows and on lines between them."""
+    if len(names) < 2:
+        return Rows({x: np.linspace(*problem.column_range(x), _GRID) for x in names}, _GRID)
+    rows, rng = problem.rows.sample(SAMPLE), np.random.default_rng(0)
+    (first, second), share = rng.integers(rows.count, size=(2, 4 * _GRID)), rng.random(4 * _GRID)
+    points = {x: np.append(rows[x], rows[x][first] * share + rows[x][second] * (1 - share)) for x in names}
+    return Rows(points, rows.count + 4 * _GRID)
 
 
-def objection(problem: Estimation, solution: Solution, grid: Rows) -> str:
-    """Why the fit must be left out; empty if it may stay."""
+def objection(problem: Estimation, solution: Solution, model: Model, grid: Rows) -> str:
+    """Why the fit must be left out; empty if it may stay. `model` is for y itself, whatever the fit's scale."""
     if unknown := solution.user.undetermined():
         return f"the data does not determine {listed(unknown)}"
-    if _has_pole(problem.model.right, solution.user.values, grid):
+    if _has_pole(model.right, solution.user.values, grid):
         return "it has a pole inside the data"
-    curve = evaluate([solution.working.curve], grid, solution.working.values)[0]
+    at = solution.working if model is problem.model else None
+    curve = evaluate([at.curve if at else model.curve], grid, at.values if at else solution.user.values)[0]
     low, high = problem.column_range(problem.model.responses[0])
     reach = _WILDEST * (high - low) + 1e-9 * abs(high)
     if not (low - reach <= curve.min() and curve.max() <= high + reach):
@@ -39,19 +47,23 @@ def objection(problem: Estimation, solution: Solution, grid: Rows) -> str:
 
 @lru_cache(maxsize=256)
 def _divisors(right: Node, x: str) -> tuple[Node, ...]:
-    """Each divisor that varies with x and whose zero would make the curve infinite, followed by its slope."""
-    found = [node.args[1] for node in walk([right]) if node.op == "div" and node.args[1].has_data]
-    bases = [node.args[0] if node.op == "pow" else node for node in found]
+    """Each factor of a divisor whose zero would make the curve infinite, followed by its slope along x."""
+    waiting, bases = [node.args[1] for node in walk([right]) if node.op == "div"], []
+    while waiting:
+        if (node := waiting.pop()).op in ("mul", "pow"):
+            waiting += node.args[: 1 + (node.op == "mul")]
+        elif node.has_data:
+            bases.append(node)
     return tuple(graph for base in bases for graph in (base, *gradient(base, [column(x)])))
 
 
 def _has_pole(right: Node, values: dict[str, float], grid: Rows) -> bool:
-    graphs = _divisors(right, grid.names[0])
-    if not graphs:
+    if not (grid.names and (graphs := _divisors(right, grid.names[0]))):
         return False
     found, points = evaluate(graphs, grid, values), grid[grid.names[0]]
     for divisor, heights, slopes in zip(graphs[::2], found[::2], found[1::2], strict=True):
-        if len(turns := _turning_points(points, slopes)):  # Two zeros can hide between neighbouring points.
+        # Two zeros can hide between neighbouring points.
+        if len(grid.names) == 1 and len(turns := _turning_points(points, slopes)):
             heights = np.append(heights, evaluate([divisor], Rows({grid.names[0]: turns}, len(turns)), values))
         if (heights < 0).any() and (heights > 0).any():
             return True

@@ -7,6 +7,7 @@ parameter has b = 1 if the formula is linear in it. The derivatives are those of
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -41,7 +42,7 @@ def program_of(root: Node, inputs: Sequence[Node]) -> Program:
     order = [*inputs, *(node for node in walk([root]) if node not in known)]
     program: Program = []
     for row, node in enumerate(order[len(inputs) :], len(inputs)):
-        back = [row - order.index(a) for a in node.args] or [node.value]
+        back: list[float] = [row - order.index(a) for a in node.args] or [node.value]
         program += t.OPCODES.index(node.op), back[0], back[-1]
     return program
 
@@ -95,7 +96,9 @@ def _differentiate(registers: Integers, length: int, size: int, rules: Floats) -
 
 
 @routine
-def _assemble(program: Floats, rules: Floats, columns: int, slots: Integers, registers: Integers, code: Integers) -> int:
+def _assemble(
+    program: Floats, rules: Floats, columns: int, slots: Integers, registers: Integers, code: Integers
+) -> int:
     """Lay out the weighted Jacobian and residual, where the last two columns are the response and its weight.
 
     Returns the number of parameters, and leaves their rows in `slots`, linear ones first.
@@ -104,7 +107,11 @@ def _assemble(program: Floats, rules: Floats, columns: int, slots: Integers, reg
     for row in range(length):
         op, a, b = int(program[row, 0]), bits[row, 1], 0
         if op >= t.COLUMN:
-            a, b = (int(program[row, 1]), 0) if op == t.COLUMN else (row - int(program[row, 1]), row - int(program[row, 2]))
+            a, b = (
+                (int(program[row, 1]), 0)
+                if op == t.COLUMN
+                else (row - int(program[row, 1]), row - int(program[row, 2]))
+            )
         size = _emit(registers, size, op, a, b)
     for linear in range(1, -1, -1):
         for row in range(length):
@@ -147,14 +154,38 @@ def _fit_programs(
         program = programs[ends[k] : ends[k + 1]]
         p, linear = _assemble(program, rules, table.shape[0], slots, registers, code), 0
         height, width = _work_shape(p)
-        point, box, outcome = room[0, :p].reshape((1, p)), room[1, : 2 * p].reshape((1, 2, p)), room[2, :4].reshape((1, 4))
-        factor, work = room[3, : width * width].reshape((1, width, width)), room[4, : height * width].reshape((height, width))
+        point, box, outcome = (
+            room[0, :p].reshape((1, p)),
+            room[1, : 2 * p].reshape((1, 2, p)),
+            room[2, :4].reshape((1, 4)),
+        )
+        factor, work = (
+            room[3, : width * width].reshape((1, width, width)),
+            room[4, : height * width].reshape((height, width)),
+        )
         for j in range(p):
             point[0, j], box[0, 0, j], box[0, 1, j] = program[slots[j], 1], -math.inf, math.inf
             linear += int(program[slots[j], 2])
         call_at(
             minimiser,
-            (code, table, span, 0, 1, point, box, linear, limit, tolerance, factor, outcome, room[5], work, memory, None),
+            (
+                code,
+                table,
+                span,
+                0,
+                1,
+                point,
+                box,
+                linear,
+                limit,
+                tolerance,
+                factor,
+                outcome,
+                room[5],
+                work,
+                memory,
+                None,
+            ),
         )
         costs[k] = outcome[0, COST]
         for j in range(p):
@@ -164,7 +195,9 @@ def _fit_programs(
 @cache
 def _minimiser() -> int:
     whole, (line, plane, cube) = np.empty((0, 0), np.int64), (np.empty((0,) * rank) for rank in (1, 2, 3))
-    return address_of(minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, None)
+    return address_of(
+        minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, None
+    )
 
 
 def fit_programs(programs: Sequence[Program], rows: Rows, limit: int, tolerance: float) -> tuple[Floats, list[Floats]]:
@@ -178,4 +211,4 @@ def fit_programs(programs: Sequence[Program], rows: Rows, limit: int, tolerance:
         np.empty((6, max(math.prod(work_shape(MOST_FITTED)), limit))), np.empty(_REGISTERS * t.PITCH),
     )  # fmt: skip
     bounds = ends.tolist()
-    return costs, [joined[first:last] for first, last in zip(bounds, bounds[1:], strict=False)]
+    return costs, [joined[first:last] for first, last in itertools.pairwise(bounds)]

@@ -113,7 +113,9 @@ class Dictionary:
             if leads := [lead for lead in sorted(leads, reverse=True) if lead.parts][:_EXTENDED]:
                 weights = np.array([directions[lead.site] * self.values_of(lead.parts) for lead in leads])
                 found = found + (leads := tested(self._extensions, leads, weights, 2))
-        distinct = {(choice.site, f"{choice.step * self.scale_of(choice.parts):.8g}"): choice for choice in sorted(found)}
+        distinct = {
+            (choice.site, f"{choice.step * self.scale_of(choice.parts):.8g}"): choice for choice in sorted(found)
+        }
         return sorted(distinct.values(), reverse=True)
 
 

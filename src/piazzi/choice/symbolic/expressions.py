@@ -1,7 +1,7 @@
 """Formulas in a canonical form, which simplifies them as they are built.
 
 A sum is a sorted tuple of terms. A term is a coefficient times sorted factors. A factor is a power of a variable, of a
-sum, or of a function of a sum. Every coefficient and exponent is either free, and fitted, or a round number.
+sum, or of a function of a sum. A coefficient is free, and so fitted, or else ±1. An exponent is free or round.
 A key spells the structure without the fitted values. A price is the length of its description, as -2·log(probability).
 """
 
@@ -12,15 +12,19 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
-COEFFICIENTS = {1.0: 0.0, 2.0: 2.5, 0.5: 2.5}  # The sizes that need not be fitted, with their prices.
+# The exponents that need not be fitted, with their prices.
 EXPONENTS = {
-    1.0: 0.0, 2.0: 1.5, 0.5: 2.0, 3.0: 3.0, 4.0: 4.0, 1.5: 4.0, 1 / 3: 4.5, 2 / 3: 4.5, 0.25: 5.0, 0.75: 5.5, 2.5: 5.5,
-    5.0: 5.5, 6.0: 5.0, 4 / 3: 6.0, 5 / 3: 6.5, 12.0: 6.0,
+    1.0: 0.0, 2.0: 2.0, 0.5: 3.0, 3.0: 4.0, 4.0: 5.0, 1.5: 5.0, 1 / 3: 6.0, 2 / 3: 6.0, 5.0: 6.5, 6.0: 6.5, 0.25: 7.0,
+    0.75: 7.0, 2.5: 7.0, 12.0: 7.0,
 }  # fmt: skip
-FUNCTIONS = {"exp": 2.0, "log": 3.0, "sin": 4.0, "cos": 4.0, "tanh": 5.0, "atan": 6.0}
+FUNCTIONS = {"exp": 3.0, "log": 4.5, "sin": 5.0, "cos": 5.0, "tanh": 6.5, "atan": 8.0}
 VARIABLE, BRACKETS = "", "("
-_TERM, _BRACKETS, _DIVISOR, _UNUSUAL = 1.5, 1.0, 0.25, 3.0
-_RADIANS, _FACTORED = 2.5, 1.5  # Angles come in radians; and a sum is multiplied out unless that costs much.
+_TERM, _BRACKETS, _DIVISOR = 2.0, 1.5, 0.25
+_UNUSUAL = 4.0  # Laws seldom nest functions, or raise them to odd powers.
+_RADIANS = 2.5  # Off an angle with no coefficient.
+_FACTORED = 2.5  # A product of sums is multiplied out unless that costs much.
+# A coefficient of 1 claims that units agree. That is likely for a pure number beside another, or a ratio.
+_PURE, _RATIO, _SAME_UNITS, _COINCIDENCE = 0.5, 2.5, 4.0, 8.0
 _KEY = itemgetter(0)
 
 
@@ -64,15 +68,21 @@ def constants_in(formula: Sum) -> int:
 
 def price_of(formula: Sum, any_scale: bool = False) -> float:
     """Without its fitted constants. Where the sum could have `any_scale`, one coefficient is 1 for nothing."""
-    claims = [_claim(term) for term in formula if not term.free]
-    price = sum([term.price for term in formula]) + _TERM * (len(formula) - 1) + sum(claims)
-    return price - min(claims) if any_scale and claims else price
+    price = sum([term.price for term in formula]) + _TERM * (len(formula) - 1)
+    if not (claims := [_claim(term) for term in formula if not term.free]):
+        return price
+    if _PURE in claims and _SAME_UNITS in claims:  # 1 + x
+        price += _SAME_UNITS
+    if any_scale:
+        return price + sum(claims) - min(claims)
+    return price + sum(claims) + _COINCIDENCE * (claims == [_PURE] and len(formula) > 1)
 
 
 def _claim(term: Term) -> float:
-    """A round coefficient says that the units agree: likely for a pure number, and next for a ratio."""
-    exponents = [math.nan if f.free else f.exponent for f in term.factors if f.function in (VARIABLE, BRACKETS)]
-    return 1.0 if not exponents else 2.5 if sum(exponents) == 0 else 7.0 if math.isnan(sum(exponents)) else 4.0
+    exponents = [math.nan if f.free else f.exponent for f in term.factors if f.variable]
+    if not exponents:
+        return _RATIO if any(factor.function == BRACKETS for factor in term.factors) else _PURE
+    return _RATIO if sum(exponents) == 0 else _COINCIDENCE if math.isnan(sum(exponents)) else _SAME_UNITS
 
 
 def variables_in(formula: Sum) -> Iterator[int]:
@@ -90,16 +100,18 @@ def make_factor(
     else:
         inside, constants = key_of(argument), constants_in(argument)
         base = f"_({inside})" if function == BRACKETS else f"~{function}({inside})"
-        price = price_of(argument, function in (BRACKETS, "log")) + FUNCTIONS.get(function, _BRACKETS)
+        price = price_of(argument, function == BRACKETS or (function == "log" and len(argument) == 1)) + FUNCTIONS.get(
+            function, _BRACKETS
+        )
         if function in ("sin", "cos") and len(argument) == 1 and not constants:
             price -= _RADIANS
-        price += _FACTORED * (function == BRACKETS and exponent == 1)
-        if function != BRACKETS:  # Laws seldom nest functions, or raise them to odd powers.
+        price += _FACTORED * (function == BRACKETS and exponent == 1 and not _is_tied(argument))
+        if function != BRACKETS:
             price += _UNUSUAL * (("~" in inside) + (free or exponent not in (1, -1, 2)))
     if free or abs(exponent) not in EXPONENTS:
         return Factor(base + "^?", base, function, argument, variable, exponent, True, constants + 1, price + _DIVISOR)
     price += EXPONENTS[abs(exponent)] + _DIVISOR * (exponent < 0)
-    return Factor(f"{base}^{exponent}", base, function, argument, variable, exponent, False, constants, price)
+    return Factor(f"{base}^{exponent:.3f}", base, function, argument, variable, exponent, False, constants, price)
 
 
 def make_term(coefficient: float, free: bool, factors: tuple[Factor, ...]) -> Term:
@@ -107,10 +119,9 @@ def make_term(coefficient: float, free: bool, factors: tuple[Factor, ...]) -> Te
     shape, constants, price = "", 0, 0.0
     for factor in factors:
         shape, constants, price = f"{shape}*{factor.key}", constants + factor.constants, price + factor.price
-    if free or abs(coefficient) not in COEFFICIENTS:
+    if free or abs(coefficient) != 1:
         return Term(shape, "?" + shape, coefficient, True, factors, constants + 1, price)
-    price += COEFFICIENTS[abs(coefficient)]
-    return Term(shape, f"{coefficient}{shape}", coefficient, False, factors, constants, price)
+    return Term(shape, f"{coefficient:g}{shape}", coefficient, False, factors, constants, price)
 
 
 def raised(factor: Factor, exponent: float, free: bool = False) -> Factor:
@@ -168,9 +179,9 @@ def product(coefficient: float, free: bool, factors: Iterable[Factor]) -> Sum:
             factor = raised(factor, round((old.exponent + factor.exponent) * 12, 12) / 12, old.free or factor.free)
         merged[like] = factor
     kept = sorted([factor for factor in merged.values() if factor.exponent], key=_KEY)
-    if len(kept) == 1 and kept[0].function == BRACKETS and kept[0].exponent == 1 and not kept[0].free:
-        if not (free and _is_tied(kept[0].argument)):  # a·(x - y) has fewer constants than a·x - b·y.
-            return scaled(kept[0].argument, coefficient, free)
+    is_sum = len(kept) == 1 and kept[0].function == BRACKETS and kept[0].exponent == 1 and not kept[0].free
+    if is_sum and not (free and _is_tied(kept[0].argument)):  # a·(x - y) has fewer constants than a·x - b·y.
+        return scaled(kept[0].argument, coefficient, free)
     return (make_term(coefficient, free, tuple(kept)),)
 
 
@@ -188,7 +199,7 @@ def _as_term(formula: Sum, exponent: float = 1.0, free: bool = False) -> tuple[f
     """A coefficient, whether it is free, and factors. Only a sum of several terms may have an exponent."""
     if len(formula) == 1:
         return formula[0].coefficient, formula[0].free, formula[0].factors
-    size, is_free = 1.0, all([term.free for term in formula])
+    size, is_free = 1.0, all(term.free for term in formula)
     if is_free:
         size, formula = _normalised(formula)
     return size**exponent, is_free, (make_factor(BRACKETS, formula, None, exponent, free),)
@@ -218,7 +229,7 @@ def call(function: str, argument: Sum) -> Sum:
     """Raises ValueError where no variable is left."""
     if function == BRACKETS:
         return argument
-    if not any([term.factors for term in argument]):
+    if not any(term.factors for term in argument):
         raise ValueError("a function of a constant")
     for k, term in enumerate(argument if function == "exp" else ()):
         rest = argument[:k] + argument[k + 1 :]

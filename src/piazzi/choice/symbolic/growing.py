@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from piazzi.choice.symbolic.dictionary import Dictionary
-from piazzi.choice.symbolic.expressions import BRACKETS, ONE, Sum, add, alone, call, number, power, raised, scaled, times
+from piazzi.choice.symbolic.expressions import (
+    BRACKETS,
+    ONE,
+    Sum,
+    add,
+    alone,
+    call,
+    number,
+    power,
+    raised,
+    scaled,
+    times,
+)
 from piazzi.choice.symbolic.sites import Edit, Put, Sites, finite
 from piazzi.kernels.compile import Floats
 
@@ -41,10 +54,14 @@ def _openings(sites: Sites) -> Iterator[Opening]:
     for each in sites.factors:
         factor = each.factor
         orders = (-1,) if factor.function == BRACKETS else (1, -1, 2) if factor.variable else (1, -1)
-        yield from bent(alone(raised(factor, 1.0)), each.base, each.within.effect * factor.exponent, orders, each.put_base)
+        yield from bent(
+            alone(raised(factor, 1.0)), each.base, each.within.effect * factor.exponent, orders, each.put_base
+        )
 
 
-def growths(sites: Sites, dictionary: Dictionary, basis: Floats, residual: Floats, thrifts: Sequence[float]) -> Iterator[Edit]:
+def growths(
+    sites: Sites, dictionary: Dictionary, basis: Floats, residual: Floats, thrifts: Sequence[float]
+) -> Iterator[Edit]:
     openings = list(_openings(sites))
     directions = np.array([opening.direction for opening in openings])
     sizes = np.abs(directions).max(axis=1) + 1e-300
@@ -79,4 +96,4 @@ def _entries(opening: Opening, word: Sum) -> Iterator[Edit]:
         return
     yield lambda: put(times(part, call("exp", word)))
     for bend in _BENDS:
-        yield lambda bend=bend: put(times(part, power(add(ONE, scaled(word, 1 / bend)), bend)))
+        yield partial(lambda p: put(times(part, power(add(ONE, scaled(word, 1 / p)), p))), bend)

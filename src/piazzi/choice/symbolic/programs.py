@@ -22,7 +22,7 @@ def _power(exponent: float | None) -> Program:
 
 def _by_logarithm(term: Term) -> bool:
     """c·exp(k·x) and c·x^k have a curved valley in c and k, which is straight in log c."""
-    return term.constants > 1 and any([f.free or f.function == "exp" for f in term.factors])
+    return term.constants > 1 and any(f.free or f.function == "exp" for f in term.factors)
 
 
 def encode(formula: Sum, program: Program, outermost: bool = True) -> Program:

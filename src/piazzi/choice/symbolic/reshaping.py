@@ -10,10 +10,25 @@ from itertools import combinations
 import numpy as np
 
 from piazzi.choice.symbolic.expressions import (
-    ONE, Factor, Sum, Term, add, alone, call, number, power, product, raised, scaled, times, variable, variables_in,
+    ONE,
+    Factor,
+    Sum,
+    Term,
+    add,
+    alone,
+    call,
+    number,
+    power,
+    product,
+    raised,
+    scaled,
+    times,
+    variable,
+    variables_in,
 )  # fmt: skip
 from piazzi.choice.symbolic.sites import Edit, Evaluation, Sites, TermSite
 
+Shape = Callable[[Sum], Sum]  # A function of u, where u starts at 1 in a typical row.
 _LESS_ONE = number(-1.0, False)
 
 
@@ -21,34 +36,44 @@ def _exp(u: Sum, sign: float = 1.0) -> Sum:
     return call("exp", scaled(u, sign))
 
 
-# Each is a function of u, where u starts at 1 in a typical row. These rise with u, as the part that they replace does.
-_RISING: tuple[Callable[[Sum], Sum], ...] = (
+def _decay(u: Sum) -> Sum:
+    return _exp(u, -1)
+
+
+def _log(u: Sum) -> Sum:
+    return call("log", scaled(u, 5))
+
+
+_LIKE_U: tuple[Shape, ...] = (
     lambda u: add(ONE, scaled(_exp(u, -1), -1, False)),
     lambda u: add(_exp(u), _LESS_ONE),
     lambda u: call("log", add(ONE, u)),
-    lambda u: call("log", scaled(u, 5)),
-    lambda u: call("sin", u),
+    partial(call, "sin"),
+    partial(call, "tanh"),
+    partial(call, "atan"),
+)
+_RISING: tuple[Shape, ...] = (
+    *_LIKE_U,
+    _log,
+    _exp,
     lambda u: add(ONE, scaled(call("cos", u), -1, False)),
-    lambda u: call("tanh", u),
-    lambda u: call("atan", u),
-    lambda u: _exp(u),
     lambda u: power(add(ONE, power(u, -1)), -1),
     lambda u: power(add(ONE, power(scaled(u, 1.5), -1.5, True)), -1),
     lambda u: power(add(ONE, scaled(_exp(u, -3), 7)), -1),
 )
-_FALLING: tuple[Callable[[Sum], Sum], ...] = (
-    lambda u: _exp(u, -1),
+_FALLING: tuple[Shape, ...] = (
+    _decay,
     lambda u: power(add(_exp(u), _LESS_ONE), -1),
     lambda u: power(add(ONE, scaled(_exp(u, 3), 0.03)), -1),
     lambda u: call("cos", scaled(u, 0.5)),
     lambda u: power(add(ONE, scaled(power(u, 2), 1)), -0.5),
     lambda u: _exp(power(u, 2), -1),
-    lambda u: power(call("log", scaled(u, 5)), -1),
+    lambda u: power(_log(u), -1),
 )
 
 
 @cache
-def _at_one(shape: Callable[[Sum], Sum]) -> float:
+def _at_one(shape: Shape) -> float:
     return float(Evaluation(np.ones((1, 1))).of_sum(shape(scaled(variable(0, 0), 1)))[0])
 
 
@@ -56,7 +81,7 @@ def reshapings(sites: Sites, variables: Sequence[Sum]) -> Iterator[Edit]:
     for site in sites.terms:
         yield from _wrappings(sites, site, variables)
         for x in variables:
-            for exponent in (1, -1):
+            for exponent in (1.0, -1.0):
                 yield partial(sites.replaced, site, (), power(x, exponent))
     for each in sites.factors:
         factor = each.factor
@@ -65,11 +90,13 @@ def reshapings(sites: Sites, variables: Sequence[Sum]) -> Iterator[Edit]:
         if factor.free or factor.argument:
             for exponent in (1, -1, 2, -2, 0.5, -0.5, -1.5) if factor.function != "exp" else ():
                 if exponent * factor.exponent > 0:
-                    yield partial(sites.replaced, each.within, (factor,), product(1.0, False, [raised(factor, exponent)]))
+                    yield partial(
+                        sites.replaced, each.within, (factor,), product(1.0, False, [raised(factor, exponent)])
+                    )
 
 
 def _wrappings(sites: Sites, site: TermSite, variables: Sequence[Sum]) -> Iterator[Edit]:
-    def wrapped(old: tuple[Factor, ...], inner: Sequence[Factor], shape: Callable[[Sum], Sum], over: int) -> Sum:
+    def wrapped(old: tuple[Factor, ...], inner: Sequence[Factor], shape: Shape, over: int) -> Sum:
         u = product(1 / sites.typical(site, inner), True, inner)
         new = times(shape(u), power(u, -1)) if over else shape(u)
         return site.put(times(sites.without(site, old, 1 / _at_one(shape)), new))
@@ -85,12 +112,14 @@ def _wrappings(sites: Sites, site: TermSite, variables: Sequence[Sum]) -> Iterat
         if len(old) > 1 or old[0].exponent < 0:
             yield from (partial(wrapped, old, inverse, shape, 0) for shape in _FALLING)
         if len(old) == 1:  # As in Arrhenius's law.
-            yield partial(wrapped, old, inverse, _FALLING[0], 0)
-            yield partial(wrapped, old, inner, _RISING[3], 0)
-    for k in {k for factor in factors for k in variables_in(factor.argument)}:  # All that depends on one variable.
+            yield partial(wrapped, old, inverse, _decay, 0)
+            yield partial(wrapped, old, inner, _log, 0)
+    for k in sorted(
+        {k for factor in factors for k in variables_in(factor.argument)}
+    ):  # All that depends on one variable.
         old = tuple(factor for factor in factors if set(variables_in(alone(factor))) == {k})
-        if len(old) > 1:
-            yield from (partial(wrapped, old, variables[k][0].factors, shape, 0) for shape in (*_RISING, *_FALLING))
+        for x in (x for x in variables if len(old) > 1 and k in variables_in(x)):
+            yield from (partial(wrapped, old, x[0].factors, shape, 0) for shape in (*_RISING, *_FALLING))
     for factor in factors:  # Another function of what this one holds.
         for term in _inner_terms(factor):
             for shape in (*_RISING, *_FALLING):
@@ -98,8 +127,11 @@ def _wrappings(sites: Sites, site: TermSite, variables: Sequence[Sum]) -> Iterat
             if len(term.factors) > 1:
                 inverse = [raised(f, -f.exponent, f.free) for f in term.factors if f.function != "exp"]
                 yield from (partial(wrapped, (factor,), inverse, shape, 0) for shape in _FALLING)
-            for shape in _RISING[:3] + _RISING[4:5] + _RISING[6:8]:
+            roots = [raised(f, f.exponent / 2) for f in term.factors if f.variable and not f.free]
+            for shape in _LIKE_U:  # f(u)/u bends away from 1 as u or u² does.
                 yield partial(wrapped, (factor,), term.factors, shape, 1)
+                if len(roots) == len(term.factors) and any(f.exponent == 1 for f in roots):
+                    yield partial(wrapped, (factor,), roots, shape, 1)
 
 
 def _inner_terms(factor: Factor) -> Iterator[Term]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from piazzi.kernels.compile import Floats, Integers
 _BEAMS = (100, 3), (1000, 5)  # Their width and depth, at first and in a thorough search.
 _KEPT = 5  # Sums of each length.
 _THRIFT = 2.0
+_CYCLES = np.arange(-6.125, 6.2, 0.25)
 
 
 class Transform(NamedTuple):
@@ -29,18 +31,26 @@ def seeds(
 ) -> Iterator[Edit]:
     yield lambda: number(1.0)
     sign = 1.0 if (y > 0).mean() >= 0.5 else -1.0
-    for k, (values, slope, undo) in enumerate(_transforms(sign * y, thorough)):
+    logs = np.log(sign * y)
+    yield lambda: scaled(_power_law(variables, columns, finite(logs), weights * sign * y * np.isfinite(logs)), sign)
+    for pair in combinations(variables, 2) if thorough else ():
+        yield partial(_plane_wave, pair, columns, weights**2 * (y - np.average(y, weights=weights**2)))
+    for values, slope, undo in _transforms(sign * y, thorough):
         weighted = finite(weights * slope) * np.isfinite(values)
         if not weighted.any():
             continue
-        if k == 1:
-            yield lambda v=finite(values), w=weighted: scaled(_power_law(variables, columns, v, w), sign)
         for terms in _short_sums(dictionary, weighted / weighted.max(), finite(values), *_BEAMS[thorough]):
-            yield lambda terms=terms, undo=undo: scaled(undo(terms()), sign)
+            yield partial(_undone, terms, undo, sign)
+
+
+def _undone(terms: Edit, undo: Callable[[Sum], Sum], sign: float) -> Sum:
+    return scaled(undo(terms()), sign)
 
 
 def _transforms(y: Floats, thorough: bool) -> Iterator[Transform]:
     yield Transform(y, np.ones(len(y)), lambda terms: terms)
+    if thorough:  # A logistic curve is a line near its middle, which serves for readings of 0 and 1 too.
+        yield Transform(2 - 4 * y / y.max(), np.ones(len(y)), partial(_logistic, float(y.max())))
     if (y > 0).mean() < 0.7:
         return
     size = np.where(y > 0, y, np.nan)
@@ -49,9 +59,11 @@ def _transforms(y: Floats, thorough: bool) -> Iterator[Transform]:
         yield Transform(size**order, size ** (1 - order), partial(power, exponent=1 / order))
     if thorough:
         top = float(np.quantile(y, 0.97))
-        yield Transform(
-            np.log(top / size - 1), size * (1 - size / top), lambda u: scaled(power(add(ONE, call("exp", u)), -1), top)
-        )
+        yield Transform(np.log(top / size - 1), size * (1 - size / top), partial(_logistic, top))
+
+
+def _logistic(top: float, u: Sum) -> Sum:
+    return scaled(power(add(ONE, call("exp", u)), -1), top)
 
 
 def _power_law(variables: Sequence[Sum], columns: Floats, logs: Floats, weights: Floats) -> Sum:
@@ -64,6 +76,19 @@ def _power_law(variables: Sequence[Sum], columns: Floats, logs: Floats, weights:
     errors = np.linalg.norm(inverse, axis=1) * np.std(weights * logs - design @ exponents)
     kept = zip(positive, exponents[1:].tolist(), errors[1:], strict=True)
     return reduce(times, [power(x, p, True) for (x, _), p, error in kept if abs(p) > 3 * error], number(1.0))
+
+
+def _plane_wave(pair: Sequence[Sum], columns: Floats, y: Floats) -> Sum:
+    """At the peak of the periodogram. Neither variable alone shows any sign of such a wave."""
+    values = [Evaluation(columns).of_sum(x) for x in pair]
+    rates = [_CYCLES * 2 * np.pi / np.ptp(column) for column in values]
+    first, second = (np.exp(-1j * np.outer(rate, column)) for rate, column in zip(rates, values, strict=True))
+    sums = (first * y) @ second.T
+    j, k = np.unravel_index(np.argmax(np.abs(sums)), sums.shape)
+    angle = add(
+        number(float(np.angle(sums[j, k]))), scaled(pair[0], rates[0].item(j)), scaled(pair[1], rates[1].item(k))
+    )
+    return add(number(1.0), scaled(call("cos", angle), 1.0))
 
 
 def _short_sums(dictionary: Dictionary, weights: Floats, target: Floats, beam: int, most: int) -> Iterator[Edit]:

@@ -8,12 +8,26 @@ from functools import partial
 from itertools import combinations
 
 from piazzi.choice.symbolic.expressions import (
-    BRACKETS, COEFFICIENTS, EXPONENTS, ONE, Factor, Sum, Term, add, alone, call, make_factor, make_term, power, product,
-    raised, scaled, times,
+    BRACKETS,
+    EXPONENTS,
+    ONE,
+    Factor,
+    Sum,
+    Term,
+    add,
+    alone,
+    call,
+    make_factor,
+    make_term,
+    power,
+    product,
+    raised,
+    scaled,
+    times,
 )  # fmt: skip
 from piazzi.choice.symbolic.sites import Edit, FactorSite, Sites, SumSite, TermSite
 
-_NEAR = 1.25  # The ratio within which a coefficient may prove to be a round one.
+_NEAR = 1.25  # The ratio within which a coefficient may prove to be 1.
 
 
 def deletions(sites: Sites) -> Iterator[Edit]:
@@ -35,8 +49,7 @@ def simplifications(sites: Sites) -> Iterator[Edit]:
 
 
 def _round(value: float) -> float | None:
-    near = [size for size in COEFFICIENTS if 1 / _NEAR < abs(value) / size < _NEAR]
-    return math.copysign(near[0], value) if near else None
+    return math.copysign(1, value) if 1 / _NEAR < abs(value) < _NEAR else None
 
 
 def _of_term(sites: Sites, site: TermSite) -> Iterator[Edit]:
@@ -76,7 +89,9 @@ def _of_factor(sites: Sites, site: FactorSite) -> Iterator[Edit]:
         yield lambda: replaced(power(factor.argument, factor.exponent, factor.free))
     if factor.function in ("sin", "cos") and not factor.argument[0].factors:
         turns = round(factor.argument[0].coefficient / (math.pi / 2)) + (factor.function == "cos")
-        yield lambda: site.put_base(scaled(call(("sin", "cos")[turns % 2], factor.argument[1:]), 1 - (turns & 2), False))
+        yield lambda: site.put_base(
+            scaled(call(("sin", "cos")[turns % 2], factor.argument[1:]), 1 - (turns & 2), False)
+        )
 
 
 def _of_brackets(site: FactorSite) -> Iterator[Edit]:
@@ -122,9 +137,23 @@ def _joinings(among: SumSite, j: int, k: int) -> Iterator[Edit]:
         if cross.constants == cross.free and any(f.exponent in (2, 4) or f.function == "exp" for f in square.factors):
             yield partial(_square_completed, among, rest, cross, square)
     if common:
-        yield lambda: joined(1, remainder(one, one.coefficient, one.free), remainder(other, other.coefficient, other.free))
-    if one.free and other.free and (ratio := _round(other.coefficient / one.coefficient)):
+        yield lambda: joined(
+            1, remainder(one, one.coefficient, one.free), remainder(other, other.coefficient, other.free)
+        )
+    if not (ratio := _round(other.coefficient / one.coefficient)):
+        return
+    if one.free and other.free:
         yield lambda: joined(one.coefficient, remainder(one, 1.0, False), remainder(other, ratio, False))
+    own = [factor for term in (one, other) for factor in term.factors if factor.key not in shared]
+    if (
+        len(own) == 2
+        and len(one.factors) == len(other.factors)
+        and all(f.function == "log" and f.exponent == 1 for f in own)
+    ):
+        front = product(one.coefficient, one.free, common)
+        yield lambda: among.put(
+            add(rest, times(front, call("log", times(own[0].argument, power(own[1].argument, ratio)))))
+        )
 
 
 def _square_completed(among: SumSite, rest: list[Term], cross: Term, square: Term) -> Sum:

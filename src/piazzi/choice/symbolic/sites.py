@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -104,13 +104,25 @@ class Sites(Evaluation):
 
     def replaced(self, site: TermSite, old: Sequence[Factor], new: Sum) -> Sum:
         """The formula with `new` in place of some factors of a term, which keeps its size."""
-        size = self.typical(site, new[0].factors) * new[0].coefficient if len(new) == 1 else self.of_sum(new).item(site.row)
+        size = (
+            self.typical(site, new[0].factors) * new[0].coefficient
+            if len(new) == 1
+            else self.of_sum(new).item(site.row)
+        )
         return site.put(times(self.without(site, old, 1 / size), new))
 
     def jacobian(self) -> Floats:
         """Along the logarithm of each free coefficient, and then each free exponent: (constants, rows)."""
         by_exponent = [finite(s.within.effect * np.log(np.abs(s.base))) for s in self.factors if s.factor.free]
         return np.array([*(site.effect for site in self.terms if site.term.free), *by_exponent])
+
+    def claims(self) -> Iterator[Floats]:
+        """The effects of the terms whose coefficient is 1 for a reason other than to set a scale or to match a twin."""
+        for among in self.sums:
+            fixed = [site for site in self.terms if site.among is among and not site.term.free]
+            if not any(f.variable for site in fixed for f in site.term.factors) and len(fixed) > 1:
+                continue  # As in exp(u) - 1.
+            yield from (site.effect for site in fixed[among.inside in (BRACKETS, "log") :])
 
     def has_pole(self) -> bool:
         """Whether a divisor takes both signs."""

@@ -6,7 +6,20 @@ import math
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 
-from piazzi.choice.symbolic.expressions import BRACKETS, Factor, Sum, Term, make_factor, make_term, scaled
+from piazzi.choice.symbolic.expressions import (
+    BRACKETS,
+    Factor,
+    Sum,
+    Term,
+    add,
+    constants_in,
+    make_factor,
+    make_term,
+    power,
+    product,
+    raised,
+    scaled,
+)  # fmt: skip
 
 _LETTERS = "abcdfghkmnpqrsuvwz"
 
@@ -34,21 +47,18 @@ class Spelling:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
     def _term(self, term: Term) -> str:
-        size = abs(term.coefficient)
-        above = [self._constant(size)] if term.free else [f"{size:g}"] * (size > 1)
+        above = [self._constant(abs(term.coefficient))] if term.free else []
         ordered = sorted(term.factors, key=lambda factor: (not factor.variable, factor.function != BRACKETS))
-        above += self._powers([factor for factor in ordered if factor.exponent > 0])
-        below = [f"{1 / size:g}"] * (size < 1 and not term.free)
-        below += self._powers([factor for factor in ordered if factor.exponent < 0])
+        roots = [factor for factor in ordered if abs(factor.exponent) == 0.5 and not factor.free]
+        sign = max([factor.exponent for factor in roots], default=0) * 2
+        rooted = product(1.0, False, [raised(factor, 2 * sign * factor.exponent) for factor in roots])
+        below: list[str] = []
+        for side, parts in ((1, above), (-1, below)):
+            parts += [self._power(factor) for factor in ordered if side * factor.exponent > 0 and factor not in roots]
+            if side == sign:
+                parts.append(f"sqrt({self._sum(rooted)})")
         text = "*".join(above) or "1"
         return text if not below else f"{text}/{below[0]}" if len(below) == 1 else f"{text}/({'*'.join(below)})"
-
-    def _powers(self, factors: Sequence[Factor]) -> list[str]:
-        roots = [factor for factor in factors if abs(factor.exponent) == 0.5 and not factor.free]
-        found = [self._power(factor) for factor in factors if factor not in roots]
-        if len(roots) == 1 and roots[0].function == BRACKETS:
-            return [*found, f"sqrt({self._sum(roots[0].argument)})"]
-        return [*found, f"sqrt({'*'.join(map(self._base, roots))})"] if roots else found
 
     def _base(self, factor: Factor) -> str:
         if factor.variable:
@@ -64,29 +74,64 @@ class Spelling:
 
 
 def _tidied(term: Term) -> Term:
-    """The same values, with x + K for 1 + x/K, with no bracket or angle that is all negative, and phases within π."""
-    coefficient, factors = term.coefficient, []
-    for factor in term.factors:
-        argument, whole = factor.argument, not factor.free and factor.exponent % 1 == 0
-        varying = [each for each in argument if each.factors]
-        odd = factor.function in (BRACKETS, "sin", "tanh", "atan")
-        lead = varying if factor.function != BRACKETS else argument
-        if (factor.function == "cos" or (odd and whole)) and all(each.coefficient < 0 for each in lead):
-            argument = scaled(argument, -1, False)
-            coefficient *= (-1) ** int(factor.exponent) if odd else 1
-        if factor.function in ("sin", "cos") and argument[0].free and not argument[0].factors:
-            phase = argument[0].coefficient
-            if coefficient < 0 and term.free and factor.exponent == 1 and not factor.free:
-                coefficient, phase = -coefficient, phase + math.pi
-            argument = (make_term(math.remainder(phase, 2 * math.pi), True, ()), *argument[1:])
-        if factor.function == BRACKETS and term.free and len(argument) == 2 and _is_shift(*argument):
-            size = abs(argument[1].coefficient)
-            coefficient *= size**factor.exponent
-            argument = (*scaled(argument[:1], 1 / size), make_term(argument[1].coefficient / size, False, argument[1].factors))
-        factors.append(make_factor(factor.function, argument, factor.variable, factor.exponent, factor.free))
-    return make_term(coefficient, term.free, tuple(factors))
+    """The same values, in the form that books have."""
+    for rule in (_without_inner_fractions, _with_shift, _with_plain_signs):
+        for k in range(len(term.factors)):
+            if k < len(term.factors) and term.factors[k].argument:
+                term = rule(term, term.factors[k]) or term
+    return term
 
 
-def _is_shift(first: Term, second: Term) -> bool:
-    alone = len(second.factors) == 1 and second.factors[0].variable and second.factors[0].exponent == 1
-    return bool(alone and not first.factors and not first.free and second.constants == second.free == 1)
+def _rebuilt(term: Term, factor: Factor, argument: Sum, size: float = 1.0) -> Term:
+    new = make_factor(factor.function, argument, None, factor.exponent, factor.free)
+    return make_term(term.coefficient * size, term.free, tuple(new if f is factor else f for f in term.factors))
+
+
+def _without_inner_fractions(term: Term, factor: Factor) -> Term | None:
+    """x/(x + K) for 1/(1 + K/x)."""
+    inner = [f for each in factor.argument for f in each.factors if f.variable and f.exponent < 0]
+    if (
+        factor.key != factor.base + "^-1.000"
+        or factor.function != BRACKETS
+        or any(f.key[2:] != "^-1.000" for f in inner)
+    ):
+        return None
+    common = [raised(f, 1.0) for f in {f.key: f for f in inner}.values()]
+    cleared = add(*(product(each.coefficient, each.free, (*each.factors, *common)) for each in factor.argument))
+    (whole,) = product(1.0, False, (*_rebuilt(term, factor, cleared).factors, *common))
+    return (
+        make_term(term.coefficient, term.free, whole.factors)
+        if inner and constants_in(cleared) == factor.constants
+        else None
+    )
+
+
+def _with_shift(term: Term, factor: Factor) -> Term | None:
+    """x + K for 1 + x/K."""
+    first, second = factor.argument[0], factor.argument[-1]
+    if not (term.free and factor.function == BRACKETS and len(factor.argument) == 2):
+        return None
+    if first.factors or first.free or not (second.free and second.shape[3:] == "^1.000"):
+        return None
+    size = abs(second.coefficient)
+    argument = (*scaled((first,), 1 / size), make_term(second.coefficient / size, False, second.factors))
+    return _rebuilt(term, factor, argument, size**factor.exponent)
+
+
+def _with_plain_signs(term: Term, factor: Factor) -> Term | None:
+    """A minus sign goes into a difference, a logarithm or a phase, and out of an angle. A phase lies within π."""
+    argument, function, negative = factor.argument, factor.function, term.coefficient < 0
+    if function == "exp" or (function != "cos" and (factor.free or factor.exponent % 1)):
+        return None
+    odd = factor.exponent % 2 == 1
+    if function == "log":
+        is_ratio = len(argument) == 1 and len(argument[0].factors) > 1
+        return _rebuilt(term, factor, power(argument, -1), -1) if negative and odd and is_ratio else None
+    signs = {each.coefficient > 0 for each in argument if each.factors or function == BRACKETS}
+    if signs == {False} or (function == BRACKETS and len(signs) == 2 and negative and odd):
+        argument, negative = scaled(argument, -1, False), negative != (odd and function != "cos")
+    if function in ("sin", "cos") and argument[0].free and not argument[0].factors:
+        turned = negative and odd and term.free
+        phase, negative = math.remainder(argument[0].coefficient + math.pi * turned, math.tau), negative and not turned
+        argument = (make_term(phase, True, ()), *argument[1:])
+    return _rebuilt(term, factor, argument, -1 if negative != (term.coefficient < 0) else 1)

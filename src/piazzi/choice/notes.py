@@ -1,0 +1,96 @@
+"""What a reader of a ranking must know, in sentences."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from piazzi.choice.candidates import MISFIT_CODES, Candidate
+from piazzi.choice.criteria import charge
+from piazzi.choice.scales import Scale
+from piazzi.formula.names import listed
+from piazzi.formula.tokens import quote
+from piazzi.kernels.passes import evaluate
+from piazzi.pipeline.estimation import Estimation
+from piazzi.present.numbers import significant
+
+_CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
+_MOST_NAMED = 3
+_BEYOND = (0.1, 0.25, 0.5, 1.0, 2.0)  # Shares of a predictor's range.
+_APART = 2.0  # Standard deviations of a reading.
+
+
+def notes_on(problem: Estimation, ranked: Sequence[Candidate], scale: Scale, uneven: bool) -> Iterator[str]:
+    best, names, y = ranked[0], problem.model.predictors, problem.model.responses[0]
+    if rivals := [entry for entry in ranked[1:] if _is_rival(entry, best)]:
+        shown = ", ".join(repr(entry.fit.name) for entry in rivals[:_MOST_NAMED])
+        more = f" or {len(rivals) - _MOST_NAMED} more" * (len(rivals) > _MOST_NAMED)
+        x, parting = _parting(problem, best, rivals, scale)
+        yield (
+            f"The data cannot choose between {best.fit.name!r} and {shown}{more}. {parting}"
+            f"Choose by what you know of the subject, or measure over a wider range of {x or ', '.join(names)}."
+        )
+    if best.fit.name == "constant":
+        tried = names[0] if len(names) == 1 else "any column"
+        yield f"The data does not show that {y} depends on {tried} in any of the ways tried."
+    elif idle := [name for name in names if name not in best.model.predictors]:
+        yield f"The best formula has no use for {listed(idle)}."
+    if any(finding.code in MISFIT_CODES for finding in best.fit.findings):
+        yield "Even the best model leaves more than noise in its residuals, so the true curve may not be listed."
+    if scale.power:
+        yield (
+            f"The scatter grows with {y}, so the models are fitted and ranked as {scale.function}({quote(y)}). "
+            "Their constants and predictions are in the data's own units. For the plain scale, give weights=1."
+        )
+    if uneven:
+        yield (
+            f"The scatter grows with {y}. The ranking allows for that, but the estimates and their errors do not: "
+            f'for errors that are a fixed share, give family="gamma" or fit log({quote(y)}), '
+            'and for counts family="poisson".'
+        )
+
+
+def passed_over(reasons: Mapping[str, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(reasons.values()):
+        yield f"Not tried, as {reason}: {listed([name for name in reasons if reasons[name] == reason])}."
+
+
+def _is_rival(entry: Candidate, best: Candidate) -> bool:
+    """A larger model that gains nothing can be close behind, so it must earn half of its extra charge."""
+    behind = entry.score - best.score
+    extra = charge(entry.problem) + entry.price - charge(best.problem) - best.price
+    return behind < _CLOSE and not (len(entry.fit.params) > len(best.fit.params) and 2 * behind > extra)
+
+
+def _parting(problem: Estimation, best: Candidate, rivals: Sequence[Candidate], scale: Scale) -> tuple[str, str]:
+    """The predictor along which the curves first differ by more than the noise, and a sentence that says where."""
+    rows, noise = problem.rows.sample(64), _APART * best.fit.rmse
+    for share in _BEYOND:
+        for x in dict.fromkeys(name for each in (best, *rivals) for name in each.model.predictors):
+            low, high = problem.column_range(x)
+            below = low - share * (high - low)
+            for place in (high + share * (high - low), max(below, low / (1 + 4 * share)) if low >= 0 else below):
+                moved = rows.with_columns({x: np.full(rows.count, place)})
+                own, *others = (evaluate([each.model.curve], moved, each.fit.params)[0] for each in (best, *rivals))
+                with np.errstate(all="ignore"):  # The noise of a reading is that of the fit's own scale.
+                    gaps = np.nan_to_num(np.abs(others - own) * (np.abs(own) ** (-scale.power / 2)))
+                k = int(np.argmax(np.median(gaps, axis=1)))
+                row = np.argsort(gaps[k])[rows.count // 2]
+                if gaps[k, row] > noise * (2 if scale.power == 1 else 1):
+                    values = f"{significant(own[row], 3)} and {significant(others[k][row], 3)}"
+                    which = f"the best and {rivals[k].fit.name!r}" if len(rivals) > 1 else "they"
+                    typical = " in a typical row" * (len(best.model.predictors) > 1)
+                    return (
+                        x,
+                        f"They part beyond it: at {x} = {_spelt(problem, x, place)}{typical}, {which} give {values}. ",
+                    )
+    return "", "They keep within the noise of each other well beyond it too. "
+
+
+def _spelt(problem: Estimation, x: str, value: float) -> str:
+    if origin := problem.coding.origins.get(x):
+        return f"{origin + dt.timedelta(days=value):%Y-%m-%d %H:%M}"
+    low, high = problem.column_range(x)
+    return significant(value, 3 + max(0, int(np.log10(max(abs(value) / (high - low), 1)))))
