@@ -6,11 +6,13 @@ import pickle
 import re
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.optimize import curve_fit
 
 import piazzi as pz
 from piazzi.choice.symbolic.search import FormulaSearch
+from piazzi.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -142,9 +144,9 @@ def test_families_and_sigma_apply(y, options):
 
 def test_it_says_where_rivals_part():
     x = np.linspace(5, 10, 30)
-    found = pz.discover({"x": x, "y": 4 * np.sqrt(x) + 0.1 * NOISE[:30]}, models=["line", "logarithmic"])
+    found = pz.discover({"x": x, "y": 4 * np.sqrt(x) + 0.2 * NOISE[:30]}, models=["line", "logarithmic"])
     place, *values = map(float, re.search(r"at x = (\S+), they give (\S+) and (\S+)\. ", found.notes[0]).groups())
-    assert "cannot choose" in found.notes[0] and abs(values[0] - values[1]) > 0.1
+    assert "cannot choose" in found.notes[0] and abs(values[0] - values[1]) > 0.2
     with pytest.warns(UserWarning, match="outside"):
         assert [fit.predict({"x": [place]})[0] for fit in found] == pytest.approx(values, rel=0.01)
 
@@ -179,14 +181,27 @@ def test_no_formula_has_a_pole_inside_the_data():
         assert np.abs(fit.predict(points)).max() < 30 * np.abs(data["y"]).max()
 
 
-def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
-    def interrupt(search):
-        raise KeyboardInterrupt
+def interrupt(search):
+    raise KeyboardInterrupt
 
+
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
     monkeypatch.setattr(FormulaSearch, "advance", interrupt)
     with pytest.raises(KeyboardInterrupt) as stopped:
         pz.discover(measured(3 * P / Q), y="y")
     assert stopped.value.ranking[0].model == "y = a*p/q"
+
+
+def test_the_command_line(tmp_path, capsys, monkeypatch):
+    path, picture = str(tmp_path / "data.csv"), tmp_path / "trade.png"
+    pl.DataFrame(measured(3 * P / Q)).write_csv(path)
+    assert main(["fit", path, "--y", "y", "--effort", "0.1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["model"] == "y = a*p/q"
+    assert main(["discover", path, "--y", "y", "--x", "p,q", "--effort", "0.1", "--plot", str(picture)]) == 0
+    assert "y = a*p/q" in capsys.readouterr().out and picture.stat().st_size > 0
+    monkeypatch.setattr(FormulaSearch, "advance", interrupt)
+    assert main(["fit", path, "--y", "y", "--x", "p", "--x", "q"]) == 0
+    assert "stopped early" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class Predictors:
             raise FormulaError("`x` is empty.", "Name some columns, or leave it out to use them all.")
         self.table = choose_table(as_table(data, request.reading), lambda names: self._needed(names, given, y))
         names = self.table.names
+        given = _split(given, names)
         if y is None and len(given) > 1:
             raise FormulaError("With several predictors, y must be named.", f"Choose from {listed(names)}.")
         plan = self._line(names, given[0] if given else self._any_other(names, y))
@@ -63,7 +64,7 @@ class Predictors:
 
     def _needed(self, names: Names, given: Names, y: Any) -> Names:
         if given or y is None:
-            return tuple(name for x in given or (None,) for name in self._line(names, x).needed)
+            return tuple(name for x in _split(given, names) or (None,) for name in self._line(names, x).needed)
         other = self._any_other(names, y)
         return tuple(name for name in self._line(names, other).needed if name != other)
 
@@ -113,6 +114,11 @@ class Predictors:
         problem = load_problem(self.table, plan, UNCONSTRAINED)
         rivals = other_tables(self.table, plan.needed) if isinstance(self.table, FileTable) else None
         return replace(problem, other_tables=rivals)
+
+
+def _split(given: Names, names: Names) -> Names:
+    """Commas part names, unless a column has them in its own."""
+    return tuple(part.strip() for x in given for part in ([x] if x.strip() in names else x.split(",")))
 
 
 def _numbers(table: Table, name: str, request: Request) -> Any:

@@ -127,7 +127,7 @@ def _add_reading(parser: argparse.ArgumentParser, *, values: bool = True) -> Non
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("rows and columns").add_argument
-    add("--x", metavar="COLUMN", help="the predictor of a catalogue model")
+    add("--x", action="append", metavar="COLUMN", help="the predictor of a catalogue model; to discover one, repeat it")
     add("--y", action="append", metavar="COLUMN", help="its response; for any model, repeat it for replicate columns")
     add(
         "--where",
@@ -138,6 +138,7 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     meaning = "known standard deviations: a number, a column or an expression; with NAME=, for one response"
     add("--sigma", **_SPREAD, help=meaning)
     add("--weights", **_SPREAD, help="relative weights, given in the same ways")
+    add("--effort", type=float, metavar="E", help="scales the work of discovery; 0 tries the catalogue alone")
     add("--origin", metavar="DATE", help="the date that counts as day 0")
 
 
@@ -219,8 +220,13 @@ def parse_options(arguments: Sequence[str] | None) -> dict[str, Any]:
     if rest:
         unquoted = options["command"] == "fit" and not rest[0].startswith("--")
         parser.error(f"unrecognized arguments: {' '.join(rest)}" + ". Put the model in quotes." * unquoted)
-    if len(options.get("y", ())) == 1:
-        options["y"] = options["y"][0]
+    for role in ("x", "y"):
+        if len(options.get(role, ())) == 1:
+            options[role] = options[role][0]
+    if "model" in options and isinstance(options.get("x"), list):
+        parser.error("--x is given more than once, which only discovery allows")
+    if "model" in options and "effort" in options:
+        parser.error("--effort is for discovery, so leave out the model")
     return options
 
 
@@ -267,8 +273,11 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_reading(predict)
     _add_reading(simulate)
 
-    discover = command("discover", "rank the catalogue's models on a file")
+    discover = command("discover", "rank catalogue models and composed formulas on a file")
     discover.add_argument("file", metavar="FILE", help=file_help)
+    discover.add_argument("--plot", metavar="OUT.png", help="draw each formula's error against its size")
+    discover.add_argument("--family", metavar="NAME", help="the distribution of the errors, as for fit")
+    discover.add_argument("--seed", type=int, metavar="N", help="the seed of the search")
     _add_columns(discover)
     _add_reading(discover)
 

@@ -23,7 +23,9 @@ def fit(**options: Any) -> int:
 
 
 def discover(file: str, as_json: bool = False, **options: Any) -> int:
-    _show(pz.discover(file, **options), as_json)
+    from piazzi.cli import fitting
+
+    _show(fitting.discover(file, **options), as_json)
     return 0
 
 

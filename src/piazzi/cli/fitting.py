@@ -1,4 +1,4 @@
-"""`piazzi fit`."""
+"""`piazzi fit` and `piazzi discover`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import piazzi as pz
 from piazzi.atomic import write_atomically
 from piazzi.cli.arguments import PICTURE
 from piazzi.errors import DataError, FormulaError
+
+if TYPE_CHECKING:
+    from piazzi.choice.ranking import Ranking
 
 
 def run(
@@ -36,12 +39,8 @@ def run(
     if model is None:
         if each:
             raise FormulaError("--each needs one model, and discovery tries many.", "Name a model.")
-        ranking = pz.discover(file, **options)
-        result, ranked, discovery = (
-            ranking[0],
-            f"\n\nChosen from the catalogue:\n{ranking}",
-            {"discovery": ranking.notes},
-        )
+        ranking = _discovered(file, options)
+        result, ranked, discovery = ranking[0], f"\n\nChosen from:\n{ranking}", {"discovery": ranking.notes}
     elif each or ("by" in options and "shared" not in options):
         result = _fit_many(model, file, each, options)
     else:
@@ -68,6 +67,25 @@ def run(
 
         save_figure(result.plot(**picture), outputs["plot"])
     return 1 if is_batch and not result.ok.any() else 0
+
+
+def discover(file: str, plot: str | None = None, **options: Any) -> Ranking:
+    _check_outputs({file: "the data"}, {"plot": plot} if plot else {})
+    ranking = _discovered(file, options)
+    if plot:
+        from piazzi.present.plots import save_figure
+
+        save_figure(ranking.plot(), plot)
+    return ranking
+
+
+def _discovered(file: str, options: dict[str, Any]) -> Ranking:
+    from piazzi.choice.ranking import Interrupted
+
+    try:
+        return pz.discover(file, **options)
+    except Interrupted as stopped:
+        return stopped.ranking
 
 
 def _fit_many(model: str, file: str, each: bool, options: dict[str, Any]) -> pz.Fits:

@@ -125,7 +125,11 @@ def suggest(question: Question) -> list[dict[str, str]]:
     options = {name: value for name, value in question.options.items() if name in ("sigma", "weights", "family")}
     rows = thinned(np.arange(question.table.frame.height))
     ranked = pz.discover(
-        {name: column[rows] for name, column in question.data().items()}, x=question.x, y=question.y, **options
+        {name: column[rows] for name, column in question.data().items()},
+        x=question.x,
+        y=question.y,
+        effort=0,
+        **options,
     )
     return [{"name": found.name, "model": found.model} for found in list(ranked)[:_SUGGESTIONS]]
 

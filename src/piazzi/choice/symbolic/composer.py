@@ -13,7 +13,7 @@ import numpy as np
 from piazzi.choice.criteria import parameter_price
 from piazzi.choice.scales import Scale
 from piazzi.choice.symbolic.expressions import price_of, variable
-from piazzi.choice.symbolic.search import FormulaSearch, Trial
+from piazzi.choice.symbolic.search import Attempt, FormulaSearch
 from piazzi.choice.symbolic.spelling import Spelling
 from piazzi.formula.binding import bind
 from piazzi.formula.graph import column
@@ -27,7 +27,7 @@ from piazzi.kernels.tape import BLOCK
 from piazzi.pipeline.estimation import Estimation
 from piazzi.progress import Progress
 
-_BUDGET = 80_000  # Trial fits, at an effort of 1.
+_BUDGET = 80_000  # Attempt fits, at an effort of 1.
 # After its last gain the search goes on for so many fits, and twice as long for each step in the leader's price:
 # the dearer a formula is, the more of the cheaper ones are still unseen.
 _PATIENCE, _AT_PRICE, _DOUBLING = 1500, 25.0, 8.0
@@ -115,7 +115,7 @@ class Composer:
                     return
                 progress.advance(search.work - progress.done)
 
-    def _best(self, count: int) -> list[Trial]:
+    def _best(self, count: int) -> list[Attempt]:
         search = self.search
         return (
             [trial for trial in heapq.nsmallest(count, search.curves.values()) if search.is_sound(trial)]
@@ -123,7 +123,7 @@ class Composer:
             else []
         )
 
-    def _front(self) -> Iterator[Trial]:
+    def _front(self) -> Iterator[Attempt]:
         """From the cheapest up to the leader, each that pays for its extra price."""
         search, least = self.search, math.inf
         for trial in sorted(search.curves.values(), key=lambda trial: (trial.price, trial.score)) if search else ():
@@ -139,7 +139,7 @@ class Composer:
         chosen = [*sorted(distinct.values())[:count], *list(steps.values())[-_SIMPLER - 1 :]]
         return [self._composed(trial) for trial in {trial.key: trial for trial in chosen}.values() if "*" in trial.key]
 
-    def _composed(self, trial: Trial) -> Composed:
+    def _composed(self, trial: Attempt) -> Composed:
         header = (*self.problem.header, self.y)
         spelt = Spelling(trial.formula, [_shifted(quote(x), origin) for x, origin in self.sources], header)
         model = bind(f"{quote(self.y)} = {spelt.text}", Naming(header, tuple(spelt.values)), None, None, ())

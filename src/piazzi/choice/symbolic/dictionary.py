@@ -30,7 +30,7 @@ class _Block(NamedTuple):
     prices: Floats
 
 
-class Choice(NamedTuple):
+class Pick(NamedTuple):
     """A word at a site, where `step` times its direction is the best first-order change."""
 
     merit: float  # The fall in n·log(RSS), less the word's price.
@@ -92,23 +92,23 @@ class Dictionary:
         """They are at most 1 in size."""
         return self.values[[*parts]].prod(axis=0)
 
-    def best(self, directions: Floats, basis: Floats, residual: Floats, each: int, thrift: float) -> list[Choice]:
+    def best(self, directions: Floats, basis: Floats, residual: Floats, each: int, thrift: float) -> list[Pick]:
         """So many words for each site, best first. A word w at a site moves the curve along its direction times w.
 
         Prices count `thrift` times over. Far from the truth any word gains much, and the plain ones lead further.
         """
 
-        def tested(block: _Block, leads: list[Choice], weights: Floats, each: int) -> list[Choice]:
+        def tested(block: _Block, leads: list[Pick], weights: Floats, each: int) -> list[Pick]:
             gains, steps = (part[:, : len(block.parts)] for part in score_tests(block.words, weights, basis, residual))
             prices = block.prices + np.array([[self.price_of(lead.parts)] for lead in leads])
             merits = -len(residual) * np.log(np.maximum(1 - gains / (residual @ residual), 1e-12)) - thrift * prices
             chosen = np.argpartition(-merits, min(each, len(block.parts) - 1), axis=1)[:, :each].tolist()
             return [
-                Choice(merits.item(s, k), lead.site, tuple(sorted(lead.parts + block.parts[k])), steps.item(s, k))
+                Pick(merits.item(s, k), lead.site, tuple(sorted(lead.parts + block.parts[k])), steps.item(s, k))
                 for s, lead in enumerate(leads) for k in chosen[s] if steps.item(s, k)
             ]  # fmt: skip
 
-        found = leads = tested(self._words, [Choice(0, k, (), 0) for k in range(len(directions))], directions, each)
+        found = leads = tested(self._words, [Pick(0, k, (), 0) for k in range(len(directions))], directions, each)
         for _ in range(_EXTENSIONS):
             if leads := [lead for lead in sorted(leads, reverse=True) if lead.parts][:_EXTENDED]:
                 weights = np.array([directions[lead.site] * self.values_of(lead.parts) for lead in leads])

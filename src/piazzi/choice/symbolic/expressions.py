@@ -33,7 +33,7 @@ class Variable(NamedTuple):
     price: float
 
 
-class Factor(NamedTuple):
+class Power(NamedTuple):
     key: str
     base: str  # The key without the exponent.
     function: str  # Or VARIABLE, or BRACKETS.
@@ -45,17 +45,17 @@ class Factor(NamedTuple):
     price: float
 
 
-class Term(NamedTuple):
+class Product(NamedTuple):
     shape: str  # The key without the coefficient.
     key: str
     coefficient: float
     free: bool
-    factors: tuple[Factor, ...]
+    factors: tuple[Power, ...]
     constants: int
     price: float
 
 
-Sum = tuple[Term, ...]
+Sum = tuple[Product, ...]
 
 
 def key_of(formula: Sum) -> str:
@@ -78,7 +78,7 @@ def price_of(formula: Sum, any_scale: bool = False) -> float:
     return price + sum(claims) + _COINCIDENCE * (claims == [_PURE] and len(formula) > 1)
 
 
-def _claim(term: Term) -> float:
+def _claim(term: Product) -> float:
     exponents = [math.nan if f.free else f.exponent for f in term.factors if f.variable]
     if not exponents:
         return _RATIO if any(factor.function == BRACKETS for factor in term.factors) else _PURE
@@ -94,7 +94,7 @@ def variables_in(formula: Sum) -> Iterator[int]:
 
 def make_factor(
     function: str, argument: Sum, variable: Variable | None = None, exponent: float = 1.0, free: bool = False
-) -> Factor:
+) -> Power:
     if variable:
         base, constants, price = f"{variable.number:02}", 0, variable.price
     else:
@@ -109,22 +109,22 @@ def make_factor(
         if function != BRACKETS:
             price += _UNUSUAL * (("~" in inside) + (free or exponent not in (1, -1, 2)))
     if free or abs(exponent) not in EXPONENTS:
-        return Factor(base + "^?", base, function, argument, variable, exponent, True, constants + 1, price + _DIVISOR)
+        return Power(base + "^?", base, function, argument, variable, exponent, True, constants + 1, price + _DIVISOR)
     price += EXPONENTS[abs(exponent)] + _DIVISOR * (exponent < 0)
-    return Factor(f"{base}^{exponent:.3f}", base, function, argument, variable, exponent, False, constants, price)
+    return Power(f"{base}^{exponent:.3f}", base, function, argument, variable, exponent, False, constants, price)
 
 
-def make_term(coefficient: float, free: bool, factors: tuple[Factor, ...]) -> Term:
+def make_term(coefficient: float, free: bool, factors: tuple[Power, ...]) -> Product:
     """From factors that are already merged and sorted."""
     shape, constants, price = "", 0, 0.0
     for factor in factors:
         shape, constants, price = f"{shape}*{factor.key}", constants + factor.constants, price + factor.price
     if free or abs(coefficient) != 1:
-        return Term(shape, "?" + shape, coefficient, True, factors, constants + 1, price)
-    return Term(shape, f"{coefficient:g}{shape}", coefficient, False, factors, constants, price)
+        return Product(shape, "?" + shape, coefficient, True, factors, constants + 1, price)
+    return Product(shape, f"{coefficient:g}{shape}", coefficient, False, factors, constants, price)
 
 
-def raised(factor: Factor, exponent: float, free: bool = False) -> Factor:
+def raised(factor: Power, exponent: float, free: bool = False) -> Power:
     """The same base to another power."""
     return make_factor(factor.function, factor.argument, factor.variable, exponent, free)
 
@@ -140,14 +140,14 @@ def variable(number: int, price: float) -> Sum:
     return alone(make_factor(VARIABLE, (), Variable(number, price)))
 
 
-def alone(factor: Factor) -> Sum:
+def alone(factor: Power) -> Sum:
     if factor.function == BRACKETS or not factor.exponent:
         return product(1.0, False, (factor,))
     return (make_term(1.0, False, (factor,)),)
 
 
-def add(*sums: Iterable[Term]) -> Sum:
-    merged: dict[object, Term] = {}
+def add(*sums: Iterable[Product]) -> Sum:
+    merged: dict[object, Product] = {}
     for terms in sums:
         for term in terms:
             like = term.shape if term.constants == term.free else len(merged)  # exp(a·x) + exp(b·x) stays as it is.
@@ -164,8 +164,8 @@ def scaled(formula: Sum, size: float, free: bool = True) -> Sum:
     return tuple([make_term(term.coefficient * size, term.free or free, term.factors) for term in formula])
 
 
-def product(coefficient: float, free: bool, factors: Iterable[Factor]) -> Sum:
-    merged: dict[object, Factor] = {}
+def product(coefficient: float, free: bool, factors: Iterable[Power]) -> Sum:
+    merged: dict[object, Power] = {}
     for factor in factors:
         if factor.function == "exp" and (old := merged.get("exp")):
             merged["exp"] = make_factor("exp", add(old.argument, factor.argument))
@@ -195,7 +195,7 @@ def _normalised(formula: Sum) -> tuple[float, Sum]:
     return size, (make_term(first.coefficient / size, False, first.factors), *scaled(formula[1:], 1 / size))
 
 
-def _as_term(formula: Sum, exponent: float = 1.0, free: bool = False) -> tuple[float, bool, tuple[Factor, ...]]:
+def _as_term(formula: Sum, exponent: float = 1.0, free: bool = False) -> tuple[float, bool, tuple[Power, ...]]:
     """A coefficient, whether it is free, and factors. Only a sum of several terms may have an exponent."""
     if len(formula) == 1:
         return formula[0].coefficient, formula[0].free, formula[0].factors

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from piazzi.choice.symbolic.expressions import BRACKETS, Factor, Sum, Term, make_factor, make_term
+from piazzi.choice.symbolic.expressions import BRACKETS, Power, Product, Sum, make_factor, make_term
 from piazzi.formula.graph import column, parameter
 from piazzi.kernels import tape as t
 from piazzi.kernels.assembler import Program, program_of
@@ -20,7 +20,7 @@ def _power(exponent: float | None) -> Program:
     return program_of(inputs[0] ** (exponent or inputs[1]), inputs)
 
 
-def _by_logarithm(term: Term) -> bool:
+def _by_logarithm(term: Product) -> bool:
     """c·exp(k·x) and c·x^k have a curved valley in c and k, which is straight in log c."""
     return term.constants > 1 and any(f.free or f.function == "exp" for f in term.factors)
 
@@ -73,7 +73,7 @@ def _filled(formula: Sum, values: Iterator[float], outermost: bool) -> Sum:
     return tuple(terms)
 
 
-def _filled_factor(factor: Factor, values: Iterator[float]) -> Factor:
+def _filled_factor(factor: Power, values: Iterator[float]) -> Power:
     argument = _filled(factor.argument, values, False)
     exponent = next(values) if factor.free else factor.exponent
     return make_factor(factor.function, argument, factor.variable, exponent, factor.free)

@@ -11,9 +11,9 @@ import numpy as np
 
 from piazzi.choice.symbolic.expressions import (
     ONE,
-    Factor,
+    Power,
+    Product,
     Sum,
-    Term,
     add,
     alone,
     call,
@@ -96,7 +96,7 @@ def reshapings(sites: Sites, variables: Sequence[Sum]) -> Iterator[Edit]:
 
 
 def _wrappings(sites: Sites, site: TermSite, variables: Sequence[Sum]) -> Iterator[Edit]:
-    def wrapped(old: tuple[Factor, ...], inner: Sequence[Factor], shape: Shape, over: int) -> Sum:
+    def wrapped(old: tuple[Power, ...], inner: Sequence[Power], shape: Shape, over: int) -> Sum:
         u = product(1 / sites.typical(site, inner), True, inner)
         new = times(shape(u), power(u, -1)) if over else shape(u)
         return site.put(times(sites.without(site, old, 1 / _at_one(shape)), new))
@@ -134,7 +134,7 @@ def _wrappings(sites: Sites, site: TermSite, variables: Sequence[Sum]) -> Iterat
                     yield partial(wrapped, (factor,), roots, shape, 1)
 
 
-def _inner_terms(factor: Factor) -> Iterator[Term]:
+def _inner_terms(factor: Power) -> Iterator[Product]:
     for term in factor.argument:
         if any(f.variable for f in term.factors):
             yield term

@@ -41,7 +41,7 @@ _ITERATIONS, _TOLERANCE = 15, 1e-4
 _ATTEMPTS = 3  # At one structure, from different starts.
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     score: float  # misfit + price
     key: str
     misfit: float  # n·log(RSS)
@@ -68,12 +68,12 @@ class FormulaSearch:
         self.rows = Rows({str(k): values for k, values in enumerate([*columns, y, self.weights])}, len(y))
         self.charges = [charge(count) for count in range(min(MOST_CONSTANTS, len(y) - 2) + 1)]
         self.least_rss = 1e-26 * float(np.sum((self.weights * y) ** 2))
-        self.trials: dict[str, Trial] = {}
-        self.curves: dict[tuple[int, float], Trial] = {}  # The cheapest way found to write each.
-        self.leader = Trial(math.inf, "", math.inf, math.inf, 0, (), y)
+        self.trials: dict[str, Attempt] = {}
+        self.curves: dict[tuple[int, float], Attempt] = {}  # The cheapest way found to write each.
+        self.leader = Attempt(math.inf, "", math.inf, math.inf, 0, (), y)
         self.work = self.rounds = self.found_at = 0  # Work is counted in fits.
         self._attempts: dict[str, int] = defaultdict(int)
-        self._waiting: list[dict[int, list[Trial]]] = [defaultdict(list) for _ in range(3)]
+        self._waiting: list[dict[int, list[Attempt]]] = [defaultdict(list) for _ in range(3)]
         self._thrifts = [cycle(_THRIFTS) for _ in range(3)]
         self._active = variables
         with np.errstate(all="ignore"):
@@ -98,7 +98,7 @@ class FormulaSearch:
                     self._record(found)
         return self.work > before
 
-    def is_sound(self, trial: Trial) -> bool:
+    def is_sound(self, trial: Attempt) -> bool:
         """Whether it may be offered. Near a pole a curve can dwarf the data, and rounding then hides its misfit."""
         try:
             with np.errstate(all="ignore"):
@@ -116,14 +116,14 @@ class FormulaSearch:
     def _misfit(self, rss: Floats) -> Floats:
         return len(self.y) * np.log(np.maximum(rss, self.least_rss))
 
-    def _next(self, kind: int, count: int) -> Iterator[Trial]:
+    def _next(self, kind: int, count: int) -> Iterator[Attempt]:
         dearest = (self.leader.price + _HEADROOM / 2) / _BAND
         for _ in range(count):
             thrift = next(self._thrifts[kind])
             if heaps := [heap for band, heap in self._waiting[kind].items() if heap and band <= dearest]:
                 yield heapq.heappop(min(heaps, key=lambda heap: heap[0].misfit + thrift * heap[0].price))
 
-    def _expanded(self, trial: Trial, kind: int) -> list[Trial]:
+    def _expanded(self, trial: Attempt, kind: int) -> list[Attempt]:
         with np.errstate(all="ignore"):
             try:
                 sites = Sites(trial.formula, self.columns, self.weights)
@@ -138,7 +138,7 @@ class FormulaSearch:
             except (ArithmeticError, ValueError):  # Its constants have run beyond float64.
                 return []
 
-    def _grown(self, sites: Sites, to_beat: float, thrifts: Sequence[float]) -> list[Trial]:
+    def _grown(self, sites: Sites, to_beat: float, thrifts: Sequence[float]) -> list[Attempt]:
         basis = np.linalg.qr(sites.jacobian().T)[0]
         residual = self.weights * (self.y - sites.sums[0].values)
         residual -= basis @ (residual @ basis)
@@ -151,7 +151,7 @@ class FormulaSearch:
             return False
         return known.misfit <= to_beat or self._attempts[key] >= _ATTEMPTS
 
-    def _tried(self, edits: Iterable[Edit], to_beat: float | None = None) -> list[Trial]:
+    def _tried(self, edits: Iterable[Edit], to_beat: float | None = None) -> list[Attempt]:
         """Fit the formulas. Given a misfit to beat, only those that are new, or that a better start may improve."""
         chosen, programs = [], []
         dearest = math.inf if to_beat is None else max(self.leader.price + _HEADROOM, _ALWAYS_AFFORDABLE)
@@ -170,13 +170,13 @@ class FormulaSearch:
                 continue
         costs, fitted = fit_programs(programs, self.rows, _ITERATIONS, _TOLERANCE)
         return [
-            Trial(misfit + price, key, misfit, price, constants, formula, program)
+            Attempt(misfit + price, key, misfit, price, constants, formula, program)
             for (key, price, constants, formula), misfit, program in zip(
                 chosen, self._misfit(costs).tolist(), fitted, strict=True
             )
         ]
 
-    def _record(self, found: list[Trial]) -> None:
+    def _record(self, found: list[Attempt]) -> None:
         self.work += len(found) + 5
         for trial in found:
             self._attempts[trial.key] += 1

@@ -11,9 +11,9 @@ from piazzi.choice.symbolic.expressions import (
     BRACKETS,
     EXPONENTS,
     ONE,
-    Factor,
+    Power,
+    Product,
     Sum,
-    Term,
     add,
     alone,
     call,
@@ -98,7 +98,7 @@ def _of_brackets(site: FactorSite) -> Iterator[Edit]:
     factor, term, put = site.factor, site.within.term, site.within.put
     others = tuple(each for each in term.factors if each is not factor)
 
-    def drawn_out(common: tuple[Factor, ...]) -> Sum:
+    def drawn_out(common: tuple[Power, ...]) -> Sum:
         inverse = [raised(each, -each.exponent) for each in common]
         inside = add(*(product(t.coefficient, t.free, (*t.factors, *inverse)) for t in factor.argument))
         return site.put(times(power(product(1.0, False, common), factor.exponent), power(inside, factor.exponent)))
@@ -127,7 +127,7 @@ def _joinings(among: SumSite, j: int, k: int) -> Iterator[Edit]:
     shared = {f.key for f in one.factors} & {f.key for f in other.factors}
     common = [factor for factor in one.factors if factor.key in shared]
 
-    def remainder(term: Term, coefficient: float, free: bool) -> Sum:
+    def remainder(term: Product, coefficient: float, free: bool) -> Sum:
         return product(coefficient, free, [factor for factor in term.factors if factor.key not in shared])
 
     def joined(size: float, first: Sum, second: Sum) -> Sum:
@@ -156,7 +156,7 @@ def _joinings(among: SumSite, j: int, k: int) -> Iterator[Edit]:
         )
 
 
-def _square_completed(among: SumSite, rest: list[Term], cross: Term, square: Term) -> Sum:
+def _square_completed(among: SumSite, rest: list[Product], cross: Product, square: Product) -> Sum:
     """s + c is s·(1 + u)² - s·u², where u = c/2s. A like term takes up the last."""
     u = scaled(times((cross,), power((square._replace(coefficient=1.0),), -1)), 0.5 / square.coefficient)
     last = scaled(times((square,), power(u, 2)), -1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.choice.symbolic.expressions import BRACKETS, Factor, Sum, Term, add, call, make_term, power, times
+from piazzi.choice.symbolic.expressions import BRACKETS, Power, Product, Sum, add, call, make_term, power, times
 from piazzi.formula.operators import FUNCTIONS
 from piazzi.kernels.compile import Floats
 
@@ -25,7 +25,7 @@ class SumSite(NamedTuple):
 
 
 class TermSite(NamedTuple):
-    term: Term
+    term: Product
     values: Floats
     effect: Floats  # The weighted curve's derivative with respect to the logarithm of the term.
     put: Put
@@ -34,7 +34,7 @@ class TermSite(NamedTuple):
 
 
 class FactorSite(NamedTuple):
-    factor: Factor
+    factor: Power
     base: Floats
     put: Put
     within: TermSite
@@ -48,9 +48,9 @@ class Evaluation:
 
     def __init__(self, variables: Floats) -> None:
         self.variables = variables
-        self._known: dict[int, tuple[Factor, Floats, Floats, Floats]] = {}
+        self._known: dict[int, tuple[Power, Floats, Floats, Floats]] = {}
 
-    def of_factor(self, factor: Factor) -> tuple[Factor, Floats, Floats, Floats]:
+    def of_factor(self, factor: Power) -> tuple[Power, Floats, Floats, Floats]:
         """The factor itself, which keeps its id in use, and its argument, base and value."""
         if (known := self._known.get(id(factor))) is None:
             argument = self.variables[factor.variable.number] if factor.variable else self.of_sum(factor.argument)
@@ -58,7 +58,7 @@ class Evaluation:
             known = self._known[id(factor)] = factor, argument, base, base**factor.exponent
         return known
 
-    def of_term(self, term: Term) -> Floats:
+    def of_term(self, term: Product) -> Floats:
         values = np.full(self.variables.shape[1], term.coefficient)
         for factor in term.factors:
             values *= self.of_factor(factor)[3]
@@ -94,15 +94,15 @@ class Sites(Evaluation):
                         adjoint = adjoint * partials(lambda op, u: FUNCTIONS[op].fold(u), base, argument)[0]
                     self._visit(SumSite(factor.argument, argument, adjoint, _argument_putter(site), factor.function))
 
-    def typical(self, site: TermSite, factors: Iterable[Factor]) -> float:
+    def typical(self, site: TermSite, factors: Iterable[Power]) -> float:
         return math.prod([self.of_factor(factor)[3].item(site.row) for factor in factors])
 
-    def without(self, site: TermSite, old: Sequence[Factor], size: float) -> Sum:
+    def without(self, site: TermSite, old: Sequence[Power], size: float) -> Sum:
         """The term with `size` times their typical value in place of some factors."""
         kept = tuple([factor for factor in site.term.factors if factor not in old])
         return (make_term(site.term.coefficient * self.typical(site, old) * size, True, kept),)
 
-    def replaced(self, site: TermSite, old: Sequence[Factor], new: Sum) -> Sum:
+    def replaced(self, site: TermSite, old: Sequence[Power], new: Sum) -> Sum:
         """The formula with `new` in place of some factors of a term, which keeps its size."""
         size = (
             self.typical(site, new[0].factors) * new[0].coefficient

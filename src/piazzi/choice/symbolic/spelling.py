@@ -8,9 +8,9 @@ from fractions import Fraction
 
 from piazzi.choice.symbolic.expressions import (
     BRACKETS,
-    Factor,
+    Power,
+    Product,
     Sum,
-    Term,
     add,
     constants_in,
     make_factor,
@@ -46,7 +46,7 @@ class Spelling:
         text = "".join(f" {'-' if term.coefficient < 0 else '+'} {self._term(term)}" for term in terms)
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
-    def _term(self, term: Term) -> str:
+    def _term(self, term: Product) -> str:
         above = [self._constant(abs(term.coefficient))] if term.free else []
         ordered = sorted(term.factors, key=lambda factor: (not factor.variable, factor.function != BRACKETS))
         roots = [factor for factor in ordered if abs(factor.exponent) == 0.5 and not factor.free]
@@ -60,12 +60,12 @@ class Spelling:
         text = "*".join(above) or "1"
         return text if not below else f"{text}/{below[0]}" if len(below) == 1 else f"{text}/({'*'.join(below)})"
 
-    def _base(self, factor: Factor) -> str:
+    def _base(self, factor: Power) -> str:
         if factor.variable:
             return self._variables[factor.variable.number]
         return f"{factor.function.strip(BRACKETS)}({self._sum(factor.argument)})"
 
-    def _power(self, factor: Factor) -> str:
+    def _power(self, factor: Power) -> str:
         base, size = self._base(factor), abs(factor.exponent)
         if factor.free:
             return f"{base}^{self._constant(size)}"
@@ -73,7 +73,7 @@ class Spelling:
         return base if size == 1 else f"{base}^({ratio})" if ratio.denominator == 3 else f"{base}^{size:g}"
 
 
-def _tidied(term: Term) -> Term:
+def _tidied(term: Product) -> Product:
     """The same values, in the form that books have."""
     for rule in (_without_inner_fractions, _with_shift, _with_plain_signs):
         for k in range(len(term.factors)):
@@ -82,12 +82,12 @@ def _tidied(term: Term) -> Term:
     return term
 
 
-def _rebuilt(term: Term, factor: Factor, argument: Sum, size: float = 1.0) -> Term:
+def _rebuilt(term: Product, factor: Power, argument: Sum, size: float = 1.0) -> Product:
     new = make_factor(factor.function, argument, None, factor.exponent, factor.free)
     return make_term(term.coefficient * size, term.free, tuple(new if f is factor else f for f in term.factors))
 
 
-def _without_inner_fractions(term: Term, factor: Factor) -> Term | None:
+def _without_inner_fractions(term: Product, factor: Power) -> Product | None:
     """x/(x + K) for 1/(1 + K/x)."""
     inner = [f for each in factor.argument for f in each.factors if f.variable and f.exponent < 0]
     if (
@@ -106,7 +106,7 @@ def _without_inner_fractions(term: Term, factor: Factor) -> Term | None:
     )
 
 
-def _with_shift(term: Term, factor: Factor) -> Term | None:
+def _with_shift(term: Product, factor: Power) -> Product | None:
     """x + K for 1 + x/K."""
     first, second = factor.argument[0], factor.argument[-1]
     if not (term.free and factor.function == BRACKETS and len(factor.argument) == 2):
@@ -118,7 +118,7 @@ def _with_shift(term: Term, factor: Factor) -> Term | None:
     return _rebuilt(term, factor, argument, size**factor.exponent)
 
 
-def _with_plain_signs(term: Term, factor: Factor) -> Term | None:
+def _with_plain_signs(term: Product, factor: Power) -> Product | None:
     """A minus sign goes into a difference, a logarithm or a phase, and out of an angle. A phase lies within π."""
     argument, function, negative = factor.argument, factor.function, term.coefficient < 0
     if function == "exp" or (function != "cos" and (factor.free or factor.exponent % 1)):
