@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import ONE, ZERO, Node, apply, column, constant, substitute
+from piazzi.formula.graph import ONE, ZERO, Node, apply, column, constant, substitute, terms_of
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.system import Root
 
@@ -90,7 +90,10 @@ def root_method(root: Root, guided: bool, positive: bool) -> Method:
     following = either(bracketed, either(inside, newton, middle), free)
 
     scale = size(z) if sided else size(z) + 1e-6 * size(anchor)
-    close = apply("le", size(move), 1e-10 * scale) * apply("max", below(size(slope), math.inf), apply("eq", value, 0))
+    close = apply("le", size(move), 1e-10 * scale)
+    if not trivial:  # Near a root of 0, the rounding of larger terms is all that is left.
+        close = apply("max", close, below(size(value), 1e-14 * sum(map(size, terms_of(value)), ZERO)))
+    close *= apply("max", below(size(slope), math.inf), apply("eq", value, 0))
     pinched = apply("le", size(over - under), 1e-13 * scale)
     # At a pole the sign changes too, but against the slope.
     found = either(below(slope * (over - under), 0) * below(size(over - under), 1e-6 * scale), NAN, newton)
