@@ -91,7 +91,8 @@ def main():
             seconds, table = time.process_time() - started, fit.peaks().to_dicts()
             right = len(table) == len(case.areas) and fit.rss <= case.rss
             outcome = f"{len(table)} found, χ² {(fit.rss / case.rss - 1) * fit.nobs:+.1f} from the truth's"
-            doubted = any(finding.code == "peak_count" for finding in fit.findings)
+            findings = fit._solution.findings  # fit.findings would first profile every parameter.
+            doubted = any(finding.code == "peak_count" for finding in findings)
             if len(table) == len(case.areas):
                 reach = stats.t.ppf(0.975, fit.dof)
                 held = [abs(r["area"] - a) <= reach * r["area_stderr"] for r, a in zip(table, case.areas, strict=True)]

@@ -164,6 +164,10 @@ def test_routes_agree_on_the_errors_of_a_pure_shape(shape):
     assert "pure Gaussian" in single.findings[0].message
     joint = pz.fit(model, {"x": np.tile(X, 2), "y": np.tile(sharp, 2), "run": np.repeat([1, 2], len(X))}, by="run")
     expected = single.peaks()["area_stderr"][0]
+    batch = pz.fit_many(
+        model, {"x": np.tile(X, 9), "y": np.tile(sharp, 9), "run": np.repeat(range(9), len(X))}, by="run"
+    )
+    assert batch.stderr["intercept"] == pytest.approx([single.stderr["intercept"]] * 9, rel=1e-6)
     assert joint.peaks()["area_stderr"].to_list() == pytest.approx([expected] * 2, rel=1e-6)
     assert pz.fit(model, {"x": X, "y": sharp}, loss="huber").peaks()["area_stderr"][0] == pytest.approx(
         expected, rel=0.15
