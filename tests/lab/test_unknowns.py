@@ -92,10 +92,10 @@ def test_an_implicit_solar_cell_has_its_open_circuit_voltage(last, seed):
 
     volts = np.linspace(0, last, 30)
     currents = [brentq(balance, -9, 4, (v,)) for v in volts] + np.random.default_rng(seed).normal(0, 0.001, 30)
-    start = {"IL": 0.76, "I0": 3.2e-7, "Rs": 0.036, "nVt": 0.039, "Rsh": 54}
-    fit = pz.fit("I = IL - I0*(exp((V + I*Rs)/nVt) - 1) - (V + I*Rs)/Rsh", {"V": volts, "I": currents}, start=start)
+    fit = pz.fit("I = IL - I0*(exp((V + I*Rs)/nVt) - 1) - (V + I*Rs)/Rsh", {"V": volts, "I": currents})
     found = fit.invert(0)
     assert found.value == pytest.approx(brentq(lambda v: balance(0, v, **fit.params), 0, 1, xtol=1e-14), rel=1e-9)
+    assert fit.rmse < 0.0015 and np.isfinite(fit.predict({"V": found.value + np.linspace(-1e-9, 1e-9, 99)})).all()
     assert found.low < found.value < found.high
     assert found.high - found.low == pytest.approx(2 * 2.06 * found.stderr, rel=0.1)
 

@@ -72,3 +72,15 @@ def test_a_point_on_an_axis_inside_does_not_bias_an_ellipse():
         np.r_[4, 1.5, np.arctan2(y + 0.5 * (abs(x) == 2.5), x / 3)], xtol=1e-15, ftol=1e-15, gtol=1e-15,
     )  # fmt: skip
     assert list(fit.params.values()) == approx(best.x[:2], rel=1e-6) and fit.rss == approx(2 * best.cost)
+
+
+@pytest.mark.parametrize("start", [None, {"a": 2, "w": 1.3, "c": 0.4}])
+@pytest.mark.parametrize(("count", "noise"), [(40, 0.05), (200, 0.1)])
+def test_a_wave_is_fitted_near_its_ordinary_fit(start, count, noise):
+    rng, x = np.random.default_rng(2), np.linspace(0, 10, count)
+    data = {"x": rng.normal(x, noise), "y": rng.normal(2 * np.sin(1.3 * x + 0.4), noise)}
+    for sigma in (None, {"x": noise, "y": 2 * noise}):
+        fit = pz.fit("0 = y - a*sin(w*x + c)", data, start=start, sigma=sigma)
+        errors = sigma or {"x": 1, "y": 1}
+        other = pz.fit("y = a*sin(w*x + c)", data, sigma=errors["y"], x_sigma=errors["x"])
+        assert fit.params == approx(other.params, rel=1e-6) and fit.rss == approx(other.rss)

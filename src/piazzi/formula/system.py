@@ -163,11 +163,25 @@ class System:
     @cached_property
     def explicit(self) -> Node | None:
         """A formula that resembles the right side and needs no solver, which the search can read."""
+        return self._without_stages(False)
+
+    @cached_property
+    def pilots(self) -> tuple[Node, ...]:
+        """Formulas whose fits make good starts.
+
+        y = f(y) with readings for y is easy to fit, but is exact wherever f(y) is y itself, and so may mislead.
+        The second formula leaves the feedback out.
+        """
+        observed = any(isinstance(stage, Root) and stage.observed for stage in self.stages)
+        found = self.explicit, observed and self._without_stages(True)
+        return tuple(dict.fromkeys(node for node in found if isinstance(node, Node) and self.stages))
+
+    def _without_stages(self, unfed: bool) -> Node | None:
         right = by_output([output.right for output in self.outputs])
         for stage in reversed(self.stages):
             if isinstance(stage, Dynamics):
                 return None
-            right = substitute(right, {stage.value: _stand_in(stage)})
+            right = substitute(right, {stage.value: _stand_in(stage, unfed)})
         return right
 
 
@@ -208,7 +222,7 @@ def _slopes(stage: Root | Surface | Convolution, links: Mapping[Node, Node]) -> 
     return {leaf: substitute(slope / stage.steepness, at_foot) for leaf, slope in zip(leaves, slopes, strict=True)}
 
 
-def _stand_in(stage: Root | Surface | Convolution) -> Node:
+def _stand_in(stage: Root | Surface | Convolution, unfed: bool) -> Node:
     if isinstance(stage, Convolution):
         return stage.signal
     if isinstance(stage, Surface):
@@ -217,4 +231,4 @@ def _stand_in(stage: Root | Surface | Convolution) -> Node:
     if given is None:
         given = stage.value - stage.equation / gradient(stage.equation, [stage.value])[0]
     guess = column(stage.name) if stage.observed else substitute(given, {stage.value: constant(1e-3)})
-    return substitute(given, {stage.value: guess})
+    return substitute(given, {stage.value: ZERO if unfed and stage.observed else guess})

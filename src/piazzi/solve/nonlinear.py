@@ -26,6 +26,7 @@ from piazzi.solve.search.exchange import with_exchanged
 from piazzi.solve.search.growth import MANY_TERMS, grow, regrow
 from piazzi.solve.search.minima import chi_square, local_minima, relabelled
 from piazzi.solve.search.multistart import MOST_SEARCHED, Multistart, searchable
+from piazzi.solve.search.ordinary import ordinary_problem
 from piazzi.solve.search.peak_sums import background_of
 from piazzi.solve.search.runaway import tamed_points
 from piazzi.solve.search.selection import select_optimum
@@ -123,6 +124,10 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
             f"The model has {k} nonlinear parameters; the limit for a search is {MOST_SEARCHED}.",
             "Give each of them a value in `start`, close enough for a local fit.",
         )
+    if ordinary := ordinary_problem(problem):
+        points = [objective.point(values) for values in starting_points(ordinary)[:1]]
+        if minima := local_minima(objective, points, start):
+            return minima
     grown = []
     if terms >= MANY_TERMS:
         multistart.widen()

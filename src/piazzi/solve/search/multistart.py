@@ -77,8 +77,9 @@ class Multistart:
         self.exploration = exploration = self._exploration()
         if not np.isnan(exploration.start).any():
             exploration.add(self.objective.point(self.problem.parameters.start)[None])
-        if (system := self.problem.model.own_system) and system.stages and system.explicit:
-            if len(points := self._pilot_points(system.explicit)):
+        system = self.problem.model.own_system
+        for pilot in system.pilots if system else ():
+            if len(points := self._pilot_points(pilot)):
                 exploration.add(points)
         exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
         if len(exploration.points) == 0:
@@ -95,7 +96,11 @@ class Multistart:
         if not points:
             return np.empty(0)
         keep = np.array([[values.get(name, math.nan) for values in points] for name in names])
-        return self.proposer.draw(keep.repeat(4 if np.isnan(keep).any() else 1, axis=1))
+        lacking, linear = np.flatnonzero(np.isnan(keep[:, 0])), self.objective.layout.linear
+        drawn = self.proposer.draw(keep.repeat(4 if len(lacking) else 1, axis=1))
+        drawn[::4, linear + lacking] *= 1e-3  # The formula is the limit in which they vanish.
+        self.objective.clip(drawn)
+        return drawn
 
     def widen(self, best: Floats | None = None) -> Rows:
         """Take a larger sample, if there are more rows, with those that the `best` point fits worst. Returns it."""
