@@ -13,6 +13,7 @@ from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
+from piazzi.formula.terms import Terms
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 
@@ -28,10 +29,16 @@ class Coding(NamedTuple):
     seconds: tuple[str, ...] = ()  # Durations and clock times.
     levels: Mapping[str, Levels] = {}
     within: tuple[str, ...] = ()  # The columns of the groups that lags stay within.
+    terms: Terms | None = None  # Those of a ~ formula.
 
     @property
     def origin(self) -> dt.datetime | None:
         return min(self.origins.values(), default=None)
+
+    def from_reference(self, name: str) -> tuple[Any, ...]:
+        """A category's levels, starting with its reference."""
+        levels, first = self.levels[name], self.terms.references.get(name, 0) if self.terms else 0
+        return (levels[first], *levels[:first], *levels[first + 1 :])
 
 
 PLAIN = Coding()

@@ -271,6 +271,8 @@ class Parser:
 
 def _function_remedy(name: str) -> str:
     bare = name.rpartition(".")[2].lower()
+    if name in ("spline", "poly"):
+        return f"It can only be a term of a formula with ~, as in y ~ {name}(x, 3)."
     if bare in ("pow", "power"):
         return "Write powers with ^, as in x^2."
     if close := _OTHER_SPELLINGS.get(bare) or likely_slip(bare, [*FUNCTIONS, *FORMS]):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
@@ -12,7 +15,8 @@ from piazzi.formula.graph import ZERO, Node, column, columns_in
 from piazzi.formula.model import MOST_PARAMETERS, check_parameter_count
 from piazzi.formula.names import find_column, unknown_column
 from piazzi.formula.parser import PRECEDENCE, Parser
-from piazzi.formula.tokens import Token
+from piazzi.formula.splines import MOST_SPLINE_PARAMETERS, Knots, Spline
+from piazzi.formula.tokens import Token, quote
 
 HIGHEST_DEGREE = 50
 _ATOM = max(PRECEDENCE.values()) + 1
@@ -22,6 +26,7 @@ class Factor(NamedTuple):
     label: str
     node: Node
     forced: bool = False  # Written C(name): a category even if it holds numbers.
+    spline: Spline | None = None  # Of the node.
 
 
 Term = tuple[Factor, ...]  # The empty term is the intercept.
@@ -38,6 +43,13 @@ class Regression:
     columns: tuple[str, ...]
     plain: frozenset[str]  # Columns that stand only on their own, and so may hold text.
     forced: frozenset[str]
+    references: Mapping[str, str]  # The level that C() names for a column, as it was written.
+    powers: Mapping[Factor, tuple[str, int]]  # Each factor of a poly, with its base and its degree.
+
+    @cached_property
+    def unplaced(self) -> tuple[Factor, ...]:
+        """The splines whose knots the data must place."""
+        return tuple(dict.fromkeys(f for term in self.terms for f in term if f.spline and not f.spline.knots))
 
 
 class _TermParser(Parser):
@@ -45,6 +57,8 @@ class _TermParser(Parser):
         super().__init__(text)
         self.columns = columns
         self.offsets: list[tuple[Token, Node]] = []
+        self.references: dict[str, str] = {}
+        self.degrees: dict[Factor, tuple[str, int]] = {}
         self.left = data_graph(self.expression(), columns, text)
         if not columns_in(self.left):
             raise self.error(self.tokens[0], "The left side holds no column.", "Put the response there.")
@@ -143,14 +157,22 @@ class _TermParser(Parser):
         if name.text in ("factor", "as.factor"):
             inner = self.tokens[min(self.position + 2, len(self.tokens) - 1)].text
             raise self.error(name, f"There is no function {name.text!r}.", f"Write C({inner}) for a category.")
-        if name.text not in ("C", "I", "poly", "offset"):
+        if name.text in ("ns", "bs", "cr", "rcs", "s"):
+            remedy = "Write spline(x, 6) for a natural cubic spline with 6 parameters."
+            raise self.error(name, f"There is no function {name.text!r}.", remedy)
+        if name.text == "relevel":
+            raise self.error(name, "There is no function 'relevel'.", 'Write C(g, reference="b").')
+        if name.text not in ("C", "I", "poly", "spline", "offset"):
             node = data_graph(self.expression(_ATOM), self.columns, self.text)
             return [(Factor(self.source(name), node),)]
         self.take()
         opening, first = self.take(), self.next
         node = column(self.column()) if name.text == "C" else data_graph(self.expression(), self.columns, self.text)
-        if name.text == "poly":
-            return self.powers(node, node.name if node.op == "column" else self.source(first), opening)
+        if name.text in ("poly", "spline"):
+            expand = self.powers if name.text == "poly" else self.spline
+            return expand(node, node.name if node.op == "column" else self.source(first), opening)
+        if name.text == "C" and self.accept(","):
+            self.reference(node.name)
         self.close(opening)
         if name.text == "offset":
             self.offsets.append((name, node))
@@ -164,7 +186,57 @@ class _TermParser(Parser):
             raise self.error(degree, cause, "Write, for example, poly(x, 3).")
         self.close(opening)
         base = f"({label})" if node.op in ("add", "sub", "mul", "div", "neg", "pow") else label
-        return [(Factor(f"{base}^{k}" if k > 1 else label, node**k),) for k in range(1, int(float(degree.text)) + 1)]
+        factors = [Factor(f"{base}^{k}" if k > 1 else label, node**k) for k in range(1, int(float(degree.text)) + 1)]
+        self.degrees |= {factor: (label, k) for k, factor in enumerate(factors, 1)}
+        return [(factor,) for factor in factors]
+
+    def spline(self, node: Node, label: str, opening: Token) -> list[Term]:
+        if not node.has_data:
+            raise self.error(opening, "spline is given no column of the data.", "Write, for example, spline(x, 6).")
+        comma, knots = self.accept(","), Knots()
+        if comma and self.keyword("knots"):
+            size = len(knots := self.knots()) - 1
+        else:
+            self.keyword("df")
+            count = self.take()
+            if not (comma and count.kind == "number" and float(count.text) in range(1, MOST_SPLINE_PARAMETERS + 1)):
+                cause = f"spline needs a whole number of parameters, from 1 to {MOST_SPLINE_PARAMETERS}."
+                raise self.error(count, cause, "Write spline(x, 6), or list the knots: spline(x, knots=(0, 2, 5, 10)).")
+            size = int(float(count.text))
+        self.close(opening)
+        return [(Factor(f"spline({label}, {size})", node, spline=Spline(size, knots)),)]
+
+    def knots(self) -> Knots:
+        opening, found = self.next, list[float]()
+        remedy = "List them in rising order, with both ends: spline(x, knots=(0, 2, 5, 10))."
+        listed = self.accept("(")
+        while listed and (not found or self.accept(",")):
+            first, node = self.next, data_graph(self.expression(), self.columns, self.text)
+            if node.op != "constant" or not abs(node.value) < 1e300:
+                raise self.error(first, "A knot must be a finite number.", remedy)
+            found.append(node.value)
+        if not (2 <= len(found) <= MOST_SPLINE_PARAMETERS + 1 and all(a < b for a, b in itertools.pairwise(found))):
+            raise self.error(opening, f"spline needs 2 to {MOST_SPLINE_PARAMETERS + 1} knots that rise.", remedy)
+        self.close(opening)
+        return tuple(found)
+
+    def reference(self, name: str) -> None:
+        remedy = f'Write, for example, C({quote(name)}, reference="b") or C({quote(name)}, reference=2).'
+        if not self.keyword("reference"):
+            raise self.error(self.next, "C takes a column, and then only `reference`.", remedy)
+        sign, token = "-" * self.accept("-"), self.take()
+        is_word = token.kind == "text" or (token.kind == "name" and token.text.lower() in ("true", "false"))
+        if not (token.kind == "number" or (is_word and not sign)):
+            raise self.error(token, "The reference must be text in quotes, a number, True or False.", remedy)
+        level = json.loads(token.text) if token.kind == "text" else sign + token.text
+        if self.references.setdefault(name, level) != level:
+            raise self.error(token, f"{name!r} is given two references.", "Give one: it holds in every term.")
+
+    def keyword(self, word: str) -> bool:
+        """Pass over `word=`, if that comes next."""
+        found = self.next[:2] == ("name", word) and self.tokens[self.position + 1][:2] == ("symbol", "=")
+        self.position += 2 * found
+        return found
 
     def source(self, first: Token) -> str:
         return self.text[first.span[0] : self.tokens[self.position - 1].span[1]]
@@ -190,4 +262,6 @@ def parse_regression(text: str, columns: tuple[str, ...], reserved: tuple[str, .
         columns=columns_in(parser.left, *(factor.node for factor in factors), offset),
         plain=frozenset(alone.difference(columns_in(parser.left, offset, *computed))),
         forced=frozenset(factor.node.name for factor in factors if factor.forced),
+        references=parser.references,
+        powers=parser.degrees,
     )

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
     from piazzi.inference.estimate import Estimate
     from piazzi.present.summary import Summary
+    from piazzi.results.cross_validation import CrossValidation
 
 Expressions = str | Sequence[str]
 
@@ -121,7 +122,8 @@ class Fit:
     @property
     def levels(self) -> dict[str, tuple[Any, ...]]:
         """The levels of each category, starting with the reference."""
-        return dict(self._problem.coding.levels)
+        coding = self._problem.coding
+        return {name: coding.from_reference(name) for name in coding.levels}
 
     @property
     def params(self) -> dict[str, float]:
@@ -167,6 +169,13 @@ class Fit:
     def r2(self) -> float:
         """1 - RSS/TSS, about the weighted mean even for a model with no intercept."""
         return goodness(self._solution).r2
+
+    @property
+    def r2_adjusted(self) -> float:
+        """1 - (RSS/dof)/(TSS/(n - 1)). As in R and statsmodels, a linear model with no intercept is set against 0."""
+        from piazzi.inference.adjusted import adjusted_r2
+
+        return adjusted_r2(self._problem, self._solution).r2
 
     @property
     def loglik(self) -> float:
@@ -323,6 +332,24 @@ class Fit:
         from piazzi.inference.diagnostics import diagnostics
 
         return diagnostics(self._problem, self._solution)
+
+    def anova(self, test: str = "auto") -> pl.DataFrame:
+        """Type II tests of a ~ formula: a row per `term`, with `df`, `statistic` and `p_value`.
+
+        They are F tests for least squares, likelihood ratios for a family, and otherwise Wald's, from the fit's own
+        covariance. test="wald" asks for those, which need no rows.
+        """
+        from piazzi.inference.anova import anova
+        from piazzi.results.anova import Anova
+
+        return Anova.of(anova(self._problem, self._solution, test), self._solution)
+
+    def cross_validate(self, folds: int | str = 10, *, seed: int = 0) -> CrossValidation:
+        """The error in held-out rows, as `rmse`. folds="loo" leaves out each row in turn, or each cluster."""
+        from piazzi.inference.cross_validation import held_out
+        from piazzi.results.cross_validation import CrossValidation
+
+        return CrossValidation(held_out(self._problem, self._solution, folds, seed))
 
     def plot(self, kind: str = "fit", **options: Unpack[PlotOptions]) -> Figure:
         """A Matplotlib figure of this kind: "fit", "effects", "diagnostics", "contours", "likelihood" and others."""

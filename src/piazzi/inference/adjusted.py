@@ -1,0 +1,85 @@
+"""Adjusted R², as R and statsmodels define it: against a constant if the model can be one, and otherwise against 0."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from piazzi.data.coding import is_worded
+from piazzi.errors import PiazziError
+from piazzi.formula.calculus import jacobian_of
+from piazzi.formula.comparisons import comparison_of
+from piazzi.formula.graph import ONE, ZERO, parameter
+from piazzi.formula.model import JointModel
+from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows, Source
+from piazzi.model.baseline import Baseline, baseline_of
+from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.linear import linear_optimum
+from piazzi.solve.solution import Solution
+
+
+class Adjusted(NamedTuple):
+    """A saved fit leaves its own with its rows' summaries, under this class."""
+
+    r2: float
+    about_zero: bool
+
+    @property
+    def label(self) -> str:
+        return "adjusted R²" + " about 0" * self.about_zero
+
+
+def adjusted_r2(problem: Estimation, solution: Solution) -> Adjusted:
+    if (saved := problem.rows.summaries.get(Adjusted)) is not None:
+        return saved
+    # With forgetting, the rows count for a fraction that `nobs` has rounded.
+    baseline = problem.rows.summaries.get((problem.model.left, problem.root_weight))
+    count = baseline.nobs if baseline else solution.nobs
+    try:
+        about_zero = _lacks_constant(problem)
+        total = baseline_of(problem).size if about_zero else solution.tss
+    except PiazziError:  # It takes rows that are gone, as with weights in a fit saved by 0.1.0.
+        about_zero, total = True, math.nan
+    if not (total > 0 and solution.dof > 0):
+        return Adjusted(math.nan, about_zero)
+    means = 0 if about_zero else len(problem.model.system.outputs) if problem.model.system else 1
+    return Adjusted(1 - (solution.rss / solution.dof) / (total / max(count - means, 1)), about_zero)
+
+
+def _lacks_constant(problem: Estimation) -> bool:
+    """Whether it is linear least squares, and no sum of its terms is constant, as those of a category are."""
+    model, free, rows = problem.model, problem.free, problem.rows
+    if not (problem.noise.quadratic and free) or model.system or (model.kind == "regression" and "Intercept" in free):
+        return False
+    if isinstance(model, JointModel):
+        return model.kind == "regression" and not any(name.startswith("Intercept[") for name in free)
+    if not problem.is_linear:
+        return False
+    basis = jacobian_of(model.curve, free)
+    if any(node.op == "constant" for node in basis):
+        return False
+    terms = sum((parameter(name) * node for name, node in zip(free, basis, strict=True)), ZERO)
+    constant = replace(problem.with_sides(ONE, terms), weights=None).with_parameters(fixed={})
+
+    def misses(some: Source) -> bool:
+        found = linear_optimum(replace(constant, rows=some), Baseline(0.0, some.count, 0.0, some.count))
+        return found is None or found.cost > 1e-22 * some.count
+
+    if not isinstance(rows, AbsentRows):
+        return misses(rows.sample(SAMPLE)) or (rows.count > SAMPLE and misses(rows))
+    return misses(rows.specimens[0] if rows.specimens else _made_up(problem))
+
+
+def _made_up(problem: Estimation) -> Rows:
+    """Rows with every level, and numbers within the data's ranges, for a fit that has kept none of its own."""
+    random, count, columns = np.random.default_rng(0), 20 * len(problem.free) + 100, {}
+    for name in problem.rows.names:
+        if levels := problem.coding.levels.get(name):
+            columns[name] = random.choice(np.arange(float(len(levels))) if is_worded(levels) else levels, count)
+        else:
+            ends = problem.column_range(name)
+            columns[name] = random.choice(ends, count) if comparison_of(name) else random.uniform(*ends, count)
+    return Rows(columns, count)

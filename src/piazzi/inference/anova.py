@@ -1,0 +1,184 @@
+"""Type II tests: each term is tested after all the others, but for those that contain it.
+
+With S the term's parameters and C those of the terms that contain it, the statistic is what holding S at zero costs
+once C is held there. For least squares the covariance gives that exactly, with no pass over the rows.
+Fox (2016), Applied Regression Analysis and Generalized Linear Models, section 8.2.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piazzi.errors import DataError, FormulaError
+from piazzi.formula.model import JointModel
+from piazzi.formula.names import listed
+from piazzi.formula.terms import Effect
+from piazzi.inference.refits import gathered
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import AbsentRows
+from piazzi.model.centring import centre
+from piazzi.model.parameters import Names
+from piazzi.pipeline.estimation import Estimation, estimate
+from piazzi.solve.optimum import Coordinates
+from piazzi.solve.solution import Solution
+
+MOST_TESTED = 2000  # Parameters of a joint fit.
+_SINGULAR = 1e-12  # Of a constraint's length: what is left of it by the others is then only rounding.
+_EPSILON = float(np.finfo(float).eps)
+
+
+class TermTest(NamedTuple):
+    term: str
+    df: int
+    statistic: float
+    p_value: float
+    test: str
+    sum_sq: float | None  # For least squares with its classical errors.
+
+
+def anova(problem: Estimation, solution: Solution, test: str) -> list[TermTest]:
+    from scipy import special
+
+    if not (isinstance(test, str) and test.lower() in ("auto", "wald")):
+        raise FormulaError(f"test is {test!r}.", 'Use "auto" or "wald".')
+    effects = _effects(problem, solution)
+    pairs = [
+        (own.parameters, tuple(name for other in effects if own.factors < other.factors for name in other.parameters))
+        for own in effects
+    ]
+    classical = has_own_errors(problem)
+    by_likelihood = test.lower() == "auto" and classical and problem.noise.batches and "deviance" in solution.figures
+    found = _deviances(problem, solution, pairs) if by_likelihood else _distances(problem, solution, pairs)
+    gain, df = np.array(found).T
+    exact = classical and problem.noise.quadratic
+    with np.errstate(all="ignore"):
+        statistic = np.where(df > 0, gain / np.float64(solution.scale) ** 2, math.nan)
+        if by_likelihood or math.isinf(solution.scale_dof):
+            kind, tails = "likelihood ratio" if by_likelihood else "Wald χ²", special.chdtrc(df, statistic)
+        else:
+            statistic /= df
+            kind, tails = "F" if exact else "Wald F", special.fdtrc(df, solution.scale_dof, statistic)
+    rows = zip(effects, df.tolist(), statistic.tolist(), tails.tolist(), gain.tolist(), strict=True)
+    return [TermTest(own.label, int(k), value, p, kind, size if exact else None) for own, k, value, p, size in rows]
+
+
+def has_own_errors(problem: Estimation) -> bool:
+    """Whether the covariance is that of the likelihood, and no sandwich."""
+    return True
+
+
+def _effects(problem: Estimation, solution: Solution) -> list[Effect]:
+    """The terms with their free parameters: in a joint fit, those of all the groups."""
+    terms, free = problem.coding.terms, problem.free
+    if problem.model.kind != "regression":
+        raise FormulaError(
+            "anova tests the terms of a formula with ~, and this model is an equation.",
+            "Use `table` for each parameter, or pz.compare for a simpler model against this one.",
+        )
+    if terms is None:
+        raise DataError("This fit was saved by version 0.1.0, which did not keep its terms.", "Fit the data again.")
+    if not terms.effects:
+        raise FormulaError("The formula has no term to test but the intercept.", "Use `table`.")
+    if problem.parameters.penalised:
+        raise FormulaError(
+            "A penalty shrinks the terms, so their tests would not hold.", "Fit without `prior` or `ridge`."
+        )
+    if solution.pinned:
+        cause = f"The tests do not hold with {listed(solution.pinned)} at a bound."
+        raise FormulaError(cause, "Fit without `bounds`, or hold the value with `fixed`.")
+    if len(free) > MOST_TESTED:
+        cause = f"The fit has {len(free):,} free parameters; the limit for anova is {MOST_TESTED:,}."
+        raise FormulaError(cause, "Share more of them, or use pz.compare.")
+    owners = {name: own.label for own in terms.effects for name in own.parameters}
+    owned: dict[str, list[str]] = {own.label: [] for own in terms.effects}
+    for name in free:
+        base = name
+        while base and base not in owners:  # A group's copy is base[group].
+            base = base.rpartition("[")[0]
+        if base:
+            owned[owners[base]].append(name)
+    return [own._replace(parameters=tuple(owned[own.label])) for own in terms.effects]
+
+
+def _deviances(problem: Estimation, solution: Solution, pairs: list[tuple[Names, Names]]) -> list[tuple[float, int]]:
+    """The rise in deviance and its degrees of freedom, by refitting."""
+    if isinstance(problem.rows, AbsentRows):
+        raise DataError(
+            f"Likelihood-ratio tests need the rows that were fitted, and {problem.rows.reason}.",
+            'Use anova(test="wald"), or fit the data with pz.fit.',
+        )
+    problem = gathered(problem).with_parameters(bounds={}, start={})  # No bound binds, and the deviance is convex.
+
+    @cache
+    def without(names: frozenset[str]) -> Solution:
+        return estimate(problem.holding(dict.fromkeys(sorted(names), 0.0)))[1] if names else solution
+
+    fits = [(without(frozenset(own + outer)), without(frozenset(outer))) for own, outer in pairs]
+    return [(max(a.figures["deviance"] - b.figures["deviance"], 0.0), round(a.dof - b.dof)) for a, b in fits]
+
+
+def _distances(problem: Estimation, solution: Solution, pairs: list[tuple[Names, Names]]) -> list[tuple[float, int]]:
+    """The rise in Wald's quadratic form, times the scale squared, and its degrees of freedom."""
+    user, working, higher = solution.user, solution.working, None
+    if working.curve is not user.curve and working.free == user.free and not isinstance(problem.model, JointModel):
+        higher = [(problem.free[a], problem.free[b]) for a, b, _ in centre(user.curve, problem.free).steps.tolist()]
+
+    def is_closed(names: Names) -> bool:
+        """Whether these are zero just if their centred twins are, which keep their digits when x is far from zero."""
+        held = set(names)
+        return higher is not None and all(b in held for a, b in higher if a in held)
+
+    return [
+        _distance(working if is_closed(outer) and is_closed(own + outer) else user, own, outer) for own, outer in pairs
+    ]
+
+
+def _distance(at: Coordinates, own: Names, outer: Names) -> tuple[float, int]:
+    """The parameters are estimate + root·u, at a cost of |u|². Each that is held at zero is a constraint on u."""
+    place = {name: j for j, name in enumerate(at.free)}
+    index = [place[name] for name in outer + own]
+    rows = np.column_stack([_dense(at.root[index]), [at.values[name] for name in outer + own]])
+    df = len(own)
+    if at.null is not None and at.null_error is not None:
+        binding = _binding(rows, *(_dense(part[index]) for part in (at.null, at.null_error)))
+        rows, df = rows[binding], int(binding[len(outer) :].sum())
+    if df == 0:
+        return 0.0, 0
+    lengths = np.hypot.reduce(rows[:, :-1], axis=1, initial=0.0)
+    if len(rows) >= rows.shape[1] or not (np.isfinite(rows).all() and lengths.all()):
+        return math.nan, df
+    rows /= lengths[:, None]
+    factor = np.linalg.qr(rows[:, :-1].T, mode="r")
+    if np.abs(factor.diagonal()).min() < _SINGULAR:  # As with fewer clusters than constraints.
+        return math.nan, df
+    steps = np.linalg.solve(factor.T, rows[:, -1])[-df:]
+    return float(steps @ steps), df
+
+
+def _dense(matrix: Any) -> Floats:
+    """A large joint fit's matrices are sparse."""
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
+def _binding(rows: Floats, null: Floats, error: Floats) -> np.ndarray:
+    """Which constraints cost anything. Each of the others is met by a move that the data does not see.
+
+    That move is then eliminated from the later constraints, in place, with `error` following the rounding of `null`.
+    """
+    binding = np.ones(len(rows), dtype=bool)
+    for j in range(len(rows)):
+        null[j, np.abs(null[j]) <= error[j]] = 0.0
+        if null[j].any():
+            k = int((np.abs(null[j]) / (error[j] + _EPSILON * np.abs(null[j]) + 1e-300)).argmax())
+            later, binding[j] = j + 1 + np.flatnonzero(np.abs(null[j + 1 :, k]) > error[j + 1 :, k]), False
+            shares, sizes = null[later, k, None] / null[j, k], np.abs(null[j])
+            doubts = (error[later, k, None] + np.abs(shares) * error[j, k]) / sizes[k] + 4 * _EPSILON * np.abs(shares)
+            error[later] += np.abs(shares) * error[j] + doubts * sizes
+            rows[later] -= shares * rows[j]
+            null[later] -= shares * null[j]
+            null[j + 1 :, k] = 0.0
+    return binding
