@@ -13,7 +13,7 @@ from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
-from piazzi.formula.terms import Terms
+from piazzi.formula.terms import Effects
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 
@@ -29,7 +29,7 @@ class Coding(NamedTuple):
     seconds: tuple[str, ...] = ()  # Durations and clock times.
     levels: Mapping[str, Levels] = {}
     within: tuple[str, ...] = ()  # The columns of the groups that lags stay within.
-    terms: Terms | None = None  # Those of a ~ formula.
+    terms: Effects | None = None  # Those of a ~ formula.
 
     @property
     def origin(self) -> dt.datetime | None:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import ONE, Node, apply, parameter
@@ -14,7 +15,7 @@ from piazzi.formula.model import Model, check_parameter_count
 from piazzi.formula.names import listed
 from piazzi.formula.regression import Factor, Regression, Term
 from piazzi.formula.splines import spline_basis
-from piazzi.formula.terms import Effect, Terms
+from piazzi.formula.terms import Effect, Effects
 
 # A text column holds the index of its level; a column of numbers holds the level itself.
 Levels = tuple[str, ...] | tuple[float, ...]
@@ -24,12 +25,12 @@ def level_label(level: str | float) -> str:
     return level if isinstance(level, str) else repr(level).removesuffix(".0")
 
 
-def regression_model(regression: Regression, categories: tuple[tuple[str, Levels], ...]) -> Model:
+def regression_model(regression: Regression, categories: tuple[tuple[str, Any], ...]) -> Model:
     return regression_design(regression, categories)[0]
 
 
 @lru_cache(maxsize=256)
-def regression_design(regression: Regression, categories: tuple[tuple[str, Levels], ...]) -> tuple[Model, Terms]:
+def regression_design(regression: Regression, categories: tuple[tuple[str, Levels], ...]) -> tuple[Model, Effects]:
     """Numbers that have levels are a category, unless C() gave them those: then the bare column is a slope."""
     for factor in regression.unplaced:
         raise FormulaError(
@@ -62,7 +63,7 @@ def regression_design(regression: Regression, categories: tuple[tuple[str, Level
                 owned.setdefault(term, []).append(name)
     right = sum((parameter(name) * node for name, node in basis.items()), regression.offset)
     model = Model(text=regression.text, left=regression.left, right=right, parameters=tuple(basis), kind="regression")
-    return model, Terms(_effects(regression, owned, bare), references)
+    return model, Effects(_effects(regression, owned, bare), references)
 
 
 def _effects(regression: Regression, owned: Mapping[Term, list[str]], bare: set[str]) -> tuple[Effect, ...]:

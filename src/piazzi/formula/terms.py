@@ -14,6 +14,6 @@ class Effect(NamedTuple):
     parameters: tuple[str, ...]
 
 
-class Terms(NamedTuple):
+class Effects(NamedTuple):
     effects: tuple[Effect, ...]  # Without the intercept.
     references: Mapping[str, int]  # The place among its levels of each reference that was chosen.

@@ -152,7 +152,7 @@ def _distance(at: Coordinates, own: Names, outer: Names) -> tuple[float, int]:
     if len(rows) >= rows.shape[1] or not (np.isfinite(rows).all() and lengths.all()):
         return math.nan, df
     rows /= lengths[:, None]
-    factor = np.linalg.qr(rows[:, :-1].T, mode="r")
+    factor = np.asarray(np.linalg.qr(rows[:, :-1].T, mode="r"))
     if np.abs(factor.diagonal()).min() < _SINGULAR:  # As with fewer clusters than constraints.
         return math.nan, df
     steps = np.linalg.solve(factor.T, rows[:, -1])[-df:]

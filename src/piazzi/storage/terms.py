@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from piazzi.formula.terms import Effect, Terms
+from piazzi.formula.terms import Effect, Effects
 from piazzi.inference.adjusted import Adjusted, adjusted_r2
 from piazzi.kernels.rows import AbsentRows
 from piazzi.pipeline.estimation import Estimation
@@ -39,4 +39,4 @@ def with_regression(problem: Estimation, fields: dict[str, Any] | None) -> Estim
         for own in terms["effects"]
     )
     references = {name: range(len(problem.coding.levels[name])).index(at) for name, at in terms["references"].items()}
-    return replace(problem, coding=problem.coding._replace(terms=Terms(effects, references)))
+    return replace(problem, coding=problem.coding._replace(terms=Effects(effects, references)))
