@@ -12,6 +12,7 @@ from piazzi.choice.common_scale import log_likelihoods, same_left_side, same_wei
 from piazzi.choice.criteria import corrected_aic, evidence_weights
 from piazzi.choice.nesting import nesting
 from piazzi.errors import DataError
+from piazzi.formula.graph import ZERO, parameter, substitute
 from piazzi.formula.model import JointModel
 from piazzi.formula.names import listed
 from piazzi.pipeline.estimation import Estimation
@@ -35,7 +36,8 @@ def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
     """A row for each fit, in the order given: AICc, BIC, their weights, and a test where the fit extends another.
 
     Each fit is tested against the largest of the others that is a special case of it: by F where the
-    scale is estimated, and otherwise by the likelihood ratio. Fits to different data are refused.
+    scale is estimated, and otherwise by the likelihood ratio; under sandwich errors, by Wald's test.
+    Fits to different data are refused.
     """
     import polars as pl
 
@@ -112,23 +114,61 @@ def _best_test(large: Fit, fits: list[Fit], names: list[str]) -> _Test:
             and _same_errors(parts_of(small)[0], parts_of(large)[0])
             and (kind := nesting(parts_of(small), parts_of(large)))
         ):
-            test = _test(small, large)._replace(against=name)
+            sandwich = parts_of(large)[0].noise.options.is_sandwich
+            if (test := _wald_test(small, large) if sandwich else _test(small, large)) is None:
+                continue
+            test = test._replace(against=name)
             return test if kind == "regular" else test._replace(test=f"{test.test}, approximate")
     return _Test()
 
 
 def _same_errors(one: Estimation, other: Estimation) -> bool:
     """Whether both maximise the same likelihood, with no penalty."""
-    a, b = (problem.noise.options._replace(method="auto", x_sigma={}) for problem in (one, other))
+    a, b = (problem.noise.options._replace(method="auto", x_sigma={}, lags=None) for problem in (one, other))
     penalised = a.firth or one.parameters.penalised or other.parameters.penalised
+    if a.covariance and b.covariance:
+        mine, theirs = (getattr(problem.noise, "correlations", None) for problem in (one, other))
+        if mine is None or theirs is None or not np.array_equal(mine, theirs):
+            return False
     return a == b and not penalised and same_left_side(one, other) and same_weights(one, other)
+
+
+def _wald_test(small: Fit, large: Fit) -> _Test | None:
+    """Under sandwich errors no ratio of likelihoods holds. None unless `small` is `large` with parameters held."""
+    from scipy import special
+
+    (inner, _), (problem, solution) = parts_of(small), parts_of(large)
+    held = {name: inner.parameters.fixed.get(name, 0.0) for name in problem.free if name not in inner.free}
+    absent = {parameter(name): ZERO for name in held if name not in small.params}
+    if len(held) != small.dof - large.dof or len(held) > solution.scale_dof:
+        return None
+    if substitute(problem.model.right, absent) is not inner.model.right and not (
+        problem.model.kind == inner.model.kind == "regression" and small.params.keys() <= large.params.keys()
+    ):
+        return None
+    index, extra = [list(large.params).index(name) for name in held], float(len(held))
+    errors = np.array([large.stderr[name] for name in held])
+    if not (errors > 0).all():
+        return None
+    scores = np.array([large.params[name] - value for name, value in held.items()]) / errors
+    correlations = large.cov[np.ix_(index, index)] / np.outer(errors, errors)
+    if np.linalg.matrix_rank(correlations, 1e-10) < extra:
+        return None
+    wald = float(scores @ np.linalg.solve(correlations, scores))
+    if math.isinf(solution.scale_dof):
+        return _Test(None, "Wald", wald, extra, float(special.chdtrc(extra, wald)))
+    return _Test(None, "Wald F", wald / extra, extra, float(special.fdtrc(extra, solution.scale_dof, wald / extra)))
 
 
 def _test(small: Fit, large: Fit) -> _Test:
     from scipy import special
 
     (problem, solution), extra = parts_of(large), float(small.dof - large.dof)
-    if problem.noise.resistant or (problem.weights and problem.weights.text == OWN_SCALES):
+    if (
+        problem.noise.resistant
+        or problem.noise.options.correlation
+        or (problem.weights and problem.weights.text == OWN_SCALES)
+    ):
         gain = 2 * (large.loglik - small.loglik)
     else:
         with np.errstate(all="ignore"):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
-from piazzi.api.options import FitOptions, make_request, spelt_out
+from piazzi.api.options import FitOptions, make_request, spelt_out, with_covariance
 from piazzi.data.tables import SOURCES
 from piazzi.errors import FormulaError
 from piazzi.pipeline.estimation import solve
@@ -31,6 +31,12 @@ def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions
     sigma, weights, x_sigma
         Known standard deviations of the left side; relative weights; known errors by predictor.
         Each is a number, an array, a column's name or an expression of columns.
+        A square matrix as `sigma` is the known covariance of the rows.
+    correlation
+        "ar1" for errors that are correlated from row to row, within any groups, by exact maximum likelihood.
+    errors, lags, cluster
+        Sandwich standard errors: "HC1" or "HC3" for uneven scatter; "HAC" for correlation over `lags` rows too;
+        or for any correlation within the clusters that a column or an array labels.
     family, df, dispersion, firth
         Maximum likelihood: "normal", "laplace", "student", "binomial", "poisson" or "gamma".
     loss, quantile
@@ -49,7 +55,7 @@ def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions
     table, sheet, encoding, separator, decimal, header_row, day_first, year_first, clock, missing
         As for `pz.read`. Without `table`, the fit takes the first table that has the model's columns.
     """
-    request, shared, stream = make_request(options), options.get("shared"), options.get("stream")
+    request, shared, stream = with_covariance(make_request(options)), options.get("shared"), options.get("stream")
     if type(model) is not str and isinstance(data, str) and not callable(model):
         raise FormulaError("The model comes before the data.", 'Write pz.fit("y = a + b*x", data).')
     (table, plan), given = open_data(model, data, request), request.parameters

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from piazzi.api.options import ModelOptions, make_request, spelt_out
+from piazzi.api.options import ModelOptions, make_request, spelt_out, with_covariance
 from piazzi.data.tables import Table
+from piazzi.data.values import is_single
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.lags import sources_of
@@ -19,7 +20,8 @@ from piazzi.model.parameters import named_values
 from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.fitting import solve_batch
 from piazzi.pipeline.batch.loading import load_grid, load_groups
-from piazzi.pipeline.prepare import Specification, open_data
+from piazzi.pipeline.prepare import open_data
+from piazzi.pipeline.specification import Specification
 from piazzi.present.summary import coding_notes
 from piazzi.results.fits import Fits
 
@@ -53,6 +55,8 @@ def fit_many(
     given = {"start": start, "fixed": fixed}
     (start, own_starts), (fixed, own_fixed) = _split("start", start), _split("fixed", fixed)
     request = make_request({**options, "start": start, "fixed": fixed, "by": by})
+    if by is not None or not is_single(options.get("y")):  # Beside a 2-D response, a 2-D sigma is one for each point.
+        request = with_covariance(request)
     table, plan = open_data(model, data, request)
     if replicates and not (plan.groups and plan.replicates):
         raise FormulaError("`replicates` needs `by`, and a list of columns as `y`.", "For one curve, use pz.fit.")

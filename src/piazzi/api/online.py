@@ -24,9 +24,10 @@ from piazzi.model.evaluator import Evaluator
 from piazzi.model.parameters import UNCONSTRAINED, Names, finite_number
 from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Estimation, estimate, fallback
-from piazzi.pipeline.prepare import Specification, none_usable, open_data, specify
+from piazzi.pipeline.prepare import none_usable, open_data, specify
 from piazzi.pipeline.queue import RowQueue
 from piazzi.pipeline.recursive import Memory, keep_summaries, memory_of, refuse_unusable
+from piazzi.pipeline.specification import Specification
 from piazzi.results.fit import Fit
 from piazzi.solve.moments import Design
 
@@ -84,6 +85,11 @@ class Online:
             raise FormulaError("An online fit cannot take an array of sigma or weights.", "Name a column instead.")
         if not is_single(y):
             raise FormulaError("An online fit takes one column as `y`.", "Give each replicate as a row of its own.")
+        for name in sorted(reading.keys() & {"errors", "lags", "cluster", "correlation"}):
+            raise FormulaError(
+                f"An online fit cannot take `{name}`, which needs each row's residual from the final estimates.",
+                "Use pz.fit, which gives sandwich errors for streamed files too.",
+            )
         self._request = make_request(
             {"sigma": sigma, "weights": weights, "parameters": parameters, "x": x, "y": y, "origin": origin}
         )._replace(reading=reading_of(reading))

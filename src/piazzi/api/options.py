@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from numpy.typing import ArrayLike
 
+from piazzi.data.dependence import covariance_of, is_matrix
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.model.parameters import BY_NAME, UNCONSTRAINED, Parameters, named_values, require_number
@@ -52,6 +53,10 @@ class ModelOptions(DiscoverOptions, total=False):
     firth: bool | None
     loss: str | None
     quantile: float | None
+    correlation: Literal["ar1"] | None
+    errors: str | None
+    lags: int | None
+    cluster: str | ArrayLike | None
     method: str | None
     parameters: Sequence[str] | None
     x: str | None
@@ -99,6 +104,13 @@ def make_request(given: Mapping[str, Any]) -> Request:
         else:
             (reading if name in ReadingOptions.__optional_keys__ else options)[name] = value
     return Request(Parameters(**by_name) if by_name else UNCONSTRAINED, options, reading)
+
+
+def with_covariance(request: Request) -> Request:
+    """With a matrix as `sigma` taken for the covariance of the table's rows."""
+    if "sigma" not in request.options or not is_matrix(sigma := request.options["sigma"]):
+        return request
+    return request._replace(options={**request.options, "sigma": covariance_of(sigma)})
 
 
 def reading_of(given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -28,11 +28,19 @@ def run(
     if picture and "plot" not in outputs:
         raise FormulaError(f"--{next(iter(picture)).replace('_', '-')} belongs to a picture.", "Add --plot OUT.png.")
     source = model[1:] if model and model.startswith("@") else None
-    _check_outputs({file: "the data"} | ({source: "the model"} if source else {}), outputs)
+    matrix = _covariance_file(options)
+    inputs = {file: "the data", source: "the model", matrix: "the covariance"}
+    _check_outputs({path: holds for path, holds in inputs.items() if path}, outputs)
     if model is not None and os.path.isfile(model) and not os.path.exists(file):
         raise FormulaError("The file comes before the model.", f'Write: piazzi fit {model} "{file}"')
     if source is not None:
         model = _read_model(source)
+    if matrix is not None:
+        from piazzi.data.matrices import read_matrix
+
+        if model is None:
+            raise FormulaError("Discovery cannot take a covariance matrix.", "Name a model.")
+        options["sigma"] = read_matrix(matrix)
 
     result: Any
     ranked, discovery, method = "", {}, confint or "auto"
@@ -67,6 +75,14 @@ def run(
 
         save_figure(result.plot(**picture), outputs["plot"])
     return 1 if is_batch and not result.ok.any() else 0
+
+
+def _covariance_file(options: dict[str, Any]) -> str | None:
+    """That of --covariance, or of --sigma @FILE."""
+    path, sigma = options.pop("covariance", None), options.get("sigma")
+    if path is not None and sigma is not None:
+        raise FormulaError("--covariance and --sigma are both given.", "The matrix holds the variances: leave one out.")
+    return sigma[1:] if isinstance(sigma, str) and sigma.startswith("@") else path
 
 
 def discover(file: str, plot: str | None = None, **options: Any) -> Ranking:
@@ -108,7 +124,7 @@ def _unnamed_columns(names: Sequence[str], model: str, by: Sequence[str], option
     """Those that neither the model nor an option names. With no --x, a catalogue model takes the first for x."""
     from piazzi.formula.tokens import tokenize
 
-    texts = [value for key in ("where", "sigma", "weights") if isinstance(value := options.get(key), str)]
+    texts = [value for key in ("where", "sigma", "weights", "cluster") if isinstance(value := options.get(key), str)]
     named = {*by, *texts, options.get("x", "")}
     named |= {token.text for text in (model, *texts) if text not in names for token in tokenize(text)}
     if "x" not in options and not set(model) & set("=~＝～"):

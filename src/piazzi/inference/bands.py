@@ -80,7 +80,7 @@ def band(
             ends = _with_tails(problem, solution, rows, ends, error, level)
         elif slices:
             error = np.maximum(right - ends[0], ends[1] - right) / critical
-        if solution.own_scales:
+        if solution.is_widened:
             factor = np.where(plain > 0, curve_and_error(problem, widened(solution, level), rows)[1] / plain, 1.0)
             ends, error = stretched(right, ends, factor), error * factor
         if noise.support != UNBOUNDED and not linked:

@@ -59,13 +59,13 @@ def bootstrap_intervals(problem: Estimation, solution: Solution, level: float, r
     if not isinstance(problem.rows, Rows):
         raise DataError(
             f"The bootstrap holds its rows in memory, and the limit for streamed data is {MOST_GATHERED:,} values.",
-            'With so many rows the "wald" interval serves, or table(stderr="HC3") if the noise is uneven.',
+            'With so many rows the "wald" interval serves, or errors="HC3" if the noise is uneven.',
         )
     if not problem.free or (solution.scale == 0 and problem.noise.resistant):
         return wald_intervals(problem, solution, level) | undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
         weight = on_fitted_rows(problem, solution, [problem.root_weight])[0]
-        resampler = problem.noise.resampler(solution, influence(problem, solution), weight)
+        resampler = problem.noise.draws(problem, solution, influence(problem, solution), weight)
         refits, found = _refits(problem, solution, resampler, level)
         share, parts = max(_CELLS // max(problem.rows.count, min(len(problem.free), MOST_REFITTED) ** 2), 1), []
         share = (

@@ -71,8 +71,9 @@ def coefficients(problem: Estimation, solution: Solution, level: float, better: 
     tested = [name not in problem.parameters.fixed and not problem.parameters.penalised for name in solution.params]
     with np.errstate(all="ignore"):
         statistics = np.where(tested, estimates / errors, math.nan)
-    tails = special.ndtr(-abs(statistics)) if solution.known_scale else special.stdtr(solution.dof, -abs(statistics))
-    if solution.own_scales and better:  # Sandwich errors come with none, and need no scales.
+    dof = solution.scale_dof
+    tails = special.ndtr(-abs(statistics)) if math.isinf(dof) else special.stdtr(dof, -abs(statistics))
+    if solution.is_widened and better:  # Without those, only the intervals are wanted.
         free = [list(solution.params).index(name) for name in solution.user.free]
         tails[free] = widened_tails(solution, statistics[free])
     reach = np.where(errors == 0, 0.0, critical_value(solution, level) * errors)

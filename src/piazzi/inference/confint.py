@@ -28,7 +28,7 @@ def confint(
     problem: Estimation, solution: Solution, level: float, method: str, resamples: int = RESAMPLES, seed: int = 0
 ) -> Confidence:
     found = _with_one_scale(problem, solution, level, method, resamples, seed)
-    if not solution.own_scales:
+    if not solution.is_widened:
         return found
     intervals, factors = dict(found.intervals), widening(solution, parameter_directions(solution), level)
     for name, factor in zip(solution.user.free, factors.tolist(), strict=True):
@@ -54,6 +54,9 @@ def _with_one_scale(
         return Confidence(wald_intervals(problem, solution, level), "wald")
     if method == "profile":
         found = profile_intervals(problem, solution, level, problem.free)
+    elif problem.noise.options.is_sandwich:
+        cause = "The bootstrap draws independent errors from the model, and would undo this fit's sandwich errors."
+        raise FormulaError(cause, 'Use method="auto", "wald" or "profile".')
     else:
         from piazzi.inference.bootstrap import bootstrap_intervals
 

@@ -130,7 +130,7 @@ def _derived(
         bent = _bent_interval(solution, node, critical)
         if max(abs(bent[0] - low), abs(bent[1] - high)) > NEARLY * reach:
             low, high = bent
-    if solution.own_scales:
+    if solution.is_widened:
         low, high = stretched(value, (low, high), widening(solution, (jacobian @ at.root)[None], level).item())
     return Estimate(value, error, low, high, level, name)
 
@@ -248,7 +248,7 @@ def _from_profile(problem: Estimation, solution: Solution, node: Node, level: fl
     if len(names) == 1:
         ends = region.intervals[names[0]]
         return _carried(chain, ends if inner.op == "parameter" else _image(inner, parameter(names[0]), ends))
-    cheap = None if isinstance(problem.rows, AbsentRows) else affordable(problem, solution)
+    cheap = None if isinstance(problem.rows, AbsentRows) or solution.classical else affordable(problem, solution)
     if cheap and (restated := restate(cheap, solution, inner, level)):
         profile = profile_of(restated.problem, restated.solution, widened(level) if region.faint else level)
         return profile and _carried(chain, intervals_along(profile, [restated.name])[restated.name])

@@ -41,6 +41,7 @@ def diagnostics(problem: Estimation, solution: Solution) -> pl.DataFrame:
 def influence(problem: Estimation, solution: Solution) -> Influence:
     """The measures of Cook and Weisberg (1982), on the tangent plane, with Pearson residuals for a family."""
     problem.rows.check_unchanged()
+    solution = solution.classical or solution  # Leverage is a matter of the design alone.
     at = solution.working
     noise, mean = problem.noise, mean_of(at.curve, solution.link)
     (root_weight, design_weight), misfit = noise.row_weights(problem, at.curve), problem.model.left - mean
@@ -53,6 +54,8 @@ def influence(problem: Estimation, solution: Solution) -> Influence:
     parts = fold_values(problem, nodes, at.values, partial(_measure, design), operator.add)
     row, fitted, residual, pearson, leverage = map(np.concatenate, zip(*parts, strict=True))
     rank = at.root.shape[1]
+    if (white := noise.whitened(problem, solution)) is not None:  # A row is judged by what no earlier one foretells.
+        pearson, leverage = white[-1], np.square(white[:-1]).sum(axis=0)
     with np.errstate(all="ignore"):
         leverage = np.where(leverage > _WHOLE, 1.0, leverage)
         spare = np.where(leverage < 1, 1 - leverage, math.nan)

@@ -10,6 +10,7 @@ import numpy as np
 
 from piazzi.errors import FitError, FormulaError
 from piazzi.inference.goodness import has_scatter
+from piazzi.inference.profile import require_one_cutoff
 from piazzi.inference.refits import is_quadratic
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
@@ -84,6 +85,7 @@ class Landscape(NamedTuple):
 
 
 def landscape_of(problem: Estimation, solution: Solution, names: list[str]) -> Landscape:
+    require_one_cutoff(solution)
     if (objective := problem.noise.objective(problem, solution)) is None:
         cause = "The objective cannot be mapped for a fit that is exact in most rows, and so has no scale."
         raise FitError(cause, 'Use kind="fit".')

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.errors import FitError
+from piazzi.errors import FitError, FormulaError
 from piazzi.formula.calculus import parameters_under, step_parameters
 from piazzi.formula.graph import Node
 from piazzi.formula.operators import KINKS
@@ -119,6 +119,8 @@ class Profile(NamedTuple):
 
 
 def profile_intervals(problem: Estimation, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
+    if solution.classical is not None:
+        return _with_own_cutoffs(problem, solution, solution.classical, level, names)
     found = undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
         if not is_quadratic(problem) and needs_whitening(problem, solution):
@@ -128,6 +130,26 @@ def profile_intervals(problem: Estimation, solution: Solution, level: float, nam
         if profile is None:
             return wald_intervals(problem, solution, level) | found
         return intervals_along(profile, [name for name in names if name not in found]) | found
+
+
+def _with_own_cutoffs(
+    problem: Estimation, solution: Solution, classical: Solution, level: float, names: Sequence[str]
+) -> Intervals:
+    """Under sandwich errors, each parameter's cutoff grows as its variance has. Rao and Scott (1984).
+
+    One with no standard error takes the greatest factor.
+    """
+    if is_quadratic(problem):
+        return wald_intervals(problem, solution, level) | undetermined_intervals(problem, solution)
+    problem, found = gathered(problem), {}
+    ratios = {name: solution.stderr[name] / error for name, error in classical.stderr.items() if error > 0}
+    ratios = {name: ratio for name, ratio in ratios.items() if 0 < ratio < math.inf}
+    for name in dict.fromkeys([*names, *sorted(rough_parameters(problem))]):
+        ratio = ratios.get(name) or max(ratios.values(), default=1.0)
+        stderr = {other: ratio * error for other, error in classical.stderr.items()}
+        scaled = classical.changed(scale=ratio * classical.scale, stderr=stderr, error_dof=solution.error_dof)
+        found[name] = profile_intervals(problem, scaled, level, [name])[name]
+    return found
 
 
 def intervals_along(profile: Profile, names: Sequence[str]) -> Intervals:
@@ -156,8 +178,17 @@ def _along_axis(problem: Estimation, solution: Solution, level: float, name: str
     return at.values[name] + at.norms[j] * low, at.values[name] + at.norms[j] * high
 
 
+def require_one_cutoff(solution: Solution) -> None:
+    if solution.classical is not None:
+        raise FormulaError(
+            "With sandwich errors, the likelihood's own levels do not show what the data allows.",
+            "Use `confint`, or fit without `errors` and `cluster` to see the likelihood.",
+        )
+
+
 def profile_of(problem: Estimation, solution: Solution, level: float) -> Profile | None:
     """None if the fit has no scale to measure a rise by."""
+    require_one_cutoff(solution)
     require_few_parameters(problem)
     objective = problem.noise.objective(problem, solution)
     critical = critical_value(solution, level)

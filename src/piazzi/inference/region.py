@@ -98,7 +98,13 @@ def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
 def affordable(problem: Estimation, solution: Solution) -> Estimation | None:
     """The problem to profile unasked: this one; or if that is too large, its quadratic form where that serves."""
     p, rough = len(problem.free), rough_parameters(problem)
-    effort = 30 if problem.noise.resistant or not problem.evaluator.compiled else 8 if rough else 1
+    effort = (
+        30
+        if problem.noise.resistant or problem.noise.correlated or not problem.evaluator.compiled
+        else 8
+        if rough
+        else 1
+    )
     if (problem.rows.count + 10 * p) * p * (p * p / 3 + 30) * effort <= _MOST_WORK:
         return gathered(problem)
     at_bounds = all(solution.params[name] in problem.parameters.bounds.get(name, ()) for name in solution.pinned)
@@ -118,7 +124,9 @@ def is_wald_exact(problem: Estimation) -> bool:
     The errors of a robust linear fit allow for small samples, or for uneven scatter, which its profile does not.
     """
     noise = problem.noise
-    return (noise.quadratic or noise.resistant) and problem.is_linear and not problem.parameters.bounds
+    return (
+        (noise.quadratic or noise.correlated or noise.resistant) and problem.is_linear and not problem.parameters.bounds
+    )
 
 
 def steps_of(problem: Estimation, solution: Solution) -> list[str]:

@@ -96,7 +96,7 @@ def refitted_slices(problem: Estimation, solution: Solution, level: float) -> Se
         saved, ratio = nearest_saved(problem.rows, solution, level)
         return saved.further and [_stretched(at, solution.user.values, ratio) for at in saved.further]
     try:
-        if not region.intervals and is_nearly_quadratic(problem, solution, level):
+        if solution.classical or (not region.intervals and is_nearly_quadratic(problem, solution, level)):
             return None
         cheap = affordable(problem, solution) if len(problem.free) <= _MOST_FREE else None
         if cheap is None or (profile := profile_of(cheap, solution, level)) is None:

@@ -1,7 +1,8 @@
-"""Widen intervals for responses that each have an estimated scale.
+"""Widen intervals for responses that each have an estimated scale, or for an estimated correlation.
 
 Each response's share of a variance is freed of the bias of maximum likelihood, and takes Student's t for that
 response's own degrees of freedom. Banerjee (1961), Sankhyā A 23, 359-378.
+With a correlation, the columns of the root stand in for the responses.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ def _reaches(solution: Solution, tail: Any) -> Floats:
     """In standard errors, for a quantity that one response alone determines: (..., responses)."""
     from scipy import special
 
+    if solution.freedom is not None:
+        return -special.stdtrit(solution.freedom.dofs, tail) * np.sqrt(solution.freedom.biases)
     counts, dofs = np.array([(own.nobs, max(own.dof, 1.0)) for own in solution.own_scales]).T
     return -special.stdtrit(dofs, tail) * np.sqrt(counts / dofs * solution.dof / solution.nobs)
 
@@ -28,13 +31,15 @@ def response_widening(solution: Solution, level: float) -> Floats:
     from scipy import special
 
     tail = (1 - level) / 2
-    return _reaches(solution, tail) / -special.stdtrit(solution.dof, tail)
+    return _reaches(solution, tail) / -special.stdtrit(solution.scale_dof if solution.freedom else solution.dof, tail)
 
 
 def _shares(solution: Solution, directions: Floats) -> Floats:
     """Of the variance of each quantity, given as its gradient times the root: (quantities, responses)."""
     with np.errstate(all="ignore"):
         units = directions / np.hypot.reduce(directions, axis=1, initial=0.0)[:, None]
+    if solution.freedom is not None:
+        return units * units
     return np.column_stack([(units @ own.share * units).sum(axis=1) for own in solution.own_scales])
 
 
@@ -49,6 +54,10 @@ def parameter_directions(solution: Solution) -> Floats:
 
 def widened(solution: Solution, level: float) -> Solution:
     """With the covariance of its curve so enlarged that the usual critical value serves."""
+    if solution.freedom is not None:
+        return replace(
+            solution, working=solution.working.with_root(solution.working.root * response_widening(solution, level))
+        )
     if not solution.own_scales:
         return solution
     factors = zip(response_widening(solution, level), solution.own_scales, strict=True)

@@ -41,6 +41,20 @@ class NoiseOptions(NamedTuple):
     quantile: float | None = None
     firth: bool = False
     x_sigma: Mapping[str, Weights] = {}
+    correlation: str | None = None
+    covariance: bool = False  # Whether `sigma` was a matrix.
+    errors: str | None = None
+    lags: int | None = None
+    cluster: str | None = None  # A column.
+
+    @property
+    def is_sandwich(self) -> bool:
+        return bool(self.errors or self.cluster)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the order of the rows matters."""
+        return bool(self.correlation) or self.errors == "HAC"
 
 
 class NewMeans(NamedTuple):
@@ -66,6 +80,8 @@ class Noise:
     streams: ClassVar[bool] = True  # It can be fitted by passes over rows that are read in batches.
     batches: ClassVar[bool] = False  # The minimum of `loss` is its optimum, and `scatter` gives its errors.
     quadratic: ClassVar[bool] = False  # It minimises the plain sum of squares.
+    correlated: ClassVar[bool] = False  # It minimises that of the residuals after whitening.
+    has_scores: ClassVar[bool] = True  # The rows' scores under `loss` make a sandwich estimate of the covariance.
     resistant: ClassVar[bool] = False  # Outliers sway neither its scale nor its covariance.
     rankable: ClassVar[bool] = True  # Its likelihood is smooth enough for discovery.
     discrete: ClassVar[bool] = False  # Its likelihood is a probability, not a density.
@@ -167,14 +183,18 @@ class Noise:
         """What a residual is multiplied by, apart from V(μ); and what a row of the Jacobian is, for its leverage."""
         return problem.root_weight, self.loss(problem, curve).weight
 
-    def score_loss(self, problem: Problem, curve: Node) -> Loss | None:
-        """The loss whose rows' scores make a sandwich estimate of the covariance. None if there is no such."""
-        return self.loss(problem, curve)
-
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
         # An outlier pulls no harder for being further out, but would swamp the objective's digits.
         sizes = np.abs(rows.residual) / (1 - np.minimum(rows.leverage, 0.9))
         return wild_resampler(solution, rows.fitted, np.minimum(sizes, 1e3 * solution.noise_scale / root_weight))
+
+    def draws(self, problem: Problem, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
+        """`resampler`, with any correlation between the rows."""
+        return self.resampler(solution, rows, root_weight)
+
+    def whitened(self, problem: Problem, solution: Solution) -> Floats | None:
+        """If rows are correlated: the Jacobian times the root, and the residual, in rows that are not."""
+        return None
 
     def reading_reach(self, solution: Solution, critical: float) -> float:
         """How far a new reading of unit weight may fall, where a normal one would reach `critical` deviations."""

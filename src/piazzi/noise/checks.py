@@ -77,11 +77,14 @@ def residual_pattern(problem: Problem, failed: np.ndarray, meaning: str, lead: s
     return Check(failed, Finding("residual_pattern", message, along))
 
 
-def sigma_mismatch(ratio: Floats, significant: np.ndarray, lead: str = "The", detail: str = "") -> Check:
+def sigma_mismatch(
+    ratio: Floats, significant: np.ndarray, lead: str = "The", detail: str = "", mended: bool = False
+) -> Check:
     """`ratio` is that of the scatter to sigma. With very many rows, one too small to matter is still significant."""
     message = (
         f"{lead} residuals are {ratio[0]:.3g} times as large as sigma says{detail}. The model or sigma is wrong, and "
-        "the standard errors are too small. Use `weights` to have the scale estimated."
+        f"{'intervals for new readings' if mended else 'the standard errors'} are too small. "
+        "Use `weights` to have the scale estimated."
     )
     return Check(significant & (ratio >= 1.1), Finding("sigma_mismatch", message))
 

@@ -35,6 +35,7 @@ _ERRORS = "absolute, from the given sigma and x_sigma"
 class ErrorsInX(Normal):
     chosen_by, takes, needs = ("x_sigma",), ("bounds",), ("sigma",)
     streams = batches = quadratic = rankable = False
+    has_scores = False
 
     @property
     def sigmas(self) -> dict[str, Node]:
@@ -83,9 +84,6 @@ class ErrorsInX(Normal):
     def row_weights(self, problem: Problem, curve: Node) -> tuple[Node, Node]:
         weight = effective_weight(curve, problem.root_weight, self.sigmas)
         return weight, weight
-
-    def score_loss(self, problem: Problem, curve: Node) -> None:
-        return None
 
 
 def _starts(centred: Centred, baseline: Baseline) -> list[Values]:

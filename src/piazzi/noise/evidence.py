@@ -45,6 +45,16 @@ class OneFit(NamedTuple):
         return rows.head if consecutive else rows.sample(SAMPLE)
 
 
+class Allowance(NamedTuple):
+    """What a fit's standard errors allow for already, and which options could make them allow for more."""
+
+    errors: str | None = None
+    lags: int | None = None
+    cluster: str | None = None
+    correlated: bool = False
+    offers: Names = ()  # Of "errors" and "correlation".
+
+
 class Evidence(NamedTuple):
     problem: Problem
     fitted: Fitted
@@ -54,6 +64,8 @@ class Evidence(NamedTuple):
     dof: Floats
     cost: Floats  # The RSS or the deviance.
     roots: tuple[Floats, Floats] | None = None  # Of the covariance: in `free`, and in the user's parameters.
+    figures: Mapping[str, float] = {}  # Those of one fit's solution.
+    allowance: Allowance = Allowance()
 
     @property
     def unknowns(self) -> float:

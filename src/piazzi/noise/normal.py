@@ -16,9 +16,9 @@ from piazzi.model.loss import Loss, squares
 from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
 from piazzi.noise.assumptions.outliers import gross_outliers, screened
-from piazzi.noise.assumptions.residuals import residuals_of
+from piazzi.noise.assumptions.residuals import Residuals, residuals_of
 from piazzi.noise.assumptions.scatter import uneven_scatter
-from piazzi.noise.assumptions.serial import dependence, serial_correlation
+from piazzi.noise.assumptions.serial import dependence, design_effect, serial_correlation
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import (
     RARE,
@@ -113,26 +113,11 @@ class Normal(Noise):
         yield from self.residual_checks(evidence)
         if problem.known_scale:
             detail = f" (χ² = {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"
-            yield sigma_mismatch(np.sqrt(rss / dof), special.chdtrc(dof, rss) <= RARE, detail=detail)
+            mended = bool(evidence.allowance.errors or evidence.allowance.cluster)
+            yield sigma_mismatch(np.sqrt(rss / dof), special.chdtrc(dof, rss) <= RARE, detail=detail, mended=mended)
 
     def residual_checks(self, evidence: Evidence) -> Iterable[Check]:
-        if (sample := residuals_of(evidence)) is None:
-            return ()
-        problem, unknowns, sampled = evidence.problem, evidence.unknowns, sample.values.shape[1] < evidence.nobs[0]
-        unbent = without_bend(sample.key, sample.weight, sample.values, unknowns)
-        bent = bends(sample.key, sample.weight, sample.values, unbent, sample.design, unknowns, sampled)
-        patterned = neighbours_agree(sample.key, sample.values) | bent
-        clean = screened(sample, unknowns, problem.known_scale)
-        # A bend is the model's fault, and is taken out so that it does not pass for one of the errors.
-        straight = without_bend(sample.key, sample.weight, clean.values, unknowns) if clean.far.any() else unbent
-        checks = (
-            residual_pattern(problem, patterned & bool(problem.model.predictors), _PATTERN),
-            gross_outliers(evidence, sample, clean),
-            uneven_scatter(evidence, sample, np.where(patterned[:, None], straight, clean.values)),
-            *(dependence(evidence) if sampled else [serial_correlation(evidence, sample, straight)]),
-        )
-        real = sample.is_real(problem.evaluator.coarseness)
-        return [Check(failed & real, finding) for failed, finding in checks]
+        return () if (sample := residuals_of(evidence)) is None else normal_checks(evidence, sample)
 
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
         """Residuals are restored to the size of errors, and pooled."""
@@ -152,6 +137,30 @@ class Normal(Noise):
 
     def reading_reach(self, solution: Solution, critical: float) -> float:
         return critical * solution.scale
+
+
+def normal_checks(evidence: Evidence, sample: Residuals, whitened: bool = False) -> list[Check]:
+    """Whether these residuals could be independent and normal. If `whitened`, they are those of the first rows."""
+    problem, unknowns, sampled = evidence.problem, evidence.unknowns, sample.values.shape[1] < evidence.nobs[0]
+    unbent = without_bend(sample.key, sample.weight, sample.values, unknowns)
+    if evidence.allowance.cluster or evidence.allowance.errors == "HAC":
+        # Neighbours are expected to agree, and make a bend by chance that much more easily.
+        shrunk = unbent + (sample.values - unbent) / np.sqrt(design_effect(evidence, sample, unbent))
+        patterned = bends(sample.key, sample.weight, shrunk, unbent, sample.design, unknowns, sampled)
+    else:
+        bent = bends(sample.key, sample.weight, sample.values, unbent, sample.design, unknowns, sampled)
+        patterned = neighbours_agree(sample.key, sample.values) | bent
+    clean = screened(sample, unknowns, problem.known_scale)
+    # A bend is the model's fault, and is taken out so that it does not pass for one of the errors.
+    straight = without_bend(sample.key, sample.weight, clean.values, unknowns) if clean.far.any() else unbent
+    checks = (
+        residual_pattern(problem, patterned & bool(problem.model.predictors), _PATTERN),
+        *([] if whitened and sampled else [gross_outliers(evidence, sample, clean)]),
+        uneven_scatter(evidence, sample, np.where(patterned[:, None], straight, clean.values)),
+        *(dependence(evidence) if sampled and not whitened else [serial_correlation(evidence, sample, straight)]),
+    )
+    real = sample.is_real(problem.evaluator.coarseness)
+    return [Check(failed & real, finding) for failed, finding in checks]
 
 
 def _with_settled_scale(

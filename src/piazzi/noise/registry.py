@@ -9,8 +9,11 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.names import listed, suggest
+from piazzi.model.correlation import AR1, MATRIX
 from piazzi.model.parameters import require_number
+from piazzi.noise.autoregressive import FirstOrder
 from piazzi.noise.base import Noise, NoiseOptions
+from piazzi.noise.correlated import KnownCovariance
 from piazzi.noise.errors_in_x import ErrorsInX
 from piazzi.noise.families.counts import Binomial, Firth, Poisson
 from piazzi.noise.families.gamma import Gamma
@@ -32,6 +35,8 @@ NOISE_MODELS: list[type[Noise]] = [
     Huber,
     Bisquare,
     Textbook,
+    KnownCovariance,
+    FirstOrder,
 ]
 
 _NAMED = {"family": "families", "loss": "losses", "method": "methods"}
@@ -45,10 +50,12 @@ _OTHER_NAMES = {
 def choose_noise(options: NoiseOptions, others: Sequence[str] = ()) -> Noise:
     """The noise model that the options ask for. `others` names any weights, bounds or penalty that were given."""
     _check_values(options)
+    options = _with_dependence(options)
     given = [f'{name}="{value}"' for name in _NAMED if (value := getattr(options, name)) != choices(name)[0]]
     given += [name for name in ("df", "dispersion", "firth", "x_sigma") if getattr(options, name)]
     median_twice = options.quantile == 0.5 and not set(given).isdisjoint(Laplace.chosen_by)
     given += ["quantile"] * (options.quantile is not None and not median_twice) + list(others)
+    given += [MATRIX] * options.covariance + [AR1] * bool(options.correlation)
     kind = next((kind for kind in NOISE_MODELS if not set(given).isdisjoint(kind.chosen_by)), Normal)
     chooser = next((option for option in kind.chosen_by if option in given), "")
     for option in kind.needs:
@@ -57,7 +64,41 @@ def choose_noise(options: NoiseOptions, others: Sequence[str] = ()) -> Noise:
     for option in given:
         if option not in (*kind.chosen_by, *kind.takes, *kind.needs):
             raise _refusal(option, chooser, kind)
+    if options.is_sandwich and (clash := {"prior", "ridge"}.intersection(given) if kind.has_scores else {chooser}):
+        asked = "cluster" if options.cluster else f'errors="{options.errors}"'
+        raise FormulaError(
+            f"{asked} cannot be combined with {min(clash)}.",
+            "Leave out one of them. Sandwich errors are for least squares and the binomial, Poisson and gamma "
+            "families, with no penalty and no model of the correlation."
+            + " For AR(1) errors within groups, give `by` and `shared`."
+            * (AR1 in clash and bool(options.cluster)),
+        )
     return kind(options)
+
+
+def _with_dependence(options: NoiseOptions) -> NoiseOptions:
+    """With `errors`, `lags` and `correlation` checked, and in their one spelling."""
+    errors, lags, correlation = options.errors, options.lags, options.correlation
+    if errors is not None:
+        if not isinstance(errors, str) or (errors := errors.strip().upper()) not in ("CLASSICAL", "HC1", "HC3", "HAC"):
+            remedy = 'Use "HC1", "HC3" or "HAC", or name a column with `cluster`. Errors of the data go in `sigma`.'
+            raise FormulaError(f"errors is {options.errors!r:.60}.", remedy)
+        if options.cluster:
+            remedy = "Leave out `errors`: clusters allow for unequal variances, and for any correlation within each."
+            raise FormulaError(f'cluster cannot be combined with errors="{options.errors}".', remedy)
+    if lags is not None:
+        if errors != "HAC":
+            raise FormulaError('lags applies only with errors="HAC".', "Add that, or leave out lags.")
+        if isinstance(lags, bool) or not (isinstance(lags, numbers.Real) and float(lags).is_integer() and lags >= 0):
+            raise FormulaError(f"lags is {lags!r}.", "Give a whole number from 0, or leave it out to have it chosen.")
+    if correlation is not None and not (isinstance(correlation, str) and correlation.lower() in ("ar1", "ar(1)")):
+        remedy = 'Use "ar1". A known covariance matrix goes in `sigma`.'
+        raise FormulaError(f"There is no correlation {correlation!r:.60}.", remedy)
+    return options._replace(
+        errors=None if errors == "CLASSICAL" else errors,
+        lags=None if lags is None else int(lags),
+        correlation=correlation and "ar1",
+    )
 
 
 def choices(option: str) -> list[str]:
@@ -85,6 +126,8 @@ def _refusal(option: str, chooser: str, kind: type[Noise]) -> FormulaError:
         homes = [other.chosen_by[0] for other in NOISE_MODELS if option in other.takes and not other.needs]
         return FormulaError(f"{option} applies only with {' or '.join(homes)}.", f"Add that, or leave out {option}.")
     remedy = f"Leave out one of them. It can be combined with {listed(kind.takes)}."
+    if option == AR1 and kind.has_scores:
+        remedy = 'It is for least squares by the default method. Use errors="HAC" in its place.'
     if option == "sigma":
         remedy = (
             "The family gives each row's variance. Use `weights` for trials or repeats, and `dispersion` for its size."

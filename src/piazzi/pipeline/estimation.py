@@ -18,6 +18,7 @@ from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
 from piazzi.noise.normal import Normal
+from piazzi.noise.sandwich import sandwiched, with_lags
 from piazzi.pipeline.meaning import is_upside_down, refuse_log_doses, turned_over
 from piazzi.pipeline.scales import has_own_scales, with_own_scales
 from piazzi.records import frozen
@@ -59,6 +60,16 @@ def estimate(problem: Estimation) -> Solved:
 
 
 def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate) -> Solved:
+    """Fit the problem, with the kind of standard errors that it asks for."""
+    if not problem.noise.options.is_sandwich:
+        return _solve(problem, solver)
+    posed, solution = _solve(problem, solver)
+    if posed.noise.options.errors == "HAC" and posed.noise.options.lags is None:
+        posed = replace(posed, noise=with_lags(posed, posed.noise, solution))
+    return posed, sandwiched(posed, posed.noise, solution)
+
+
+def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:
     """Fit the problem, and again with a more cautious evaluator wherever its own proves to have assumed too much."""
     if problem.model.name and peaks_of(problem.model):
         if is_uncounted(problem.model):
@@ -87,7 +98,7 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
                 if not (posed.evaluator.compiled or posed.model.system):
                     refuse_fitted_rounding(posed, solution.user.values)
                 return posed, _upright(problem, solver, posed, solution) if problem.model.name else solution
-    return solve(other, solver)
+    return _solve(other, solver)
 
 
 def _counted(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:

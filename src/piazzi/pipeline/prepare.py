@@ -11,42 +11,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_option, common_length, usable_rows
-from piazzi.data.coding import Coding, Roles, is_worded, learn, recoded, rows_without_empty_levels
-from piazzi.data.decoding import Decoder
+from piazzi.data.coding import Roles, learn, recoded, rows_without_empty_levels
+from piazzi.data.dependence import PLACE, Covariance, bind_cluster, group_places
 from piazzi.data.flaws import FlawedTable
-from piazzi.data.history import History, Lags, find_lags
-from piazzi.data.indicators import Indicators, find_indicators
-from piazzi.data.readings import Readings, split_complex
+from piazzi.data.history import find_lags
+from piazzi.data.indicators import find_indicators
 from piazzi.data.replicates import Replicates
-from piazzi.data.selection import Excluded, Selection, bind_selection
+from piazzi.data.selection import bind_selection
 from piazzi.data.table_choice import choose_table, other_tables
 from piazzi.data.tables import FileTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind, name_replicates
 from piazzi.formula.comparisons import table_columns
-from piazzi.formula.design import regression_model
-from piazzi.formula.graph import ONE, Node, columns_in
+from piazzi.formula.graph import columns_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.lags import Lag, lag_of
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column, listed
 from piazzi.formula.peaks import axis_of, peaks_of
 from piazzi.formula.regression import Regression
-from piazzi.formula.system import System
 from piazzi.formula.systems.binding import bind_system
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.functions import bind_function
 from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
 from piazzi.model.systems.evaluator import SystemEvaluator
-from piazzi.model.time_units import refuse_mixed_times
 from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.pipeline.arranging import arranged, as_record
 from piazzi.pipeline.estimation import NORMAL, Estimation
-from piazzi.pipeline.meaning import with_implied_bounds
 from piazzi.pipeline.responses import as_units, bind_each, in_parts, joined, readings_of, whole_columns
+from piazzi.pipeline.specification import Specification as Specification
 
 _PLAIN = frozenset({str, int, float, bool})
 
@@ -62,100 +58,6 @@ class Request(NamedTuple):
     parameters: Parameters
     options: Mapping[str, Any]  # The others that were given, but for those of `pz.read`.
     reading: Mapping[str, Any]
-
-
-class Specification(NamedTuple):
-    """All that follows from the names of the columns, before any row is read."""
-
-    draft: Model | Regression
-    evaluator: Evaluator
-    noise: Noise
-    weights: Weights | None
-    all_weights: list[Weights]  # With those of x_sigma.
-    seed: int
-    needed: Names  # The table's columns to fetch.
-    arrays: dict[str, Any]  # Columns that were given as options.
-    roles: Roles
-    groups: Names
-    header: Names
-    replicates: Replicates | None = None
-    other_tables: tuple[str, str] | None = None
-    readings: Readings | None = None  # For several outputs.
-    lags: Lags | None = None
-    indicators: Indicators | None = None
-    selection: Selection | None = None
-
-    @property
-    def system(self) -> System | None:
-        return self.draft.system if isinstance(self.draft, Model) else None
-
-    @property
-    def row_names(self) -> Names:
-        """The columns of the rows that `decoder` gives."""
-        names = (*self.needed, *self.arrays)
-        names = self.indicators.names(names) if self.indicators else names
-        names = self.lags.names(names) if self.lags else names
-        return tuple(name for name in names if name not in self.selection.spent) if self.selection else names
-
-    @property
-    def decoder(self) -> Decoder:
-        """For rows that come in batches."""
-        history = History.empty(self.lags) if self.lags else None
-        return Decoder(
-            self.roles, self.all_weights, history=history, indicators=self.indicators, selection=self.selection
-        )
-
-    @property
-    def stacking(self) -> Replicates | Readings | None:
-        return self.replicates or self.readings
-
-    def gathered(self, raw: dict[str, Any]) -> dict[str, Any]:
-        """The table's columns, with those that options gave or that compare text; complex ones in two parts."""
-        columns = raw | self.arrays if self.arrays else raw
-        if self.indicators:
-            columns = self.indicators.filled(columns, self.roles.reading)
-            self.indicators.refuse_slips(raw, columns)
-        return split_complex(columns, system.complex_columns) if (system := self.system) else columns
-
-    @property
-    def root_weight(self) -> Node:
-        return self.weights.root_weight if self.weights else ONE
-
-    def check_selection(self, length: int, any_chosen: bool, raw: Mapping[str, Any] = {}) -> None:
-        """Refuse a selection that does not suit the table. Its `raw` columns show what text there is to choose."""
-        if self.selection:
-            compared = self.indicators.each if self.indicators and raw and not any_chosen else ()
-            found = {each.source: Indicators.values_of(each, raw) for each in compared}
-            hints = (f"The values of {name!r} are {listed(values)}." for name, values in found.items() if values)
-            self.selection.check(length, any_chosen, " ".join(hints))
-
-    def problem(
-        self, given: Parameters, rows: Source, coding: Coding, dropped: int, notes: Names,
-        excluded: Excluded | None = None,
-    ) -> Estimation:  # fmt: skip
-        model = self.draft
-        if isinstance(model, Regression) and not coding.levels:
-            model = regression_model(model, ())
-        elif isinstance(model, Regression):
-            # Numbers do not become a category by being the groups of `by`.
-            numbers = {name for name in self.groups if not is_worded(coding.levels.get(name, ()))} - model.forced
-            found = (item for item in coding.levels.items() if item[0] in model.columns and item[0] not in numbers)
-            model = regression_model(model, tuple(found))
-        if self.roles.origin is not None and not coding.origins:
-            raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
-        if coding.origins and coding.seconds:
-            refuse_mixed_times(model.left, model.right, tuple(coding.origins), coding.seconds)
-        if model.name:
-            given = with_implied_bounds(model, given)
-        if self.lags:  # A batch keeps its keys apart, and so its curves have no groups.
-            coding = coding._replace(within=tuple(name for name in self.groups if name in coding.levels))
-        # Fits by group check their own parameters, which may name one group's copy.
-        parameters = given if self.groups else given.checked(model.parameters)
-        return Estimation(
-            model=model, rows=rows, parameters=parameters, weights=self.weights, evaluator=self.evaluator,
-            seed=self.seed, coding=coding, dropped=dropped, notes=notes, header=self.header, noise=self.noise,
-            other_tables=self.other_tables, excluded=excluded,
-        )  # fmt: skip
 
 
 def open_data(model: Any, data: Any, request: Request) -> tuple[Table, Specification]:
@@ -201,11 +103,16 @@ def _with_replicates(model: Any, names: Names, request: Request) -> Specificatio
 def _resolved(
     model: Any, names: Names, mentioned: Names, others: Names, /, sigma: Any = None, weights: Any = None,
     x_sigma: Any = None, parameters: Any = None, x: str | None = None, y: str | None = None, by: Any = None,
-    origin: Any = None, seed: int | None = None, where: Any = None, exclude: Any = None,
+    origin: Any = None, seed: int | None = None, where: Any = None, exclude: Any = None, cluster: Any = None,
     **noise_options: Any,
 ) -> Specification:  # fmt: skip
     """`mentioned` has the parameters that options name, and `others` the options that the noise must also take."""
     arrays: dict[str, Any] = {}
+    if covariance := sigma if isinstance(sigma, Covariance) else None:
+        sigma, noise_options["covariance"] = covariance.deviations, True
+    clusters: Names = () if cluster is None else (bind_cluster(cluster, names, arrays),)
+    if clusters:
+        noise_options["cluster"] = clusters[0]
     (option, given), naming = chosen_option(sigma, weights), Naming(names, _names(parameters), mentioned)
     each = bind_each(option, given, names, arrays) if isinstance(given, Mapping) else {}
     if isinstance(given, Mapping):
@@ -226,12 +133,14 @@ def _resolved(
         noise = choose_noise(
             NoiseOptions(**noise_options, x_sigma=x_sigma), (*others, stated.option) if stated else others
         )
+    if covariance:
+        noise = replace(noise, correlations=covariance.correlations)  # type: ignore[call-arg]
     all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
     # In `where`, x and y may stand for the columns that a named model takes, which are not known yet.
     stand_ins = [name for name in "xy" if name not in map(str.casefold, names)] if where is not None else []
     selection = bind_selection(where, exclude, (*names, *stand_ins), arrays)
     draft, evaluator = _bound(
-        model, naming, x, y, _reserved((*groups, *(selection.pinned if selection else ())), all_weights)
+        model, naming, x, y, _reserved((*groups, *clusters, *(selection.pinned if selection else ())), all_weights)
     )
     if selection and not set(stand_ins).isdisjoint(table_columns(selection.columns, names)):
         selection = selection.with_columns(_axes(draft, stand_ins))
@@ -258,6 +167,8 @@ def _resolved(
         categories |= {draft.left.name}
     extra = [name for name in columns_in(*(each.node for each in all_weights)) if not name.startswith(HIDDEN)]
     read = (*used, *(name for name in extra if table_columns([name], names)[0] in names), *groups)
+    labels += tuple(name for name in clusters if name not in read)
+    read += tuple(name for name in clusters if name not in arrays)
     if selection:
         selection = selection._replace(spent=frozenset(selection.columns).difference(read))
         read += tuple(name for name in selection.columns if name not in arrays)
@@ -266,6 +177,7 @@ def _resolved(
     return Specification(
         draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names,
         readings=readings, lags=find_lags(read, names), indicators=indicators, selection=selection,
+        covariance=covariance,
     )  # fmt: skip
 
 
@@ -327,6 +239,8 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
     selection, excluded, chosen = plan.selection, None, None
     rearranged = plan.replicates or plan.readings or plan.lags or selection
     columns, coding = learn(plan.gathered(raw) if rearranged or plan.arrays or plan.indicators else raw, plan.roles)
+    if plan.groups and plan.noise.options.is_ordered and common_length(columns):
+        columns[PLACE] = group_places([columns[name] for name in plan.groups])
     if rearranged:
         columns, rows, dropped, excluded, chosen = arranged(
             columns, coding, plan.lags, plan.stacking, selection, plan.groups, plan.all_weights

@@ -12,7 +12,7 @@ from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
-from piazzi.noise.evidence import Check, Evidence, Scatter, evidence_of, failures
+from piazzi.noise.evidence import Allowance, Check, Evidence, Scatter, evidence_of, failures
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
@@ -20,14 +20,15 @@ from piazzi.solve.solution import Solution
 
 def findings_of(problem: Estimation, solution: Solution, profiled: tuple[Finding, ...] = ()) -> tuple[Finding, ...]:
     """All that a reader must know of one fit. `profiled` is what its profile showed."""
+    found, solution = solution.findings, solution.classical or solution
     cost = solution.figures.get("deviance", solution.rss)
     evidence = evidence_of(problem, solution.working, solution.nobs, solution.dof, cost)
-    evidence = evidence._replace(roots=(solution.working.root, solution.user.root))
+    evidence = evidence._replace(roots=(solution.working.root, solution.user.root), figures=solution.figures)
     null_cost = solution.tss if math.isnan(solution.null_cost) else solution.null_cost
     scatter = Scatter(np.array([solution.scale**2]), np.array([not solution.known_scale]))
     checked = failures(verdict(problem.noise, evidence, np.array([null_cost]), scatter))
     alike = similar_levels(problem.coding.levels)
-    return (*solution.findings, *checked, *profiled, *alike, *left_out(problem, problem.dropped))
+    return (*found, *checked, *profiled, *alike, *left_out(problem, problem.dropped))
 
 
 def verdict(noise: Noise, evidence: Evidence, null_cost: Floats, scatter: Scatter) -> list[Check]:
@@ -35,6 +36,12 @@ def verdict(noise: Noise, evidence: Evidence, null_cost: Floats, scatter: Scatte
     if evidence.dof[0] <= 0:
         message = "With no more rows than parameters, errors cannot be estimated. Add data, or give sigma."
         return [Check(scatter.estimated, Finding("no_dof", message))]
+    problem, options = evidence.problem, noise.options
+    offers: tuple[str, ...] = ("errors",) if noise.has_scores and not problem.parameters.penalised else ()
+    serial = offers and noise.quadratic and noise.batches and not problem.model.is_stacked
+    offers += ("correlation",) if serial else ()
+    allowance = Allowance(options.errors, options.lags, options.cluster, noise.correlated, offers)
+    evidence = evidence._replace(allowance=allowance)
     with np.errstate(all="ignore"):
         return list(noise.checks(evidence, null_cost, scatter.dispersion))
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from piazzi.data.dependence import CLUSTER
 from piazzi.formula.design import level_label
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
@@ -126,6 +127,9 @@ def _cells(row: Coefficient, fixed: bool) -> list[str]:
 
 
 def _method(problem: Estimation, confidence: Confidence) -> str:
+    if problem.noise.options.correlation and not confidence.unchecked:
+        name = {"wald": "Wald's", "profile": "profile likelihood", "bootstrap": "bootstrap percentiles"}
+        return f"Intervals: {name[confidence.method]}, widened for the uncertainty of rho."
     if confidence.method == "wald":
         return confidence.unchecked and f"Intervals: Wald's, which may be too narrow, since {confidence.unchecked}."
     profile = "profile posterior" if problem.parameters.penalised else "profile likelihood"
@@ -136,6 +140,10 @@ def option_roles(problem: Estimation) -> list[tuple[str, str]]:
     """The options that were given, and that change what is minimised."""
     roles = [(problem.weights.option, problem.weights.text or "an array")] if problem.weights else []
     options: dict[str, Any] = problem.noise.options._asdict() | {"ridge": problem.parameters.ridge, "x_sigma": {}}
+    if options.pop("covariance"):
+        roles = [("sigma", "a covariance matrix")]
+    if options["cluster"] == CLUSTER:
+        options["cluster"] = "an array"
     return roles + [
         (name, str(value)) for name, value in options.items() if value != NoiseOptions._field_defaults.get(name)
     ]
@@ -166,6 +174,8 @@ def as_json(
             "loglik": solution.loglik,
             **goodness(solution)._asdict(),
             **solution.figures,
+            **({} if (lags := problem.noise.options.lags) is None else {"lags": lags}),
+            **({"clusters": int(solution.error_dof) + 1} if solution.error_dof else {}),
             **({"peaks": peaks} if (peaks := peak_rows(problem, solution)) else {}),
             **(
                 {"derived": {each.name: {key: getattr(each, key) for key in NUMBERS} for each in derived}}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from piazzi.formula.names import listed, suggest_column
 from piazzi.kernels.compile import Floats
@@ -32,6 +32,13 @@ class OwnScale(NamedTuple):
     share: Floats  # Of the information, in the columns of the covariance's root. With any prior's, they add up to I.
 
 
+class Freedom(NamedTuple):
+    """How well the variance along each column of the covariance's root is known, where a correlation was estimated."""
+
+    dofs: Floats
+    biases: Floats  # How many times too small it is expected to be.
+
+
 @frozen
 class Solution:
     """Built by `solution_at`, or read from a saved fit."""
@@ -56,10 +63,23 @@ class Solution:
     figures: Mapping[str, float]  # Particular to the noise, such as the deviance.
     null_cost: float = math.nan  # The cost of a constant mean, where that is not the TSS. Only the verdict needs it.
     own_scales: tuple[OwnScale, ...] = ()
+    freedom: Freedom | None = None
+    error_dof: float | None = None  # Of the covariance, where that is not the scale's: one less than the clusters.
+    classical: Solution | None = None  # What sandwich errors were made from. It is not saved.
+
+    def changed(self, **fields: Any) -> Solution:
+        """`dataclasses.replace`, in a fifth of its time."""
+        return Solution(**vars(self) | fields)
+
+    @property
+    def is_widened(self) -> bool:
+        """Whether intervals reach further in some directions than one critical value says."""
+        return bool(self.own_scales) or self.freedom is not None
 
     @property
     def scale_dof(self) -> float:
-        return math.inf if self.known_scale else self.dof
+        """Those of tests and intervals."""
+        return self.error_dof or (math.inf if self.known_scale else self.dof)
 
     @property
     def noise_scale(self) -> float:

@@ -27,7 +27,7 @@ from piazzi.noise.base import Noise, NoiseOptions
 from piazzi.noise.registry import choices, choose_noise
 from piazzi.pipeline.estimation import Estimation, Solved
 from piazzi.solve.optimum import Coordinates, Finding
-from piazzi.solve.solution import OwnScale, Solution
+from piazzi.solve.solution import Freedom, OwnScale, Solution
 from piazzi.storage.envelope import NOT_FINITE, damaged
 from piazzi.storage.systems import read_system
 
@@ -100,6 +100,9 @@ def _parameters(options: Fields) -> Parameters:
 def _noise(options: Fields, x_sigma: Mapping[str, Weights], weights: Weights | None) -> Noise:
     named: Fields = {name: _one_of(options[name], choices(name)) for name in ("family", "loss", "method")}
     named |= {name: _optional(_count, options[name]) for name in ("df", "dispersion", "quantile")}
+    # Version 1 has none of these.
+    named |= {name: _optional(_text, options.get(name)) for name in ("correlation", "errors", "cluster")}
+    named |= {"lags": _optional(int, options.get("lags")), "covariance": bool(options.get("covariance"))}
     return choose_noise(
         NoiseOptions(**named, firth=bool(options["firth"]), x_sigma=x_sigma), [weights.option] if weights else []
     )
@@ -129,7 +132,15 @@ def _solution(saved: Fields, problem: Estimation, findings: tuple[Finding, ...])
         link=_one_of(saved["model"]["link"], ("identity", "log", "logit")),
         figures=_each(_count, statistics["figures"]),
         own_scales=tuple(_own_scale(own, user.root.shape[1]) for own in statistics.get("own_scales", ())),
+        freedom=_optional(lambda fields: _freedom(fields, user.root.shape[1]), statistics.get("freedom")),
+        error_dof=_optional(_count, statistics.get("error_dof")),
     )
+
+
+def _freedom(fields: Fields, rank: int) -> Freedom:
+    found = np.array([fields["dofs"], fields["biases"]], dtype=np.float64).reshape(2, rank)
+    _require(bool((found > 0).all()))
+    return Freedom(*found)
 
 
 def _own_scale(fields: Fields, rank: int) -> OwnScale:

@@ -103,6 +103,8 @@ def _statistics(solution: Solution) -> Fields:
             {"response": own.response, "nobs": own.nobs, "dof": own.dof, "share": own.share}
             for own in solution.own_scales
         ],
+        "freedom": solution.freedom and solution.freedom._asdict(),
+        "error_dof": solution.error_dof,
     }
 
 
@@ -122,6 +124,11 @@ def _options(problem: Estimation) -> Fields:
         "quantile": noise.quantile,
         "ridge": given.ridge,
         "firth": bool(noise.firth),
+        "correlation": noise.correlation,
+        "covariance": noise.covariance,
+        "errors": noise.errors,
+        "lags": noise.lags,
+        "cluster": noise.cluster,
         "spread": problem.weights and _weights(problem.weights),
         "x_sigma": {name: _weights(weights) for name, weights in noise.x_sigma.items()},
     }

@@ -13,13 +13,15 @@ import numpy as np
 from piazzi.api.dropin.curve_fit_arguments import ArrayCall, check_choices, parameter_names, to_columns, to_parameters
 from piazzi.api.dropin.curve_fit_losses import refit_with_loss
 from piazzi.data.cleaning import Weights
-from piazzi.errors import DataError
+from piazzi.data.dependence import covariance_of
 from piazzi.formula.graph import column
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
+from piazzi.model.correlation import Whitener
 from piazzi.model.functions import PythonFunction, function_model
 from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
+from piazzi.noise.correlated import KnownCovariance
 from piazzi.pipeline.estimation import Estimation, solve
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
@@ -50,11 +52,14 @@ def curve_fit(
     model, evaluator = function_model(_TEXT, _RESPONSE, function, call.record())
     weights = _SIGMA if "sigma" in rows.names else None
     problem = Estimation(model=model, rows=rows, parameters=given, weights=weights, evaluator=evaluator)
-    if covariance is None or p0 is None:
-        problem, solution = solve(problem if shape.predictors else _coupled(problem, function))
     if covariance is not None:
-        start = {name: solution.user.values[name] for name in names} if p0 is None else given.start
-        problem, solution = solve(_whitened(given._replace(start=start), rows, function, covariance))
+        # SciPy reads only the lower triangle. The matrix has already lost the points that were left out.
+        known = covariance_of(np.tril(covariance) + np.tril(covariance, -1).T)
+        noise, rows = KnownCovariance(correlations=known.correlations), Rows(rows.columns(), rows.count)
+        problem = replace(problem, rows=rows, noise=noise)
+    problem, solution = solve(problem if shape.predictors else _coupled(problem, function))
+    if covariance is not None and (full_output or solution.pinned or kwargs.get("loss", "linear") != "linear"):
+        problem = _whitened(given, rows, function, noise.whitener(rows, {}))
 
     for finding in solution.findings:
         if finding.code in ("search_in_doubt", "rival_optimum"):
@@ -73,17 +78,11 @@ def curve_fit(
     return (*results, _details(problem, solution, at), "The fit has converged.", 1) if full_output else results
 
 
-def _whitened(given: Parameters, rows: Rows, function: PythonFunction, covariance: Floats) -> Estimation:
-    """With covariance = L·Lᵀ, L⁻¹(y - f) has independent errors."""
-    from scipy.linalg import solve_triangular
-
-    try:
-        lower = np.linalg.cholesky(covariance)
-    except np.linalg.LinAlgError:
-        raise DataError("`sigma` must be positive definite.", "Check that it is a covariance matrix.") from None
+def _whitened(given: Parameters, rows: Rows, function: PythonFunction, whitener: Whitener) -> Estimation:
+    """The problem whose own residuals are the whitened ones, which SciPy's losses and extras are defined on."""
 
     def whiten(values: Floats) -> Floats:
-        return solve_triangular(lower, values, lower=True, check_finite=False)
+        return whitener.whiten(np.atleast_2d(np.transpose(values)) / rows["sigma"]).T.reshape(np.shape(values))
 
     jacobian = function.jacobian
     white = replace(

@@ -64,6 +64,9 @@ def _unfitted_share(design: Floats, dual: Floats) -> Floats:
 
 
 def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> Check:
+    allowance = evidence.allowance
+    if allowance.cluster or allowance.errors in ("HC3", "HAC"):
+        return Check(np.zeros(len(residuals), dtype=bool), Finding("uneven_scatter", ""))
     count, chances = residuals.shape[1], _scatter_chances(evidence, sample, residuals)
     failed = (len(chances) * chances.min(axis=0) < 4 * RARE) & (evidence.dof >= 8)
     least, most = np.ones((2, len(residuals)))
@@ -75,8 +78,13 @@ def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> 
         unfitted, dual = _unfitted_share(design, dual), evidence.for_user(dual)
         restored = np.where(unfitted > _NEARLY_FITTED, squares / unfitted**2, scale)
         ratios = np.sqrt(row_products(dual * dual, restored[:, None]) / row_products(dual, dual) / scale)
+        if allowance.errors:  # HC1 falls short where a few rows have much leverage.
+            ratios /= np.sqrt(
+                row_products(dual * dual, squares[:, None]) / row_products(dual, dual) / scale * count / spare
+            )
+            ratios = np.fmax(ratios, 1.0)
         least[failed], most[failed] = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
-        if evidence.problem.known_scale:  # An error of scale alone is `sigma_mismatch`, or harmless.
+        if evidence.problem.known_scale and not allowance.errors:  # Scale alone is for `sigma_mismatch`.
             level = np.sqrt(squares.mean(axis=1))
             failed[failed] = (most[failed] > MATTERS * level) | (least[failed] * MATTERS**2 < level)
     predictors = evidence.problem.model.predictors
@@ -84,9 +92,13 @@ def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> 
     along = predictors if len(predictors) == 1 else predictors[index : index + 1] if index >= 0 else ()
     by_response, along = OUTPUT in along, tuple(name.lstrip(HIDDEN) for name in along if name != OUTPUT)
     changes = f"The scatter changes with {repr(along[0]) if along else 'the fitted value'}"
+    remedy = 'Give `sigma` or `weights`; or family="poisson" for counts, or "gamma" for errors that are a fixed share.'
+    if allowance.correlated:
+        remedy = 'Give `sigma` or `weights` that follow it, or use errors="HAC" in place of the correlation.'
+    elif "errors" in allowance.offers:
+        remedy = f'errors="HC3" gives errors that allow for it. To gain precision too, g{remedy[1:]}'
     message = (
         f"{'The responses differ in scatter' if by_response else changes}, so the true standard errors are "
-        f'about {least[0]:.2g} to {most[0]:.2g} times those shown. Give `sigma` or `weights`; or family="poisson" for '
-        'counts, or "gamma" for errors that are a fixed share. table(stderr="HC3") has errors that allow for it.'
+        f"about {least[0]:.2g} to {most[0]:.2g} times those shown. {remedy}"
     )
     return Check(failed & ((most > MATTERS) | (least * MATTERS**2 < 1)), Finding("uneven_scatter", message, along))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from piazzi.formula.graph import column
 from piazzi.kernels.compile import Floats
 from piazzi.model.loss import Loss
 from piazzi.noise.assumptions.outliers import screened
@@ -16,7 +17,7 @@ from piazzi.noise.checks import (
     row_products,
     without_bend,
 )
-from piazzi.noise.evidence import Check, Evidence
+from piazzi.noise.evidence import Allowance, Check, Evidence
 from piazzi.solve.optimum import Finding
 
 
@@ -41,18 +42,73 @@ def serial_correlation(evidence: Evidence, run: Residuals, residuals: Floats) ->
     failed = correlation - expected > RARE_SCORE * np.sqrt(np.maximum(1 / count, count * products.var(axis=1)))
     # Rows of two kinds, such as cases and controls, are often listed kind by kind.
     failed &= run.is_real(evidence.problem.evaluator.coarseness) & ~run.is_binary()
-    most = np.ones(len(residuals))
+    most, allowance, labels = np.ones(len(residuals)), evidence.allowance, None
+    if allowance.cluster and failed.any():  # Only what reaches from one cluster into the next is not allowed for.
+        labels = _labels(evidence, allowance.cluster, True)
+        across = products * (np.diff(labels) != 0)
+        failed &= across.sum(axis=1) > RARE_SCORE * np.sqrt(row_products(across, across))
     if failed.any():  # Under AR(1) errors, an estimate d·y has the variance Σ dₛ·dₜ·ρ^|s - t|.
         dual = evidence.for_user(dual_basis(run.design[failed]))
         lagged = np.fft.irfft(np.abs(np.fft.rfft(dual, 2 * count)) ** 2)[..., :count]
         powers = np.minimum(correlation[failed, None, None], 0.999) ** np.arange(float(count))
-        most[failed] = np.sqrt(np.fmax.reduce(2 * row_products(lagged, powers) / lagged[..., 0] - 1, axis=1))
+        true, shown = (
+            2 * row_products(lagged, powers * counted) - lagged[..., 0]
+            for counted in (1.0, _counted(allowance, labels, count))
+        )
+        # A long window leaves few degrees of freedom, and the fit has taken some of what it would have summed.
+        cost = 1 + 1.8 * (allowance.lags or 0) / evidence.nobs[0]
+        most[failed] = np.sqrt(np.fmax.reduce(true / shown, axis=1)) * cost
     message = (
         f"Each residual resembles the one before it (correlation {correlation[0]:.2f}), so the rows are not "
-        f"independent, and the true standard errors are up to about {most[0]:.2g} times those shown. Add the term that "
-        f"drifts, or fit the means of blocks of {min(max(5 * most[0] ** 2, 5), 1e6):,.0f} rows or more."
+        f"independent, and the true standard errors are up to about {most[0]:.2g} times those shown. "
+        + _remedy(allowance, float(correlation[0]), float(most[0]))
     )
     return Check(failed & (most > MATTERS), Finding("serial_correlation", message))
+
+
+def _counted(allowance: Allowance, labels: Floats | None, count: int) -> Floats:
+    """How much of the covariance at each lag the fit's own errors take in."""
+    lags = np.arange(count)
+    if labels is None:
+        return np.maximum(1 - lags / ((allowance.lags or 0) + 1), 0.0)
+    runs = np.diff(np.flatnonzero(np.diff(labels, prepend=np.nan, append=np.nan) != 0))
+    longer = np.bincount(runs, minlength=count + 1)[:0:-1].cumsum()  # Each has a pair at every shorter lag.
+    return longer.cumsum()[::-1] / (count - lags)
+
+
+def _remedy(allowance: Allowance, correlation: float, factor: float) -> str:
+    blocks = f"the term that drifts, or fit the means of blocks of {min(max(5 * factor**2, 5), 1e6):,.0f} rows or more."
+    if allowance.correlated:
+        return f'That is after the correlation that the fit allows for. Use errors="HAC" in its place, add {blocks}'
+    if not allowance.offers:
+        return f"Add {blocks}"
+    rho = min(max(np.nan_to_num(correlation), 0.0), 0.999)
+    lags = round(20 * rho / (1 - rho * rho)) + 1  # Bartlett's weights then lose a tenth of the variance.
+    if "correlation" in allowance.offers:
+        remedy = 'Give correlation="ar1"' + " in place of these errors" * bool(allowance.errors or allowance.cluster)
+    elif lags > (allowance.lags or 0):
+        remedy = f'Give errors="HAC" with lags={lags}'
+    else:
+        return f"The series is too short for more lags to help. Add {blocks}"
+    grouped = "" if allowance.cluster else "; or if the rows come in groups, name their column with `cluster`"
+    return f"{remedy}{grouped}. If the model lacks a term that drifts, add that."
+
+
+def _labels(evidence: Evidence, name: str, consecutive: bool) -> Floats:
+    found = evidence.fitted.sampled([column(name)], consecutive)
+    assert found is not None
+    return found[0, 0]
+
+
+def design_effect(evidence: Evidence, sample: Residuals, residuals: Floats) -> float:
+    """For one curve, about how many times the variance of a smooth term exceeds that for independent rows."""
+    values = residuals[0]
+    if name := evidence.allowance.cluster:
+        sums = np.bincount(np.unique(_labels(evidence, name, False), return_inverse=True)[1], values)
+        return max(float(np.nan_to_num(sums @ sums / (values @ values))), 1.0)
+    values = values[np.argsort(sample.key[0], kind="stable")]
+    rho = float(np.clip(np.nan_to_num(values[1:] @ values[:-1] / (values @ values)), 0.0, 0.999))
+    return (1 + rho) / (1 - rho)
 
 
 def _share_explained(run: Residuals) -> Floats:

@@ -124,6 +124,7 @@ class Binomial(Counts):
 class Firth(Binomial):
     chosen_by, takes, needs = ("firth",), ("weights", "bounds", "dispersion"), ('family="binomial"',)
     batches = rankable = False
+    has_scores = False
 
     def validate(self, problem: Problem) -> None:
         if not is_convex(BINOMIAL, problem):
@@ -133,9 +134,6 @@ class Firth(Binomial):
 
     def objective(self, problem: Problem, solution: Solution) -> Objective:
         return firth_objective(problem, predictor_of(BINOMIAL, problem.model)[1])
-
-    def score_loss(self, problem: Problem, curve: Node) -> None:
-        return None
 
     def resampler(self, solution: Solution, rows: Influence, root_weight: Floats) -> Resampler:
         cause = "Firth's estimates stay finite however well a resample separates, so their spread is too narrow."

@@ -39,6 +39,7 @@ class Examined(NamedTuple):
 class Robust(Noise):
     streams = rankable = False
     resistant = True
+    has_scores = False
 
     def solve(self, problem: Problem, baseline: Baseline) -> Solution:
         problem.require_room("A robust fit")
@@ -54,9 +55,6 @@ class Robust(Noise):
 
     def row_weights(self, problem: Problem, curve: Node) -> tuple[Node, Node]:
         return problem.root_weight, problem.root_weight
-
-    def score_loss(self, problem: Problem, curve: Node) -> None:
-        return None
 
 
 def examined(problem: Problem, objective: Objective, best: Values, others: list[Values], scale: float) -> Examined:

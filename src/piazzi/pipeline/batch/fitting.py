@@ -49,6 +49,7 @@ def fit_batch(batch: Batch, faults: Mapping[int, PiazziError]) -> BatchResults:
     which = np.flatnonzero(waiting & (lengths >= len(problem.free)) & (lengths <= SAMPLE))
     if (
         problem.is_additive
+        and not problem.noise.options.is_sandwich
         and problem.evaluator.compiled
         and not problem.model.is_stacked
         and len(which) > _FEW

@@ -11,6 +11,7 @@ import numpy as np
 from piazzi.data.cleaning import common_length, judge_rows, row_fault
 from piazzi.data.coding import Coding, learn, recoded, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
+from piazzi.data.dependence import PLACE
 from piazzi.data.history import Sequences
 from piazzi.data.selection import Selection
 from piazzi.data.tables import FileTable, Table
@@ -31,7 +32,8 @@ from piazzi.model.parameters import Parameters
 from piazzi.pipeline.arranging import as_record, chosen_readings
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
-from piazzi.pipeline.prepare import Specification, nothing_to_fit, with_flaws
+from piazzi.pipeline.prepare import nothing_to_fit, with_flaws
+from piazzi.pipeline.specification import Specification
 
 if TYPE_CHECKING:
     import polars as pl
@@ -65,7 +67,10 @@ def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: b
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
     used.update(plan.lags.sources if plan.lags else ())
     used.update(plan.replicates.columns if plan.replicates else ())
-    forced = plan.draft.forced if isinstance(plan.draft, Regression) else ()
+    forced = tuple(plan.draft.forced) if isinstance(plan.draft, Regression) else ()
+    if cluster := plan.noise.options.cluster:
+        forced = (*forced, cluster) if cluster not in used else forced
+        used.add(cluster)
     selection = plan.selection
     used.update(selection.columns if selection else ())
     columns, coding = learn(
@@ -106,6 +111,8 @@ def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: b
             raise DataError("There are no groups: every row that is chosen lacks its key.", "Check `by`.")
     for name, values in columns.items():
         columns[name] = _copied(values) if order is None else values[order]
+    if plan.noise.options.is_ordered:
+        columns[PLACE] = np.arange(float(lengths.sum()))
     numbers = order if count == length else (np.arange(count) if order is None else order) % length
     loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers), chosen)
     problem = replace(loaded.batch.problem, dropped=keyless, excluded=selection and selection.excluded(gone))

@@ -1,0 +1,118 @@
+"""AR(1) errors by exact maximum likelihood: rows that are k apart in a series have the correlation ρᵏ.
+
+One pass gives the whitened Gram matrix as a function of ρ, so the search for ρ reads no rows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from piazzi.data.dependence import series_of
+from piazzi.errors import DataError
+from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.dependence import likeliest_correlation
+from piazzi.kernels.rows import Rows
+from piazzi.model.baseline import Baseline
+from piazzi.model.correlation import AR1, Autoregressive
+from piazzi.model.problem import Problem
+from piazzi.noise.correlated import Correlated, Figures, TangentFit, tangent_columns
+from piazzi.solve.optimum import Coordinates, Finding, Optimum
+from piazzi.solve.solution import Freedom, Solution
+
+_SPARE = 3  # Rows beyond the parameters. With fewer, the likelihood may rise without end as |ρ| nears 1.
+_LEAST_DOF = 2.0  # Below this, the expansion that gives them has failed.
+_MOST_BIAS = 4.0
+
+
+class FirstOrder(Correlated):
+    chosen_by = (AR1,)
+
+    def validate(self, problem: Problem) -> None:
+        if problem.rows.count < len(problem.free) + _SPARE:
+            raise DataError(
+                f"Too few rows: {AR1} needs {_SPARE} more than the {len(problem.free):,} parameters, and the data "
+                f"has {problem.rows.count:,}.",
+                "Add data, or leave out `correlation`.",
+            )
+        if (gaps := series_of(problem.loaded, AR1)[1]) is not None and not gaps.any():
+            raise DataError(f"{AR1} needs neighbours, and each group has one row.", "Check `by`.")
+
+    def whitener(self, rows: Rows, figures: Figures) -> Autoregressive:
+        return Autoregressive.over(rows, figures.get("rho", 0.0))
+
+    def tangent(self, problem: Problem, at: Coordinates, exact: bool) -> TangentFit:
+        sums, gaps, counts = _neighbour_sums(problem, at)
+        p, grams = at.root.shape[1], np.empty((2, *sums.shape[2:]))
+        u, variance, logdet, rise = likeliest_correlation(sums, gaps, counts, p, problem.known_scale, exact, grams)
+        gram, factor = grams[0], np.zeros((p + 1, p + 1))
+        lower = np.linalg.cholesky(gram[:p, :p])
+        along = np.linalg.solve(lower, gram[:p, p])
+        factor[:p, :p], factor[:p, p], factor[p, p] = lower.T, along, math.sqrt(max(gram[p, p] - along @ along, 0.0))
+        tss = max(float(gram[-1, -1] - gram[-2, -1] * (gram[-2, -1] / gram[-2, -2])), 0.0)
+        return TangentFit({"rho": math.tanh(u)}, factor, tss, logdet, (grams[1, :p, :p], rise, variance))
+
+    def described(self, problem: Problem, optimum: Optimum, baseline: Baseline, tangent: TangentFit) -> Solution:
+        """Standard errors take ρ as known. Intervals must not: it is uncertain, and the fit biases it towards zero.
+
+        Along each axis on which ρ acts alone, the log variance has a slope s in u = atanh ρ. Its degrees of freedom
+        are Satterthwaite's, from s²·var(u). The bias of u is one Newton step towards the restricted likelihood's
+        optimum, and the 2ρ/n that remains in that.
+        """
+        assert tangent.doubt is not None
+        (slope, rise, variance), rho, count = tangent.doubt, tangent.figures["rho"], baseline.nobs
+        shape, known, variance = np.linalg.inv(tangent.factor[:-1, :-1]), problem.known_scale, min(variance, 1e6)
+        falls, axes = np.linalg.eigh(shape.T @ slope @ shape)
+        slopes = -falls - (0.0 if known else rise / count)  # An estimated scale moves with ρ too.
+        spread = slopes**2 * variance / 2 + (0.0 if known else 1 / max(count - optimum.effective, 1))
+        shift = variance * (float(slopes.sum()) / 2 + rho)
+        dofs = 1 / np.clip(spread, 1e-12, 1 / _LEAST_DOF)
+        biases = np.exp(np.clip(slopes * shift, 0.0, math.log(_MOST_BIAS)))
+        solution = self.solution(problem, optimum.reshaped(axes), baseline)
+        findings = (_persistent(rho, count),) if (spread > 1 / _LEAST_DOF).any() else ()
+        return replace(
+            solution, figures={"rho": rho}, counted=solution.counted + 1, freedom=Freedom(dofs, biases),
+            errors=f"for AR(1) errors, {'from the given sigma' if known else 'with the scale estimated'}",
+            findings=solution.findings + findings,
+        )  # fmt: skip
+
+
+def _persistent(rho: float, count: float) -> Finding:
+    message = (
+        f"The errors are so persistent (rho = {rho:.4g}) that {count:,.0f} rows cannot tell how far they wander, so "
+        "the intervals of a level or a trend may be too narrow. Add the term that drifts, fit the differences "
+        "between rows, or take a longer series."
+    )
+    return Finding("persistent_errors", message)
+
+
+def _neighbour_sums(problem: Problem, at: Coordinates) -> tuple[Floats, Integers, Integers]:
+    """As `likeliest_correlation` takes them."""
+    order, gaps = series_of(problem.loaded, AR1)
+    rows, width = problem.loaded if order is None else problem.loaded.take(order), at.root.shape[1] + 3
+    if gaps is None:
+        kinds, counts = np.array([0, 1]), np.array([1, rows.count - 1])
+    else:
+        kinds = np.flatnonzero(counts := np.bincount(gaps))
+        counts = counts[kinds]
+    sums, centre, last, stop = np.zeros((len(kinds), 3, width, width)), None, np.zeros(width), 0
+    for piece in problem.evaluator.pieces(rows, width):
+        values, centre = tangent_columns(problem, at, piece, centre)
+        start, stop = stop, stop + piece.count
+        first = min(start, 1) if gaps is None else int(np.searchsorted(kinds, gaps[start]))
+        _add_pairs(sums[first], values[:, :1], last[:, None])
+        later, earlier, last = values[:, 1:], values[:, :-1], values[:, -1]
+        if gaps is None:
+            _add_pairs(sums[1], later, earlier)
+            continue
+        for gap in np.flatnonzero(np.bincount(own := gaps[start + 1 : stop])):
+            index = np.flatnonzero(own == gap)
+            _add_pairs(sums[np.searchsorted(kinds, gap)], later.take(index, 1), earlier.take(index, 1))
+    return sums, kinds, counts
+
+
+def _add_pairs(sums: Floats, later: Floats, earlier: Floats) -> None:
+    for total, values in zip(sums, (later - earlier, later, earlier), strict=True):
+        total += values @ values.T
