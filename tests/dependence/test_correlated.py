@@ -58,7 +58,7 @@ def test_ar1_is_the_optimum_of_the_exact_likelihood(rho):
 def test_ar1_reaches_across_missing_and_excluded_rows_with_weights():
     table = series().assign(w=np.linspace(1, 3, 120))
     table.loc[[0, 10, 11, 12, 60], "v"] = np.nan
-    fit = pz.fit("v ~ x", table, correlation="ar1", exclude=[31, 33], where="x < 5 or x > 5.3", weights="w")
+    fit = pz.fit("v ~ x", table, correlation="ar1", exclude=[31, 33], where="x < 5 | x > 5.3", weights="w")
     kept = table.drop([30, 32]).query("x < 5 or x > 5.3").dropna()
     assert_same(fit, *likeliest(kept.v, sm.add_constant(kept.x), kept.index.to_numpy(), sizes=kept.w**-0.5))
 
@@ -72,7 +72,7 @@ def test_ar1_stays_within_groups_whose_rows_alternate():
     design, same = np.column_stack([pd.get_dummies(kept.g), kept.x]), np.equal.outer(*[kept.g.to_numpy()] * 2)
     assert_same(fit, *likeliest(kept.v, design, kept.t.to_numpy(), same))
     many = pz.fit_many("v ~ x", table, by="g", correlation="ar1")
-    assert_allclose(many["b"].cov, pz.fit("v ~ x", table[table.g == "b"], correlation="ar1").cov, rtol=1e-9)
+    assert_allclose(many.group("b").cov, pz.fit("v ~ x", table[table.g == "b"], correlation="ar1").cov, rtol=1e-9)
 
 
 def test_a_long_series_is_summed_in_pieces_without_loss():

@@ -183,6 +183,8 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
     add("--stream", action=argparse.BooleanOptionalAction, help="read the file in batches; by default, if it is large")
     add("--seed", type=int, help="the seed of the search")
     add("--derive", action="append", metavar="[NAME=]EXPR", help='also estimate this, as in "pIC50 = -log10(ec50)"')
+    add("--anova", action="store_true", help="also test each term of a ~ formula (Type II)")
+    add("--cross-validate", metavar="N|loo", help="also give the held-out error, in N folds or leaving out each row")
     add = parser.add_argument_group("files to write").add_argument
     add("--plot", metavar="OUT.png", help="a picture: PNG, SVG or PDF")
     add("--report", metavar="OUT.html", help="a self-contained report")

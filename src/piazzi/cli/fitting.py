@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import piazzi as pz
 from piazzi.atomic import write_atomically
 from piazzi.cli.arguments import PICTURE
+from piazzi.cli.assessing import assessments
 from piazzi.errors import DataError, FormulaError
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 def run(
     file: str, model: str | None = None, as_json: bool = False, confint: str | None = None,
-    derive: Sequence[str] = (), each: bool = False, **options: Any,
+    derive: Sequence[str] = (), each: bool = False, anova: bool = False, cross_validate: str | None = None,
+    **options: Any,
 ) -> int:  # fmt: skip
     from piazzi.present.text import report_text
 
@@ -58,10 +60,11 @@ def run(
         "method": confint if is_batch else method,
         "derive": derive,
     }  # A batch may be too large to profile unasked.
+    fields, texts = assessments(result, anova, cross_validate, options.get("seed", 0))
     if as_json:
-        print(json.dumps(result.to_dict(**shown) | discovery, allow_nan=False))
+        print(json.dumps(result.to_dict(**shown) | fields | discovery, allow_nan=False))
     else:
-        print(report_text(result.summary(**shown)) + ranked)
+        print("\n\n".join([report_text(result.summary(**shown)), *texts]) + ranked)
     if "csv" in outputs:
         _write_table(result, method, derive, outputs["csv"])
     if is_batch and len(result.errors) == len(result):

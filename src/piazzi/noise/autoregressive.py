@@ -71,7 +71,7 @@ class FirstOrder(Correlated):
         dofs = 1 / np.clip(spread, 1e-12, 1 / _LEAST_DOF)
         biases = np.exp(np.clip(slopes * shift, 0.0, math.log(_MOST_BIAS)))
         solution = self.solution(problem, optimum.reshaped(axes), baseline)
-        findings = (_persistent(rho, count),) if (spread > 1 / _LEAST_DOF).any() else ()
+        findings = (_persistent(rho, count),) if (spread * biases > 1 / _LEAST_DOF).any() else ()
         return replace(
             solution, figures={"rho": rho}, counted=solution.counted + 1, freedom=Freedom(dofs, biases),
             errors=f"for AR(1) errors, {'from the given sigma' if known else 'with the scale estimated'}",

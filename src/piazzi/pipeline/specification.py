@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights
-from piazzi.data.coding import Coding, Roles, is_worded
+from piazzi.data.coding import Coding, Roles
 from piazzi.data.decoding import Decoder
 from piazzi.data.dependence import Covariance
 from piazzi.data.history import History, Lags
@@ -15,7 +15,6 @@ from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
 from piazzi.data.selection import Excluded, Selection
 from piazzi.errors import DataError
-from piazzi.formula.design import regression_model
 from piazzi.formula.graph import ONE, Node
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
@@ -24,6 +23,7 @@ from piazzi.formula.system import System
 from piazzi.kernels.rows import Source
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.parameters import Names, Parameters
+from piazzi.model.regression import designed
 from piazzi.model.time_units import refuse_mixed_times
 from piazzi.noise.base import Noise
 from piazzi.pipeline.estimation import Estimation
@@ -103,13 +103,8 @@ class Specification(NamedTuple):
         excluded: Excluded | None = None,
     ) -> Estimation:  # fmt: skip
         model = self.draft
-        if isinstance(model, Regression) and not coding.levels:
-            model = regression_model(model, ())
-        elif isinstance(model, Regression):
-            # Numbers do not become a category by being the groups of `by`.
-            numbers = {name for name in self.groups if not is_worded(coding.levels.get(name, ()))} - model.forced
-            found = (item for item in coding.levels.items() if item[0] in model.columns and item[0] not in numbers)
-            model = regression_model(model, tuple(found))
+        if isinstance(model, Regression):
+            model, coding, notes = designed(model, rows, coding, self.groups, notes)
         if self.roles.origin is not None and not coding.origins:
             raise DataError("`origin` is given, but no column of the model holds dates.", "Leave it out.")
         if coding.origins and coding.seconds:

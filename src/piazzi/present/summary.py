@@ -11,6 +11,7 @@ from piazzi.data.dependence import CLUSTER
 from piazzi.formula.design import level_label
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
+from piazzi.inference.adjusted import adjusted_r2
 from piazzi.inference.coefficients import Coefficient, coefficients
 from piazzi.inference.confint import Confidence, confint
 from piazzi.inference.estimate import NUMBERS, Estimate
@@ -173,6 +174,7 @@ def as_json(
             "rss": solution.rss,
             "loglik": solution.loglik,
             **goodness(solution)._asdict(),
+            "r2_adjusted": adjusted_r2(problem, solution).r2,
             **solution.figures,
             **({} if (lags := problem.noise.options.lags) is None else {"lags": lags}),
             **({"clusters": int(solution.error_dof) + 1} if solution.error_dof else {}),
@@ -224,7 +226,9 @@ def coding_notes(problem: Estimation) -> list[str]:
         if name in problem.model.responses:
             notes.append(f"The model gives the probability that {name} is {level_label(levels[-1])}.")
         elif name in problem.model.predictors:
-            notes.append(f"{name} is a category with {len(levels):,} levels; the first is {level_label(levels[0])}.")
+            first = coding.from_reference(name)[0]
+            role = "first" if first == levels[0] else "reference"
+            notes.append(f"{name} is a category with {len(levels):,} levels; the {role} is {level_label(first)}.")
     return notes
 
 
@@ -240,6 +244,9 @@ def _figures(problem: Estimation, solution: Solution) -> list[tuple[str, str]]:
         figures += [("RMSE", significant(good.rmse, 4)), ("σ", significant(good.sigma, 4))]
     if problem.model.predictors and not (problem.model.system and problem.model.system.surface):
         figures.append(("R²", significant(good.r2, min(max(5, nines + 2), 15))))
+        if problem.model.kind == "regression" and problem.noise.quadratic:
+            adjusted = adjusted_r2(problem, solution)
+            figures.append((adjusted.label, significant(adjusted.r2, min(max(5, nines + 2), 15))))
     figures += [
         (f"σ of {name.removeprefix('sigma of ')}", significant(value, 4))
         if name.startswith("sigma of ")

@@ -30,6 +30,7 @@ from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Freedom, OwnScale, Solution
 from piazzi.storage.envelope import NOT_FINITE, damaged
 from piazzi.storage.systems import read_system
+from piazzi.storage.terms import with_regression
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -242,7 +243,7 @@ def _each(convert: Callable[[Any], T], fields: Fields) -> dict[str, T]:
 
 def fit_from(saved: Fields) -> Solved:
     """The problem, without its rows, and the solution, which has the whole verdict among its findings."""
-    problem = _problem(saved)
+    problem = with_regression(_problem(saved), saved.get("regression"))
     return problem, _solution(saved, problem, findings_from(saved["findings"]))
 
 

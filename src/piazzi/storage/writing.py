@@ -18,6 +18,7 @@ from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Solution
 from piazzi.storage.envelope import require_path, seal
 from piazzi.storage.systems import system_fields
+from piazzi.storage.terms import regression_fields
 
 Fields = dict[str, Any]
 
@@ -66,6 +67,7 @@ def fields_of(problem: Estimation, solution: Solution, findings: tuple[Finding, 
             "levels": problem.coding.levels,
             "within": problem.coding.within,
         },
+        "regression": regression_fields(problem, solution),
         "optimum": _coordinates(solution.user),
         "working": None if solution.working is solution.user else _coordinates(solution.working),
         "profiles": [_profile(problem, solution, level) for level in SAVED_LEVELS],
