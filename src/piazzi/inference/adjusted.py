@@ -12,12 +12,12 @@ from piazzi.data.coding import is_worded
 from piazzi.errors import PiazziError
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.comparisons import comparison_of
-from piazzi.formula.graph import ONE, ZERO, parameter
+from piazzi.formula.graph import ONE, ZERO, parameter, substitute
 from piazzi.formula.model import JointModel
 from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows, Source
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.pipeline.estimation import Estimation
-from piazzi.solve.linear import linear_optimum
+from piazzi.solve.linear import gram_key, linear_optimum
 from piazzi.solve.solution import Solution
 
 
@@ -40,13 +40,21 @@ def adjusted_r2(problem: Estimation, solution: Solution) -> Adjusted:
     count = baseline.nobs if baseline else solution.nobs
     try:
         about_zero = _lacks_constant(problem)
-        total = baseline_of(problem).size if about_zero else solution.tss
+        total = _squares(problem) if about_zero else solution.tss
     except PiazziError:  # It takes rows that are gone, as with weights in a fit saved by 0.1.0.
         about_zero, total = True, math.nan
     if not (total > 0 and solution.dof > 0):
         return Adjusted(math.nan, about_zero)
     means = 0 if about_zero else len(problem.model.system.outputs) if problem.model.system else 1
     return Adjusted(1 - (solution.rss / solution.dof) / (total / max(count - means, 1)), about_zero)
+
+
+def _squares(problem: Estimation) -> float:
+    """The weighted sum of squares of the left side. An online fit has it only as the misfit of a curve of zeros."""
+    size, curve = baseline_of(problem).size, problem.model.curve
+    if math.isnan(size) and substitute(curve, dict.fromkeys(map(parameter, problem.free), ZERO)) is ZERO:
+        return float(problem.rows.summaries[gram_key(problem)].gram[0, -1, -1])
+    return size
 
 
 def _lacks_constant(problem: Estimation) -> bool:

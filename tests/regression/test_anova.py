@@ -1,0 +1,192 @@
+"""Type II tests and adjusted R², against statsmodels and against the definition."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import piazzi as pz
+from piazzi.cli import main
+
+pytestmark = pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+
+
+def assert_same(table, other, rtol=1e-7):
+    assert table["df"].to_list() == other["df"].to_list()
+    assert_allclose(table.select("statistic", "p_value"), other.select("statistic", "p_value"), rtol=rtol)
+
+
+def nested_pairs(terms):
+    """The formulas' right sides without each term and with it, both without the terms that contain it."""
+    for term in terms:
+        others = [other for other in terms if not set(term.split(":")) <= set(other.split(":"))]
+        yield " + ".join(["1", *others]), " + ".join(["1", *others, term])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("right", ["x + z", "a*b", "a*b*x + z", "a + a:x", "a + x - 1", 'I(a == "q")*x + b'])
+def test_as_statsmodels(survey, right, weighted):
+    fit = pz.fit(f"y ~ {right}", survey, weights="w" if weighted else None)
+    peer = smf.wls(f"y ~ {right}", survey, weights=survey["w"] if weighted else 1.0).fit()
+    table = fit.anova()
+    theirs = sm.stats.anova_lm(peer, typ=2).loc[table["term"].to_list()]
+    assert len(table) == len(sm.stats.anova_lm(peer, typ=2)) - 1
+    assert_allclose(table.select("sum_sq", "df", "statistic", "p_value"), theirs, rtol=1e-7)
+    assert fit.r2_adjusted == pytest.approx(peer.rsquared_adj, rel=1e-10)
+
+
+@pytest.mark.parametrize("right", ["a*b + x", "a*x + z + twice", "a*b*x", "a + b + both + x"])
+def test_rank_deficient_designs_compare_nested_fits(survey, right):
+    data = survey[(survey["a"] != "r") | (survey["b"] != "v")]
+    data = data.assign(twice=2 * data["z"] - 0.3 * data["x"], both=data["a"] + data["b"])
+    fit = pz.fit(f"y ~ {right}", data)
+    table = fit.anova()
+    assert np.isnan(list(fit.params.values())).any()
+    for row, pair in zip(table.to_dicts(), nested_pairs(table["term"].to_list()), strict=True):
+        small, large = (smf.ols(f"y ~ {side}", data).fit() for side in pair)
+        assert row["df"] == small.df_resid - large.df_resid
+        expected = (small.ssr - large.ssr) / row["df"] / fit.sigma**2 if row["df"] else np.nan
+        assert_allclose(row["statistic"], expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("left", "family", "peer"),
+    [
+        ("count", "poisson", sm.families.Poisson()),
+        ("event", "binomial", sm.families.Binomial()),
+        ("size", "gamma", sm.families.Gamma(sm.families.links.Log())),
+    ],
+)
+@pytest.mark.parametrize("empty_cell", [False, True])
+def test_families_have_likelihood_ratios(survey, left, family, peer, empty_cell):
+    data = survey[(survey["a"] != "r") | (survey["b"] != "v")] if empty_cell else survey
+    table = pz.fit(f"{left} ~ a*b + x", data, family=family).anova()
+
+    def glm(right):
+        return smf.glm(f"{left} ~ {right}", data, family=peer).fit(tol=1e-13, tol_criterion="params")
+
+    scale = glm("a*b + x").scale
+    for row, pair in zip(table.to_dicts(), nested_pairs(table["term"].to_list()), strict=True):
+        small, large = map(glm, pair)
+        ratio, df = (small.deviance - large.deviance) / scale, small.df_resid - large.df_resid
+        assert (row["test"], row["df"]) == ("likelihood ratio", df)
+        assert_allclose([row["statistic"], row["p_value"]], [ratio, stats.chi2.sf(ratio, df)], rtol=1e-7)
+
+
+def test_a_family_with_one_term_and_no_intercept(survey):
+    fit = pz.fit("count ~ z - 1", survey, family="poisson")
+    nothing = sm.families.Poisson().deviance(survey["count"], np.ones(len(survey)))
+    assert fit.anova()["statistic"][0] == pytest.approx(nothing - fit.deviance, rel=1e-9)
+
+
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"quantile": 0.3}, {"sigma": 0.5}, {"fixed": {"x": 0.1}}])
+def test_one_df_agrees_with_the_table_of_estimates(survey, options):
+    fit = pz.fit("y ~ x + z + b", survey, **options)
+    assert_allclose(fit.anova()["p_value"], fit.table()["p_value"][1:], rtol=1e-9)
+
+
+def test_poly_and_spline_are_one_term_each_and_keep_digits_far_from_zero(survey):
+    data = survey.assign(x=np.round(survey["x"] * 1024) / 1024)
+    near, far = (pz.fit("y ~ poly(x, 3)*b + spline(z, 3)", data.assign(x=data["x"] + at)).anova() for at in (0, 2e9))
+    assert near["term"].to_list() == ["poly(x, 3)", "b", "spline(z, 3)", "poly(x, 3):b"]
+    assert near["df"].to_list() == [3, 1, 3, 3]
+    assert_same(near, far, 1e-9)
+    small, large = (pz.fit(f"y ~ {more} b + spline(z, 3)", data) for more in ("", "poly(x, 3) +"))
+    assert near["sum_sq"][0] == pytest.approx(small.rss - large.rss, rel=1e-9)
+
+
+def test_every_route_agrees(survey, tmp_path):
+    model, frame = 'y ~ C(a, reference="q")*x + z', pl.from_dict(survey.to_dict("list"))
+    fit, online = pz.fit(model, survey, weights="w"), pz.Online(model, weights="w")
+    for part in frame.sort("a").iter_slices(40):
+        online.update(part)
+    fit.save(tmp_path / "fit.json")
+    batch = pz.fit_many(model, survey.assign(one=1), by="one", weights="w")
+    streamed = pz.fit(model, frame.lazy(), weights="w", stream=True)
+    for other in (pz.load(tmp_path / "fit.json"), streamed, online.result(), batch[0]):
+        assert_same(other.anova(), fit.anova())
+        assert other.params == pytest.approx(fit.params, rel=1e-9)
+        assert other.r2_adjusted == pytest.approx(fit.r2_adjusted, rel=1e-10)
+        assert other.levels["a"] == ("q", "p", "r")
+    assert_same(pz.fit("y ~ a*x + z", survey, weights="w").anova(), fit.anova())
+
+
+@pytest.mark.parametrize(("left", "family"), [("y", "normal"), ("count", "poisson")])
+def test_a_joint_fit_tests_a_term_in_all_its_groups(survey, left, family):
+    joint = pz.fit(f"{left} ~ x + z", survey, by="a", shared=["z"], family=family).anova()
+    assert_same(joint, pz.fit(f"{left} ~ a + a:x + z", survey, family=family).anova()[[2, 1]])
+
+
+def test_a_saved_family_has_only_wald_tests(survey, tmp_path):
+    fit = pz.fit("count ~ a + x", survey, family="poisson")
+    fit.save(tmp_path / "fit.json")
+    saved = pz.load(tmp_path / "fit.json")
+    with pytest.raises(pz.DataError, match='test="wald"'):
+        saved.anova()
+    peer = smf.glm("count ~ a + x", survey, family=sm.families.Poisson()).fit(tol=1e-13, tol_criterion="params")
+    assert_allclose(saved.anova("wald")["statistic"], peer.wald_test_terms(scalar=True).table["statistic"][1:], 1e-7)
+    streamed = pz.fit("count ~ a + x", pl.from_dict(survey.to_dict("list")).lazy(), family="poisson", stream=True)
+    assert_same(streamed.anova(), fit.anova())
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        ("y = p + q*x", {}, "pz.compare"),
+        ("y ~ 1", {}, "no term"),
+        ("y ~ x + z", {"ridge": 1.0}, "penalty"),
+        ("y ~ x + z", {"bounds": {"z": (5, 6)}}, "at a bound"),
+    ],
+)
+def test_refusals(survey, model, options, words):
+    with pytest.raises(pz.FormulaError, match=words):
+        pz.fit(model, survey, **options).anova()
+
+
+def test_printing(survey):
+    table = pz.fit("y ~ `<i>`*x", survey.rename(columns={"a": "<i>"})).anova()
+    assert str(table).splitlines()[0].split() == ["term", "df", "sum", "of", "squares", "F", "p"]
+    assert "144 df" in repr(table)
+    assert "<i>" not in table._repr_html_()
+    assert "Type II" not in str(table.head(1))
+    assert "n/a" in str(pz.fit("y ~ x", survey[:2]).anova())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("right", ["x + z - 1", "a - 1", "a:x - 1", "share + rest - 1"])
+def test_adjusted_r2_without_an_intercept(survey, right, weighted, tmp_path):
+    data = survey.assign(share=survey["x"] / 10, rest=1 - survey["x"] / 10)
+    options = {"weights": "w"} if weighted else {}
+    fit = pz.fit(f"y ~ {right}", data, **options)
+    expected = smf.wls(f"y ~ {right}", data, weights=data["w"] if weighted else 1.0).fit().rsquared_adj
+    fit.save(tmp_path / "fit.json")
+    online = pz.Online(f"y ~ {right}", **options)
+    online.update(data)
+    for found in (fit, pz.load(tmp_path / "fit.json"), online.result()):
+        assert found.r2_adjusted == found.to_dict()["r2_adjusted"] == pytest.approx(expected, rel=1e-10)
+    assert "adjusted R²" in repr(fit)
+    assert ("R² about 0" in repr(fit)) == (right in ("x + z - 1", "a:x - 1"))
+
+
+def test_adjusted_r2_of_a_curve(survey):
+    fit = pz.fit("size = p*exp(q*z)", survey)
+    assert fit.r2_adjusted == pytest.approx(1 - (1 - fit.r2) * 149 / 148)
+    assert np.isnan(pz.fit("y ~ x", survey[:2]).r2_adjusted)
+
+
+def test_from_the_shell(survey, tmp_path, capsys):
+    survey.to_csv(path := tmp_path / "survey.csv", index=False)
+    fit, command = pz.fit("y ~ a*x", path), ["fit", str(path), "y ~ a*x", "--anova", "--cross-validate"]
+    assert main([*command, "5", "--seed", "3", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["anova"] == fit.anova().to_dicts()
+    assert found["cross_validation"] == dict(fit.cross_validate(5, seed=3))
+    assert main([*command, "loo"]) == 0
+    assert f"{fit.anova()}\n\n{fit.cross_validate('loo')}" in capsys.readouterr().out
+    assert main([*command, "loo", "--by", "b"]) != 0
+    assert "batch" in capsys.readouterr().err
