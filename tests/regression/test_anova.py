@@ -190,3 +190,46 @@ def test_from_the_shell(survey, tmp_path, capsys):
     assert f"{fit.anova()}\n\n{fit.cross_validate('loo')}" in capsys.readouterr().out
     assert main([*command, "loo", "--by", "b"]) != 0
     assert "batch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "theirs"),
+    [
+        ({"errors": "HC3"}, {"cov_type": "HC3"}),
+        ({"errors": "HAC", "lags": 3}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}),
+        ({"cluster": "firm"}, {"cov_type": "cluster"}),
+    ],
+)
+def test_sandwich_errors(survey, options, theirs, tmp_path):
+    theirs = theirs | {"cov_kwds": {"groups": survey["firm"]}} if "cluster" in options else theirs
+    fit = pz.fit("y ~ a*x + z", survey, **options)
+    table, peer = fit.anova(), sm.stats.anova_lm(smf.ols("y ~ a*x + z", survey).fit(**theirs), typ=2)
+    assert_allclose(table["statistic"], peer.loc[table["term"].to_list(), "F"], rtol=1e-7)
+    fit.save(tmp_path / "fit.json")
+    assert_same(pz.load(tmp_path / "fit.json").anova(), table)
+    counts = pz.fit("count ~ x + z", survey, family="poisson", **options)
+    assert_allclose(counts.anova()["p_value"], counts.table()["p_value"][1:], rtol=1e-9)
+
+
+def test_terms_that_a_sandwich_cannot_judge(survey):
+    few = pz.fit("y ~ spline(x, 5) + z", survey.assign(firm=survey["firm"] % 5), cluster="firm")
+    own = pz.fit("y ~ C(firm) + z", survey, cluster="firm")
+    lone = pz.fit("y ~ a + z", survey.assign(a=survey["a"].mask(survey.index == 6, "s")), errors="HC3")
+    for fit in (few, own, lone):
+        assert np.isnan(fit.anova()["p_value"].to_numpy()).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("right", ["a*x + z", "x + z - 1"])
+def test_a_known_covariance(survey, right):
+    matrix = 0.3 * 0.6 ** np.abs(np.subtract.outer(range(150), range(150)))
+    fit, peer = pz.fit(f"y ~ {right}", survey, sigma=matrix), smf.gls(f"y ~ {right}", survey, sigma=matrix).fit()
+    table = fit.anova()
+    assert_allclose(table["statistic"], sm.stats.anova_lm(peer, typ=2).loc[table["term"].to_list(), "sum_sq"], 1e-7)
+    assert fit.r2_adjusted == pytest.approx(peer.rsquared_adj, rel=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": 0.5}])
+def test_an_estimated_correlation_widens_the_tests_as_it_does_the_table(survey, options):
+    data = survey.assign(t=np.arange(150), y=np.convolve(survey["y"], 0.8 ** np.arange(30))[:150])
+    fit = pz.fit("y ~ t + z", data, correlation="ar1", **options)
+    assert_allclose(fit.anova()["p_value"], fit.table()["p_value"][1:], rtol=1e-7)

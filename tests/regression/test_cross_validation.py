@@ -119,3 +119,33 @@ def test_refusals(survey, tmp_path):
         pz.fit("y ~ x + z", survey[:4]).cross_validate(2)
     with pytest.raises(pz.FormulaError, match="limit is 10,000"):
         pz.fit("count ~ x", survey.sample(10_001, replace=True, random_state=0), family="poisson").cross_validate("loo")
+
+
+@pytest.mark.parametrize("folds", [4, "loo"])
+@pytest.mark.parametrize("worded", [False, True])
+def test_clusters_are_held_out_whole(survey, folds, worded):
+    data = survey.assign(firm="f" + survey["firm"].astype(str)) if worded else survey
+    table = pz.fit("y ~ x + b", data, cluster="firm").cross_validate(folds).table()
+    assert data.assign(fold=table["fold"].to_numpy()).groupby("firm")["fold"].nunique().max() == 1
+    assert table["fold"].n_unique() == (data["firm"].nunique() if folds == "loo" else folds)
+    assert_allclose(table["predicted"], by_excluding("y ~ x + b", data, table), rtol=1e-9)
+
+
+def test_a_sandwich_changes_nothing_else(survey):
+    plain, robust = (pz.fit("y ~ x + b", survey, **options) for options in ({}, {"errors": "HC3"}))
+    assert robust.cross_validate("loo").rmse == pytest.approx(plain.cross_validate("loo").rmse, rel=1e-12)
+
+
+@pytest.mark.parametrize("options", [{"correlation": "ar1"}, {"errors": "HAC"}])
+@pytest.mark.parametrize("groups", [{}, {"by": "b", "shared": ["x"]}])
+def test_series_are_held_out_in_stretches(survey, options, groups):
+    fit = pz.fit("y ~ x", survey, **options, **groups)
+    table = fit.cross_validate(3).table()
+    for level in "uv":
+        assert (folds := table["fold"].filter((survey["b"] == level).to_numpy())).is_sorted()
+        assert folds.n_unique() == 3
+    assert_allclose(table["predicted"], by_excluding("y ~ x", survey, table, **options, **groups), rtol=1e-7)
+    with pytest.raises(pz.FormulaError, match="neighbours"):
+        fit.cross_validate("loo")
+    with pytest.raises(pz.FormulaError, match="matrix"):
+        pz.fit("y ~ x", survey, sigma=np.eye(150) + 0.1).cross_validate()

@@ -113,7 +113,9 @@ def test_routes_agree_or_refuse(survey):
     for part in frame.iter_slices(40):
         online.update(part)
     assert online.result().params == pytest.approx(fit.params, rel=1e-9)
-    assert pz.fit_many(listed, survey, by="b").group("u").rss == pytest.approx(pz.fit(listed, survey, where='b == "u"').rss)
+    assert pz.fit_many(listed, survey, by="b").group("u").rss == pytest.approx(
+        pz.fit(listed, survey, where='b == "u"').rss
+    )
 
 
 def test_inverting_at_a_knot_has_the_slope_there():

@@ -40,7 +40,7 @@ def adjusted_r2(problem: Estimation, solution: Solution) -> Adjusted:
     count = baseline.nobs if baseline else solution.nobs
     try:
         about_zero = _lacks_constant(problem)
-        total = _squares(problem) if about_zero else solution.tss
+        total = _squares(problem, solution) if about_zero else solution.tss
     except PiazziError:  # It takes rows that are gone, as with weights in a fit saved by 0.1.0.
         about_zero, total = True, math.nan
     if not (total > 0 and solution.dof > 0):
@@ -49,8 +49,14 @@ def adjusted_r2(problem: Estimation, solution: Solution) -> Adjusted:
     return Adjusted(1 - (solution.rss / solution.dof) / (total / max(count - means, 1)), about_zero)
 
 
-def _squares(problem: Estimation) -> float:
+def _squares(problem: Estimation, solution: Solution) -> float:
     """The weighted sum of squares of the left side. An online fit has it only as the misfit of a curve of zeros."""
+    if problem.noise.correlated:
+        problem.rows.check_unchanged()
+        at = solution.working
+        zero = replace(solution, working=at._replace(values=at.values | dict.fromkeys(at.free, 0.0)))
+        white = problem.noise.whitened(problem, zero)
+        return math.nan if white is None else float(white[-1] @ white[-1])
     size, curve = baseline_of(problem).size, problem.model.curve
     if math.isnan(size) and substitute(curve, dict.fromkeys(map(parameter, problem.free), ZERO)) is ZERO:
         return float(problem.rows.summaries[gram_key(problem)].gram[0, -1, -1])
@@ -60,7 +66,9 @@ def _squares(problem: Estimation) -> float:
 def _lacks_constant(problem: Estimation) -> bool:
     """Whether it is linear least squares, and no sum of its terms is constant, as those of a category are."""
     model, free, rows = problem.model, problem.free, problem.rows
-    if not (problem.noise.quadratic and free) or model.system or (model.kind == "regression" and "Intercept" in free):
+    if not ((problem.noise.quadratic or problem.noise.correlated) and free) or model.system:
+        return False
+    if model.kind == "regression" and "Intercept" in free:
         return False
     if isinstance(model, JointModel):
         return model.kind == "regression" and not any(name.startswith("Intercept[") for name in free)

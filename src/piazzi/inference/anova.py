@@ -24,10 +24,11 @@ from piazzi.model.centring import centre
 from piazzi.model.parameters import Names
 from piazzi.pipeline.estimation import Estimation, estimate
 from piazzi.solve.optimum import Coordinates
-from piazzi.solve.solution import Solution
+from piazzi.solve.solution import Freedom, Solution
 
 MOST_TESTED = 2000  # Parameters of a joint fit.
 _SINGULAR = 1e-12  # Of a constraint's length: what is left of it by the others is then only rounding.
+_LEAST_LOG_TAIL = -256.0
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -40,35 +41,56 @@ class TermTest(NamedTuple):
     sum_sq: float | None  # For least squares with its classical errors.
 
 
+class Rise(NamedTuple):
+    """What holding a term at zero costs: χ², times the scale squared."""
+
+    size: float
+    df: int
+    shares: Floats | None = None  # Of the term's uncertainty, along each column of the covariance's root.
+
+
 def anova(problem: Estimation, solution: Solution, test: str) -> list[TermTest]:
     from scipy import special
 
     if not (isinstance(test, str) and test.lower() in ("auto", "wald")):
         raise FormulaError(f"test is {test!r}.", 'Use "auto" or "wald".')
-    effects = _effects(problem, solution)
+    effects, noise = _effects(problem, solution), problem.noise
     pairs = [
         (own.parameters, tuple(name for other in effects if own.factors < other.factors for name in other.parameters))
         for own in effects
     ]
-    classical = has_own_errors(problem)
-    by_likelihood = test.lower() == "auto" and classical and problem.noise.batches and "deviance" in solution.figures
-    found = _deviances(problem, solution, pairs) if by_likelihood else _distances(problem, solution, pairs)
-    gain, df = np.array(found).T
-    exact = classical and problem.noise.quadratic
+    classical = not noise.options.is_sandwich
+    by_likelihood = test.lower() == "auto" and classical and noise.batches and "deviance" in solution.figures
+    exact = classical and (noise.quadratic or noise.options.covariance)
+    rises = _deviances(problem, solution, pairs) if by_likelihood else _distances(problem, solution, pairs)
+    sizes, df = np.array([rise[:2] for rise in rises]).T
     with np.errstate(all="ignore"):
-        statistic = np.where(df > 0, gain / np.float64(solution.scale) ** 2, math.nan)
+        statistic = np.where(df > 0, sizes / np.float64(solution.scale) ** 2, math.nan)
         if by_likelihood or math.isinf(solution.scale_dof):
-            kind, tails = "likelihood ratio" if by_likelihood else "Wald χ²", special.chdtrc(df, statistic)
+            kind = "likelihood ratio" if by_likelihood else "χ²" if exact else "Wald χ²"
+            shown, tails = statistic, special.chdtrc(df, statistic)
         else:
-            statistic /= df
-            kind, tails = "F" if exact else "Wald F", special.fdtrc(df, solution.scale_dof, statistic)
-    rows = zip(effects, df.tolist(), statistic.tolist(), tails.tolist(), gain.tolist(), strict=True)
-    return [TermTest(own.label, int(k), value, p, kind, size if exact else None) for own, k, value, p, size in rows]
+            kind, shown = "F" if exact else "Wald F", statistic / df
+            tails = special.fdtrc(df, solution.scale_dof, shown)
+        if solution.freedom is not None:
+            tails = np.array([_widened_tail(solution.freedom, *pair) for pair in zip(rises, statistic, strict=True)])
+    rows = zip(effects, rises, shown.tolist(), tails.tolist(), strict=True)
+    return [TermTest(own.label, rise.df, value, p, kind, rise.size if exact else None) for own, rise, value, p in rows]
 
 
-def has_own_errors(problem: Estimation) -> bool:
-    """Whether the covariance is that of the likelihood, and no sandwich."""
-    return True
+def _widened_tail(freedom: Freedom, rise: Rise, statistic: float) -> float:
+    """As `widened_tails`, which it equals for one df: each column of the root adds its share of the critical value."""
+    from scipy import optimize, special
+
+    if rise.shares is None or math.isnan(statistic):
+        return math.nan
+    dofs, parts = np.minimum(freedom.dofs, 1e9), rise.shares * freedom.biases
+
+    def excess(log_tail: float) -> float:
+        rest = np.maximum(special.betaincinv(dofs / 2, rise.df / 2, math.exp(log_tail)), 1e-200)
+        return float(parts @ (dofs * (1 - rest) / rest) - statistic)
+
+    return math.exp(optimize.brentq(excess, _LEAST_LOG_TAIL, 0.0)) if excess(_LEAST_LOG_TAIL) > 0 else 0.0
 
 
 def _effects(problem: Estimation, solution: Solution) -> list[Effect]:
@@ -104,7 +126,7 @@ def _effects(problem: Estimation, solution: Solution) -> list[Effect]:
     return [own._replace(parameters=tuple(owned[own.label])) for own in terms.effects]
 
 
-def _deviances(problem: Estimation, solution: Solution, pairs: list[tuple[Names, Names]]) -> list[tuple[float, int]]:
+def _deviances(problem: Estimation, solution: Solution, pairs: list[tuple[Names, Names]]) -> list[Rise]:
     """The rise in deviance and its degrees of freedom, by refitting."""
     if isinstance(problem.rows, AbsentRows):
         raise DataError(
@@ -118,10 +140,10 @@ def _deviances(problem: Estimation, solution: Solution, pairs: list[tuple[Names,
         return estimate(problem.holding(dict.fromkeys(sorted(names), 0.0)))[1] if names else solution
 
     fits = [(without(frozenset(own + outer)), without(frozenset(outer))) for own, outer in pairs]
-    return [(max(a.figures["deviance"] - b.figures["deviance"], 0.0), round(a.dof - b.dof)) for a, b in fits]
+    return [Rise(max(a.figures["deviance"] - b.figures["deviance"], 0.0), round(a.dof - b.dof)) for a, b in fits]
 
 
-def _distances(problem: Estimation, solution: Solution, pairs: list[tuple[Names, Names]]) -> list[tuple[float, int]]:
+def _distances(problem: Estimation, solution: Solution, pairs: list[tuple[Names, Names]]) -> list[Rise]:
     """The rise in Wald's quadratic form, times the scale squared, and its degrees of freedom."""
     user, working, higher = solution.user, solution.working, None
     if working.curve is not user.curve and working.free == user.free and not isinstance(problem.model, JointModel):
@@ -132,13 +154,22 @@ def _distances(problem: Estimation, solution: Solution, pairs: list[tuple[Names,
         held = set(names)
         return higher is not None and all(b in held for a, b in higher if a in held)
 
+    # HC3 has no error for what a single row decides.
+    lacking = {name for name, error in solution.stderr.items() if math.isnan(error)}.difference(user.undetermined())
     return [
-        _distance(working if is_closed(outer) and is_closed(own + outer) else user, own, outer) for own, outer in pairs
-    ]
+        _distance(
+            working if is_closed(outer) and is_closed(own + outer) else user, own, outer,
+            (solution.error_dof or math.inf) if lacking.isdisjoint(own + outer) else 0,
+        )
+        for own, outer in pairs
+    ]  # fmt: skip
 
 
-def _distance(at: Coordinates, own: Names, outer: Names) -> tuple[float, int]:
-    """The parameters are estimate + root·u, at a cost of |u|². Each that is held at zero is a constraint on u."""
+def _distance(at: Coordinates, own: Names, outer: Names, most: float) -> Rise:
+    """The parameters are estimate + root·u, at a cost of |u|². Each that is held at zero is a constraint on u.
+
+    The covariance can judge at `most` so many constraints at once.
+    """
     place = {name: j for j, name in enumerate(at.free)}
     index = [place[name] for name in outer + own]
     rows = np.column_stack([_dense(at.root[index]), [at.values[name] for name in outer + own]])
@@ -147,16 +178,16 @@ def _distance(at: Coordinates, own: Names, outer: Names) -> tuple[float, int]:
         binding = _binding(rows, *(_dense(part[index]) for part in (at.null, at.null_error)))
         rows, df = rows[binding], int(binding[len(outer) :].sum())
     if df == 0:
-        return 0.0, 0
+        return Rise(0.0, 0)
     lengths = np.hypot.reduce(rows[:, :-1], axis=1, initial=0.0)
-    if len(rows) >= rows.shape[1] or not (np.isfinite(rows).all() and lengths.all()):
-        return math.nan, df
+    if len(rows) > min(most, rows.shape[1] - 1) or not (np.isfinite(rows).all() and lengths.all()):
+        return Rise(math.nan, df)
     rows /= lengths[:, None]
-    factor = np.asarray(np.linalg.qr(rows[:, :-1].T, mode="r"))
-    if np.abs(factor.diagonal()).min() < _SINGULAR:  # As with fewer clusters than constraints.
-        return math.nan, df
+    directions, factor = np.linalg.qr(rows[:, :-1].T)
+    if np.abs(factor.diagonal()).min() < _SINGULAR:  # As for the clusters' own levels.
+        return Rise(math.nan, df)
     steps = np.linalg.solve(factor.T, rows[:, -1])[-df:]
-    return float(steps @ steps), df
+    return Rise(float(steps @ steps), df, np.square(directions[:, -df:]).mean(axis=1))
 
 
 def _dense(matrix: Any) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.data.coding import is_worded
+from piazzi.data.dependence import series_of
 from piazzi.errors import DataError, FitError, FormulaError, PiazziError
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import column
@@ -79,6 +80,11 @@ def _refuse_unsuited(problem: Estimation) -> None:
             "Cross-validation gives the error of one response, and this model has several.",
             "Fit some rows with `where`, and predict the others.",
         )
+    if problem.noise.options.covariance:
+        raise FormulaError(
+            "With a matrix for `sigma`, the rows that are fitted would give away those that are held out.",
+            "Use pz.compare to choose a model.",
+        )
     if problem.noise.options.x_sigma or (system and system.surface):
         raise FormulaError(
             "Cross-validation predicts y from x, and this fit has errors in both.", "Use pz.compare to choose a model."
@@ -98,15 +104,20 @@ def _require_few_refits(problem: Estimation, count: int) -> None:
 
 def _folds(problem: Estimation, folds: Any, random: np.random.Generator) -> tuple[Integers, str]:
     """Each row's fold, and what the folds are made of."""
-    rows, clusters = problem.loaded, _clusters(problem)
+    rows, clusters, ordered = problem.loaded, _clusters(problem), problem.noise.options.is_ordered
     unit, count = ("rows", rows.count) if clusters is None else ("clusters", int(clusters.max()) + 1)
     if count < 2:
         raise DataError(f"Cross-validation needs at least 2 {unit}.", "Add data.")
     if isinstance(folds, str) and folds.lower() == "loo":
+        if ordered:
+            cause = "The errors are correlated from row to row, so its neighbours would give away a row left out alone."
+            raise FormulaError(cause, "Use folds=10, which holds out consecutive stretches.")
         return np.arange(count) if clusters is None else clusters, unit
     if not (isinstance(folds, (int, np.integer)) and 2 <= folds <= count):
         remedy = f'Give a whole number from 2 to {count:,}, the number of {unit}; or "loo" to leave out each in turn.'
         raise FormulaError(f"folds is {folds!r:.40}.", remedy)
+    if ordered:
+        return _stretches(problem, int(folds)), "consecutive rows"
     order = random.permutation(count)
     if clusters is None and (categories := _categories(problem)):
         # Dealt level by level, so that no fold takes all the rows of one. The category with the rarest comes first.
@@ -118,9 +129,23 @@ def _folds(problem: Estimation, folds: Any, random: np.random.Generator) -> tupl
     return dealt if clusters is None else dealt[clusters], unit
 
 
+def _stretches(problem: Estimation, folds: int) -> Integers:
+    """Each series is cut into so many stretches, and a fold has one of every series."""
+    rows = problem.loaded
+    order, gaps = series_of(rows, "Cross-validation")
+    series = np.zeros(rows.count, np.int64) if gaps is None else np.cumsum(gaps == 0) - 1
+    lengths = np.bincount(series)
+    if folds > lengths.max():
+        raise FormulaError(f"folds is {folds}, but the longest series has {lengths.max():,} rows.", "Give fewer.")
+    places, fold = np.arange(rows.count) - (lengths.cumsum() - lengths)[series], np.empty(rows.count, np.int64)
+    fold[slice(None) if order is None else order] = places * folds // lengths[series]
+    return fold
+
+
 def _clusters(problem: Estimation) -> Integers | None:
     """Each row's cluster, from 0."""
-    return None
+    name = problem.noise.options.cluster
+    return np.unique(problem.loaded[name], return_inverse=True)[1] if name else None
 
 
 def _categories(problem: Estimation) -> list[str]:

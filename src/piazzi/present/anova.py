@@ -23,9 +23,11 @@ def summarise_anova(tests: Sequence[TermTest], solution: Solution) -> tuple[List
         for row in tests
     ]  # fmt: skip
     lines = ["Type II tests: each term after all the others, but for those that contain it."]
-    if kind.endswith("F"):
+    if solution.freedom is not None:
+        lines.append("The p-values allow for the uncertainty of the correlation.")
+    elif kind.endswith("F"):
         lines.append(f"The denominator of F has {round(solution.scale_dof, 2):,} df.".replace(".0 ", " "))
-    if kind.startswith("Wald") and not summed:
+    if kind.startswith("Wald"):
         lines.append(f"Standard errors: {solution.errors}.")
     elif kind == "likelihood ratio" and solution.scale != 1:
         lines.append(f"Deviances are divided by the dispersion, {significant(solution.scale**2, 4)}.")

@@ -225,7 +225,7 @@ class Fit:
     def table(self, stderr: str = "classical", level: float = 0.95, *, method: str = "auto") -> pl.DataFrame:
         """A row per parameter: estimate, error, statistic, p-value, and the interval by this `method` of `confint`.
 
-        `stderr` may be "HC1" or "HC3", whose intervals are Wald's.
+        `stderr="classical"` gives the fit's own errors. It may be "HC1" or "HC3", whose intervals are Wald's.
         """
         import polars as pl
 
