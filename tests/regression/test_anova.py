@@ -78,6 +78,16 @@ def test_families_have_likelihood_ratios(survey, left, family, peer, empty_cell)
         assert_allclose([row["statistic"], row["p_value"]], [ratio, stats.chi2.sf(ratio, df)], rtol=1e-7)
 
 
+def test_many_empty_cells():
+    random = np.random.default_rng(0)
+    data = {"a": random.integers(150, size=900), "b": random.integers(3, size=900), "y": random.normal(size=900)}
+    whole, both, a, b = (pz.fit(f"y ~ {right}", data) for right in ("C(a)*C(b)", "C(a) + C(b)", "C(a)", "C(b)"))
+    expected = [
+        (small.dof - large.dof, small.rss - large.rss) for small, large in ((b, both), (a, both), (both, whole))
+    ]
+    assert_allclose(whole.anova().select("df", "sum_sq"), expected, rtol=1e-9)
+
+
 def test_a_family_with_one_term_and_no_intercept(survey):
     fit = pz.fit("count ~ z - 1", survey, family="poisson")
     nothing = sm.families.Poisson().deviance(survey["count"], np.ones(len(survey)))
@@ -171,6 +181,11 @@ def test_adjusted_r2_without_an_intercept(survey, right, weighted, tmp_path):
         assert found.r2_adjusted == found.to_dict()["r2_adjusted"] == pytest.approx(expected, rel=1e-10)
     assert "adjusted R²" in repr(fit)
     assert ("R² about 0" in repr(fit)) == (right in ("x + z - 1", "a:x - 1"))
+
+
+@pytest.mark.parametrize(("joint", "single"), [("y = k*x", "y ~ b:x - 1"), ("y ~ a - 1", "y ~ a*b")])
+def test_adjusted_r2_of_a_joint_fit(survey, joint, single):
+    assert pz.fit(joint, survey, by="b").r2_adjusted == pytest.approx(smf.ols(single, survey).fit().rsquared_adj)
 
 
 def test_adjusted_r2_of_a_curve(survey):

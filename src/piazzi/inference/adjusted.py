@@ -20,6 +20,8 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.linear import gram_key, linear_optimum
 from piazzi.solve.solution import Solution
 
+_MOST_SIDE_BY_SIDE = 200  # Parameters of a joint fit.
+
 
 class Adjusted(NamedTuple):
     """A saved fit leaves its own with its rows' summaries, under this class."""
@@ -68,17 +70,18 @@ def _lacks_constant(problem: Estimation) -> bool:
     model, free, rows = problem.model, problem.free, problem.rows
     if not ((problem.noise.quadratic or problem.noise.correlated) and free) or model.system:
         return False
-    if model.kind == "regression" and "Intercept" in free:
+    if model.kind == "regression" and any(name.partition("[")[0] == "Intercept" for name in free):
         return False
-    if isinstance(model, JointModel):
-        return model.kind == "regression" and not any(name.startswith("Intercept[") for name in free)
+    if isinstance(model, JointModel) and len(free) > _MOST_SIDE_BY_SIDE:  # Then only its terms can tell.
+        terms = problem.coding.terms
+        return terms is not None and not any(all(f.startswith("C(") for f in own.factors) for own in terms.effects)
     if not problem.is_linear:
         return False
     basis = jacobian_of(model.curve, free)
     if any(node.op == "constant" for node in basis):
         return False
-    terms = sum((parameter(name) * node for name, node in zip(free, basis, strict=True)), ZERO)
-    constant = replace(problem.with_sides(ONE, terms), weights=None).with_parameters(fixed={})
+    combined = sum((parameter(name) * node for name, node in zip(free, basis, strict=True)), ZERO)
+    constant = replace(problem.with_sides(ONE, combined), weights=None).with_parameters(fixed={})
 
     def misses(some: Source) -> bool:
         found = linear_optimum(replace(constant, rows=some), Baseline(0.0, some.count, 0.0, some.count))

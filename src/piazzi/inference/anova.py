@@ -29,7 +29,7 @@ from piazzi.solve.solution import Freedom, Solution
 MOST_TESTED = 2000  # Parameters of a joint fit.
 _SINGULAR = 1e-12  # Of a constraint's length: what is left of it by the others is then only rounding.
 _LEAST_LOG_TAIL = -256.0
-_EPSILON = float(np.finfo(float).eps)
+_CANCELLED = 1e-10  # Of the terms of a sum that is zero but for the rounding of the null vectors.
 
 
 class TermTest(NamedTuple):
@@ -198,18 +198,18 @@ def _dense(matrix: Any) -> Floats:
 def _binding(rows: Floats, null: Floats, error: Floats) -> np.ndarray:
     """Which constraints cost anything. Each of the others is met by a move that the data does not see.
 
-    That move is then eliminated from the later constraints, in place, with `error` following the rounding of `null`.
+    That move is then eliminated from the later constraints, in place. Every test is free of the parameters' units.
     """
     binding = np.ones(len(rows), dtype=bool)
+    null = np.where(np.abs(null) > error, null, 0.0)
+    largest = np.abs(null)  # Of all that has been added to each entry.
     for j in range(len(rows)):
-        null[j, np.abs(null[j]) <= error[j]] = 0.0
         if null[j].any():
-            k = int((np.abs(null[j]) / (error[j] + _EPSILON * np.abs(null[j]) + 1e-300)).argmax())
-            later, binding[j] = j + 1 + np.flatnonzero(np.abs(null[j + 1 :, k]) > error[j + 1 :, k]), False
-            shares, sizes = null[later, k, None] / null[j, k], np.abs(null[j])
-            doubts = (error[later, k, None] + np.abs(shares) * error[j, k]) / sizes[k] + 4 * _EPSILON * np.abs(shares)
-            error[later] += np.abs(shares) * error[j] + doubts * sizes
+            k = int((np.abs(null[j]) / (largest[j:].max(axis=0) + 1e-300)).argmax())
+            later, binding[j] = j + 1 + np.flatnonzero(null[j + 1 :, k]), False
+            shares = null[later, k, None] / null[j, k]
             rows[later] -= shares * rows[j]
-            null[later] -= shares * null[j]
-            null[j + 1 :, k] = 0.0
+            largest[later] = np.maximum(largest[later], np.abs(shares * null[j]))
+            rest = null[later] - shares * null[j]
+            null[later] = np.where(np.abs(rest) > _CANCELLED * largest[later], rest, 0.0)
     return binding

@@ -12,6 +12,7 @@ from piazzi.errors import DataError, FitError, FormulaError, PiazziError
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import column
 from piazzi.formula.links import mean_of
+from piazzi.formula.model import JointModel
 from piazzi.inference.diagnostics import influence
 from piazzi.inference.prediction import RIGHT_SIDE, on_fitted_rows, right_side
 from piazzi.inference.refits import MOST_GATHERED, gathered, is_quadratic
@@ -24,7 +25,7 @@ from piazzi.progress import Progress
 from piazzi.solve.solution import Solution
 
 MOST_FOLDS = 10_000  # That are refitted.
-MOST_CROSSED = 2000  # Parameters of a joint fit that is refitted.
+MOST_CROSSED = 1000  # Parameters of a joint fit that is refitted.
 _DECISIVE = 1 - 1e-5  # Leverage beyond which dividing by 1 - h would lose digits.
 
 
@@ -97,8 +98,8 @@ def _require_few_refits(problem: Estimation, count: int) -> None:
             f"This would refit the model {count:,} times; the limit is {MOST_FOLDS:,}.",
             "Use folds=10. Only linear least squares can leave out each row without refitting.",
         )
-    if count and len(problem.free) > MOST_CROSSED:
-        cause = f"The fit has {len(problem.free):,} free parameters; the limit for refitting folds is {MOST_CROSSED:,}."
+    if count and isinstance(problem.model, JointModel) and len(problem.free) > MOST_CROSSED:
+        cause = f"The joint fit has {len(problem.free):,} parameters; the limit for refitting it is {MOST_CROSSED:,}."
         raise FormulaError(cause, "Share more of them.")
 
 

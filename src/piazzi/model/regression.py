@@ -102,7 +102,7 @@ def _are_apart(knots: Knots) -> bool:
 
 
 def _spelt(knots: Knots) -> str:
-    """With the digits that place each within a thousandth of the nearest gap."""
-    gap = min(b - a for a, b in itertools.pairwise(knots))
-    digits = (min(4 + max(int(math.log10(max(abs(knot) / gap, 1.0))), 0), 17) for knot in knots)
-    return ", ".join(level_label(float(f"{knot:.{count}g}")) for knot, count in zip(knots, digits, strict=True))
+    """Each to a thousandth of the gap to its nearest neighbour."""
+    gaps = [math.inf, *(b - a for a, b in itertools.pairwise(knots)), math.inf]
+    places = (3 - math.floor(math.log10(min(pair))) for pair in itertools.pairwise(gaps))
+    return ", ".join(level_label(round(knot, count) + 0.0) for knot, count in zip(knots, places, strict=True))
