@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
@@ -76,6 +77,18 @@ def test_families_have_likelihood_ratios(survey, left, family, peer, empty_cell)
         ratio, df = (small.deviance - large.deviance) / scale, small.df_resid - large.df_resid
         assert (row["test"], row["df"]) == ("likelihood ratio", df)
         assert_allclose([row["statistic"], row["p_value"]], [ratio, stats.chi2.sf(ratio, df)], rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", [5, 8, 17, 37])
+def test_sparse_cells_whatever_the_origin_and_units(seed):
+    random = np.random.default_rng(seed)
+    count = random.integers(37, 50)
+    data = {name: random.choice(list(levels), count) for name, levels in (("a", "abcd"), ("b", "uvw"), ("c", "pq"))}
+    data = pd.DataFrame(data | {"x": random.normal(size=count), "y": random.normal(size=count)})
+    table = pz.fit("y ~ a*b*c + a*b*x", data.assign(x=(data["x"] + 1000) * 1e6)).anova()
+    for row, pair in zip(table.to_dicts(), nested_pairs(table["term"].to_list()), strict=True):
+        small, large = (smf.ols(f"y ~ {side}", data).fit() for side in pair)
+        assert (row["df"], row["sum_sq"]) == pytest.approx((small.df_resid - large.df_resid, small.ssr - large.ssr))
 
 
 def test_many_empty_cells():

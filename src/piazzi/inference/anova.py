@@ -29,7 +29,7 @@ from piazzi.solve.solution import Freedom, Solution
 MOST_TESTED = 2000  # Parameters of a joint fit.
 _SINGULAR = 1e-12  # Of a constraint's length: what is left of it by the others is then only rounding.
 _LEAST_LOG_TAIL = -256.0
-_CANCELLED = 1e-10  # Of the terms of a sum that is zero but for the rounding of the null vectors.
+_EXACT = 1e-10  # The relative rounding that is allowed to a null vector's entries where they have none.
 
 
 class TermTest(NamedTuple):
@@ -174,9 +174,8 @@ def _distance(at: Coordinates, own: Names, outer: Names, most: float) -> Rise:
     index = [place[name] for name in outer + own]
     rows = np.column_stack([_dense(at.root[index]), [at.values[name] for name in outer + own]])
     df = len(own)
-    if at.null is not None and at.null_error is not None:
-        binding = _binding(rows, *(_dense(part[index]) for part in (at.null, at.null_error)))
-        rows, df = rows[binding], int(binding[len(outer) :].sum())
+    if at.null is not None and df:
+        rows, df = _binding(rows, at, index, len(outer))
     if df == 0:
         return Rise(0.0, 0)
     lengths = np.hypot.reduce(rows[:, :-1], axis=1, initial=0.0)
@@ -195,21 +194,26 @@ def _dense(matrix: Any) -> Floats:
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
-def _binding(rows: Floats, null: Floats, error: Floats) -> np.ndarray:
-    """Which constraints cost anything. Each of the others is met by a move that the data does not see.
+def _binding(rows: Floats, at: Coordinates, index: list[int], outer: int) -> tuple[Floats, int]:
+    """The combinations of constraints that no move unseen by the data can meet, and how many of them are the term's.
 
-    That move is then eliminated from the later constraints, in place. Every test is free of the parameters' units.
+    The first `outer` constraints are those of other terms, and their combinations still come first.
     """
-    binding = np.ones(len(rows), dtype=bool)
-    null = np.where(np.abs(null) > error, null, 0.0)
-    largest = np.abs(null)  # Of all that has been added to each entry.
-    for j in range(len(rows)):
-        if null[j].any():
-            k = int((np.abs(null[j]) / (largest[j:].max(axis=0) + 1e-300)).argmax())
-            later, binding[j] = j + 1 + np.flatnonzero(null[j + 1 :, k]), False
-            shares = null[later, k, None] / null[j, k]
-            rows[later] -= shares * rows[j]
-            largest[later] = np.maximum(largest[later], np.abs(shares * null[j]))
-            rest = null[later] - shares * null[j]
-            null[later] = np.where(np.abs(rest) > _CANCELLED * largest[later], rest, 0.0)
-    return binding
+    null, error = _dense(at.null), _dense(at.null_error)
+    # The rounding of `null` is a factor for each parameter times one for each move. In its units, less than 1 is 0.
+    moves = error.max(axis=0)
+    units = (error / np.where(moves > 0, moves, np.inf)).max(axis=1)
+    exact = _EXACT * (np.abs(null) / np.where(moves > 0, moves, np.inf)).max(axis=1)
+    units = np.where(units > 0, units, np.where(exact > 0, exact, 1.0))
+    null = null / units[:, None]
+    null /= np.where(moves > 0, moves, _EXACT * np.abs(null).max(axis=0))
+    both, width = np.hstack([rows / units[index, None], null[index]]), rows.shape[1]
+
+    def parted(block: Floats) -> tuple[Floats, Floats]:
+        turn, sizes, _ = np.linalg.svd(block[:, width:])
+        turned, rank = turn.T @ block, int((sizes > 1).sum())
+        return turned[:rank], turned[rank:, :width]
+
+    met, others = parted(both[:outer])
+    own = parted(np.vstack([met, both[outer:]]))[1]
+    return np.vstack([others, own]), len(own)
