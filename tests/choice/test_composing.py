@@ -1,6 +1,7 @@
 """Discovery beyond the catalogue."""
 
 import datetime as dt
+import itertools
 import json
 import pickle
 import re
@@ -80,7 +81,7 @@ def test_units_and_names_change_only_the_constants():
 
 
 def test_twenty_columns_of_which_two_matter():
-    idle = {f"x{k}": np.random.default_rng(k).uniform(1, 5, 200) for k in range(17)}
+    idle = {f"x{k}": np.random.default_rng(10 + k).uniform(1, 5, 200) for k in range(17)}
     assert pz.discover(measured(3 * P * np.exp(-0.6 * Q), **idle), y="y", effort=0.3)[0].model == "y = a*p*exp(-b*q)"
 
 
@@ -172,6 +173,65 @@ def test_large_data_is_searched_on_a_sample_and_fitted_whole():
     y = 3 * p / (2.2 + q) + np.random.default_rng(1).normal(0, 0.3, 20_000)
     best = pz.discover({"p": p, "q": q, "y": y}, y="y", effort=0.2)[0]
     assert (best.model, best.nobs) == ("y = a*p/(b + q)", 20_000)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_rows_of_noise_are_no_law(seed):
+    *columns, y = np.random.default_rng(seed).uniform(1, 5, (4, 6 + seed))
+    assert pz.discover(dict(zip("pqr", columns, strict=True)) | {"y": 10 + y}, y="y", effort=0.3)[0].name == "constant"
+
+
+def test_a_designed_experiment_gets_no_bend_that_it_cannot_show():
+    a, b, c = np.tile(np.array(list(itertools.product([-1.0, 1.0], repeat=3))).T, 2)
+    data = {"A": a, "B": b, "C": c, "y": 10 + 3 * a - 2 * b + 1.5 * a * b + 0.3 * NOISE[:16]}
+    found = pz.discover(data, y="y", effort=0.3)
+    assert found[0].predict({"A": [0], "B": [0]})[0] == pytest.approx(data["y"].mean())
+    assert found[0].rss == pytest.approx(pz.fit("y ~ A*B", data).rss)
+    assert any("only two values" in note for note in found.notes)
+
+
+def test_a_typing_error_does_not_choose_the_formula():
+    y = (2 * P + 3 * Q + 0.1 * NOISE)[:30] * np.where(np.arange(30) == 7, 10, 1)
+    found = pz.discover({"p": P[:30], "q": Q[:30], "y": y}, y="y", effort=0.1)
+    assert (found[0].model, found[0].nobs) == ("y = a*p + b*q", 30)
+    assert "outliers" in [finding.code for finding in found[0].findings]
+    assert any("exclude=[8]" in note for note in found.notes)
+
+
+def test_it_says_when_two_columns_are_one():
+    notes = pz.discover(measured(3 * P / Q, twice=2 * P), y="y", effort=0.1).notes
+    assert any("moves with" in note and "'twice'" in note for note in notes)
+
+
+def test_copies_of_rows_are_no_evidence():
+    data = {name: np.tile(values[:12], 4) for name, values in {"p": P, "q": Q, "y": 2 * P * Q + 0.3 * NOISE}.items()}
+    assert pz.discover(data, y="y", effort=0.3)[0].model == "y = a*p*q"
+
+
+def test_a_wave_on_timestamps_has_its_lowest_frequency_and_an_honest_error():
+    t = 1.7e9 + 5 * np.arange(200)
+    best = pz.discover(
+        {"t": t, "p": P, "y": 2 * P + 3 * np.sin((t - t[0]) / 30) + 0.1 * NOISE[::-1]}, y="y", effort=0.3
+    )[0]
+    assert best.model == "y = a*p + b*sin(c*(t - 1700000000))"
+    assert abs(best.params["c"] - 1 / 30) < 3 * best.stderr["c"]
+
+
+def test_negative_readings_whose_scatter_grows():
+    assert pz.discover(COLUMNS | {"y": -3 * P**3 / Q * (1 + 0.1 * NOISE)}, y="y", effort=0.3)[0].model == "y = -a*p^3/q"
+
+
+def test_a_rare_value_that_the_sample_misses():
+    p, noise = np.random.default_rng(0).uniform(1, 5, (2, 3000))
+    rare = np.where(np.arange(3000) % 1000 == 1, 1.0, 0.0)
+    best = pz.discover({"p": p, "rare": rare, "y": 2 * p**2 + 5 * rare + 0.1 * noise}, y="y", effort=0.1)[0]
+    assert best.predictors == ("p", "rare")
+
+
+def test_gaps_in_idle_columns_do_not_add_up():
+    half = np.arange(200) % 2 == 0
+    data = measured(3 * P / Q, u=np.where(half, R, np.nan), w=np.where(half, np.nan, R))
+    assert pz.discover(data, y="y", effort=0.1)[0].nobs == 200
 
 
 def test_no_formula_has_a_pole_inside_the_data():

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from piazzi.api.options import DiscoverOptions, make_request, spelt_out
 from piazzi.choice.discovery import Discovery
+from piazzi.choice.notes import on_strays
 from piazzi.choice.predictors import Predictors
 from piazzi.choice.ranking import Interrupted, Ranking, ranking_of
 from piazzi.errors import FormulaError
@@ -58,7 +59,7 @@ def discover(
             ]
             discovery = Discovery(whole, _names(models), models is not None, effort)
             discovery.run()
-    return ranking_of(discovery.contest, predictors.passed_over, notes)
+    return ranking_of(discovery.contest, predictors.passed_over, [*on_strays(discovery.strays), *notes])
 
 
 def _names(chosen: Sequence[str] | None) -> list[str]:

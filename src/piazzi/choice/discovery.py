@@ -8,14 +8,14 @@ import numpy as np
 
 from piazzi.choice.candidates import Candidate, Contest
 from piazzi.choice.scales import AS_GIVEN, SCALES
-from piazzi.choice.scatter import may_need_a_scale
-from piazzi.choice.symbolic.composer import Composer, origin_of
+from piazzi.choice.scatter import growing_variance, may_need_a_scale
+from piazzi.choice.stray_rows import are_strays, refitted, suspects
+from piazzi.choice.symbolic.composer import FEWEST_ROWS, Composer, origin_of
 from piazzi.formula.catalogue import bind_from
 from piazzi.formula.model import Model
 from piazzi.pipeline.estimation import Estimation
 from piazzi.results.fit import Fit
 
-_FEWEST_ROWS = 6  # To compose a formula from.
 _UNEXPLAINED = 12.0  # A larger model that gains this much shows that the leader leaves more than noise.
 _PROMISING = 10.0  # How far a brief search may trail the catalogue, and still be worth going on with.
 _ENTANGLED = 100  # A variance inflation factor.
@@ -25,28 +25,42 @@ _PROBES = ("constant", "line", "exponential", "power")  # Quick to fit, and ofte
 class Discovery:
     def __init__(self, problem: Estimation, names: Sequence[str], in_full: bool, effort: float) -> None:
         """`names` are those of the catalogue's models to try."""
-        self.problem, self.names, self.in_full = problem, names, in_full
+        self.problem, self.names, self.in_full, self.effort = problem, names, in_full, effort
         self.predictors, (self.y,) = problem.model.predictors, problem.model.responses
         low, high = problem.column_range(self.y)
-        composes = effort > 0 and not in_full and problem.rows.count >= _FEWEST_ROWS and low < high
+        composes = effort > 0 and not in_full and problem.rows.count >= FEWEST_ROWS and low < high
         self.composer = Composer(problem, effort) if composes else None
         self.contest = Contest(problem, AS_GIVEN, in_full)
+        self.weighs_scatter = False
+        self.strays: list[int] = []  # The numbers of rows that had no say in the choice.
         self.curves_of = self.predictors if len(self.predictors) == 1 or not composes else ()
 
     def run(self) -> None:
+        self._search()
+        if len(rows := suspects(self.contest)):
+            others = self.problem.on_rows(np.setdiff1d(np.arange(self.problem.rows.count), rows))
+            if all(low < high for low, high in map(others.column_range, self.predictors)):
+                rest = Discovery(others, self.names, self.in_full, self.effort)
+                rest._search()
+                if are_strays(self.contest, rest.contest):
+                    self.contest = refitted(self.contest, rest.contest)
+                    self.strays = sorted(self.problem.loaded.number(rows).tolist())
+
+    def _search(self) -> None:
         self._enter_catalogue()
         if not self.composer:
             self._choose_scale()
             return
         if self.curves_of:
             self._choose_scale()
-            if self.composer.effort <= 1 and self._catalogue_suffices():
+            if self.effort <= 1 and self._catalogue_suffices():
                 return
         else:
             self._compose(brief=True)
             self._choose_scale()
         self._compose()
-        if self._choose_scale() or not self.problem.noise.quadratic:
+        unweighted = not self.weighs_scatter and growing_variance(self.contest.leader)
+        if self._choose_scale() or unweighted or not self.problem.noise.quadratic:
             self._compose()
         if not self.curves_of and len(used := self.contest.leader.model.predictors) == 1:
             self.curves_of = used
@@ -67,19 +81,22 @@ class Discovery:
     def _compose(self, brief: bool = False) -> None:
         assert self.composer
         leader = self.contest.leader
-        self.composer.run(self.contest.scale, leader.model, leader.fit.params, brief)
+        uneven = growing_variance(leader)  # Where no transform serves, as for readings of both signs.
+        self.weighs_scatter = bool(uneven)
+        self.composer.run(self.contest.scale, leader, uneven, brief)
+        self.contest.found = {model: each for model, each in self.contest.found.items() if model.name}
         for offer in self.composer.offers(2, simpler=False) if brief else self.composer.offers():
             self.contest.enter(*offer)
 
     def _catalogue_suffices(self) -> bool:
         """Whether its best curve leaves only noise, and hides no simpler law."""
-        leader, found = self.contest.leader, self.contest.found.values()
+        leader, found = self.contest.leader, list(self.contest.found.values())
         if not self.contest.is_settled() or any(each.misfit < leader.misfit - _UNEXPLAINED for each in found):
             return False
         if not _may_mimic(leader.fit) and all(each.score > leader.score - 1 for each in found):  # Some are barred.
             return True
         self._compose(brief=True)
-        composed: list[Candidate] = [each for each in found if not each.model.name]
+        composed: list[Candidate] = [each for each in self.contest.found.values() if not each.model.name]
         return all(each.score > leader.score + _PROMISING for each in composed)
 
     def _choose_scale(self) -> bool:

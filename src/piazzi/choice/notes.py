@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from piazzi.choice.scales import Scale
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import quote
 from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import SAMPLE
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.numbers import significant
 
 _CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
 _MOST_NAMED = 3
+_ALIKE = 0.999  # A correlation.
 _BEYOND = (0.1, 0.25, 0.5, 1.0, 2.0)  # Shares of a predictor's range.
 _APART = 2.0  # Standard deviations of a reading.
 
@@ -37,6 +40,11 @@ def notes_on(problem: Estimation, ranked: Sequence[Candidate], scale: Scale, une
         yield f"The data does not show that {y} depends on {tried} in any of the ways tried."
     elif idle := [name for name in names if name not in best.model.predictors]:
         yield f"The best formula has no use for {listed(idle)}."
+        rows = problem.rows.sample(SAMPLE)
+        for x, other in product(best.model.predictors, idle):
+            with np.errstate(all="ignore"):
+                if abs(np.corrcoef(rows[x], rows[other])[0, 1]) > _ALIKE:
+                    yield f"But {other!r} moves with {x!r}, so the data can hardly say which of them matters."
     if any(finding.code in MISFIT_CODES for finding in best.fit.findings):
         yield "Even the best model leaves more than noise in its residuals, so the true curve may not be listed."
     if scale.power:
@@ -45,16 +53,27 @@ def notes_on(problem: Estimation, ranked: Sequence[Candidate], scale: Scale, une
             "Their constants and predictions are in the data's own units. For the plain scale, give weights=1."
         )
     if uneven:
-        yield (
-            f"The scatter grows with {y}. The ranking allows for that, but the estimates and their errors do not: "
-            f'for errors that are a fixed share, give family="gamma" or fit log({quote(y)}), '
-            'and for counts family="poisson".'
-        )
+        remedy = 'for errors that are a fixed share give family="gamma", and for counts family="poisson"'
+        if problem.column_range(y)[0] < 0:
+            remedy = 'fit the chosen formula with `sigma`, or with errors="HC3"'
+        yield f"The scatter grows with {y}. The choice allows for that, but the estimates and errors do not: {remedy}."
+    levels = {x: len(np.unique(problem.rows.sample(SAMPLE)[x])) for x in best.model.predictors}
+    if coarse := [x for x, count in levels.items() if count == 2]:
+        yield f"With only two values of {listed(coarse)}, the data cannot show how {y} bends between them or beyond."
 
 
 def passed_over(reasons: Mapping[str, str]) -> Iterator[str]:
     for reason in dict.fromkeys(reasons.values()):
         yield f"Not tried, as {reason}: {listed([name for name in reasons if reasons[name] == reason])}."
+
+
+def on_strays(rows: Sequence[int]) -> Iterator[str]:
+    if rows:
+        yield (
+            f"Far from the curve of the others, and so given no say in the choice: row{'s' * (len(rows) > 1)} "
+            f"{', '.join(map(str, rows))}. The estimates are still from every row. Check the readings, and then give "
+            f'exclude={list(rows)} or family="student".'
+        )
 
 
 def _is_rival(entry: Candidate, best: Candidate) -> bool:
@@ -76,10 +95,14 @@ def _parting(problem: Estimation, best: Candidate, rivals: Sequence[Candidate], 
                 own, *others = (evaluate([each.model.curve], moved, each.fit.params)[0] for each in (best, *rivals))
                 with np.errstate(all="ignore"):  # The noise of a reading is that of the fit's own scale.
                     gaps = np.nan_to_num(np.abs(others - own) * (np.abs(own) ** (-scale.power / 2)))
+                least, most = (0, np.inf) if scale.power else problem.noise.support
+                gaps *= (np.minimum(own, others) >= least) & (np.maximum(own, others) <= most)
                 k = int(np.argmax(np.median(gaps, axis=1)))
                 row = np.argsort(gaps[k])[rows.count // 2]
                 if gaps[k, row] > noise * (2 if scale.power == 1 else 1):
-                    values = f"{significant(own[row], 3)} and {significant(others[k][row], 3)}"
+                    pair = own[row], others[k][row]
+                    digits = _digits(max(map(abs, pair)), abs(pair[0] - pair[1]) * 10)
+                    values = " and ".join(significant(value, digits) for value in pair)
                     which = f"the best and {rivals[k].fit.name!r}" if len(rivals) > 1 else "they"
                     typical = " in a typical row" * (len(best.model.predictors) > 1)
                     return (
@@ -93,4 +116,8 @@ def _spelt(problem: Estimation, x: str, value: float) -> str:
     if origin := problem.coding.origins.get(x):
         return f"{origin + dt.timedelta(days=value):%Y-%m-%d %H:%M}"
     low, high = problem.column_range(x)
-    return significant(value, 3 + max(0, int(np.log10(max(abs(value) / (high - low), 1)))))
+    return significant(value, _digits(abs(value), high - low))
+
+
+def _digits(size: float, detail: float) -> int:
+    return 3 + int(np.log10(np.clip(size / detail, 1, 1e12)))

@@ -22,7 +22,8 @@ from piazzi.pipeline.prepare import Request, Specification, load_problem, specif
 
 MOST_PREDICTORS = 20
 _FEWEST_ROWS = 3
-_FULLEST = 0.5  # A column that is not asked for must have a value in this share of the rows.
+_FULLEST = 0.5  # The columns that are not asked for must leave this share of the rows complete.
+_GAPPY = "too often empty"
 
 
 class Predictors:
@@ -71,18 +72,24 @@ class Predictors:
     def _numeric(self, names: Sequence[str]) -> Names:
         if len(names) < 2:
             return tuple(names)
-        found: list[str] = []
+        present: dict[str, np.ndarray] = {}
         for name in names:
             try:
                 values = _numbers(self.table, name, self.request)
             except DataError:
                 self.passed_over[name] = "not all numbers"
                 continue
-            if np.isfinite(values).mean() < _FULLEST:
-                self.passed_over[name] = "mostly empty"
-            elif len(found := [*found, name]) > MOST_PREDICTORS:
-                break
-        if not found:
+            if (known := np.isfinite(values)).mean() < _FULLEST:
+                self.passed_over[name] = _GAPPY
+            elif len(present := present | {name: known}) > MOST_PREDICTORS:
+                return tuple(present)
+        whole: Any = True
+        for name in sorted(present, key=lambda name: -present[name].sum()):  # Gaps in different rows add up.
+            if np.mean(whole & present[name]) < _FULLEST:
+                self.passed_over[name] = _GAPPY
+            else:
+                whole = whole & present[name]
+        if not (found := [name for name in present if name not in self.passed_over]):
             raise DataError(f"No column besides {self.y!r} holds numbers.", "Name a predictor as x, to see why not.")
         return tuple(found)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 from piazzi.choice.candidates import ROUNDING, Candidate, Contest
 from piazzi.choice.criteria import corrected_aic, evidence_weights, sign_charge
 from piazzi.choice.notes import notes_on, passed_over
-from piazzi.choice.scatter import discounted, growing_variances
+from piazzi.choice.scatter import discounted, growing_variance
 from piazzi.errors import printable
 from piazzi.formula.catalogue import models
 from piazzi.formula.graph import Node
@@ -82,7 +83,9 @@ class Ranking(Sequence[Fit]):
         """Nothing larger than the best is worth its size, and the best ends the list."""
         best, front = self._ranked[0], list[int]()
         for k, entry in sorted(enumerate(self._ranked), key=lambda pair: (pair[1].size, pair[1].fit.rmse)):
-            if entry.size < best.size and (not front or entry.fit.rmse < self[front[-1]].rmse):
+            if entry.size < best.size and best.fit.rmse < entry.fit.rmse < (
+                self[front[-1]].rmse if front else math.inf
+            ):
                 front.append(k)
         return [*front, 0]
 
@@ -148,9 +151,8 @@ def ranking_of(contest: Contest, reasons: Mapping[str, str], notes: Sequence[str
     """`reasons` are those for which columns were passed over."""
     problem, found, left_out = contest.problem, contest.candidates(), dict(contest.left_out)
     leader = min(found, key=lambda candidate: (contest.is_barred(candidate), candidate.score))
-    variances = growing_variances(leader)
-    if variances is not None:
-        found = [discounted(candidate, leader, variances) for candidate in found]
+    if variance := growing_variance(leader):
+        found = [discounted(candidate, leader, variance(leader.curve)) for candidate in found]
 
     # Each distinct curve is listed once, under its simplest name. The catalogue's order settles ties.
     order = {entry.name: k for k, entry in enumerate(models())}
@@ -169,7 +171,7 @@ def ranking_of(contest: Contest, reasons: Mapping[str, str], notes: Sequence[str
         tuple(Ranked(each.fit, each.score, _size(each.model.right), tuple(same)) for each, same in ranked),
         (
             *(finding.message for finding in other_tables(problem)),
-            *notes_on(problem, [each for each, _ in ranked], contest.scale, variances is not None),
+            *notes_on(problem, [each for each, _ in ranked], contest.scale, bool(variance)),
             *notes,
             *passed_over(reasons),
         ),

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import Node, column, walk
+from piazzi.formula.graph import ZERO, Node, apply, column, terms_of, walk
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
@@ -17,6 +17,7 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 _GRID = 512
+_CANCELLED = 1e-5
 _WILDEST = 10  # Times the range of the response by which a curve may leave that range between the points.
 
 
@@ -39,6 +40,9 @@ def objection(problem: Estimation, solution: Solution, model: Model, grid: Rows)
     at = solution.working if model is problem.model else None
     curve = evaluate([at.curve if at else model.curve], grid, at.values if at else solution.user.values)[0]
     low, high = problem.column_range(problem.model.responses[0])
+    beyond = np.flatnonzero((curve < 2 * low - high) | (curve > 2 * high - low))
+    if len(beyond) and grid.names and _divisor_vanishes(model.right, solution.user.values, grid.take(beyond)):
+        return "it has a pole inside the data"
     reach = _WILDEST * (high - low) + 1e-9 * abs(high)
     if not (low - reach <= curve.min() and curve.max() <= high + reach):
         return "it swings far from the data between the points"
@@ -68,6 +72,13 @@ def _has_pole(right: Node, values: dict[str, float], grid: Rows) -> bool:
         if (heights < 0).any() and (heights > 0).any():
             return True
     return False
+
+
+def _divisor_vanishes(right: Node, values: dict[str, float], points: Rows) -> bool:
+    """Whether its terms all but cancel. One that only touches zero, as 1 + cos(x) does, never changes sign."""
+    sums = [node for node in _divisors(right, points.names[0])[::2] if len(terms_of(node)) > 1]
+    shares = [apply("abs", node) / sum((apply("abs", term) for term in terms_of(node)), ZERO) for node in sums]
+    return bool(shares) and bool((evaluate(shares, points, values) < _CANCELLED).any())
 
 
 def _turning_points(points: Floats, slopes: Floats) -> Floats:

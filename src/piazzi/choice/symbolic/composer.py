@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from piazzi.choice.candidates import Candidate
 from piazzi.choice.criteria import parameter_price
 from piazzi.choice.scales import Scale
-from piazzi.choice.symbolic.expressions import price_of, variable
-from piazzi.choice.symbolic.search import Attempt, FormulaSearch
+from piazzi.choice.scatter import Variance
+from piazzi.choice.symbolic.expressions import variable
+from piazzi.choice.symbolic.search import ALLOWANCE, Attempt, FormulaSearch
 from piazzi.choice.symbolic.spelling import Spelling
 from piazzi.formula.binding import bind
 from piazzi.formula.graph import column
@@ -27,6 +29,7 @@ from piazzi.kernels.tape import BLOCK
 from piazzi.pipeline.estimation import Estimation
 from piazzi.progress import Progress
 
+FEWEST_ROWS = 6
 _BUDGET = 80_000  # Attempt fits, at an effort of 1.
 # After its last gain the search goes on for so many fits, and twice as long for each step in the leader's price:
 # the dearer a formula is, the more of the cheaper ones are still unseen.
@@ -35,7 +38,6 @@ _FEWEST_ROUNDS, _BRIEF_ROUNDS = 4, 2
 _INHERITED = 150  # The formulas that a new search takes from the last.
 _RIVALS, _WITHIN, _SIMPLER = 6, 12.0, 6  # What is offered: the best few within this of the leader, and simpler ones.
 _VARIABLE = 2.6  # Its price, if it is the only one.
-_ALLOWANCE = 7.0  # The structure that a model of the catalogue has for nothing.
 _FAR = 10  # Ranges of x from zero, as years and timestamps are.
 
 
@@ -65,28 +67,34 @@ class Composer:
         self.search: FormulaSearch | None = None
         self._scale: Scale | None = None
 
-    def run(self, scale: Scale, best: Model, values: dict[str, float], brief: bool = False) -> None:
+    def run(self, scale: Scale, best: Candidate, uneven: Variance | None, brief: bool = False) -> None:
         """Go on with the search. The best curve so far gives the weights, where they depend on the mean."""
-        if self._scale is not scale or not self.problem.noise.quadratic:
-            self._restart(BLOCK, scale, best, values)
+        if self._scale is not scale or uneven or not self.problem.noise.quadratic:
+            self._restart(BLOCK, scale, best, uneven)
         self._advance(_BRIEF_ROUNDS if brief else math.inf, self.effort)
         if not brief and self.problem.rows.count > BLOCK:  # More rows part formulas that a few cannot.
-            self._restart(SAMPLE, scale, best, values)
+            self._restart(SAMPLE, scale, best, uneven)
             self._advance(math.inf, self.effort / 6)
             self._scale = None
 
-    def _restart(self, size: int, scale: Scale, best: Model, values: dict[str, float]) -> None:
+    def _restart(self, size: int, scale: Scale, best: Candidate, uneven: Variance | None) -> None:
         rows, price = self.problem.rows.sample(size), _VARIABLE + 1.5 * math.log(len(self.sources))
-        known = [*self._front(), *self._best(_INHERITED)]
-        self.search = FormulaSearch(
-            [variable(k, price - 0.1 * bool(origin)) for k, (_, origin) in enumerate(self.sources)],
-            np.array([rows[x] - origin for x, origin in self.sources]),
-            rows[self.y],
-            self._weights(rows, scale, evaluate([best.curve], rows, values)[0]),
-            partial(parameter_price, count=rows.count, known_scale=False),
-            [trial.formula for trial in known],
-        )
-        self._scale = scale
+        mean = evaluate([best.model.curve], rows, best.fit.params)[0]
+        weights = self._weights(rows, scale, mean) / (np.sqrt(uneven(mean)) if uneven else 1)
+        table = np.array([*(rows[x] - origin for x, origin in self.sources), rows[self.y], weights])
+        if self.problem.noise.quadratic:  # Copies of a row are no further evidence for a shape.
+            table, copies = np.unique(table, axis=1, return_counts=True)
+            table = np.vstack([table[:-1], table[-1] * np.sqrt(copies)])
+        levels = [len(np.unique(values)) for values in table[:-2]]
+        variables = [
+            variable(k, price + bool(origin), levels[k], not origin and bool(origin_of(self.problem, x)))
+            for k, (x, origin) in enumerate(self.sources)
+        ]
+        known = [trial.formula for trial in (*self._front(), *self._best(_INHERITED))]
+        charge = partial(parameter_price, count=table.shape[1], known_scale=False)
+        self.search, self._scale = None, scale
+        if table.shape[1] >= FEWEST_ROWS and max(levels) > 1 and table[-2].any():
+            self.search = FormulaSearch(variables, table[:-2], table[-2], table[-1], charge, known)
 
     def _weights(self, rows: Rows, scale: Scale, mean: Floats) -> Floats:
         noise, y = self.problem.noise, rows[self.y]
@@ -104,8 +112,8 @@ class Composer:
         return weights
 
     def _advance(self, rounds: float, effort: float) -> None:
-        search = self.search
-        assert search
+        if not (search := self.search):
+            return
         with Progress("Formulas tried") as progress:
             while search.rounds < rounds and search.work < _BUDGET * effort:
                 patience = _PATIENCE * effort * 2 ** (min(search.leader.price - _AT_PRICE, 100) / _DOUBLING)
@@ -145,4 +153,4 @@ class Composer:
         model = bind(f"{quote(self.y)} = {spelt.text}", Naming(header, tuple(spelt.values)), None, None, ())
         assert isinstance(model, Model)
         choice = 2 * math.log(len(self.problem.model.predictors))
-        return Composed(model, spelt.values, max(price_of(trial.structure) - _ALLOWANCE, choice + 0.5))
+        return Composed(model, spelt.values, max(trial.structure_price - ALLOWANCE, choice + 0.5))

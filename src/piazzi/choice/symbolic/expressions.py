@@ -25,12 +25,16 @@ _RADIANS = 2.5  # Off an angle with no coefficient.
 _FACTORED = 2.5  # A product of sums is multiplied out unless that costs much.
 # A coefficient of 1 claims that units agree. That is likely for a pure number beside another, or a ratio.
 _PURE, _RATIO, _SAME_UNITS, _COINCIDENCE = 0.5, 2.5, 4.0, 8.0
+_COARSE, _UNSEEN = "!", 14.0  # Two or three levels of a variable show no bend beyond a line or a parabola.
+_FAR = "@"  # A wave or an exponential takes such a variable from its first value instead.
 _KEY = itemgetter(0)
 
 
 class Variable(NamedTuple):
     number: int
     price: float
+    levels: int  # Its distinct values.
+    far: bool  # From zero, as a year is.
 
 
 class Power(NamedTuple):
@@ -78,6 +82,15 @@ def price_of(formula: Sum, any_scale: bool = False) -> float:
     return price + sum(claims) + _COINCIDENCE * (claims == [_PURE] and len(formula) > 1)
 
 
+def is_plain(term: Product) -> bool:
+    """Whether it is a multiple of one variable."""
+    return (
+        len(term.factors) == 1
+        and term.factors[0].key == term.factors[0].base + "^1.000"
+        and not term.factors[0].argument
+    )
+
+
 def _claim(term: Product) -> float:
     exponents = [math.nan if f.free else f.exponent for f in term.factors if f.variable]
     if not exponents:
@@ -96,16 +109,21 @@ def make_factor(
     function: str, argument: Sum, variable: Variable | None = None, exponent: float = 1.0, free: bool = False
 ) -> Power:
     if variable:
-        base, constants, price = f"{variable.number:02}", 0, variable.price
+        base = f"{variable.number:02}{_COARSE * (variable.levels <= 3)}{_FAR * variable.far}"
+        constants, price = 0, variable.price
+        price += _UNSEEN * (variable.levels <= 3 and (free or exponent not in range(1, variable.levels)))
     else:
         inside, constants = key_of(argument), constants_in(argument)
         base = f"_({inside})" if function == BRACKETS else f"~{function}({inside})"
-        price = price_of(argument, function == BRACKETS or (function == "log" and len(argument) == 1)) + FUNCTIONS.get(
-            function, _BRACKETS
-        )
+        any_scale = function == BRACKETS or (function == "log" and len(argument) == 1)
+        price = price_of(argument, any_scale) + FUNCTIONS.get(function, _BRACKETS)
         if function in ("sin", "cos") and len(argument) == 1 and not constants:
             price -= _RADIANS
-        price += _FACTORED * (function == BRACKETS and exponent == 1 and not _is_tied(argument))
+        if function == BRACKETS and exponent == 1 and not free:
+            price += _FACTORED * (not _is_tied(argument))
+        else:
+            price += _UNSEEN * inside.count(_COARSE)
+        price += _UNSEEN * (function in ("exp", "sin", "cos") and f"{_FAR}^1.0" in inside)
         if function != BRACKETS:
             price += _UNUSUAL * (("~" in inside) + (free or exponent not in (1, -1, 2)))
     if free or abs(exponent) not in EXPONENTS:
@@ -136,8 +154,8 @@ def number(value: float, free: bool = True) -> Sum:
 ONE = number(1.0, False)
 
 
-def variable(number: int, price: float) -> Sum:
-    return alone(make_factor(VARIABLE, (), Variable(number, price)))
+def variable(number: int, price: float, levels: int = 1000, far: bool = False) -> Sum:
+    return alone(make_factor(VARIABLE, (), Variable(number, price, levels, far)))
 
 
 def alone(factor: Power) -> Sum:

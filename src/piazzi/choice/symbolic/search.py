@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.choice.symbolic.dictionary import Dictionary
-from piazzi.choice.symbolic.expressions import Sum, constants_in, key_of, price_of, variables_in
+from piazzi.choice.symbolic.expressions import Sum, constants_in, is_plain, key_of, price_of, variables_in
 from piazzi.choice.symbolic.growing import growths
 from piazzi.choice.symbolic.programs import decode, encode
 from piazzi.choice.symbolic.reshaping import reshapings
@@ -26,6 +26,7 @@ from piazzi.kernels.rows import Rows
 from piazzi.kernels.threads import in_parallel
 
 MOST_CONSTANTS = 10
+ALLOWANCE = 7.0  # The structure that a model of the catalogue has for nothing.
 SIMPLIFY, GROW, RESHAPE = range(3)
 _ROUND = (SIMPLIFY, 6), (GROW, 6), (RESHAPE, 2), (SIMPLIFY, 10)  # So many formulas get each kind of edit.
 # Far from the truth any addition gains more than its price. So formulas are picked by turns with prices counted
@@ -35,6 +36,8 @@ _BAND = 3.0  # Of prices that share a heap.
 _HEADROOM = 24.0  # How much dearer than the leader a formula may be, on the way to a better one.
 _ALWAYS_AFFORDABLE = 50.0  # A wave with its phase costs this much more than a constant.
 _LOOSEST = 0.2  # The standard error of a coefficient that is taken to be 1.
+_MOST_LEVERAGE = 0.99  # Beyond it, a part of the formula is there for a single row, such as a typing error.
+_LINEAR = 2.5  # Off each term of a linear regression, which is the commonest of laws.
 _THOROUGH_ROUND = 3
 _FEW_VARIABLES = 5
 _ITERATIONS, _TOLERANCE = 15, 1e-4
@@ -46,6 +49,7 @@ class Attempt(NamedTuple):
     key: str
     misfit: float  # n·log(RSS)
     price: float
+    structure_price: float
     constants: int
     structure: Sum
     program: Floats
@@ -63,6 +67,9 @@ class FormulaSearch:
         known: Iterable[Sum] = (),
     ) -> None:  # fmt: skip
         """`charge` is the price of so many fitted constants. The `known` formulas are tried first."""
+        variables = [
+            x for x in variables if np.ptp(columns[next(variables_in(x))]) > 0
+        ]  # A sample may miss a rare value.
         self.variables, self.columns, self.y = variables, columns, y
         self.weights = weights / np.abs(weights * y).max()
         self.rows = Rows({str(k): values for k, values in enumerate([*columns, y, self.weights])}, len(y))
@@ -70,12 +77,13 @@ class FormulaSearch:
         self.least_rss = 1e-26 * float(np.sum((self.weights * y) ** 2))
         self.trials: dict[str, Attempt] = {}
         self.curves: dict[tuple[int, float], Attempt] = {}  # The cheapest way found to write each.
-        self.leader = Attempt(math.inf, "", math.inf, math.inf, 0, (), y)
+        self.leader = Attempt(math.inf, "", math.inf, math.inf, 0, 0, (), y)
         self.work = self.rounds = self.found_at = 0  # Work is counted in fits.
         self._attempts: dict[str, int] = defaultdict(int)
         self._waiting: list[dict[int, list[Attempt]]] = [defaultdict(list) for _ in range(3)]
         self._thrifts = [cycle(_THRIFTS) for _ in range(3)]
         self._active = variables
+        self._headroom = _HEADROOM * (1 + 20 / len(y))  # Prices are higher with few rows.
         with np.errstate(all="ignore"):
             self.dictionary = Dictionary(variables, columns)
             self._record(self._tried([partial(tuple, formula) for formula in known]))
@@ -104,20 +112,31 @@ class FormulaSearch:
             with np.errstate(all="ignore"):
                 sites = Sites(trial.formula, self.columns, self.weights)
                 rss = np.sum((self.weights * (self.y - sites.sums[0].values)) ** 2)
-                if not self._misfit(rss / 1.01 - 100 * self.least_rss) <= trial.misfit or sites.has_pole():
+                if (
+                    not self._misfit(rss / 1.01 - 100 * self.least_rss) <= trial.misfit
+                    or sites.has_pole()
+                    or sites.has_alias()
+                ):
                     return False
-                # A coefficient is 1 only by luck unless the data would show a departure from it.
                 basis = np.linalg.qr(sites.jacobian().T)[0]
+                if trial.constants > 1 and np.sum(basis**2, axis=1).max() > _MOST_LEVERAGE:
+                    return False
+                # A coefficient is 1, or a phase 0, only by luck unless the data would show a departure from it.
                 shown = [np.sum((effect - basis @ (effect @ basis)) ** 2) for effect in sites.claims()]
                 return all(each * _LOOSEST**2 > rss / len(self.y) for each in shown)
         except (ArithmeticError, ValueError):
             return False
 
+    def _structure_price(self, formula: Sum, unknowns: int) -> float:
+        """Luck gains more where few degrees of freedom are left: ν·log(RSS) behaves as n·log(RSS) does for many."""
+        price = price_of(formula) - _LINEAR * sum([is_plain(term) for term in formula if term.free])
+        return price + max(price - ALLOWANCE, 0) * unknowns / (len(self.y) - unknowns)
+
     def _misfit(self, rss: Floats) -> Floats:
         return len(self.y) * np.log(np.maximum(rss, self.least_rss))
 
     def _next(self, kind: int, count: int) -> Iterator[Attempt]:
-        dearest = (self.leader.price + _HEADROOM / 2) / _BAND
+        dearest = (self.leader.price + self._headroom / 2) / _BAND
         for _ in range(count):
             thrift = next(self._thrifts[kind])
             if heaps := [heap for band, heap in self._waiting[kind].items() if heap and band <= dearest]:
@@ -154,7 +173,7 @@ class FormulaSearch:
     def _tried(self, edits: Iterable[Edit], to_beat: float | None = None) -> list[Attempt]:
         """Fit the formulas. Given a misfit to beat, only those that are new, or that a better start may improve."""
         chosen, programs = [], []
-        dearest = math.inf if to_beat is None else max(self.leader.price + _HEADROOM, _ALWAYS_AFFORDABLE)
+        dearest = math.inf if to_beat is None else max(self.leader.price + self._headroom, _ALWAYS_AFFORDABLE)
         for edit in edits:
             try:
                 formula = edit()
@@ -162,16 +181,19 @@ class FormulaSearch:
                 if not 0 < constants < len(self.charges) or (to_beat is not None and self._is_settled(key, to_beat)):
                     continue
                 searched = constants - sum([term.free for term in formula])  # As `criteria.charge` has it.
-                price = price_of(formula) + self.charges[constants] + searched
+                if constants + searched > max(len(self.y) // 2, 3):
+                    continue
+                own = self._structure_price(formula, constants + searched)
+                price = own + self.charges[constants] + searched
                 if price <= dearest and len(program := encode(formula, [])) <= 3 * MOST_ROWS:
-                    chosen.append((key, price, constants, formula))
+                    chosen.append((key, price, own, constants, formula))
                     programs.append(program)
             except (ArithmeticError, ValueError):
                 continue
         costs, fitted = fit_programs(programs, self.rows, _ITERATIONS, _TOLERANCE)
         return [
-            Attempt(misfit + price, key, misfit, price, constants, formula, program)
-            for (key, price, constants, formula), misfit, program in zip(
+            Attempt(misfit + price, key, misfit, price, own, constants, formula, program)
+            for (key, price, own, constants, formula), misfit, program in zip(
                 chosen, self._misfit(costs).tolist(), fitted, strict=True
             )
         ]

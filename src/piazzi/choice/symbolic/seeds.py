@@ -1,10 +1,10 @@
-"""First formulas, from what is linear: a power law, and short sums for y, 1/y, y², log y and the like."""
+"""First formulas, from what is linear: polynomials, a power law, and short sums for y, 1/y, y², log y and the like."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ def seeds(
     sign = 1.0 if (y > 0).mean() >= 0.5 else -1.0
     logs = np.log(sign * y)
     yield lambda: scaled(_power_law(variables, columns, finite(logs), weights * sign * y * np.isfinite(logs)), sign)
+    yield from _polynomials(variables, columns, y, weights, 1)
+    yield from _polynomials(variables, columns, y, weights, 2) if thorough else ()
     for pair in combinations(variables, 2) if thorough else ():
         yield partial(_plane_wave, pair, columns, weights**2 * (y - np.average(y, weights=weights**2)))
     for values, slope, undo in _transforms(sign * y, thorough):
@@ -76,6 +78,22 @@ def _power_law(variables: Sequence[Sum], columns: Floats, logs: Floats, weights:
     errors = np.linalg.norm(inverse, axis=1) * np.std(weights * logs - design @ exponents)
     kept = zip(positive, exponents[1:].tolist(), errors[1:], strict=True)
     return reduce(times, [power(x, p, True) for (x, _), p, error in kept if abs(p) > 3 * error], number(1.0))
+
+
+def _polynomials(variables: Sequence[Sum], columns: Floats, y: Floats, weights: Floats, degree: int) -> Iterator[Edit]:
+    """Each step of a backward elimination, from all the terms of this degree."""
+    groups = (group for k in range(degree + 1) for group in combinations_with_replacement(variables, k))
+    terms = [reduce(times, group, ONE) for group in groups]
+    design = weights * np.array([Evaluation(columns).of_sum(term) for term in terms])
+    sizes = np.linalg.norm(design, axis=1)
+    design, kept = finite(design / sizes[:, None]), list[int]()
+    for k in range(len(terms)):  # A design with two levels has no squares.
+        kept += [k] * int(len(kept) < len(y) - 2 and np.linalg.matrix_rank(design[[*kept, k]]) > len(kept))
+    while kept:
+        inverse = np.linalg.pinv(design[kept].T)
+        found = inverse @ (weights * y)
+        yield partial(add, *map(scaled, [terms[k] for k in kept], (found / sizes[kept]).tolist()))
+        del kept[np.argmin(np.abs(found) / np.linalg.norm(inverse, axis=1))]
 
 
 def _plane_wave(pair: Sequence[Sum], columns: Floats, y: Floats) -> Sum:

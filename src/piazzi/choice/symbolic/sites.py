@@ -117,12 +117,19 @@ class Sites(Evaluation):
         return np.array([*(site.effect for site in self.terms if site.term.free), *by_exponent])
 
     def claims(self) -> Iterator[Floats]:
-        """The effects of the terms whose coefficient is 1 for a reason other than to set a scale or to match a twin."""
+        """The effect of each missing phase, and of each coefficient of 1 that neither sets a scale nor has a twin."""
         for among in self.sums:
+            if among.inside in ("sin", "cos") and among.terms[0].factors:
+                yield among.adjoint
             fixed = [site for site in self.terms if site.among is among and not site.term.free]
             if not any(f.variable for site in fixed for f in site.term.factors) and len(fixed) > 1:
                 continue  # As in exp(u) - 1.
             yield from (site.effect for site in fixed[among.inside in (BRACKETS, "log") :])
+
+    def has_alias(self) -> bool:
+        """Whether a wave has fewer than two distinct points to a cycle, so that a slower one may do as well."""
+        angles = [site.values for site in self.sums if site.inside in ("sin", "cos")]
+        return any(np.ptp(angle) > math.pi * len(np.unique(angle)) for angle in angles)
 
     def has_pole(self) -> bool:
         """Whether a divisor takes both signs."""

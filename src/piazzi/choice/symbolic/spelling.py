@@ -13,6 +13,7 @@ from piazzi.choice.symbolic.expressions import (
     Sum,
     add,
     constants_in,
+    is_plain,
     make_factor,
     make_term,
     power,
@@ -93,7 +94,7 @@ def _without_inner_fractions(term: Product, factor: Power) -> Product | None:
     if (
         factor.key != factor.base + "^-1.000"
         or factor.function != BRACKETS
-        or any(f.key[2:] != "^-1.000" for f in inner)
+        or any(f.free or f.exponent != -1 for f in inner)
     ):
         return None
     common = [raised(f, 1.0) for f in {f.key: f for f in inner}.values()]
@@ -111,7 +112,7 @@ def _with_shift(term: Product, factor: Power) -> Product | None:
     first, second = factor.argument[0], factor.argument[-1]
     if not (term.free and factor.function == BRACKETS and len(factor.argument) == 2):
         return None
-    if first.factors or first.free or not (second.free and second.shape[3:] == "^1.000"):
+    if first.factors or first.free or not (second.free and is_plain(second)):
         return None
     size = abs(second.coefficient)
     argument = (*scaled((first,), 1 / size), make_term(second.coefficient / size, False, second.factors))
