@@ -67,6 +67,15 @@ def bind_cluster(given: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> 
     return CLUSTER
 
 
+def is_exact_number(stored: Any) -> bool:
+    """Whether a column is plain numbers that float64 tells apart, so that as labels they need no list of levels."""
+    dtype = getattr(stored, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        return dtype.kind == "f" or int(np.abs(np.asarray(stored)).max(initial=0)) < 2**53
+    is_whole = getattr(dtype, "is_integer", None)  # Polars.
+    return bool(is_whole and is_whole() and max(stored.max() or 0, -(stored.min() or 0)) < 2**53)
+
+
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """A known covariance of the table's rows, as standard deviations and correlations."""

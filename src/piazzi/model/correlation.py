@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from piazzi.data.dependence import not_definite, require_single_readings, series_of
+from piazzi.kernels.autoregression import autoregress
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.dependence import autoregress
 from piazzi.kernels.rows import Rows
 
 AR1, MATRIX = 'correlation="ar1"', "a matrix as sigma"

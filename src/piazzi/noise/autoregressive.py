@@ -6,14 +6,13 @@ One pass gives the whitened Gram matrix as a function of ρ, so the search for �
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from piazzi.data.dependence import series_of
 from piazzi.errors import DataError
+from piazzi.kernels.autoregression import add_pair, cholesky, likeliest_correlation
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.dependence import likeliest_correlation
 from piazzi.kernels.rows import Rows
 from piazzi.model.baseline import Baseline
 from piazzi.model.correlation import AR1, Autoregressive
@@ -48,11 +47,9 @@ class FirstOrder(Correlated):
         p, grams = at.root.shape[1], np.empty((2, *sums.shape[2:]))
         u, variance, logdet, rise = likeliest_correlation(sums, gaps, counts, p, problem.known_scale, exact, grams)
         gram, factor = grams[0], np.zeros((p + 1, p + 1))
-        lower = np.linalg.cholesky(gram[:p, :p])
-        along = np.linalg.solve(lower, gram[:p, p])
-        factor[:p, :p], factor[:p, p], factor[p, p] = lower.T, along, math.sqrt(max(gram[p, p] - along @ along, 0.0))
+        cholesky(gram, factor)
         tss = max(float(gram[-1, -1] - gram[-2, -1] * (gram[-2, -1] / gram[-2, -2])), 0.0)
-        return TangentFit({"rho": math.tanh(u)}, factor, tss, logdet, (grams[1, :p, :p], rise, variance))
+        return TangentFit.of({"rho": math.tanh(u)}, factor, tss, logdet, (grams[1, :p, :p], rise, variance))
 
     def described(self, problem: Problem, optimum: Optimum, baseline: Baseline, tangent: TangentFit) -> Solution:
         """Standard errors take ρ as known. Intervals must not: it is uncertain, and the fit biases it towards zero.
@@ -61,19 +58,21 @@ class FirstOrder(Correlated):
         are Satterthwaite's, from s²·var(u). The bias of u is one Newton step towards the restricted likelihood's
         optimum, and the 2ρ/n that remains in that.
         """
+        from scipy.linalg.lapack import dsyev
+
         assert tangent.doubt is not None
         (slope, rise, variance), rho, count = tangent.doubt, tangent.figures["rho"], baseline.nobs
-        shape, known, variance = np.linalg.inv(tangent.factor[:-1, :-1]), problem.known_scale, min(variance, 1e6)
-        falls, axes = np.linalg.eigh(shape.T @ slope @ shape)
+        shape, known, variance = tangent.shape, problem.known_scale, min(variance, 1e6)
+        falls, axes = (dsyev(shape.T.dot(slope).dot(shape)) if len(shape) else np.linalg.eigh(shape))[:2]
         slopes = -falls - (0.0 if known else rise / count)  # An estimated scale moves with ρ too.
         spread = slopes**2 * variance / 2 + (0.0 if known else 1 / max(count - optimum.effective, 1))
         shift = variance * (float(slopes.sum()) / 2 + rho)
-        dofs = 1 / np.clip(spread, 1e-12, 1 / _LEAST_DOF)
-        biases = np.exp(np.clip(slopes * shift, 0.0, math.log(_MOST_BIAS)))
+        dofs = 1 / np.minimum(spread + 1e-12, 1 / _LEAST_DOF)
+        biases = np.exp(np.minimum(np.maximum(slopes * shift, 0.0), math.log(_MOST_BIAS)))
         solution = self.solution(problem, optimum.reshaped(axes), baseline)
         findings = (_persistent(rho, count),) if (spread * biases > 1 / _LEAST_DOF).any() else ()
-        return replace(
-            solution, figures={"rho": rho}, counted=solution.counted + 1, freedom=Freedom(dofs, biases),
+        return solution.changed(
+            figures={"rho": rho}, counted=solution.counted + 1, freedom=Freedom(dofs, biases),
             errors=f"for AR(1) errors, {'from the given sigma' if known else 'with the scale estimated'}",
             findings=solution.findings + findings,
         )  # fmt: skip
@@ -102,8 +101,8 @@ def _neighbour_sums(problem: Problem, at: Coordinates) -> tuple[Floats, Integers
         values, centre = tangent_columns(problem, at, piece, centre)
         start, stop = stop, stop + piece.count
         first = min(start, 1) if gaps is None else int(np.searchsorted(kinds, gaps[start]))
-        _add_pairs(sums[first], values[:, :1], last[:, None])
-        later, earlier, last = values[:, 1:], values[:, :-1], values[:, -1]
+        add_pair(sums[first], values[:, 0].copy(), last)
+        later, earlier, last = values[:, 1:], values[:, :-1], values[:, -1].copy()
         if gaps is None:
             _add_pairs(sums[1], later, earlier)
             continue

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from piazzi.errors import DataError, FitError
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import Node
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.qr import invert_factor
 from piazzi.kernels.rows import Rows
 from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.correlation import MATRIX, Triangular, Whitener
@@ -44,9 +45,16 @@ class TangentFit(NamedTuple):
 
     figures: Figures  # What was estimated of the correlation.
     factor: Floats  # R of the whitened Jacobian, along the columns of the point's root, and the residual.
+    shape: Floats  # The inverse of the Jacobian's part.
     tss: float  # Whitened, about the generalised mean.
     log_determinant: float  # Of the correlation matrix.
     doubt: tuple[Floats, float, float] | None = None  # The slopes of RᵀR and of that, and the estimate's variance.
+
+    @classmethod
+    def of(cls, figures: Figures, factor: Floats, *rest: Any) -> TangentFit:
+        shape = np.empty((len(factor) - 1,) * 2)
+        invert_factor(np.ascontiguousarray(factor), shape, np.empty(len(shape)))
+        return cls(figures, factor, shape, *rest)
 
 
 @lru_cache(maxsize=256)
@@ -92,7 +100,7 @@ class Correlated(Normal):
         """One step from least squares, in whose coordinates the design is orthonormal, so that no digit is lost."""
         plain = least_squares(problem, baseline)
         tangent = self.tangent(problem, plain.working, is_rounding(plain.cost, baseline.size))
-        shape = np.asarray(np.linalg.inv(tangent.factor[:-1, :-1]), np.float64)
+        shape = tangent.shape
         step, cost = shape @ tangent.factor[:-1, -1], float(tangent.factor[-1, -1] ** 2)
         user, working = (_moved(at, step) for at in (plain.user, plain.working))
         return plain._replace(user=user, working=working, cost=cost, history=(cost,)).reshaped(shape), tangent
@@ -206,7 +214,7 @@ class KnownCovariance(Correlated):
         white = whitener.whiten(tangent_columns(problem, at, problem.loaded, None)[0])
         white = np.pad(white, ((0, 0), (0, 2)))  # The factors are then square, however few the rows.
         factor, mean = (np.asarray(np.linalg.qr(part.T, mode="r")) for part in (white[:-2], white[-2:]))
-        return TangentFit({}, factor, float(mean[1, 1] ** 2), whitener.log_determinant)
+        return TangentFit.of({}, factor, float(mean[1, 1] ** 2), whitener.log_determinant)
 
     def described(self, problem: Problem, optimum: Optimum, baseline: Baseline, tangent: TangentFit) -> Solution:
         return replace(self.solution(problem, optimum, baseline), errors="absolute, from the given covariance matrix")

@@ -28,9 +28,10 @@ from piazzi.formula.graph import Node
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.dependence import add_by_code, window_sums
 from piazzi.kernels.qr import absorb_rows
-from piazzi.kernels.rows import Rows
+from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.kernels.sandwich import DECISIVE, absorb_gram, add_by_code, are_whole, weigh_scores, window_sums
+from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.loss import Loss
 from piazzi.model.parameters import Names, Values
@@ -41,8 +42,6 @@ from piazzi.solve.solution import Solution, standard_errors
 
 MOST_SANDWICHED = 2000  # Parameters.
 FEW_CLUSTERS = 20
-_DECISIVE = 1 - 1e-9  # A row of more leverage fixes a direction alone, and its residual says nothing.
-_SHORT = 256  # Rows, up to which a QR factor costs less than calling for a Cholesky factor.
 _PILOT = 2000  # The first rows, which choose the lags.
 
 
@@ -52,11 +51,15 @@ class _Scores(NamedTuple):
     values: Values
     root: Floats
 
-    def parts(self, rows: Rows) -> Iterator[tuple[Floats, Floats]]:
-        """Q, (rank, rows), and r, a stretch of rows at a time."""
+    def parts(self, rows: Rows) -> Iterator[Floats]:
+        """The values of the nodes, a stretch of rows at a time."""
         for piece in self.evaluator.pieces(rows, len(self.nodes)):
-            values = self.evaluator.evaluate(self.nodes, piece, self.values)
-            yield self.root.T @ values[:-1], values[-1]
+            yield self.evaluator.evaluate(self.nodes, piece, self.values)
+
+    def of(self, values: Floats) -> Floats:
+        """(rank, rows)."""
+        weigh_scores(design := self.root.T.dot(values[:-1]), values, False)
+        return design
 
 
 @lru_cache(maxsize=256)
@@ -76,7 +79,11 @@ def sandwiched(problem: Problem, noise: Noise, solution: Solution) -> Solution:
         sums = problem.rows.fold(partial(_cluster_sums, scores, options.cluster), _merged_clusters)[1]
         clusters = len(sums)
         findings += tuple(_judge_clusters(problem, solution, options.cluster, clusters))
-        meat, size, error_dof = _factor(sums.T), clusters / (clusters - 1) * (count - 1) / (dof or 1), clusters - 1
+        meat, size, error_dof = (
+            _factor(sums.dot(at.root).T),
+            clusters / (clusters - 1) * (count - 1) / (dof or 1),
+            clusters - 1,
+        )
         errors = f"clustered, which allows for any correlation within each of {clusters:,} clusters"
     elif options.errors == "HAC":
         lags = _checked_lags(options.lags, count)
@@ -88,67 +95,66 @@ def sandwiched(problem: Problem, noise: Noise, solution: Solution) -> Solution:
             count / (dof or 1) if options.errors == "HC1" else 1.0,
             f"{options.errors}, which allows for unequal variances",
         )
-        if len(decided):  # HC3 leaves out each row in turn, and so has no error for what a single row decides.
+        if decided:  # HC3 leaves out each row in turn, and so has no error for what a single row decides.
             user = solution.user
-            shares = zip(user.free, np.hypot.reduce(user.root @ decided.T, axis=1), user.norms, strict=True)
+            shares = zip(user.free, np.hypot.reduce(user.root @ np.hstack(decided), axis=1), user.norms, strict=True)
             lost += tuple(name for name, part, whole in shares if part > 1e-6 * whole)
 
     # Roots are kept relative to the scale, which intervals for a new observation still need.
     scale = solution.scale if 0 < solution.scale < math.inf else 1.0
     shape = meat.T * (math.sqrt(size) / scale if dof > 0 else math.nan)
-    working = at.with_root(at.root @ shape)
-    user = working if solution.user is at else solution.user.with_root(solution.user.root @ shape)
+    working = at.with_root(at.root.dot(shape))
+    user = working if solution.user is at else solution.user.with_root(solution.user.root.dot(shape))
     return solution.changed(
         user=user, working=working, scale=scale, stderr=standard_errors(solution.params, user, scale, lost),
         errors=errors, error_dof=error_dof, findings=findings, own_scales=(), classical=solution,
     )  # fmt: skip
 
 
-def _factor(columns: Floats) -> Floats:
-    """Square R with RᵀR = columns·columnsᵀ. Groups whose variances are far apart would cancel in the product itself."""
-    width, count = columns.shape
-    if count > _SHORT and width:
-        sizes, turns = np.linalg.eigh(np.nan_to_num(columns @ columns.T))
-        if 1e-4 * sizes[-1] < sizes[0] and 1e-280 < sizes[0] < 1e280:
-            columns = turns * np.sqrt(sizes)
-    factor = np.zeros((width, width))
-    absorb_rows(factor, columns.T.copy())
+def _absorb(factor: Floats, columns: Floats) -> Floats:
+    """Make RᵀR gain columns·columnsᵀ. Groups whose variances are far apart would cancel in the product itself."""
+    if not absorb_gram(factor, columns.dot(columns.T)):
+        absorb_rows(factor, columns.T.copy())
     return factor
 
 
-def _joined(*factors: Floats) -> Floats:
-    return _factor(np.concatenate(factors).T)
+def _factor(columns: Floats) -> Floats:
+    return _absorb(np.zeros((len(columns), len(columns))), columns)
+
+
+def _joined(first: Floats, second: Floats) -> Floats:
+    absorb_rows(factor := first.copy(), second.copy())
+    return factor
 
 
 # Rows on their own
 
 
-def _row_factors(scores: _Scores, jackknife: bool, rows: Rows) -> tuple[Floats, Floats]:
+def _row_factors(scores: _Scores, jackknife: bool, rows: Rows) -> tuple[Floats, list[Floats]]:
     """A factor of the sum, and the directions that single rows decide."""
-    found = []
-    for design, residuals in scores.parts(rows):
-        decided = design.T[:0]
-        if jackknife:
-            spare = 1 - np.einsum("ij,ij->j", design, design)
-            if spare.min() < 1 - _DECISIVE:
-                decisive = spare < 1 - _DECISIVE
-                decided, spare[decisive] = design.T[decisive], math.inf
-            residuals /= spare
-        design *= residuals
-        found.append((_factor(design), decided.copy()))
-    return reduce(_merged_rows, found)
+    factor, decided = np.zeros((scores.root.shape[1],) * 2), []
+    for values in scores.parts(rows):
+        design, first = scores.root.T.dot(values[:-1]), values[0].copy()
+        if weigh_scores(design, values, jackknife):
+            decisive, values[0] = values[0] < DECISIVE, first
+            decided.append(scores.root.T @ values[:-1, decisive])
+        _absorb(factor, design)
+    return factor, decided
 
 
-def _merged_rows(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-    return _joined(first[0], second[0]), np.concatenate([first[1], second[1]])
+def _merged_rows(
+    first: tuple[Floats, list[Floats]], second: tuple[Floats, list[Floats]]
+) -> tuple[Floats, list[Floats]]:
+    return _joined(first[0], second[0]), first[1] + second[1]
 
 
 # Windows of rows
 
 
-def _moving_sums(scores: Floats, width: int) -> Floats:
-    sums = np.empty((len(scores), max(scores.shape[1] - width + 1, 0)))
-    window_sums(np.ascontiguousarray(scores), width, sums)
+def _moving_sums(scores: Floats, lags: int, lead: int = 0, beyond: int = 0) -> Floats:
+    """The windows begin `lead` rows before the first, and end `beyond` rows after the last."""
+    sums = np.empty((len(scores), max(lead + scores.shape[1] + beyond - lags, 0)))
+    window_sums(np.ascontiguousarray(scores), lags + 1, lead, sums)
     return sums
 
 
@@ -163,25 +169,29 @@ class _Windows(NamedTuple):
     @classmethod
     def of(cls, scores: Floats, lags: int) -> _Windows:
         head, tail = scores[:, :lags].copy(), scores[:, max(scores.shape[1] - lags, 0) :].copy()
-        return cls(_factor(_moving_sums(scores, lags + 1)), head, tail, lags)
+        return cls(_factor(_moving_sums(scores, lags)), head, tail, lags)
 
     def merge(self, later: _Windows) -> _Windows:
-        across, lags = _moving_sums(np.hstack([self.tail, later.head]), self.lags + 1), self.lags
-        head, tail = np.hstack([self.head, later.head]), np.hstack([self.tail, later.tail])
-        factor = _joined(self.factor, across.T, later.factor)
+        lags, head, tail = self.lags, np.hstack([self.head, later.head]), np.hstack([self.tail, later.tail])
+        across = _moving_sums(np.hstack([self.tail, later.head]), lags)
+        factor = _absorb(_joined(self.factor, later.factor), across)
         return _Windows(factor, head[:, :lags], tail[:, max(tail.shape[1] - lags, 0) :], lags)
 
     def closed(self) -> Floats:
         """The factor with the windows that reach beyond either end."""
-        opening, closing, short = self.head.cumsum(axis=1), self.tail[:, ::-1].cumsum(axis=1), self.head.shape[1]
-        if short < self.lags:  # Several windows hold the whole series.
-            closing[:, -1] *= math.sqrt(self.lags + 1 - short)
-        return _joined(self.factor, opening.T, closing.T)
+        zeros = _Windows.of(np.zeros((len(self.factor), self.lags)), self.lags)
+        return zeros.merge(self).merge(zeros).factor
 
 
 def _windows(scores: _Scores, lags: int, rows: Rows) -> _Windows:
-    parts = (_Windows.of(np.multiply(design, residuals, out=design), lags) for design, residuals in scores.parts(rows))
-    return reduce(_Windows.merge, parts)
+    return reduce(_Windows.merge, (_Windows.of(scores.of(values), lags) for values in scores.parts(rows)))
+
+
+def _series_factor(scores: _Scores, lags: int, rows: Source) -> Floats:
+    if isinstance(rows, Rows) and rows.count <= SAMPLE:  # Too few to be worth summing in parts.
+        values = scores.evaluator.evaluate(scores.nodes, rows, scores.values)
+        return _factor(_moving_sums(scores.of(values), lags, lags, lags))
+    return rows.fold(partial(_windows, scores, lags), _Windows.merge).closed()
 
 
 def _each_series(rows: Rows) -> list[Rows]:
@@ -194,9 +204,8 @@ def _each_series(rows: Rows) -> list[Rows]:
 
 
 def _window_factor(problem: Problem, scores: _Scores, lags: int) -> Floats:
-    job = partial(_windows, scores, lags)
     sources = _each_series(problem.rows) if isinstance(problem.rows, Rows) else [problem.rows]
-    return reduce(_joined, (source.fold(job, _Windows.merge).closed() for source in sources))
+    return reduce(_joined, [_series_factor(scores, lags, source) for source in sources])
 
 
 def _checked_lags(lags: int | None, count: int) -> int:
@@ -228,25 +237,25 @@ def with_lags(problem: Problem, noise: Noise, solution: Solution) -> Noise:
 
 
 def _cluster_sums(scores: _Scores, name: str, rows: Rows) -> tuple[Floats, Floats]:
-    """The labels that occur, and the sum of each one's scores, (clusters, rank)."""
-    labels = rows[name]
-    low, high = float(labels.min()), float(labels.max())
-    if high - low < 2 * rows.count and ((codes := (shifted := labels - low).astype(np.int64)) == shifted).all():
-        keys = low + np.arange(high - low + 1)  # Whole numbers need no sorting.
+    """The labels that occur, and each one's sum of the Jacobian times the residual, (clusters, free)."""
+    codes, field = rows[name], rows.statistics[rows.names.index(name)].tolist()
+    if field[HIGH] - field[LOW] < rows.count and are_whole(codes):  # They need no sorting.
+        first, keys = field[LOW], None
     else:
-        keys, codes = np.unique(labels, return_inverse=True)
-    sums, stop = np.zeros((len(keys), scores.root.shape[1])), 0
-    for design, residuals in scores.parts(rows):
-        design *= residuals
-        add_by_code(design, codes[stop : (stop := stop + len(residuals))], sums)
-    seen = np.bincount(codes) > 0
-    return keys[seen], sums[seen]
+        keys, places = np.unique(codes, return_inverse=True)
+        first, codes = 0.0, places.astype(np.float64)
+    sums, stop = np.zeros((int(field[HIGH] - first) + 1 if keys is None else len(keys), len(scores.nodes))), 0
+    for values in scores.parts(rows):
+        add_by_code(values, codes[stop : (stop := stop + values.shape[1])], first, sums)
+    seen = sums[:, -1].nonzero()[0]
+    return first + seen if keys is None else keys, (sums if len(seen) == len(sums) else sums[seen])[:, :-1]
 
 
 def _merged_clusters(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-    keys, codes = np.unique(np.concatenate([first[0], second[0]]), return_inverse=True)
+    keys = np.union1d(first[0], second[0])
     sums = np.zeros((len(keys), first[1].shape[1]))
-    add_by_code(np.concatenate([first[1], second[1]]).T.copy(), codes, sums)
+    for own, part in (first, second):
+        sums[np.searchsorted(keys, own)] += part
     return keys, sums
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_option, common_length, usable_rows
 from piazzi.data.coding import Roles, learn, recoded, rows_without_empty_levels
-from piazzi.data.dependence import PLACE, Covariance, bind_cluster, group_places
+from piazzi.data.dependence import PLACE, Covariance, bind_cluster, group_places, is_exact_number
 from piazzi.data.flaws import FlawedTable
 from piazzi.data.history import find_lags
 from piazzi.data.indicators import find_indicators
@@ -167,7 +167,7 @@ def _resolved(
         categories |= {draft.left.name}
     extra = [name for name in columns_in(*(each.node for each in all_weights)) if not name.startswith(HIDDEN)]
     read = (*used, *(name for name in extra if table_columns([name], names)[0] in names), *groups)
-    labels += tuple(name for name in clusters if name not in read)
+    labels += (unread := tuple(name for name in clusters if name not in read))
     read += tuple(name for name in clusters if name not in arrays)
     if selection:
         selection = selection._replace(spent=frozenset(selection.columns).difference(read))
@@ -177,7 +177,7 @@ def _resolved(
     return Specification(
         draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names,
         readings=readings, lags=find_lags(read, names), indicators=indicators, selection=selection,
-        covariance=covariance,
+        covariance=covariance, labels_only="".join(unread),
     )  # fmt: skip
 
 
@@ -238,7 +238,10 @@ def with_flaws(table: Table, plan: Specification) -> Table | None:
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     selection, excluded, chosen = plan.selection, None, None
     rearranged = plan.replicates or plan.readings or plan.lags or selection
-    columns, coding = learn(plan.gathered(raw) if rearranged or plan.arrays or plan.indicators else raw, plan.roles)
+    stored, roles = plan.gathered(raw) if rearranged or plan.arrays or plan.indicators else raw, plan.roles
+    if plan.labels_only and is_exact_number(stored[plan.labels_only]):
+        roles = Roles(roles.categories, [name for name in roles.labels if name != plan.labels_only], *roles[2:])
+    columns, coding = learn(stored, roles)
     if plan.groups and plan.noise.options.is_ordered and common_length(columns):
         columns[PLACE] = group_places([columns[name] for name in plan.groups])
     if rearranged:

@@ -51,6 +51,7 @@ class Specification(NamedTuple):
     indicators: Indicators | None = None
     selection: Selection | None = None
     covariance: Covariance | None = None
+    labels_only: str = ""  # The column of the clusters, if nothing else reads it.
 
     @property
     def system(self) -> System | None:

@@ -1,4 +1,4 @@
-"""Sums over rows that are related, and the likelihood of AR(1) errors."""
+"""The likelihood of AR(1) errors."""
 
 from __future__ import annotations
 
@@ -10,27 +10,13 @@ _GRID, _STRIDE = 40, 0.4  # Of atanh ρ, which then reaches ρ = ±(1 - 3e-7).
 
 
 @kernel
-def add_by_code(values: Floats, codes: Integers, sums: Floats) -> None:
-    """Add each column of `values` to the row of `sums` that its code names."""
-    for i in range(len(codes)):
-        for j in range(len(values)):
-            sums[codes[i], j] += values[j, i]
-
-
-@kernel
-def window_sums(values: Floats, width: int, out: Floats) -> None:
-    """The sum of each `width` consecutive columns. It is begun anew so often that no rounding outlives two windows."""
-    count = out.shape[1]
-    for j in range(len(values)):
-        row, sums = values[j], out[j]
-        for first in range(0, count, width):
-            total = 0.0
-            for i in range(first, first + width):
-                total += row[i]
-            sums[first] = total
-            for i in range(first + 1, min(first + width, count)):
-                total += row[i + width - 1] - row[i - 1]
-                sums[i] = total
+def add_pair(sums: Floats, later: Floats, earlier: Floats) -> None:
+    """Add one pair of neighbours to the three Gram matrices of their gap."""
+    for i in range(len(later)):
+        for j in range(len(later)):
+            sums[0, i, j] += (later[i] - earlier[i]) * (later[j] - earlier[j])
+            sums[1, i, j] += later[i] * later[j]
+            sums[2, i, j] += earlier[i] * earlier[j]
 
 
 @kernel
@@ -39,6 +25,17 @@ def autoregress(values: Floats, links: Floats) -> None:
     for j in range(len(values)):
         for i in range(1, values.shape[1]):
             values[j, i] += links[i] * values[j, i - 1]
+
+
+@kernel
+def cholesky(gram: Floats, factor: Floats) -> None:
+    """Fill the upper triangle of R for the first columns of a Gram matrix. The last of them may have nothing left."""
+    for k in range(len(factor)):
+        for j in range(k, len(factor)):
+            left = gram[k, j]
+            for i in range(k):
+                left -= factor[i, k] * factor[i, j]
+            factor[k, j] = math.sqrt(max(left, 0.0)) if j == k else left / factor[k, k]
 
 
 @routine
