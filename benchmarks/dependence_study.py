@@ -52,7 +52,7 @@ LINE, AR1, HAC = ("y = a + b*x + c*z", {"a": 1, "b": 2, "c": 0.5}), {"correlatio
 PEAK = "y = a*exp(-(x - m)^2/(2*s^2)) + c", {"a": 200, "m": 0, "s": 0.6, "c": 3}
 DECAY = "y = a*exp(-k*x) + c", {"a": 30, "k": 1, "c": 1}
 STUDIES = {
-    "counts": Study(*PEAK, counts, "uneven_scatter", {"errors": "HC3"}, ({"family": "poisson"},)),
+    "counts": Study(*PEAK, counts, "uneven_scatter", {"errors": "HC3"}),
     "ar1": Study(*LINE, wandering(1000, 0.9), "serial_correlation", AR1, (HAC,)),
     "ar1-curve": Study(*DECAY, wandering(1000, 0.9, True), "serial_correlation", AR1),
     "ar1-short": Study(*LINE, wandering(100, 0.8), "serial_correlation", AR1),

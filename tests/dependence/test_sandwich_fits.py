@@ -151,6 +151,16 @@ def test_a_finding_ends_only_with_an_option_that_mends_it():
     assert "serial_correlation" in codes(found(grouped)) and not codes(found(grouped, cluster="g"))
 
 
+def test_a_band_allows_for_a_step_and_a_bound():
+    x = np.linspace(0, 1, 100)
+    data = {"x": x, "y": (x > 0.5) + np.random.default_rng(0).normal(0, 0.1, 100)}
+    fit = pz.fit("y = a + b*(x > c)", data, errors="HC3")
+    low, high = fit.interval({"x": [0.502]})
+    assert low[0] < 0.1 and high[0] > 0.9
+    bounded = pz.fit("y = a + b*x", panel(), bounds={"b": (2.3, None)}, cluster="firm")
+    assert bounded.params["b"] == 2.3 and bounded.derive("a + 3*b").high > bounded.params["a"] + 3 * 2.3
+
+
 def test_the_chosen_lags_are_reported():
     fit = pz.fit("y ~ x", panel(), errors="hac")
     assert fit.stderr == pz.fit("y ~ x", panel(), errors="HAC", lags=fit.to_dict()["lags"]).stderr

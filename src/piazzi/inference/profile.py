@@ -120,7 +120,7 @@ class Profile(NamedTuple):
 
 def profile_intervals(problem: Estimation, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
     if solution.classical is not None:
-        return _with_own_cutoffs(problem, solution, solution.classical, level, names)
+        return _with_own_cutoffs(problem, solution, level, names)
     found = undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
         if not is_quadratic(problem) and needs_whitening(problem, solution):
@@ -132,24 +132,25 @@ def profile_intervals(problem: Estimation, solution: Solution, level: float, nam
         return intervals_along(profile, [name for name in names if name not in found]) | found
 
 
-def _with_own_cutoffs(
-    problem: Estimation, solution: Solution, classical: Solution, level: float, names: Sequence[str]
-) -> Intervals:
-    """Under sandwich errors, each parameter's cutoff grows as its variance has. Rao and Scott (1984).
-
-    One with no standard error takes the greatest factor.
-    """
+def _with_own_cutoffs(problem: Estimation, solution: Solution, level: float, names: Sequence[str]) -> Intervals:
     if is_quadratic(problem):
         return wald_intervals(problem, solution, level) | undetermined_intervals(problem, solution)
-    problem, found = gathered(problem), {}
-    ratios = {name: solution.stderr[name] / error for name, error in classical.stderr.items() if error > 0}
-    ratios = {name: ratio for name, ratio in ratios.items() if 0 < ratio < math.inf}
-    for name in dict.fromkeys([*names, *sorted(rough_parameters(problem))]):
-        ratio = ratios.get(name) or max(ratios.values(), default=1.0)
-        stderr = {other: ratio * error for other, error in classical.stderr.items()}
-        scaled = classical.changed(scale=ratio * classical.scale, stderr=stderr, error_dof=solution.error_dof)
-        found[name] = profile_intervals(problem, scaled, level, [name])[name]
-    return found
+    problem, each = gathered(problem), dict.fromkeys([*names, *sorted(rough_parameters(problem))])
+    return {name: profile_intervals(problem, with_one_cutoff(solution, name), level, [name])[name] for name in each}
+
+
+def with_one_cutoff(solution: Solution, name: str = "") -> Solution:
+    """The classical solution, on the scale that gives this parameter its sandwich error. Rao and Scott (1984).
+
+    With no such error, it is the largest scale that any parameter needs.
+    """
+    classical = solution.classical
+    assert classical is not None
+    ratios = {other: solution.stderr[other] / error for other, error in classical.stderr.items() if error > 0}
+    ratios = {other: ratio for other, ratio in ratios.items() if 0 < ratio < math.inf}
+    ratio = ratios.get(name) or max(ratios.values(), default=1.0)
+    stderr = {other: ratio * error for other, error in classical.stderr.items()}
+    return classical.changed(scale=ratio * classical.scale, stderr=stderr, error_dof=solution.error_dof)
 
 
 def intervals_along(profile: Profile, names: Sequence[str]) -> Intervals:

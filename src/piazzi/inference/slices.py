@@ -16,7 +16,7 @@ from piazzi.errors import PiazziError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import Node, column, constant, substitute
 from piazzi.inference.coefficients import critical_value, wald_intervals
-from piazzi.inference.profile import Profile, intervals_along, profile_of, rough_parameters
+from piazzi.inference.profile import Profile, intervals_along, profile_of, rough_parameters, with_one_cutoff
 from piazzi.inference.quadratic import is_nearly_quadratic
 from piazzi.inference.region import affordable, break_levels, nearest_saved, once_per_fit, region_of, steps_of
 from piazzi.inference.restating import linearised, restate
@@ -45,6 +45,9 @@ def slices_of(problem: Estimation, solution: Solution, level: float) -> list[Coo
     if isinstance(problem.rows, AbsentRows):
         saved, ratio = nearest_saved(problem.rows, solution, level)
         return [_stretched(at, solution.user.values, ratio) for at in saved.slices]
+    if solution.classical is not None:  # No one cutoff suits every direction, so the widest is taken.
+        widest = with_one_cutoff(solution)
+        return [at.with_root(at.root * (widest.scale / solution.scale)) for at in slices_of(problem, widest, level)]
     try:
         problem = affordable(problem, solution) or problem
         if (profile := profile_of(problem, solution, level)) is None:

@@ -79,11 +79,8 @@ def sandwiched(problem: Problem, noise: Noise, solution: Solution) -> Solution:
         sums = problem.rows.fold(partial(_cluster_sums, scores, options.cluster), _merged_clusters)[1]
         clusters = len(sums)
         findings += tuple(_judge_clusters(problem, solution, options.cluster, clusters))
-        meat, size, error_dof = (
-            _factor(sums.dot(at.root).T),
-            clusters / (clusters - 1) * (count - 1) / (dof or 1),
-            clusters - 1,
-        )
+        meat, error_dof = _factor(sums.dot(at.root).T), clusters - 1
+        size = clusters / (clusters - 1) * (count - 1) / (dof or 1)
         errors = f"clustered, which allows for any correlation within each of {clusters:,} clusters"
     elif options.errors == "HAC":
         lags = _checked_lags(options.lags, count)
@@ -91,10 +88,8 @@ def sandwiched(problem: Problem, noise: Noise, solution: Solution) -> Solution:
         errors = f"HAC (Newey-West), which allows for unequal variances, and correlation up to lag {lags:,}"
     else:
         meat, decided = problem.rows.fold(partial(_row_factors, scores, options.errors == "HC3"), _merged_rows)
-        size, errors = (
-            count / (dof or 1) if options.errors == "HC1" else 1.0,
-            f"{options.errors}, which allows for unequal variances",
-        )
+        size = count / (dof or 1) if options.errors == "HC1" else 1.0
+        errors = f"{options.errors}, which allows for unequal variances"
         if decided:  # HC3 leaves out each row in turn, and so has no error for what a single row decides.
             user = solution.user
             shares = zip(user.free, np.hypot.reduce(user.root @ np.hstack(decided), axis=1), user.norms, strict=True)
@@ -215,7 +210,7 @@ def _checked_lags(lags: int | None, count: int) -> int:
     return lags
 
 
-def lags_for(correlation: float, count: float) -> int:
+def _lags_for(correlation: float, count: float) -> int:
     """Andrews's (1991) choice for AR(1) errors, but no fewer than Newey and West's, nor over a quarter of the rows."""
     rho = min(abs(correlation), 0.99)
     plugged = 1.1447 * (count * (2 * rho / (1 - rho * rho)) ** 2) ** (1 / 3)
@@ -229,7 +224,7 @@ def with_lags(problem: Problem, noise: Noise, solution: Solution) -> Noise:
     nodes, values = [loss.weight * loss.residual], solution.working.values
     each = [problem.evaluator.evaluate(nodes, series, values)[0] for series in _each_series(first)]
     products, squares = sum(float(r[1:] @ r[:-1]) for r in each), sum(float(r @ r) for r in each)
-    lags = lags_for(products / squares if 0 < squares < math.inf else 0.0, solution.nobs)
+    lags = _lags_for(products / squares if 0 < squares < math.inf else 0.0, solution.nobs)
     return replace(noise, options=noise.options._replace(lags=lags))
 
 
