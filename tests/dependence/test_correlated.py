@@ -199,3 +199,22 @@ def test_the_shell_reads_a_covariance(form, tmp_path, capsys):
 def test_refusals(options, words):
     with pytest.raises(pz.PiazziError, match=words):
         pz.fit("r = a + b*x" if "y" in options else "y = a + b*x", series(), **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"full_output": True}, {"loss": "soft_l1", "method": "trf"}, {"bounds": (0, [9, 9, 0.9])}, {"nan_policy": "omit"}],
+    ids=str,
+)
+def test_the_extras_of_curve_fit_are_those_of_the_whitened_rows(options):
+    def slopes(x, a, k, c):
+        return np.column_stack([np.exp(-k * x), -a * x * np.exp(-k * x), np.ones(len(x))])
+
+    x, y = series()[["x", "y"]].to_numpy().T.copy()
+    y[7] = np.nan if "nan_policy" in options else y[7]
+    given = {"p0": (3, 1, 0.8), "sigma": covariance(), "jac": slopes, "ftol": 1e-15, "xtol": 1e-15, **options}
+    ours, theirs = (fit(decay, x, y, **given) for fit in (pz.curve_fit, optimize.curve_fit))
+    assert_allclose(ours[0], theirs[0], rtol=1e-6)
+    assert_allclose(ours[1], theirs[1], rtol=1e-4)
+    if "full_output" in options:
+        assert_allclose(ours[2]["fvec"], theirs[2]["fvec"], atol=1e-6)

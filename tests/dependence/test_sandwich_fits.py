@@ -149,6 +149,9 @@ def test_a_finding_ends_only_with_an_option_that_mends_it():
     assert "serial_correlation" in codes(found(strong, cluster=np.arange(1000) // 2))
     grouped = rng.normal(size=50).repeat(20) + rng.normal(size=1000)
     assert "serial_correlation" in codes(found(grouped)) and not codes(found(grouped, cluster="g"))
+    assert 'correlation="ar1"' not in str(found(grouped).findings) and "`cluster`" in str(found(grouped).findings)
+    for options in ({"correlation": "ar1"}, {"errors": "HAC"}):
+        assert "serial_correlation" in codes(found(grouped, **options))
 
 
 def test_a_band_allows_for_a_step_and_a_bound():

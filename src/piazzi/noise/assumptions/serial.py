@@ -40,17 +40,24 @@ def serial_correlation(evidence: Evidence, run: Residuals, residuals: Floats) ->
         expected *= 1 - _share_explained(run)
     # The larger of the assumed variance and the seen one: a few wide rows side by side are no correlation.
     failed = correlation - expected > RARE_SCORE * np.sqrt(np.maximum(1 / count, count * products.var(axis=1)))
+    allowance, lasting = evidence.allowance, np.zeros(len(residuals), dtype=bool)
+    if (rechecked := allowance.correlated or allowance.errors == "HAC") or failed.any():
+        lasting = _outlasts(residuals, correlation) & (expected == 0) & later.all(axis=1)
+        failed |= lasting & rechecked
     # Rows of two kinds, such as cases and controls, are often listed kind by kind.
     failed &= run.is_real(evidence.problem.evaluator.coarseness) & ~run.is_binary()
-    most, allowance, labels = np.ones(len(residuals)), evidence.allowance, None
+    most, labels = np.ones(len(residuals)), None
     if allowance.cluster and failed.any():  # Only what reaches from one cluster into the next is not allowed for.
         labels = _labels(evidence, allowance.cluster, True)
         across = products * (np.diff(labels) != 0)
         failed &= across.sum(axis=1) > RARE_SCORE * np.sqrt(row_products(across, across))
     if failed.any():  # Under AR(1) errors, an estimate d·y has the variance Σ dₛ·dₜ·ρ^|s - t|.
         dual = evidence.for_user(dual_basis(run.design[failed]))
-        lagged = np.fft.irfft(np.abs(np.fft.rfft(dual, 2 * count)) ** 2)[..., :count]
+        lagged = _lagged_products(dual)
         powers = np.minimum(correlation[failed, None, None], 0.999) ** np.arange(float(count))
+        if lasting.any() and rechecked:
+            seen = _lagged_products(residuals[failed, None])
+            powers = seen / seen[..., :1] * (np.arange(count) <= max(_reach(count), 2 * (allowance.lags or 0)))
         true, shown = (
             2 * row_products(lagged, powers * counted) - lagged[..., 0]
             for counted in (1.0, _counted(allowance, labels, count))
@@ -58,12 +65,37 @@ def serial_correlation(evidence: Evidence, run: Residuals, residuals: Floats) ->
         # A long window leaves few degrees of freedom, and the fit has taken some of what it would have summed.
         cost = 1 + 1.8 * (allowance.lags or 0) / evidence.nobs[0]
         most[failed] = np.sqrt(np.fmax.reduce(true / shown, axis=1)) * cost
+    alike = (
+        "those some rows before it"
+        if lasting[0] and allowance.correlated
+        else f"the one before it (correlation {correlation[0]:.2f})"
+    )
     message = (
-        f"Each residual resembles the one before it (correlation {correlation[0]:.2f}), so the rows are not "
+        f"Each residual resembles {alike}, so the rows are not "
         f"independent, and the true standard errors are up to about {most[0]:.2g} times those shown. "
-        + _remedy(allowance, float(correlation[0]), float(most[0]))
+        + _remedy(allowance, float(correlation[0]), float(most[0]), bool(lasting[0]))
     )
     return Check(failed & (most > MATTERS), Finding("serial_correlation", message))
+
+
+def _lagged_products(values: Floats) -> Floats:
+    """Σ vₜ·vₜ₊ₖ for each k, along the last axis."""
+    count = values.shape[-1]
+    return np.fft.irfft(np.abs(np.fft.rfft(values, 2 * count)) ** 2)[..., :count]
+
+
+def _reach(count: int) -> int:
+    return max(min(count // 10, 20), 2)
+
+
+def _outlasts(residuals: Floats, correlation: Floats) -> np.ndarray:
+    """Whether what an AR(1) process leaves of them is still correlated, at the next lags together, as in groups."""
+    fresh, count = residuals[:, 1:] - correlation[:, None] * residuals[:, :-1], residuals.shape[1]
+    lags = np.arange(1, min(_reach(count), count - 2) + 1)
+    weights = 1 - lags / (len(lags) + 1)
+    products = _lagged_products(fresh)
+    # The sum is skewed, and so has to show more than a normal score would.
+    return products[:, lags] @ weights > 1.3 * RARE_SCORE * products[:, 0] * np.sqrt(weights @ weights / count)
 
 
 def _counted(allowance: Allowance, labels: Floats | None, count: int) -> Floats:
@@ -76,10 +108,15 @@ def _counted(allowance: Allowance, labels: Floats | None, count: int) -> Floats:
     return longer.cumsum()[::-1] / (count - lags)
 
 
-def _remedy(allowance: Allowance, correlation: float, factor: float) -> str:
+def _remedy(allowance: Allowance, correlation: float, factor: float, lasting: bool) -> str:
     blocks = f"the term that drifts, or fit the means of blocks of {min(max(5 * factor**2, 5), 1e6):,.0f} rows or more."
-    if allowance.correlated:
-        return f'That is after the correlation that the fit allows for. Use errors="HAC" in its place, add {blocks}'
+    if allowance.correlated or (lasting and allowance.offers and not allowance.cluster):
+        return (
+            f"The likeness outlasts {'what the fit allows for' if allowance.correlated else 'that of AR(1) errors'}. "
+            "If the rows come in groups, name their column with `cluster`"
+            f"{' in its place' * bool(allowance.correlated or allowance.errors)}. Otherwise give "
+            f'errors="HAC" with lags={max(100, 4 * (allowance.lags or 0))} or more for a long series, or add {blocks}'
+        )
     if not allowance.offers:
         return f"Add {blocks}"
     rho = min(max(np.nan_to_num(correlation), 0.0), 0.999)
