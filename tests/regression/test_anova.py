@@ -261,3 +261,11 @@ def test_an_estimated_correlation_widens_the_tests_as_it_does_the_table(survey, 
     data = survey.assign(t=np.arange(150), y=np.convolve(survey["y"], 0.8 ** np.arange(30))[:150])
     fit = pz.fit("y ~ t + z", data, correlation="ar1", **options)
     assert_allclose(fit.anova()["p_value"], fit.table()["p_value"][1:], rtol=1e-7)
+
+
+def test_a_widened_test_lies_near_the_plain_one_and_above_it():
+    random = np.random.default_rng(0)
+    for _ in range(60):
+        data = {"t": np.arange(100), "y": np.convolve(random.normal(size=130), 0.7 ** np.arange(31), "valid")}
+        (row,) = pz.fit("y ~ spline(t, 3)", data, correlation="ar1").anova().to_dicts()
+        assert stats.f.sf(row["statistic"], 3, 96) < row["p_value"] < stats.f.sf(row["statistic"] / 4, 3, 2)

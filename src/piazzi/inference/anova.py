@@ -87,7 +87,8 @@ def _widened_tail(freedom: Freedom, rise: Rise, statistic: float) -> float:
     dofs, parts = np.minimum(freedom.dofs, 1e9), rise.shares * freedom.biases
 
     def excess(log_tail: float) -> float:
-        rest = np.maximum(special.betaincinv(dofs / 2, rise.df / 2, math.exp(log_tail)), 1e-200)
+        # SciPy gives NaN far out in the tail, where the critical value is vast.
+        rest = np.fmax(special.betaincinv(dofs / 2, rise.df / 2, math.exp(log_tail)), 1e-200)
         return float(parts @ (dofs * (1 - rest) / rest) - statistic)
 
     return math.exp(optimize.brentq(excess, _LEAST_LOG_TAIL, 0.0)) if excess(_LEAST_LOG_TAIL) > 0 else 0.0
