@@ -114,12 +114,12 @@ def test_an_online_fit_keeps_a_bounded_number_of_rows():
     assert codes(online.result()) == ["residual_pattern"] and len(pickle.dumps(online)) < 500_000
 
 
-def test_the_advice_of_discover_leads_to_an_unbiased_power_law():
+def test_discover_finds_a_power_law_in_logarithms_and_its_mean_by_the_gamma_family():
     rng = np.random.default_rng(8)
     body = 10 ** rng.uniform(-2, 3.7, 62)
     data = {"body": body, "brain": 8.5 * body**0.75 * np.exp(rng.normal(0, 0.65, 62))}
-    notes = " ".join(pz.discover(data, x="body", y="brain").notes)
-    assert 'family="gamma"' in notes and "weights" not in notes
+    best = pz.discover(data, x="body", y="brain")[0]
+    assert best.model == "log(brain) = log(scale*body^exponent)" and best.params["exponent"] == approx(0.75, abs=0.06)
     best = pz.discover(data, x="body", y="brain", family="gamma")[0]
     assert best.name == "power" and np.mean(data["brain"] / best.fitted) == approx(1, abs=0.02)
 

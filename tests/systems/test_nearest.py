@@ -84,3 +84,9 @@ def test_a_wave_is_fitted_near_its_ordinary_fit(start, count, noise):
         errors = sigma or {"x": 1, "y": 1}
         other = pz.fit("y = a*sin(w*x + c)", data, sigma=errors["y"], x_sigma=errors["x"])
         assert fit.params == approx(other.params, rel=1e-6) and fit.rss == approx(other.rss)
+
+
+def test_a_robust_circle_is_no_poor_fit():
+    angle, (u, v) = np.linspace(0, 6.2, 40), np.random.default_rng(0).normal(0, 0.02, (2, 40))
+    points = {"x": 1 + 2 * np.cos(angle) + u, "y": 2 * np.sin(angle) + v}
+    assert pz.fit("(x - a)^2 + (y - b)^2 = r^2", points, loss="huber").findings == ()

@@ -9,7 +9,7 @@ import numpy as np
 from piazzi.choice.candidates import Candidate, Contest
 from piazzi.choice.scales import AS_GIVEN, SCALES
 from piazzi.choice.scatter import growing_variance, may_need_a_scale
-from piazzi.choice.stray_rows import are_strays, refitted, suspects
+from piazzi.choice.stray_rows import refitted, strays, suspects
 from piazzi.choice.symbolic.composer import FEWEST_ROWS, Composer, origin_of
 from piazzi.formula.catalogue import bind_from
 from piazzi.formula.model import Model
@@ -42,7 +42,7 @@ class Discovery:
             if all(low < high for low, high in map(others.column_range, self.predictors)):
                 rest = Discovery(others, self.names, self.in_full, self.effort)
                 rest._search()
-                if are_strays(self.contest, rest.contest):
+                if len(rows := strays(self.contest, rest.contest, rows)):
                     self.contest = refitted(self.contest, rest.contest)
                     self.strays = sorted(self.problem.loaded.number(rows).tolist())
 

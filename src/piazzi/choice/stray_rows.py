@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _KEPT = 12
 
 
 def suspects(contest: Contest) -> Integers:
-    """The rows that the best fit misses by far, or else one that it may have bent to."""
+    """The rows that the best fit misses by far, and one that it may have bent to."""
     problem, none = contest.problem, np.empty(0, np.int64)
     count = problem.rows.count
     if not (contest.found and problem.noise.quadratic and _FEWEST_ROWS <= count <= SAMPLE) or contest.in_full:
@@ -30,25 +31,30 @@ def suspects(contest: Contest) -> Integers:
     if not np.isfinite(jacobian).all():
         return none
     leverage = np.sum(np.linalg.qr(jacobian.T)[0] ** 2, axis=1)
-    sizes = np.abs(residuals - np.median(residuals)) / np.sqrt(np.maximum(1 - leverage, 1 - _ABSORBED))
-    if len(far := np.flatnonzero(sizes > _FAR * 1.483 * np.median(sizes))):
-        return far[np.argsort(-sizes[far])][: math.ceil(_MOST_STRAYS * count)]
+    sizes = np.abs(residuals - np.median(residuals))
+    far = np.flatnonzero(sizes > _FAR * 1.483 * np.median(sizes))
     y, bent = problem.loaded[problem.model.responses[0]], np.flatnonzero(leverage > _ABSORBED)
-    return bent[np.argsort(-np.abs(y[bent] - np.median(y)))][:1]
+    worst = far[np.argsort(-sizes[far])][: math.ceil(_MOST_STRAYS * count)]
+    return np.union1d(worst, bent[np.argsort(-np.abs(y[bent] - np.median(y)))][:1])
 
 
-def are_strays(whole: Contest, rest: Contest) -> bool:
-    """Whether the data is likelier if the rows that `rest` lacks could have been anywhere in the range of y."""
-    problem = whole.problem
+def strays(whole: Contest, rest: Contest, rows: Integers) -> Integers:
+    """Those of the rows that `rest` lacks that are far from its curve, if they are likelier to lie just anywhere."""
+    if not rest.found:
+        return rows[:0]
+    problem, best = whole.problem, rest.leader
+    residuals = replace(best.problem, rows=problem.loaded.take(rows)).residuals(best.fit.params)
+    far = rows[np.abs(residuals) > _FAR * best.fit.sigma]
     low, high = problem.column_range(problem.model.responses[0])
-    each = 2 * math.log(problem.rows.count * (high - low))
-    price = _ODDS + each * (problem.rows.count - rest.problem.rows.count)
-    return bool(rest.found) and _full_score(rest) + price < _full_score(whole)
+    price = _ODDS + 2 * math.log(problem.rows.count * (high - low)) * len(far)
+    count = problem.rows.count
+    return far if _score(rest, count - len(far)) + price < _score(whole, count) else far[:0]
 
 
-def _full_score(contest: Contest) -> float:
+def _score(contest: Contest, count: int) -> float:
+    """The leader's, with its whole log-likelihood, as if it had so many rows."""
     best = contest.leader
-    return best.score - best.misfit - 2 * best.fit.loglik + contest.offset
+    return best.score - best.misfit + (contest.offset - 2 * best.fit.loglik) * count / best.fit.nobs
 
 
 def refitted(whole: Contest, rest: Contest) -> Contest:

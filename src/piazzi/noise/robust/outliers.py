@@ -53,7 +53,7 @@ def row_findings(
     far = _confirmed(deviations, far_rows(deviations, yardstick), optimum.effective, float(problem.known_scale))
     checks: list[Check] = []
     if problem.model.predictors:
-        checks += _poor_fit(problem, optimum, residuals, far) if central else ()
+        checks += _poor_fit(problem, optimum, residuals, far) if central and problem.model.left.has_data else ()
         checks += _pattern(problem, optimum.working, residuals, far)
     if problem.known_scale:  # A median deviation is 37% efficient, so its relative error is about 1.17/√n.
         ratio = np.array([spread])
