@@ -1,6 +1,6 @@
 """A refit on the workbench's page, against three times the library's own time for the same answers, plus the drawing.
 
-The page is timed from a click on a row's box until it has drawn the new fit.
+The page is timed from leaving out a row until it has drawn the new fit.
 """
 
 import itertools
@@ -23,10 +23,9 @@ REFITS = 20  # In each call, so that the cost of driving the browser does not co
 # to be painted.
 REFIT = """async (rows) => {
   const { state } = await import("/state.js");
-  const boxes = document.querySelectorAll("#preview input");
+  const { change } = await import("/document.js");
   for (const row of rows) {
-    state.excluded.clear();
-    boxes[row].click();
+    change({ excluded: { [state.table.place]: [row] } });
     await new Promise((done) => new MutationObserver((_, watch) => {
       if (document.body.ariaBusy === "false") done(watch.disconnect());
     }).observe(document.body, { attributeFilter: ["aria-busy"] }));
@@ -35,10 +34,12 @@ REFIT = """async (rows) => {
   return state.fit.objective.value;
 }"""
 DRAW = """async (count) => {
-  const modules = await Promise.all(["state", "figure", "results"].map((name) => import(`/${name}.js`)));
-  const { state, showPicture, showResults } = Object.assign({}, ...modules);
+  const names = ["state", "figure", "results", "parameters"];
+  const modules = await Promise.all(names.map((name) => import(`/${name}.js`)));
+  const { state, showPicture, showResults, showParameters } = Object.assign({}, ...modules);
   for (let k = 0; k < count; k++) {
     showResults();
+    showParameters();
     showPicture(state.picture);
     document.querySelector("canvas").getContext("2d").getImageData(0, 0, 1, 1);
     await scheduler.yield();
@@ -53,7 +54,7 @@ def on_the_page(page, rows):
 def in_the_library(page, rows, model, x, y):
     grid = np.linspace(x[0], x[-1], 400)
     for row in list(itertools.islice(rows, REFITS)) * 3:
-        fit = pz.fit(model, {"x": x, "y": np.where(np.arange(ROWS) == row, np.nan, y)})
+        fit = pz.fit(model, {"x": x, "y": y}, exclude=[row + 1])
         with warnings.catch_warnings(action="ignore"):
             fit.summary(), fit.residuals, fit.predict(grid), fit.interval(grid), fit.interval(grid, "prediction")
     page.evaluate(DRAW, REFITS)

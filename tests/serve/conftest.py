@@ -1,10 +1,14 @@
+import os
 import shutil
 import threading
 
 import pytest
 
-import piazzi as pz
 from piazzi import serve
+
+from .workbench import Workbench
+
+_PROGRAMS = {"chromium": ("chromium", "chromium-browser", "google-chrome"), "firefox": ("firefox", "firefox-esr")}
 
 
 @pytest.fixture(scope="session")
@@ -20,27 +24,52 @@ def port():
         thread.join()
 
 
-@pytest.fixture
-def slow_fit(monkeypatch):
-    """Events (began, released): a model with the word "slow" sets the first, and waits for the second."""
-    began, released, real_fit = threading.Event(), threading.Event(), pz.fit
-
-    def fit(model, *arguments, **options):
-        if "slow" in model:
-            began.set()
-            released.wait(60)
-        return real_fit(model, *arguments, **options)
-
-    monkeypatch.setattr(pz, "fit", fit)
-    return began, released
+@pytest.fixture(scope="module")
+def browser():
+    """The installed Chromium; or with PIAZZI_BROWSER=firefox the installed Firefox, over WebDriver BiDi."""
+    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    name = os.environ.get("PIAZZI_BROWSER", "chromium")
+    program = next(filter(None, map(shutil.which, _PROGRAMS[name])), None)
+    if program is None:
+        pytest.skip(f"there is no {name} on PATH")
+    playwright.expect.set_options(timeout=Workbench.PATIENCE)
+    with playwright.sync_playwright() as driver:
+        launched = getattr(driver, name).launch(
+            executable_path=program, channel="moz-firefox" if name == "firefox" else None
+        )
+        yield launched
+        launched.close()
 
 
 @pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("there is no Chromium on PATH")
-    playwright.expect.set_options(timeout=120_000)  # The first fit may have to compile.
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
+def tab(browser):
+    """One for many tests, since starting a tab takes longer than most of them."""
+    with browser.new_context() as context:
+        context.set_default_timeout(Workbench.PATIENCE)
+        yield context.new_page()
+
+
+@pytest.fixture
+def page(tab, port):
+    """The page as a new user finds it. It must ask for nothing elsewhere, and raise no error."""
+    address, faults = f"http://127.0.0.1:{port}/", []
+    watchers = {
+        "pageerror": lambda error: faults.append(error),
+        "request": lambda request: address in request.url or faults.append(request.url),
+    }
+    for event, watcher in watchers.items():
+        tab.on(event, watcher)
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    tab.goto(address)
+    tab.wait_for_selector(".parameter")
+    yield tab
+    for event, watcher in watchers.items():
+        tab.remove_listener(event, watcher)
+    tab.goto(f"{address}icon.svg")
+    tab.evaluate("() => { localStorage.clear(); sessionStorage.clear() }")
+    assert not faults
+
+
+@pytest.fixture
+def bench(page, tmp_path):
+    return Workbench(page, tmp_path)

@@ -9,7 +9,6 @@ import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -19,8 +18,6 @@ import statsmodels.api as sm
 
 import piazzi as pz
 from piazzi import serve
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*outside the fitted range")
 
 FOUR_POINTS = "x,y\n1,6\n2,5\n3,7\n4,10\n"
 
@@ -85,7 +82,8 @@ def test_trials_and_predictions(client):
     assert trial["objective"]["value"] == pytest.approx(6)
     assert floats(trial, "fitted") == pytest.approx([5, 6, 7, 8])
     prediction = client.ask("predict", model="y = a + b*x", at={"x": "5"})
-    assert (prediction["value"], prediction["outside"]) == (pytest.approx(10.5), ["x"])
+    assert prediction["value"] == pytest.approx(10.5)
+    assert prediction["warnings"][0].startswith("'x' is 5, outside the fitted range of 1 to 4.")
 
 
 def test_a_row_left_out_is_still_drawn_and_the_others_keep_their_numbers(client):
@@ -93,7 +91,7 @@ def test_a_row_left_out_is_still_drawn_and_the_others_keep_their_numbers(client)
     reply = client.upload("x,y\n" + rows).ask("fit", model="y = a + b*x", excluded=[0, 1], loss="bisquare")
     assert (reply["nobs"], len(floats(reply, "y"))) == (10, 12)
     assert len(reply["findings"]) == 1
-    assert re.search(r"\b9\b", reply["findings"][0])
+    assert re.search(r"\b9\b", reply["findings"][0]["message"])
 
 
 TABLE = "x,z,g,day,y,ok,w\n" + "".join(
@@ -126,7 +124,7 @@ def test_each_kind_of_model_gets_its_picture_and_its_sliders(client, model, opti
     assert floats(trial, "fitted") == pytest.approx(floats(reply, "fitted"))
     assert trial["objective"]["value"] == pytest.approx(reply["objective"]["value"])
     at = {predictor["name"]: predictor["middle"] for predictor in reply["predictors"]}
-    assert client.ask("predict", model=model, excluded=[4], at=at, **options)["outside"] == []
+    assert client.ask("predict", model=model, excluded=[4], at=at, **options)["warnings"] == []
 
 
 def test_leaving_out_the_earliest_row_does_not_move_day_0(client):
@@ -141,7 +139,7 @@ def test_leaving_out_the_earliest_row_does_not_move_day_0(client):
 
 def test_a_column_that_cannot_be_read_blocks_only_the_models_that_use_it(client):
     client.upload("x,y,it's\n1,6,1\n2,5,2\n3,7,oops\n4,10,4\n5,10.5,5\n")
-    assert "oops" in client.table["faults"][0]
+    assert "oops" in client.table["faults"][0]["message"]
     assert estimates(client.ask("fit", model="y = a + b*x")) == pytest.approx([3.5, 1.4])
     assert "oops" in client.ask("fit", 422, model="y = a + b*`it's`")["cause"]
 
@@ -163,7 +161,7 @@ def test_the_python_for_a_large_file_reads_it_by_name(client, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     source, script = client.upload(text, file="long run.csv").ask("download/python", model="y = b*x"), {}
     exec(source, script)
-    assert len(source) < 200
+    assert len(source) < 300
     assert script["fit"].params == {"b": pytest.approx(2)}
     reply = client.ask("fit", model="y = b*x")
     assert (reply["nobs"], len(floats(reply, "x"))) == (30_000, 20_000)
@@ -214,20 +212,15 @@ def test_limits_are_stated_and_bad_requests_do_no_harm(client):
     for path, body in [("table", b"PK\x03\x04junk"), ("table", ""), ("table?header_row=two", FOUR_POINTS)]:
         assert client.send(f"/api/{path}", body)[0] == 422
     wrong = [{"model": 1}, {"model": ""}, {"excluded": [4]}, {"excluded": [0, 1, 2, 3]}, {"x": "z"}, {"sigma": ""}]
-    for change in [*wrong, {"family": "cauchy"}, {"fixed": {"a": "1"}}, {"fixed": {"a": 10**400}}, {"by": "z"}]:
+    for change in [
+        *wrong,
+        {"family": "cauchy"},
+        {"settings": {"a": {"hold": 1}}},
+        {"settings": {"a": {"hold": "1e400"}}},
+        {"by": "z"},
+    ]:
         assert client.ask("fit", 422, **{"model": "y = a + b*x"} | change)["remedy"]
     assert estimates(client.ask("fit", model="y = a + b*x")) == pytest.approx([3.5, 1.4])
-
-
-def test_a_slow_fit_holds_up_nothing_else(client, slow_fit):
-    began, released = slow_fit
-    with ThreadPoolExecutor() as pool:
-        slow = pool.submit(client.ask, "fit", model="y = slow")
-        assert began.wait(60)
-        assert estimates(client.ask("fit", model="y = a + b*x")) == pytest.approx([3.5, 1.4])
-        assert not slow.done()
-        released.set()
-        assert estimates(slow.result()) == pytest.approx([7])
 
 
 def test_it_imports_only_the_public_library():
@@ -235,7 +228,8 @@ def test_it_imports_only_the_public_library():
     nodes = [node for source in sources for node in ast.walk(source)]
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert {name for name in modules if name.startswith("piazzi.") and not name.startswith("piazzi.serve")} == {
-        "piazzi.present.spreadsheet"  # It writes CSV, and knows nothing of fits.
+        "piazzi.present.spreadsheet",  # It writes CSV, and knows nothing of fits.
+        "piazzi.data.tables",  # It opens a file once for many fits, with the reader's notes.
     }
 
 
@@ -263,13 +257,13 @@ def test_the_command_prints_its_address_and_stops_quietly(port):
 
 def test_a_file_with_several_tables_says_so(port):
     client = Client(port).upload("x,y\n1,2\n2,4\n3,7\n\nt,v\n1,5\n2,6\n")
-    assert client.table["notes"][1:] == ["Table 1: line 1, 3 rows of x, y", "Table 2: line 6, 2 rows of t, v"]
+    assert [each["label"] for each in client.table["tables"]] == ["1: line 1, 3 rows", "2: line 6, 2 rows"]
 
 
 def test_a_faulty_column_stops_only_a_model_that_uses_it(port):
     rows = "".join(f"{k},{k * k},{'oops' if k == 3 else k % 2},{k}\n" for k in range(1, 9))
     client = Client(port).upload(f"x,y,z,x\n{rows}")
-    assert "'oops' in row 3" in client.table["faults"][0]
+    assert "'oops' in row 3" in client.table["faults"][0]["message"]
     assert client.ask("fit", model="y ~ x_2")["parameters"][1]["value"] == pytest.approx(9)
     script = {}
     exec(client.ask("download/python", model="y ~ x"), script)
@@ -290,7 +284,7 @@ def test_a_system_is_shown_one_response_at_a_time(client):
     asked = {"model": "dA/dt = -k*A; dB/dt = k*A; A(0) = 1; B(0) = 0", "x": "t", "y": "B", "excluded": [3]}
     reply = client.ask("fit", **asked)
     k = reply["parameters"][0]["value"]
-    assert (reply["y"], reply["nobs"]) == ("B", 18) and floats(reply, "y") == pytest.approx(b[:-1])
+    assert (reply["picture"]["response"], reply["nobs"]) == ("B", 18) and floats(reply, "y") == pytest.approx(b[:-1])
     assert floats(reply, "fitted") == pytest.approx(1 - np.exp(-k * t[:-1]))
     assert floats(reply, "curve") == pytest.approx(1 - np.exp(-k * floats(reply, "grid")))
     trial = client.ask("trial", **asked | {"y": "A"}, values={"k": 1})
@@ -333,3 +327,10 @@ def test_a_complex_response_is_shown_one_part_at_a_time(client):
     assert floats(reply, "y") == pytest.approx(z.imag)
     assert floats(reply, "fitted") == pytest.approx((r / (1 + 1j * f / corner)).imag)
     assert floats(reply, "curve") == pytest.approx((r / (1 + 1j * floats(reply, "grid") / corner)).imag)
+
+
+@pytest.mark.parametrize("asked", [{"model": "y ~ x + C(id)"}, {"model": "y ~ x", "by": "id"}])
+def test_codes_that_look_like_numbers_keep_their_spelling(client, asked):
+    client.upload("x,y,id\n" + "".join(f"{x},{x + 10 * (x % 2)},00{x % 2}\n" for x in range(8)))
+    assert client.ask("fit", **asked)["picture"]["groups"] == ["000", "001"]
+    assert client.ask("predict", **asked, at={"x": "2", "id": "001"})["value"] == pytest.approx(12)

@@ -1,4 +1,4 @@
-"""`piazzi serve`: a workbench in the browser, on this computer only. It fits through the public library alone."""
+"""`piazzi serve`: a workbench in the browser, on this computer only. It fits through the public library."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import errno
 import importlib.util
 import socket
 import threading
-import warnings
 import webbrowser
 from typing import TYPE_CHECKING
 
@@ -26,8 +25,7 @@ def run(port: int | None = None, open_browser: bool = True) -> None:
             "The workbench needs Starlette and Uvicorn.",
             "Install Piazzi's `serve` extra, or: pip install starlette uvicorn",
         )
-    with listen(port) as listener, warnings.catch_warnings(), contextlib.suppress(KeyboardInterrupt):
-        warnings.simplefilter("ignore", UserWarning)  # Such as extrapolation, which the page marks itself.
+    with listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
         server = make_server(listener)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         print(f"The workbench is at {address} (Ctrl-C stops it)", flush=True)
@@ -60,5 +58,5 @@ def make_server(listener: socket.socket) -> uvicorn.Server:
     from piazzi.serve.app import make_app
 
     app = make_app(listener.getsockname()[1])
-    config = uvicorn.Config(app, log_level="critical", lifespan="off", ws="none", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(app, log_level="critical", lifespan="on", ws="none", timeout_graceful_shutdown=1)
     return uvicorn.Server(config)

@@ -1,31 +1,33 @@
-"""The HTTP side of the workbench: who may ask, how much they may send, and what each address does."""
+"""The HTTP side of the workbench: who may ask, how much they may send, and which workers answer."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from functools import partial
 from importlib import resources
 from typing import Any
 
-import anyio.to_thread
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import piazzi as pz
-from piazzi.serve import answers, exports
 from piazzi.serve.examples import EXAMPLES, example
-from piazzi.serve.question import Question, parse_question
-from piazzi.serve.tables import Shelf, UnknownTable, describe, read_table
+from piazzi.serve.fields import checked, subject_of
+from piazzi.serve.messages import TABLE_UNKNOWN, Job, Reply, refusal
+from piazzi.serve.sources import SentFile, Shelf, source_of
+from piazzi.serve.wording import for_the_page
+from piazzi.serve.workers import Pool
 
 LARGEST_UPLOAD = 50_000_000  # Bytes.
 _LARGEST_QUESTION = 2_000_000
-_AT_ONCE = 12  # Requests of one kind that are worked on together.
+_MOST_FITTERS, _MOST_SEARCHERS = 3, 2
 
 _MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -33,48 +35,65 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_QUESTIONS: dict[str, Callable[[Question], Any]] = {
-    "points": answers.points,
-    "fit": answers.fit,
-    "trial": answers.trial,
-    "predict": answers.predict,
-    "suggest": answers.suggest,
-    "download/report": exports.report,
-    "download/fit": exports.saved_fit,
-    "download/python": exports.python,
-    "download/csv": exports.csv,
-}
+_DOWNLOADS = ("report", "fit", "python", "csv", "unknowns", "peaks")
+_TASKS = ("points", "fit", "trial", "predict", "invert", "suggest", *(f"download/{name}" for name in _DOWNLOADS))
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def make_app(port: int) -> ASGIApp:
-    shelf = Shelf()
+    shelf: Shelf[SentFile] = Shelf()
+    fitters, searchers = (
+        Pool("fit", _MOST_FITTERS),
+        Pool("suggest", _MOST_SEARCHERS),
+    )  # A search must not crowd out a fit.
     menus = {
         "models": [{"name": m.name, "formula": m.formula, "description": m.description} for m in pz.models()],
         "examples": list(EXAMPLES),
         "largestUpload": LARGEST_UPLOAD,
     }
 
-    def upload(request: Request, body: bytes) -> Any:
-        return describe(shelf.add(read_table(body, request.query_params)))
+    async def upload(request: Request, body: bytes) -> Reply:
+        source = source_of(body, request.query_params)
+        reply = await fitters.run(Job("table", source.key, {}, source), source, source.key)
+        if reply.status == 200:
+            shelf.add(source.key, source)
+        return reply
 
-    def open_example(request: Request, body: bytes) -> Any:
-        content, opening = example(request.query_params.get("name", ""))
-        return describe(shelf.add(read_table(content, request.query_params))) | {"opening": opening}
+    async def open_example(request: Request, body: bytes) -> Reply:
+        cells, opening = example(request.query_params.get("name", ""))
+        return Reply(200, json.dumps({"cells": cells, "opening": opening}).encode())
 
-    def asking(answer: Callable[[Question], Any]) -> Endpoint:
-        at_once = 1 if answer is answers.suggest else _AT_ONCE  # A whole catalogue of fits must not crowd out one.
-        return _endpoint(lambda request, body: answer(parse_question(body, shelf)), _LARGEST_QUESTION, at_once)
+    async def ask(task: str, request: Request, body: bytes) -> Reply:
+        asked = checked(body)
+        if (source := shelf.get(asked.get("table", ""))) is None:
+            return refusal(TABLE_UNKNOWN, "The workbench no longer holds this table.", "Open the data again.")
+        pool = searchers if task == "suggest" else fitters
+        return await pool.run(Job(task, source.key, asked), source, subject_of(asked))
+
+    async def start_workers() -> None:
+        """In turn, so that the second finds the kernels that the first has compiled."""
+        fitters.grow()
+        await fitters.has_started.wait()
+        searchers.grow()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        starting = asyncio.create_task(start_workers())
+        try:
+            yield
+        finally:
+            starting.cancel()
+            await asyncio.gather(fitters.close(), searchers.close())
 
     routes = [
         *_asset_routes(),
         Route("/api/menus", _constant(json.dumps(menus).encode(), "application/json")),
         Route("/api/table", _endpoint(upload, LARGEST_UPLOAD), methods=["POST"]),
         Route("/api/example", _endpoint(open_example, _LARGEST_QUESTION), methods=["POST"]),
-        *(Route(f"/api/{name}", asking(answer), methods=["POST"]) for name, answer in _QUESTIONS.items()),
+        *(Route(f"/api/{task}", _endpoint(partial(ask, task), _LARGEST_QUESTION), methods=["POST"]) for task in _TASKS),
     ]
-    return _only_for_own_page(Starlette(routes=routes), port)
+    return _only_for_own_page(Starlette(routes=routes, lifespan=lifespan), port)
 
 
 def _only_for_own_page(app: ASGIApp, port: int) -> ASGIApp:
@@ -82,11 +101,14 @@ def _only_for_own_page(app: ASGIApp, port: int) -> ASGIApp:
     hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await app(scope, receive, send)
+            return
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         own = host in hosts and all(origin == f"http://{host}" for origin in headers.getlist("origin"))
-        remedy = f"Open http://127.0.0.1:{port}/."
-        await (app if own else _refusal(403, "The workbench answers only its own page.", remedy))(scope, receive, send)
+        foreign = refusal(403, "The workbench answers only its own page.", f"Open http://127.0.0.1:{port}/.")
+        await (app if own else _response(foreign))(scope, receive, send)
 
     return guarded
 
@@ -107,9 +129,7 @@ def _constant(content: bytes, media_type: str) -> Endpoint:
     return endpoint
 
 
-def _endpoint(work: Callable[[Request, bytes], Any], limit: int, at_once: int = _AT_ONCE) -> Endpoint:
-    turns = asyncio.Semaphore(at_once)
-
+def _endpoint(work: Callable[[Request, bytes], Coroutine[Any, Any, Reply]], limit: int) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         body = bytearray()
         try:
@@ -117,35 +137,28 @@ def _endpoint(work: Callable[[Request, bytes], Any], limit: int, at_once: int = 
                 body += chunk
                 if len(body) > limit:
                     cause = f"The request is larger than {limit // 10**6} MB, which is the limit."
-                    return _refusal(413, cause, "For a larger file, use `piazzi fit FILE`.")
+                    return _response(refusal(413, cause, "For a larger file, use `piazzi fit FILE`."))
+            return _response(await _while_wanted(request, work(request, bytes(body))))
         except ClientDisconnect:
-            return _refusal(400, "The request was cut short.", "Send it again.")
-        queued = turns.locked()
-        async with turns:
-            if queued and await request.is_disconnected():  # The page has asked something newer meanwhile.
-                return Response(status_code=204)
-            # In a thread, so that a slow fit holds up neither other requests nor Ctrl-C.
-            return await anyio.to_thread.run_sync(_respond, work, request, bytes(body), abandon_on_cancel=True)
+            return _response(refusal(400, "The request was cut short.", "Send it again."))
+        except pz.PiazziError as error:
+            return _response(refusal(422, **for_the_page(error, {})))
 
     return endpoint
 
 
-def _respond(work: Callable[[Request, bytes], Any], request: Request, body: bytes) -> Response:
+async def _while_wanted(request: Request, work: Coroutine[Any, Any, Reply]) -> Reply:
+    """The page hangs up when it has asked something newer, when Stop is pressed, and when it is closed."""
+    working, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
-        answer = work(request, body)
-        if isinstance(answer, bytes):
-            return Response(answer, headers=_HEADERS, media_type="application/octet-stream")
-        return JSONResponse(answer, headers=_HEADERS)
-    except pz.FormulaError as error:
-        line, text, span = error.excerpt()
-        return _refusal(422, error.cause, error.remedy, text=text, span=error.span and span, line=line)
-    except pz.PiazziError as error:
-        return _refusal(410 if isinstance(error, UnknownTable) else 422, error.cause, error.remedy)
-    except Exception:
-        logging.getLogger(__name__).exception("A request to %s failed.", request.url.path)
-        return _refusal(500, "Piazzi failed on this request.", "The terminal shows where; please report it.")
+        await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        hung_up.cancel()
 
 
-def _refusal(status: int, cause: str, remedy: str, **more: Any) -> Response:
-    content = json.dumps({"cause": cause, "remedy": remedy, **more})  # As ASCII: it may quote half a character.
-    return Response(content, status, _HEADERS, "application/json")
+def _response(reply: Reply) -> Response:
+    return Response(reply.content, reply.status, _HEADERS, reply.media_type)

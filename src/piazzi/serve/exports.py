@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,17 @@ import numpy as np
 import polars as pl
 
 from piazzi.present.spreadsheet import inert_frame
-from piazzi.serve.outputs import OneOutput
-from piazzi.serve.question import Question, rows_used
+from piazzi.serve import predictions
+from piazzi.serve.question import Question
+from piazzi.serve.sources import SentFile
 from piazzi.serve.tables import Upload
+from piazzi.serve.view import View
 
 _LARGEST_EMBEDDED = 100_000  # Bytes of a file that the script holds; a larger one is read by its name.
-_drawing = threading.Lock()  # Matplotlib's caches are not safe between threads.
 
 
 def report(question: Question) -> bytes:
-    fit = question.fit()
-    with _drawing:
-        return fit.report().encode()
+    return question.fit().report().encode()
 
 
 def saved_fit(question: Question) -> bytes:
@@ -34,27 +33,23 @@ def saved_fit(question: Question) -> bytes:
 
 def python(question: Question) -> bytes:
     """A script that makes the same fit. Whatever came from the user goes through `repr`."""
-    question.fit()
-    source = _embedded(question.table)
-    imports = ["import io", ""] * bool(source) + ["import piazzi as pz"]
-    opened = "io.BytesIO(table.encode())" if source else repr(question.table.name or "data")
-    steps = [*source, f"data = pz.read({opened}{_keywords(question.table.reading)})"]
-    if question.excluded:
-        imports.append("import polars as pl")
-        steps += [
-            f"left_out = {[row + 1 for row in question.excluded]}  # Rows, counted from 1. They become missing.",
-            "data = data.select(pl.when(~(pl.row_index() + 1).is_in(left_out)).then(pl.all()))",
-        ]
-    steps += ["", f"fit = pz.fit({question.model!r}, data{_keywords(question.keywords())})", "print(fit)"]
-    return "\n".join([*imports, "", *steps, ""]).encode()
+    source, options = question.table.source, question.table.reading | question.keywords()
+    if cells := _embedded(source):
+        lines = ["import io", "", "import piazzi as pz", "", "# This script needs no file: the data is here.", *cells]
+        lines.append("data = io.BytesIO(table.encode())")
+    else:
+        need = "# This script needs the file below. Run it in the folder of that file, or write its whole path here."
+        lines = ["import piazzi as pz", "", need, f"data = {source.name or 'data'!r}"]
+    lines += ["", f"fit = pz.fit({question.model!r}, data{_keywords(options)})", "print(fit)", ""]
+    return "\n".join(lines).encode()
 
 
-def _embedded(table: Upload) -> list[str]:
+def _embedded(source: SentFile) -> list[str]:
     """Lines that set `table` to the text of pasted cells or a small file; none if the file must be read."""
-    if table.name and (len(table.content) > _LARGEST_EMBEDDED or b"\0" in table.content):
+    if source.name and (len(source.content) > _LARGEST_EMBEDDED or b"\0" in source.content):
         return []
     try:
-        text = table.content.decode()
+        text = source.content.decode()
     except UnicodeDecodeError:
         return []
     return ["table = (", *(f"    {line!r}" for line in text.splitlines(keepends=True)), ")"]
@@ -65,14 +60,36 @@ def _keywords(options: Any) -> str:
 
 
 def csv(question: Question) -> bytes:
-    """The table, with the fitted value and the residual of each row that was used."""
-    frame, fit = question.table.frame, question.fit()
-    columns = [*frame]
-    first = OneOutput(fit)
-    for output in [OneOutput(fit, name) for name in first.names] if first.is_one_of_several else [first]:
-        added = np.full((2, frame.height), np.nan)
-        added[:, rows_used(question, output)] = output.fitted, output.residuals
-        for kind, values in zip(("fitted", "residual"), added, strict=True):
-            columns.append(pl.Series(f"{kind} {output.name}".strip(), values, nan_to_null=True))
+    """The table, with the fitted value and the residual of each reading that was used."""
+    table, first = question.table, View(question)
+    columns = [_as_it_was(table, column) for column in table.frame]
+    for view in [View(question, response=name) for name in first.names] or [first]:
+        added = np.full((2, view.copies * view.height), np.nan)
+        added[:, view.used] = view.fitted, view.residuals
+        for name, pair in zip(question.replicates or [view.name], np.hsplit(added, view.copies), strict=True):
+            for kind, values in zip(("fitted", "residual"), pair, strict=True):
+                columns.append(pl.Series(f"{kind} {name}".strip(), values, nan_to_null=True))
+    return _spreadsheet(columns)
+
+
+def _as_it_was(table: Upload, column: pl.Series) -> pl.Series:
+    """The file's own spelling, such as 007 or 09:00. Numbers such as 1,5 are written as the added ones are."""
+    cells = table.cells(column.name)
+    if not column.dtype.is_numeric():
+        return cells
+    differs = cells.cast(pl.Float64, strict=False).ne_missing(column.cast(pl.Float64)) & column.is_not_null()
+    return cells.zip_with(~differs, column.cast(pl.String))
+
+
+def unknowns(question: Question) -> bytes:
+    table, sought = predictions.unknowns(question)
+    return _spreadsheet([column.alias(sought) if column.name == "value" else column for column in table.fill_nan(None)])
+
+
+def peaks(question: Question) -> bytes:
+    return _spreadsheet(question.fit().peaks().fill_nan(None).get_columns())
+
+
+def _spreadsheet(columns: Sequence[pl.Series]) -> bytes:
     # Text is quoted, since a spreadsheet may split cells at semicolons; the mark tells it that this is UTF-8.
     return inert_frame(columns).write_csv(include_bom=True, quote_style="non_numeric").encode()

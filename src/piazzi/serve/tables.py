@@ -1,119 +1,117 @@
-"""The tables that the page has sent, kept in memory under names that cannot be guessed."""
+"""A table that the page has sent. Fits read it as they read a file, so they have the same notes and refusals."""
 
 from __future__ import annotations
 
 import io
-import re
-import secrets
-import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 import piazzi as pz
+from piazzi.data.tables import FileTable, IndexedTable, as_table
+from piazzi.serve.sources import SentFile
 
-_MOST_TABLES = 8
-_PREVIEW = 200  # Rows.
-_MOST_LEVELS = 30  # Of a column that is offered for groups.
-_MOST_LISTED = 6  # Tables of one file.
+_MOST_STRAYS = 20  # Different words in a column of values.
+_MOST_FETCHES = 16
 _LAYOUT = ("sheet", "encoding", "separator", "decimal", "header_row")  # The options of `pz.tables`.
-_truth = {"true": True, "false": False}.__getitem__
-_READING: dict[str, Any] = {
-    "sheet": str, "encoding": str, "separator": str, "decimal": str, "header_row": int,
-    "day_first": _truth, "year_first": _truth, "clock": str, "missing": str.split,
-    "table": lambda text: int(text) if text.isdecimal() else text,
-}  # fmt: skip
 
 # Numbers are held by NumPy, whose small operations cost a refit far less than Polars'.
 Column = np.ndarray | pl.Series
 
 
-@dataclass(frozen=True, eq=False)
-class Upload:
-    key: str
-    name: str  # Of the file, as a label and for the generated Python. Empty for pasted cells.
-    content: bytes
-    reading: Mapping[str, Any]  # The options of `pz.read`.
-    frame: pl.DataFrame
-    faults: Mapping[str, str]  # By column: why it was left as text.
-    notes: tuple[str, ...] = ()  # On the other tables in its file.
+class Fault(NamedTuple):
+    """Why a column cannot be read. It stops only a model that uses the column."""
+
+    error: pz.DataError
+    strays: list[str]  # The words without which it can be read, if there are such.
+
+
+class Upload(IndexedTable):
+    """`frame` and `columns` are for drawing: a stray word is missing there, and an unreadable column is text."""
+
+    def __init__(self, source: SentFile) -> None:
+        self.source, self.file = source, _opened(source, source.reading)
+        self.faults: dict[str, Fault] = {}
+        self._fetched: dict[Any, dict[str, Column]] = {}
+        self._cells: dict[str, pl.Series] = {}
+        self.frame = self._read_all()
+        if self.frame.is_empty():
+            raise pz.DataError("The table has no rows.", "Copy the cells below the header too.")
+        self.columns = {series.name: _column(series) for series in self.frame}
+        super().__init__(self.columns, self.columns)
+        self.notes: Any = tuple(note.replace("; pz.tables (piazzi tables) lists them", "") for note in self.file.notes)
+
+    def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
+        """What a fit calls. The file is parsed only once for each choice of columns."""
+        key = (tuple(names), tuple(labels))
+        if key not in self._fetched:
+            if len(self._fetched) >= _MOST_FETCHES:
+                self._fetched.clear()
+            read = self.file.fetch(names, labels).items()
+            self._fetched[key] = {name: _column(series) if series.dtype.is_float() else series for name, series in read}
+        return dict(self._fetched[key])
+
+    def cells(self, name: str) -> pl.Series:
+        """A column as the file spells it."""
+        if name not in self._cells:
+            self._cells[name] = self.file.fetch([name], [name])[name]
+        return self._cells[name]
+
+    def reread(self, names: Sequence[str], **changes: Any) -> pl.DataFrame | None:
+        """These columns with other reading options; None if they cannot be read so."""
+        try:
+            return pl.DataFrame(_opened(self.source, self.reading | changes).fetch(names))
+        except pz.DataError:
+            return None
 
     @cached_property
-    def columns(self) -> dict[str, Column]:
-        return {
-            series.name: series.cast(pl.Float64).to_numpy() if series.dtype.is_numeric() else series
-            for series in self.frame
-        }
+    def tables(self) -> pl.DataFrame:
+        """All that the file has."""
+        layout = {name: value for name, value in self.source.reading.items() if name in _LAYOUT}
+        return pz.tables(io.BytesIO(self.source.content), **layout)
+
+    @cached_property
+    def reading(self) -> dict[str, Any]:
+        """The options that give this table, whatever the model."""
+        return ({"table": self.file.file.number} if self.tables.height > 1 else {}) | self.source.reading
+
+    def _read_all(self) -> pl.DataFrame:
+        errors: dict[str, pz.DataError] = {}
+        while True:
+            try:
+                frame = pl.DataFrame(self.file.fetch(self.file.names, errors))
+                break
+            except pz.DataError as error:
+                if error.column is None or error.column in errors:
+                    raise
+                errors[error.column] = error
+        for name, fault in errors.items():
+            strays, values = self._without_strays(frame[name])
+            self.faults[name], frame = Fault(fault, strays), frame.with_columns(values)
+        return frame
+
+    def _without_strays(self, cells: pl.Series) -> tuple[list[str], pl.Series]:
+        spellings = cells.drop_nulls().unique(maintain_order=True)
+        words = spellings.str.contains(r"^[<>≤≥]|^\D*$")
+        no_numbers = spellings.str.replace(",", ".").cast(pl.Float64, strict=False).is_null()
+        for odd in (words, no_numbers):
+            strays = spellings.filter(odd).to_list()
+            if 0 < len(strays) <= min(_MOST_STRAYS, len(spellings) - 1):
+                read = self.reread([cells.name], missing=[*self.source.reading.get("missing", ()), *strays])
+                if read is not None:
+                    return strays, read.to_series()
+        return [], cells
 
 
-class UnknownTable(pz.DataError):
-    """The page answers this by sending its data again."""
+def _opened(source: SentFile, reading: dict[str, Any]) -> FileTable:
+    return cast(FileTable, as_table(io.BytesIO(source.content), reading))
 
 
-class Shelf:
-    """The tables used most recently."""
-
-    def __init__(self) -> None:
-        self._tables: dict[str, Upload] = {}
-        self._lock = threading.Lock()
-
-    def add(self, table: Upload) -> Upload:
-        with self._lock:
-            self._tables[table.key] = self._tables.pop(table.key, table)
-            if len(self._tables) > _MOST_TABLES:
-                del self._tables[next(iter(self._tables))]
-        return table
-
-    def get(self, key: str) -> Upload:
-        table = self._tables.get(key)
-        if table is None:
-            raise UnknownTable("The workbench no longer holds this table.", "Open the data again.")
-        return self.add(table)
-
-
-def read_table(content: bytes, query: Mapping[str, str]) -> Upload:
-    """An unreadable column stays text, so that it stops only a model that uses it."""
-    reading = {name: _reading_option(name, query[name]) for name in _READING if query.get(name)}
-    faults: list[str] = []
-    while True:
-        try:
-            frame = pz.read(io.BytesIO(content), **reading)
-            break
-        except pz.DataError as error:
-            if error.column is None or str(error) in faults:
-                raise
-            faults.append(str(error))
-            reading["text"] = [*reading.get("text", []), error.column]
-    if frame.is_empty():
-        raise pz.DataError("The table has no rows.", "Copy the cells below the header too.")
-    name = re.split(r"[/\\]", query.get("file", ""))[-1]
-    by_column = dict(zip(reading.get("text", ()), faults, strict=True))
-    return Upload(secrets.token_urlsafe(12), name, content, reading, frame, by_column, _other_tables(content, reading))
-
-
-def _other_tables(content: bytes, reading: Mapping[str, Any]) -> tuple[str, ...]:
-    """A line for each table of a file that has several."""
-    found = pz.tables(io.BytesIO(content), **{name: reading[name] for name in _LAYOUT if name in reading})
-    lines = [
-        f"Table {number}: {place}, {rows:,} rows of {', '.join(columns[:4])}{'…' * (len(columns) > 4)}"
-        for number, place, _, rows, columns in found.head(_MOST_LISTED).iter_rows()
-    ]
-    return (
-        (f"The file has {found.height} tables. To choose one, open “How the file is read”.", *lines)
-        if lines[1:]
-        else ()
-    )
-
-
-def _reading_option(name: str, text: str) -> Any:
-    try:
-        return _READING[name](text)
-    except (ValueError, KeyError):
-        raise pz.DataError(f"{name} cannot be {text!r}.", "Correct it, or leave it empty.") from None
+def _column(series: pl.Series) -> Column:
+    return series.cast(pl.Float64).to_numpy() if series.dtype.is_numeric() else series
 
 
 def kind_of(column: Column) -> str:
@@ -132,15 +130,5 @@ def as_text(column: Column) -> list[str]:
     return ["" if cell is None else str(cell) for cell in column.to_list()]
 
 
-def describe(table: Upload) -> dict[str, Any]:
-    columns = [
-        {
-            "name": column.name,
-            "kind": kind_of(column),
-            "groups": not column.dtype.is_nested() and 1 < column.n_unique() <= min(_MOST_LEVELS, len(column) // 2),
-            "cells": as_text(column.head(_PREVIEW)),
-        }
-        for column in table.frame
-    ]
-    remarks = {"faults": [*table.faults.values()], "notes": table.notes}
-    return {"table": table.key, "rows": table.frame.height, "columns": columns, **remarks}
+def is_present(column: Column) -> np.ndarray:
+    return np.isfinite(column) if isinstance(column, np.ndarray) else column.is_not_null().to_numpy()

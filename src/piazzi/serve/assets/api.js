@@ -1,9 +1,9 @@
 // Talking to the server.
 
 export class Refusal extends Error {
-  constructor(status, { cause, remedy, text, span, line }) {
+  constructor(status, { cause, remedy, ...details }) {
     super(`${cause} ${remedy}`.trim());
-    Object.assign(this, { status, text, span, line });
+    Object.assign(this, { status, ...details });
   }
 }
 
@@ -18,47 +18,19 @@ export async function post(path, body, signal) {
   return response;
 }
 
-/** A stream of requests of which only the newest counts. Replies to any other are dropped, whenever they come. */
-export class Channel {
-  #current = null;
-  #timer = 0;
-
-  get waiting() {
-    return this.#current !== null;
-  }
-
-  cancel() {
-    clearTimeout(this.#timer);
-    this.#current?.abort();
-    this.#current = null;
-  }
-
-  send(request, onReply, onRefusal, delay = 0) {
-    this.cancel();
-    const ticket = (this.#current = new AbortController());
-    const settle = (handle) => (outcome) => {
-      if (this.#current !== ticket) return;
-      this.#current = null;
-      handle(outcome);
-    };
-    const start = () => request(ticket.signal).then(settle(onReply), settle(onRefusal));
-    if (delay) this.#timer = setTimeout(start, delay);
-    else start();
-  }
-}
-
-const ARRAYS = ["rows", "x", "y", "sigma", "group", "fitted", "grid", "curve", "confidence", "prediction"];
+const ARRAYS = ["rows", "x", "y", "sigma", "group", "unfitted", "gaps", "fitted", "grid", "curve", "confidence", "prediction"];
 
 /** A picture, with its base64 fields as Float64Arrays. */
 export function unpack(picture) {
-  const arrays = ARRAYS.filter((name) => name in picture).map((name) => [name, floats(picture[name])]);
-  return { ...picture, ...Object.fromEntries(arrays) };
+  const arrays = ARRAYS.filter((name) => name in picture).map((name) => [name, new Float64Array(fromBase64(picture[name]).buffer)]);
+  const parts = ["overlays", "outline"].filter((name) => name in picture).map((name) => [name, picture[name].map(unpack)]);
+  return { ...picture, ...Object.fromEntries([...arrays, ...parts]) };
 }
 
-function floats(base64) {
-  if (Uint8Array.fromBase64) return new Float64Array(Uint8Array.fromBase64(base64).buffer);
+export function fromBase64(base64) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64);
   const text = atob(base64); // For older browsers.
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Float64Array(bytes.buffer);
+  return bytes;
 }

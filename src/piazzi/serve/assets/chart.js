@@ -1,5 +1,6 @@
 // The canvas: data, curves, bands and squares above, and residuals below.
 
+import { drawGaps, drawOverlays, drawSpan, overlaidValues } from "./overlays.js";
 import { extent, makeScale } from "./scales.js";
 
 const MOST_SQUARES = 2000;
@@ -38,10 +39,15 @@ export class Chart {
 
     const { picture } = view;
     const model = view.trial ?? picture;
+    this.ys = model.y ?? picture.y; // Points that are moved to the other predictors' medians follow a trial.
     this.axes(this.top, this.y, picture.yAxis.label, !picture.fitted);
     this.within(this.top, () => {
-      const layers = [() => picture.fitted && this.curves(model), () => this.points(this.y, (i) => picture.y[i], picture.sigma)];
+      const layers = [() => picture.fitted && this.curves(model), () => this.points(this.y, (i) => this.ys[i], picture.sigma)];
+      if (view.span) drawSpan(this, this.top, view.span);
       if (picture.fitted) this.backdrop(model);
+      if (view.others && model.overlays && !view.stale) drawOverlays(this, model.overlays, picture.grid);
+      if (picture.gaps) drawGaps(this, picture.gaps);
+      for (const { x, y } of model.outline ?? picture.outline ?? []) this.stroke(this.colours.series(0), 2.2, view.stale ? 0.3 : 1, () => this.trace(x, y));
       for (const paint of picture.x.length > CROWD ? layers.reverse() : layers) paint();
       for (const [x, y] of view.marks) this.stroke(this.colours.ink, 1.5, 1, () => pen.arc(this.x(x), this.y(y), 4, 0, 2 * Math.PI));
     });
@@ -49,22 +55,27 @@ export class Chart {
     this.axes(this.bottom, this.residual, "residual", true);
     this.within(this.bottom, () => {
       this.stroke(this.colours.quiet, 1, 1, () => this.segment(this.top.left, this.residual(0), this.top.right, this.residual(0)));
-      this.points(this.residual, (i) => picture.y[i] - model.fitted[i]);
+      if (view.span) drawSpan(this, this.bottom, view.span);
+      this.points(this.residual, (i) => this.ys[i] - model.fitted[i]);
     });
   }
 
   /** The upper panel's scales follow the optimum and not the trial, so that only the curve moves with a slider. */
   layOut(width, height) {
-    const { picture, trial, logX, logY, bands, excluded } = this.view;
+    const { picture, trial, logX, logY, bands, others } = this.view;
     const floor = height - 42;
-    const split = picture.fitted ? floor - Math.max(70, 0.21 * height) : floor + 14;
-    const range = extent(picture.y);
+    const split = picture.fitted ? floor - Math.max(height < 330 ? 48 : 70, 0.21 * height) : floor + 14;
+    const range = extent(picture.y, ...(others ? overlaidValues(picture) : []));
     const room = 0.3 * (range.high - range.low);
-    const around = extent(picture.y, ...[picture.curve, bands && picture.prediction].filter(Boolean));
+    const around = extent(picture.y, [range.low, range.high], ...[picture.curve, bands && picture.prediction].filter(Boolean));
+    const hasZero = range.low === 0;
     Object.assign(range, { low: Math.max(around.low, range.low - room), high: Math.min(around.high, range.high + room) });
+    if (logY) range.low = hasZero ? 0 : range.least;
+    const xRange = extent(picture.x, picture.gaps ?? []);
+    if (picture.isotropic && !logX && !logY) equalise(xRange, width - 60, range, split - 20);
     this.y = makeScale(range, picture.yAxis, logY, split - 14, 6, Math.max(3, split / 60));
 
-    const misses = (model) => model?.fitted?.map((value, i) => (excluded.has(picture.rows[i]) ? 0 : picture.y[i] - value)) ?? [];
+    const misses = (model) => model?.fitted?.map((value, i) => (this.isOut(i) ? 0 : (model.y ?? picture.y)[i] - value)) ?? [];
     const { low, high } = extent(misses(picture), misses(trial));
     const reach = 1.15 * Math.max(-low, high, 1e-9 * (range.high - range.low));
     this.residual = makeScale({ low: -reach, high: reach }, NUMBER, false, floor, split, 4.2);
@@ -72,11 +83,16 @@ export class Chart {
     const labels = [...this.y.ticks, ...this.residual.ticks].map(({ label }) => this.pen.measureText(label).width);
     const [left, right] = [trial ? this.top.left : Math.max(...labels, 26) + 28, width - 6];
     const xAxis = { ...picture.xAxis, padded: Boolean(picture.xAxis.levels) };
-    const xRange = extent(picture.x);
     const digits = Math.log10(Math.max(-xRange.low, xRange.high) / (xRange.high - xRange.low));
     this.x = makeScale(xRange, xAxis, logX, left, right, Math.max(3, width / (digits > 4 ? 150 : 90)));
     this.top = { left, right, top: 6, bottom: split - 14 };
     this.bottom = { left, right, top: split, bottom: floor };
+  }
+
+  /** Whether a point has no part in the fit, by choice or otherwise. */
+  isOut(i) {
+    const { picture, excluded } = this.view;
+    return Boolean(picture.unfitted?.[i]) || excluded.has(picture.rows[i]);
   }
 
   axes(box, scale, title, labelled) {
@@ -86,6 +102,12 @@ export class Chart {
       for (const { value } of x.ticks) this.segment(crisp(x(value)), box.top, crisp(x(value)), box.bottom);
     });
     this.stroke(colours.line, 1, 1, () => pen.rect(crisp(box.left), crisp(box.top), Math.round(box.right - box.left), Math.round(box.bottom - box.top)));
+    this.stroke(colours.quiet, 1.2, 1, () => {
+      for (const shift of [-2, 2]) { // The break between zero and the logarithmic part.
+        if (x.gap) this.segment(x.gap + shift - 2, box.bottom + 5, x.gap + shift + 2, box.bottom - 5);
+        if (scale.gap) this.segment(box.left - 5, scale.gap + shift + 2, box.left + 5, scale.gap + shift - 2);
+      }
+    });
     Object.assign(pen, { fillStyle: colours.quiet, textAlign: "right", textBaseline: "middle" });
     for (const { value, label } of scale.ticks) pen.fillText(label, box.left - 7, scale(value));
     pen.textAlign = "center";
@@ -126,7 +148,10 @@ export class Chart {
       const colour = this.colours.series(k);
       if (picture.curve && model.curve) {
         if (trial) this.stroke(colour, 1.2, 0.6, () => this.trace(part(picture.grid, k), part(picture.curve, k)), [4, 4]);
-        this.stroke(colour, 2.2, fade, () => this.trace(part(picture.grid, k), part(model.curve, k)));
+        this.stroke(colour, 2.2, fade, () => this.trace(part(model.grid ?? picture.grid, k), part(model.curve, k)));
+      } else if (picture.traced) { // A value depends on the rows before it, so the curve is known only at the rows.
+        const order = [...picture.x.keys()].filter((i) => (picture.group?.[i] ?? 0) === k).sort((i, j) => picture.x[i] - picture.x[j]);
+        this.stroke(colour, 2.2, fade, () => this.trace(order.map((i) => picture.x[i]), order.map((i) => model.fitted[i])));
       } else if (picture.joined && !(trial && !picture.xAxis.whole)) {
         const [across, up] = [extent(picture.x), extent(model.fitted)];
         if (k === 0) this.stroke(colour, 2.2, fade, () => this.trace([across.low, across.high], [up.low, up.high]));
@@ -141,13 +166,13 @@ export class Chart {
 
   /** Each residual, and the square on it where their areas are what the fit adds up. */
   squares(fitted) {
-    const { pen, colours, view: { picture, excluded, logY } } = this;
+    const { pen, colours, view: { picture, logY } } = this;
     const whole = picture.squares && !logY;
     const faint = Math.min(1, 10 / Math.sqrt(picture.x.length));
     Object.assign(pen, { fillStyle: colours.square, strokeStyle: colours.square, lineWidth: 1 });
     picture.x.forEach((value, i) => {
-      if (excluded.has(picture.rows[i])) return;
-      const [x, from, to] = [this.x(value), this.y(picture.y[i]), this.y(fitted[i])];
+      if (this.isOut(i)) return;
+      const [x, from, to] = [this.x(value), this.y(this.ys[i]), this.y(fitted[i])];
       const side = Math.abs(to - from);
       const across = !whole ? 0 : x + side > this.top.right ? -side : side;
       pen.globalAlpha = (whole ? 0.2 : 0.85) * faint;
@@ -162,30 +187,43 @@ export class Chart {
     const { pen, colours, view: { picture, excluded, hovered } } = this;
     const count = picture.x.length;
     const radius = count > 3000 ? 1.1 : count > CROWD ? 1.8 : count > 60 ? 2.6 : 3.6;
-    const box = scale === this.y ? this.top : this.bottom;
-    const at = (i) => [this.x(picture.x[i]), Math.min(Math.max(scale(valueOf(i)), box.top), box.bottom)];
+    const at = (i) => this.place(i, scale, valueOf(i));
     if (sigma && count <= MOST_SQUARES) {
       this.stroke(colours.quiet, 1, 0.7, () => sigma.forEach((s, i) => this.segment(at(i)[0], scale(valueOf(i) - s), at(i)[0], scale(valueOf(i) + s))));
     }
-    const crosses = [];
+    const [crosses, rings] = [[], []];
     pen.globalAlpha = count > CROWD ? 0.55 : 0.9;
     for (let i = 0, colour = null; i < count; i++) {
       const [x, y] = at(i);
       const own = picture.group ? colours.series(picture.group[i]) : colours.ink;
       if (own !== colour) pen.fillStyle = colour = own;
       if (excluded.has(picture.rows[i])) crosses.push([x, y]);
-      else if (radius < 2) pen.fillRect(x - radius, y - radius, 2 * radius, 2 * radius); // Far quicker, and too small to tell.
-      else {
-        pen.beginPath();
-        pen.arc(x, y, radius, 0, 2 * Math.PI);
-        pen.fill();
-      }
+      else if (picture.unfitted?.[i]) rings.push([x, y]);
+      else this.dot(x, y, radius);
     }
+    this.stroke(colours.quiet, 1.1, count > CROWD ? 0.4 : 0.9, () => rings.forEach(([x, y]) => {
+      pen.moveTo(x + radius, y);
+      pen.arc(x, y, radius, 0, 2 * Math.PI);
+    }));
     this.stroke(colours.bad, 1.8, 1, () => crosses.forEach(([x, y]) => {
       this.segment(x - 4, y - 4, x + 4, y + 4);
       this.segment(x - 4, y + 4, x + 4, y - 4);
     }));
     if (hovered >= 0) this.stroke(colours.ink, 1.5, 1, () => pen.arc(...at(hovered), 7.5, 0, 2 * Math.PI));
+  }
+
+  /** A point beyond its panel is drawn on the edge, and can be clicked there. */
+  place(i, scale, value) {
+    const box = scale === this.y ? this.top : this.bottom;
+    return [this.x(this.view.picture.x[i]), Math.min(Math.max(scale(value), box.top), box.bottom)];
+  }
+
+  dot(x, y, radius) {
+    const { pen } = this;
+    if (radius < 2) return pen.fillRect(x - radius, y - radius, 2 * radius, 2 * radius); // Far quicker, and too small to tell.
+    pen.beginPath();
+    pen.arc(x, y, radius, 0, 2 * Math.PI);
+    pen.fill();
   }
 
   band(xs, low, high, colour, alpha) {
@@ -241,11 +279,21 @@ export class Chart {
     const { fitted } = trial ?? picture;
     const below = fitted && y > this.top.bottom + 7;
     let nearest = -1;
-    picture.x.forEach((value, i) => {
-      const distance = Math.hypot(this.x(value) - x, (below ? this.residual(picture.y[i] - fitted[i]) : this.y(picture.y[i])) - y);
+    this.ys.forEach((value, i) => {
+      const [across, up] = below ? this.place(i, this.residual, value - fitted[i]) : this.place(i, this.y, value);
+      const distance = Math.hypot(across - x, up - y);
       if (distance < reach) [nearest, reach] = [i, distance];
     });
     return nearest;
+  }
+}
+
+/** Widen one of two ranges so that a unit is as long on both axes, and a circle is round. */
+function equalise(across, width, up, height) {
+  const unit = Math.max((across.high - across.low) / width, (up.high - up.low) / height);
+  for (const [range, pixels] of [[across, width], [up, height]]) {
+    const middle = (range.low + range.high) / 2;
+    Object.assign(range, { low: middle - (unit * pixels) / 2, high: middle + (unit * pixels) / 2 });
   }
 }
 

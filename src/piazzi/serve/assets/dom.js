@@ -17,6 +17,37 @@ export function reveal(id, shown) {
   for (const node of [$(id), ...$(id).labels]) node.hidden = !shown;
 }
 
+export const button = (label, onclick, properties = {}) => element("button", { type: "button", onclick, ...properties }, label);
+
+export const note = (className) => (message) => element("p", { className }, message);
+
+export function table(header, rows) {
+  const row = (tag) => (cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  return element("div", { className: "sheet" }, element("table", {}, row("th")(header), ...rows.map(row("td"))));
+}
+
+/** Set a field only if it differs, so that the caret stays where it is. */
+export function setValue(field, value) {
+  if (field.type === "checkbox") field.checked = value;
+  else if (field.value !== value) field.value = value;
+}
+
+/** A box for each name. They are built again only if the names change, so that focus stays. */
+export function showTicks(holder, names, ticked, onChange) {
+  const boxes = () => [...holder.querySelectorAll("input")];
+  if (JSON.stringify(boxes().map(({ value }) => value)) !== JSON.stringify(names)) {
+    holder.replaceChildren(...names.map((value) => element("label", {}, element("input", { type: "checkbox", value }), " ", value)));
+  }
+  for (const box of boxes()) box.checked = ticked.includes(box.value);
+  holder.onchange = () => onChange(boxes().filter(({ checked }) => checked).map(({ value }) => value));
+}
+
+/** A menu that rests on its title. It keeps its choice while it has the focus, or the arrow keys could not move on. */
+export function watchMenu(menu, choose) {
+  menu.addEventListener("change", () => menu.value && choose(menu.value));
+  for (const event of ["blur", "pointerdown"]) menu.addEventListener(event, ({ target }) => target === menu && (menu.value = ""));
+}
+
 const GROUPED = new Intl.NumberFormat("en");
 export const counted = (count, noun) => `${GROUPED.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 

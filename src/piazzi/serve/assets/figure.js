@@ -1,38 +1,67 @@
-// The chart with its legend, switches and pointer.
+// The chart with its legend and switches.
 
 import { Chart, palette } from "./chart.js";
+import { change, doc, withKey } from "./document.js";
 import { $, counted, element } from "./dom.js";
+import { sharesScale } from "./overlays.js";
+import { excludedRows } from "./question.js";
+import { putBack } from "./rows.js";
 import { extent, spansDecades } from "./scales.js";
 import { state } from "./state.js";
 
 export const chart = new Chart($("chart"));
-let hovered = -1;
-let marks = []; // Where the pointer's x meets each curve.
-let axesShown = "";
+export const pointer = { hovered: -1, marks: [], span: null }; // A point, the curves at its x, and a drag.
+let switches = {};
 
 export function redraw() {
-  const on = (id) => $(id).checked && !$(id).disabled;
-  const { picture, trial, excluded, stale } = state;
-  chart.draw({ picture, trial, excluded, stale, hovered, marks, squares: on("squares"), bands: on("bands"), logX: on("log-x"), logY: on("log-y") });
+  const { picture, trial, stale } = state;
+  const { column, low, high } = doc.range;
+  const position = (end) => (picture.xAxis.kind === "date" ? Date.parse(`${end.replace(" ", "T")}Z`) : Number(end));
+  const span = pointer.span ?? (column && column === picture?.along ? [low, high].map(position) : null);
+  chart.draw({ picture, trial, stale, excluded: new Set(picture ? excludedRows() : []), ...pointer, span, squares: doc.squares, bands: doc.bands, ...switches });
 }
 
 export function showPicture(picture) {
-  if (picture.x.length !== state.picture?.x.length) hovered = -1;
+  if (picture.x.length !== state.picture?.x.length) pointer.hovered = -1;
   state.picture = picture;
-  marks = [];
+  pointer.marks = [];
   $("tip").hidden = true;
-  const axes = JSON.stringify([state.source.path, state.table.rows, picture.xAxis.label, picture.yAxis.label]);
-  for (const [id, values, axis] of [["log-x", picture.x, picture.xAxis], ["log-y", picture.y, picture.yAxis]]) {
-    $(id).disabled = axis.kind !== "number" || !(extent(values).low > 0);
-    if (axes !== axesShown) $(id).checked = spansDecades(values);
-  }
-  axesShown = axes;
-  $("squares").disabled = !picture.fitted;
+  picture.suited ??= { logX: spansDecades(picture.x, true), logY: spansDecades(picture.y), others: sharesScale(picture) };
+  showSwitches();
+  redraw();
+}
+
+/** Follow the document. The chart itself can wait for the next frame, by when a quick fit has come. */
+export function showView() {
+  if (!state.picture) return;
+  showSwitches();
+  const { picture } = state;
+  requestAnimationFrame(() => picture === state.picture && redraw());
+}
+
+function whyNotLog(values, { kind, label }) {
+  if (kind !== "number") return `${label} holds ${kind === "date" ? "dates" : "labels"}, so it has no log axis.`;
+  const { low, high } = extent(values);
+  return low < 0 ? `${label} has negative values, so it has no log axis.` : high > 0 ? "" : `${label} is all zero, so it has no log axis.`;
+}
+
+function showSwitches() {
+  const { picture } = state;
+  switches = { ...picture.suited, ...doc.switches };
+  for (const id of Object.keys(picture.suited)) $(id).checked = switches[id];
+  const reasons = [["logX", picture.x, picture.xAxis], ["logY", picture.y, picture.yAxis]].map(([id, values, axis]) => {
+    const reason = switches[id] ? whyNotLog(values, axis) : "";
+    switches[id] &&= !reason;
+    return reason;
+  });
+  $("view-note").textContent = reasons.join(" ").trim();
+  $("others").parentNode.hidden = !picture.overlays?.length;
+  $("others-name").textContent = picture.overlays?.[0]?.kind === "peak" ? "Peaks" : "All curves";
+  $("squares").parentNode.hidden = !picture.fitted;
   $("squares-name").textContent = picture.squares === false ? "Residuals" : "Squares";
-  $("bands").disabled = !picture.confidence;
+  $("bands").parentNode.hidden = !picture.confidence;
   showLegend();
   showLeftOut();
-  redraw();
 }
 
 function showLegend() {
@@ -44,69 +73,35 @@ function showLegend() {
     return element("span", {}, swatch, label);
   };
   const tone = picture.groups ? colours.quiet : colours.series(0);
-  const lines = picture.groups ?? (picture.fitted ? ["fit"] : []);
-  const bands = [["confidence", 0.3], ["prediction", 0.13]].filter(([kind]) => picture[kind] && $("bands").checked);
+  const others = (switches.others && picture.overlays?.filter(({ kind }) => kind !== "peak")) || [];
+  const lines = picture.groups ?? (others.length ? [picture.yAxis.label, ...others.map(({ label }) => label)] : picture.fitted || picture.outline?.length ? ["fit"] : []);
+  const bands = [["confidence", 0.3], ["prediction", 0.13]].filter(([kind]) => picture[kind] && doc.bands);
+  const excluded = new Set(excludedRows());
+  const hasUnfitted = !state.stale && picture.unfitted?.some((flag, i) => flag && !excluded.has(picture.rows[i]));
+  const remarks = [picture.caption, hasUnfitted && "○ not fitted", picture.gaps?.length && "▴ no value"].filter(Boolean);
   $("legend").replaceChildren(
+    ...remarks.map((remark) => element("span", {}, remark)),
     ...(lines.length <= 8 ? lines : []).map((label, k) => key(label, colours.series(k), 1, "3px")),
     ...bands.map(([kind, opacity]) => key(`95% ${kind}`, tone, opacity)),
   );
 }
 
 function showLeftOut() {
-  const { excluded, picture, table } = state;
-  const sampled = picture?.x.length < (state.fit?.nobs ?? table.rows) ? `${counted(picture.x.length, "point")} are drawn. ` : "";
-  $("left-out").textContent = sampled + (excluded.size ? `${counted(excluded.size, "point")} left out.` : "Click a point to leave it out.");
-  $("restore").hidden = !excluded.size;
-  for (const box of $("preview").querySelectorAll("input")) box.checked = !excluded.has(Number(box.value));
+  const [{ picture, table, fit }, count, { column, low, high }] = [state, excludedRows().length, doc.range];
+  const sampled = picture.x.length < (fit?.nobs ?? table.rows) ? `${counted(picture.x.length, "point")} are drawn. ` : "";
+  const hint = column ? "" : `Click a point to leave it out${canDrag() ? ", or drag a range" : ""}.`;
+  $("left-out").textContent = sampled + (count ? `${counted(count, "row")} left out.` : hint);
+  $("restore").hidden = !count;
+  $("range").textContent = column ? `Only ${column} from ${low} to ${high}.` : "";
+  $("range").hidden = $("whole").hidden = !column;
 }
 
-/** What lies under the pointer: a point, or else the curves at that x. */
-function reading(x, y) {
-  const { picture, trial, excluded } = state;
-  const line = (axis, scale, value) => `${axis.label}: ${scale.format(value)}`;
-  marks = [];
-  if (hovered >= 0) {
-    const row = picture.rows[hovered];
-    const action = excluded.has(row) ? "put it back" : "leave it out";
-    return [`Row ${row + 1}: click to ${action}`, line(picture.xAxis, chart.x, picture.x[hovered]), line(picture.yAxis, chart.y, picture.y[hovered])];
-  }
-  const { curve } = trial ?? picture;
-  const at = chart.x.invert(x);
-  const k = picture.grid?.findIndex((value) => value >= at);
-  if (!curve || state.stale || !(k > 0) || y > chart.top.bottom) return [];
-  const groups = picture.groups ?? [picture.yAxis.label];
-  const length = picture.grid.length / groups.length;
-  marks = groups.slice(0, 8).map((_, g) => [picture.grid[k], curve[g * length + k]]);
-  const lines = marks.map(([, value], g) => line({ label: groups[g] }, chart.y, value));
-  return [line(picture.xAxis, chart.x, picture.grid[k]), ...lines];
-}
+export const canDrag = () => Boolean(state.picture?.along) && !state.picture.xAxis.levels;
 
-export function watchFigure(toggleRow) {
-  const [canvas, tip] = [$("chart"), $("tip")];
-  const pointAt = (event) => (state.picture ? chart.pointAt(event.offsetX, event.offsetY, event.pointerType === "touch" ? 22 : 10) : -1);
-  canvas.addEventListener("pointermove", (event) => {
-    hovered = pointAt(event);
-    canvas.style.cursor = hovered < 0 ? "" : "pointer";
-    tip.textContent = state.picture ? reading(event.offsetX, event.offsetY).join("\n") : "";
-    tip.hidden = !tip.textContent;
-    const flipped = event.offsetX > canvas.clientWidth / 2;
-    tip.style.left = flipped ? "" : `${event.offsetX + 14}px`;
-    tip.style.right = flipped ? `${canvas.clientWidth - event.offsetX + 14}px` : "";
-    tip.style.top = `${Math.max(0, event.offsetY - tip.offsetHeight - 10)}px`;
-    redraw();
-  });
-  canvas.addEventListener("pointerleave", () => {
-    tip.hidden = true;
-    [hovered, marks] = [-1, []];
-    redraw();
-  });
-  canvas.addEventListener("click", (event) => {
-    const index = pointAt(event);
-    tip.hidden = true;
-    if (index >= 0) toggleRow(state.picture.rows[index]);
-  });
-  const refresh = () => state.picture && showPicture(state.picture);
-  $("view").addEventListener("change", refresh);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
-  new ResizeObserver(redraw).observe(canvas);
+export function watchFigure() {
+  for (const id of ["logX", "logY", "others"]) $(id).addEventListener("change", ({ target }) => change({ switches: withKey(doc.switches, id, target.checked) }));
+  $("restore").addEventListener("click", putBack);
+  $("whole").addEventListener("click", () => change({ range: {} }));
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showView);
+  new ResizeObserver(redraw).observe($("chart"));
 }

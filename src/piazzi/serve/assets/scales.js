@@ -18,16 +18,18 @@ export function extent(...arrays) {
 }
 
 /** Whether the values cover decades, and are spread more evenly by their logarithms than as they are. */
-export function spansDecades(values) {
-  const sorted = values.filter(Number.isFinite).sort();
+export function spansDecades(values, mayHaveZero = false) {
+  const sorted = values.filter((value) => Number.isFinite(value) && !(mayHaveZero && value === 0)).sort();
   const [low, middle, high] = [sorted[0], sorted[sorted.length >> 1], sorted.at(-1)];
   return low > 0 && high >= 100 * low && middle < low + 0.12 * (high - low);
 }
 
-/** Maps the range, with a margin, onto the pixels from `start` to `end`. */
+/** Maps the range, with a margin, onto the pixels from `start` to `end`. On a log axis, zero stands apart. */
 export function makeScale(range, axis, logarithmic, start, end, tickCount) {
-  const [forward, backward] = logarithmic ? [Math.log10, (v) => 10 ** v] : [(v) => v, (v) => v];
-  let low = forward(logarithmic ? range.least : range.low), high = forward(range.high);
+  const least = Math.log10(range.least);
+  const zero = logarithmic && range.low === 0 ? least - Math.max(0.5, 0.18 * (Math.log10(range.high) - least)) : -Infinity;
+  const [forward, backward] = logarithmic ? [(v) => Math.max(Math.log10(v), zero), (v) => (v <= zero ? 0 : 10 ** v)] : [(v) => v, (v) => v];
+  let low = forward(range.low), high = forward(range.high);
   const margin = axis.padded ? 0.5 : 0.05 * (high - low) || 0.1 * Math.abs(low) || 1;
   low -= margin;
   high += margin;
@@ -38,7 +40,10 @@ export function makeScale(range, axis, logarithmic, start, end, tickCount) {
     if (axis.kind === "date") return dateLabel(value, (high - low) / 300);
     return logarithmic ? significant(value, 4) : toStep(value, (high - low) / 1000);
   };
-  if (axis.levels) scale.ticks = levelTicks(axis.levels, tickCount);
+  if (zero > -Infinity) {
+    scale.gap = scale(10 ** ((zero + least) / 2));
+    scale.ticks = [tick(0, "0"), ...logTicks(least - (least - zero) / 4, high, tickCount)];
+  } else if (axis.levels) scale.ticks = levelTicks(axis.levels, tickCount);
   else if (axis.kind === "date") scale.ticks = dateTicks(low, high, Math.ceil(tickCount * 0.7));
   else if (logarithmic && high - low > 0.9) scale.ticks = logTicks(low, high, tickCount);
   else scale.ticks = linearTicks(backward(low), backward(high), axis.whole ? Math.min(tickCount, high - low) : tickCount);

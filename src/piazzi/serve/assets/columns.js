@@ -1,0 +1,65 @@
+// Which columns are x and y: the first guess, and what becomes of the model when they change.
+
+import { doc } from "./document.js";
+import { isEquation, mentions, renamed, spelt } from "./formula.js";
+import { state } from "./state.js";
+
+export const namesOf = (table, keep = () => true) => table.columns.filter(keep).map(({ name }) => name);
+export const isNumber = ({ kind }) => kind === "number";
+const isText = (table, name) => table.columns.find((column) => column.name === name)?.kind === "text";
+
+export function firstChoices(table, noise = "normal") {
+  const [all, numbers, measured] = [namesOf(table), namesOf(table, isNumber), namesOf(table, ({ kind }) => kind !== "text")];
+  const called = (letter) => all.find((name) => name.toLowerCase() === letter);
+  const first = called("x") ?? (numbers.length > 1 ? measured[0] : all.find((name) => name !== numbers[0]));
+  const y = called("y") ?? numbers.find((name) => name !== first) ?? all.at(-1);
+  const x = (first === y ? all.find((name) => name !== y) : first) ?? "";
+  return { x, y, model: simplestModel(table, x, y, noise), typed: false };
+}
+
+/** A ~ formula takes the family's link, so that a share follows a logistic curve. A straight line would leave 0 to 1. */
+function simplestModel(table, x, y, noise) {
+  if (!x) return `${spelt(y)} ~ 1`;
+  return isText(table, x) || noise === "binomial" ? `${spelt(y)} ~ ${spelt(x)}` : "line";
+}
+
+export function withNoise(noise) {
+  return noise === "binomial" && doc.model === "line" ? { noise, model: simplestModel(state.table, doc.x, doc.y, noise), typed: false } : { noise };
+}
+
+/** The changes for a choice of x or y. A column that the model has already is only another view of it. */
+export function withColumn(axis, name) {
+  const { table, fit } = state;
+  const chosen = { x: doc.x, y: doc.y, [axis]: name };
+  const swapped = chosen.x === chosen.y;
+  if (swapped) Object.assign(chosen, { x: doc.y, y: doc.x || name });
+  const isIn = (column) => (isEquation(doc.model) && mentions(doc.model, column)) || (!state.stale && fit?.predictors.some((each) => each.name === column));
+  const isView = axis === "x" ? (name ? isIn(name) : fit?.predictors.length > 1) : fit?.system && isIn(name);
+  if (isView && (!swapped || fit?.system)) return chosen;
+
+  const names = new Map([[doc.x, chosen.x], [doc.y, chosen.y]]);
+  if (axis === "y" && !swapped && isIn(name)) names.set(name, doc.y); // A predictor and the response trade places.
+  const keeps = doc.x && chosen.x && !fit?.system && (isText(table, doc.x) === isText(table, chosen.x) || doc.model.includes("~"));
+  const model = !keeps ? simplestModel(table, chosen.x, chosen.y, doc.noise) : isEquation(doc.model) ? renamed(doc.model, names) : doc.model;
+  return { ...chosen, model, typed: false, switches: {}, replicates: doc.replicates.filter((each) => each !== chosen.x && each !== chosen.y) };
+}
+
+/** The changes that carry the work over to another reading of the same file. Columns that are renamed are followed. */
+export function carriedOver(before, after) {
+  const [old, now] = [namesOf(before), namesOf(after)];
+  const moved = old.map((name, k) => [name, now[k]]).filter(([name, next]) => !now.includes(name) && !old.includes(next));
+  const names = new Map(old.length === now.length ? moved : []);
+  const follow = (name) => names.get(name) ?? (now.includes(name) ? name : "");
+  const text = Object.fromEntries(["model", "where", "spreadText"].map((key) => [key, key === "model" && !isEquation(doc.model) ? doc.model : renamed(doc[key], names)]));
+  const isWhole = follow(doc.y) && (follow(doc.x) || !doc.x);
+  const { x, y, model } = firstChoices(after, doc.noise);
+  const fresh = { x, y, model: isEquation(doc.model) ? renamed(doc.model, new Map([[doc.x, x || doc.x], [doc.y, y]])) : x ? doc.model : model };
+  return {
+    ...text,
+    ...(isWhole ? { x: follow(doc.x), y: follow(doc.y) } : fresh),
+    by: follow(doc.by),
+    replicates: doc.replicates.map(follow).filter(Boolean),
+    candidates: doc.candidates.map(follow).filter(Boolean),
+    range: follow(doc.range.column) ? { ...doc.range, column: follow(doc.range.column) } : {},
+  };
+}

@@ -1,0 +1,108 @@
+// Having the server read the document's data. Only what can be read becomes a step, so a bad file changes nothing.
+
+import { Channel } from "./channel.js";
+import { carriedOver, firstChoices } from "./columns.js";
+import { BLANK, amend, change, doc, own, same, withKey } from "./document.js";
+import { $, button, element } from "./dom.js";
+import { clearBeside, controlFor, showBeside } from "./errors.js";
+import { upload } from "./question.js";
+import { state } from "./state.js";
+import { fileOf, keepFile } from "./storage.js";
+
+const following = new Channel("Reading…", () => offerAgain("The reading was stopped."));
+const opening = new Channel("Reading…", () => showReading());
+let wanted = null; // The options that are being tried, so that a second change adds to the first.
+
+export const isRead = () => state.table?.source.id === doc.source.id && same(state.table.reading, doc.reading);
+
+function showFailure(message, ...more) {
+  $("data-error").replaceChildren(message, ...more);
+  $("data-error").hidden = false;
+  $("data-error").scrollIntoView({ block: "nearest" });
+}
+
+const offerAgain = (message) => showFailure(message, element("div", { className: "actions" }, button("Try again", () => amend({}))));
+
+function clearFailures() {
+  $("data-error").hidden = true;
+  clearBeside("reading");
+}
+
+function adopt(table, source, reading, changes) {
+  clearFailures();
+  following.cancel();
+  state.table = { ...table, source, reading };
+  change({ ...changes, source, reading });
+}
+
+/** After a reload, an undo or a redo, the table may be another than the one on show. */
+export function followSource(onRead) {
+  following.cancel();
+  if (isRead()) return onRead();
+  const { source, reading } = doc;
+  opening.cancel();
+  const read = async (signal) => upload(await fileOf(source.id), source.file, reading, signal);
+  following.send(read, (table) => {
+    clearFailures();
+    state.table = { ...table, source, reading };
+    onRead();
+  }, ({ message }) => offerAgain(`${source.label} was not opened. ${message}`));
+}
+
+/** Open new data. `load` gives its bytes, and may give the choices that go with it. */
+export function openData(source, load, options = {}) {
+  const read = async (signal) => {
+    const { bytes, choices = {} } = await load(signal);
+    const [reading, named] = [{ ...choices.reading, ...options }, { ...source, ...choices.source }];
+    const table = await upload(bytes, named.file, reading, signal);
+    return [table, { ...named, id: await keepFile(bytes) }, reading, { ...BLANK, ...firstChoices(table), ...choices }];
+  };
+  const refuse = ({ message, control }) => {
+    const retry = (value) => openData(source, load, { ...options, [control]: value });
+    showFailure(`${source.label} was not opened. ${message}`, ...retryField(control, options, retry));
+  };
+  opening.send(read, (parts) => adopt(...parts), refuse);
+}
+
+/** The reading options act on the table shown, so a file that needs one gets a copy of its control. */
+function retryField(name, options, retry) {
+  const control = controlFor(name);
+  if (!control?.closest("#reading")) return [];
+  const field = Object.assign(control.cloneNode(true), { id: "retry", value: options[name] ?? "", onchange: () => retry(field.value) });
+  return [element("div", { className: "fields" }, element("label", { htmlFor: "retry" }, control.labels[0].textContent), field)];
+}
+
+/** Read the same data with other options. */
+export function reread(changes) {
+  if (!isRead()) return;
+  const base = opening.waiting && wanted ? wanted : doc.reading;
+  const options = Object.entries({ ...base, ...("sheet" in changes && { table: "" }), ...changes }).filter(([, value]) => value);
+  const [{ source }, reading] = [doc, (wanted = Object.fromEntries(options))];
+  const read = async (signal) => upload(await fileOf(source.id), source.file, reading, signal);
+  opening.send(read, (table) => {
+    adopt(table, source, reading, { ...carriedOver(state.table, table), excluded: excludedIn(table, reading) });
+  }, (refusal) => {
+    showReading();
+    showBeside("reading", $(Object.keys(changes)[0]), { message: `${refusal.message} The table is as it was.` });
+  });
+}
+
+/** Another header line adds or removes rows at the top, so those that are left out get other numbers. */
+function excludedIn(table, reading) {
+  const isShifted = table.place === state.table.place && reading.header_row !== doc.reading.header_row;
+  const shift = isShifted ? table.rows - state.table.rows : 0;
+  const rows = own(doc.excluded, table.place)?.map((row) => row + shift).filter((row) => row >= 0 && row < table.rows);
+  return withKey(doc.excluded, table.place, rows);
+}
+
+const fields = () => [$("table"), ...$("reading").querySelectorAll("input, select")];
+export const isReadingOption = (name) => fields().some(({ id }) => id === name);
+
+export function showReading() {
+  for (const field of fields()) field.value = doc.reading[field.id] ?? "";
+  $("table").value = state.table?.number;
+}
+
+export function watchReading() {
+  for (const field of fields()) field.addEventListener("change", () => reread({ [field.id]: field.value }));
+}

@@ -1,0 +1,107 @@
+"""The page draws one real response at a time. This is a fit as seen through one of them."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import piazzi as pz
+from piazzi.serve.question import Question
+from piazzi.serve.tables import Column, as_text, is_present
+
+
+class View:
+    """The members that share a name with those of `Fit` are this response's part of them.
+
+    A reading is a row of the table or, with replicates, a row of the table stacked once for each of them.
+    """
+
+    def __init__(self, question: Question, fit: pz.Fit | None = None, response: str = "") -> None:
+        """Of the question's own fit and its y, unless others are given."""
+        self.question, self.whole = question, (fit := fit or question.fit())
+        self.predictors, self.params, self.responses = fit.predictors, fit.params, fit.responses
+        self.height, self.copies = question.table.frame.height, len(question.replicates) or 1
+        self.names: list[str] = []  # All the responses that have a reading, if there are several.
+        self.name = ""
+        if len(fit.outputs) > 1:
+            readings = fit.diagnostics()
+            self.names = readings["response"].unique(maintain_order=True).to_list()
+            self.name = wanted if (wanted := response or question.y) in self.names else self.names[0]
+            self.responses, self._own = (self.name,), readings.filter(response=self.name)
+
+    @property
+    def label(self) -> str:
+        """The left side, as it was typed."""
+        lefts = [re.split("[=~]", line)[0].strip() for line in re.split("[\n;]", self.whole.model)]
+        own = (left for left in lefts if all(name in left for name in self.responses) and "#" not in left)
+        return next(own, self.name or lefts[0])
+
+    @cached_property
+    def table(self) -> dict[str, Column]:
+        """The table's columns, with each category spelt as the fit knows it: 007 is then no number."""
+        upload, columns = self.question.table, dict(self.question.table.columns)
+        for name, levels in self.whole.levels.items():
+            if name in columns and all(isinstance(level, str) for level in levels):
+                seen = set(as_text(np.unique(own) if isinstance(own := columns[name], np.ndarray) else own.unique()))
+                columns[name] = columns[name] if seen.issuperset(levels) else upload.cells(name)
+        return columns
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """The table's columns and the fit's lags, with a value for each reading."""
+        table, replicates = self.table, self.question.replicates
+        parts = [table | {self.responses[0]: table[name]} for name in replicates] or [table]
+        parts = [part | dict(self.whole.lags(part)) for part in parts]
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]} if replicates else parts[0]
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The readings that were fitted."""
+        if self.names:
+            return self._own["row"].to_numpy() - 1
+        count = self.height * self.copies
+        if self.whole.nobs == count:
+            return np.arange(count)
+        usable = np.logical_and.reduce([is_present(self.columns[n]) for n in (*self.responses, *self.predictors)])
+        usable.reshape(self.copies, -1)[:, self.question.asked.get("excluded", [])] = False
+        if usable.sum() == self.whole.nobs:
+            return np.flatnonzero(usable)
+        rows = self.whole.diagnostics()["row"].to_numpy() - 1  # Others were dropped by a condition or for a weight.
+        if self.copies == 1:
+            return rows
+        candidates = iter(np.flatnonzero(usable).tolist())
+        return np.array([next(k for k in candidates if k % self.height == row) for row in rows.tolist()])
+
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        return self._own["fitted"].to_numpy() if self.names else self.whole.fitted
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        return self._own["residual"].to_numpy() if self.names else self.whole.residuals
+
+    def predict(self, data: Any) -> np.ndarray:
+        return self._part(self.whole.predict(data, scale="columns"))
+
+    def interval(self, data: Any, kind: str) -> list[np.ndarray]:
+        return list(map(self._part, self.whole.interval(data, kind, scale="columns")))
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """A new yes or no may be either, so an interval for it says nothing."""
+        return ("confidence",) if self.question.options.get("family") == "binomial" else ("confidence", "prediction")
+
+    def _part(self, answer: Any) -> np.ndarray:
+        if not self.names:
+            return answer
+        if isinstance(answer, np.ndarray):
+            return answer.imag if self.whole.outputs.index(self.name) else answer.real
+        return answer[self.name].to_numpy()
+
+
+def _joined(parts: list[Any]) -> Column:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pl.concat(parts)

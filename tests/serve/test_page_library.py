@@ -1,0 +1,154 @@
+"""In a browser: the page says what the library knows."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+from .workbench import CELLS, csv_of
+
+
+def test_a_sheet_with_two_tables(bench):
+    bench.open("Run A\n" + CELLS + "\nRun B\nx\ty\n1\t1\n2\t3\n3\t2\n")
+    bench.expect("#findings").to_contain_text("Only table 1 of the file is fitted")
+    bench.expect("#reader-notes").to_contain_text("Of several tables, table 1")
+    assert "Of several tables, table 1" in bench.download("Report").read_text(encoding="utf-8")
+    bench.click_point(4, 10)
+    bench("#table").select_option("2")
+    bench.expect("#source-size").to_have_text("3 rows")
+    assert bench.estimates() == pytest.approx({"intercept": 1, "slope": 0.5})
+    bench("#table").select_option("1")  # Each table has its own rows left out.
+    bench.expect("#left-out").to_have_text("1 row left out.")
+    bench("#table").select_option("all")
+    bench.expect("#source-size").to_have_text("7 rows")
+
+
+def test_a_book_with_two_sheets(bench):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for sheet, values in ((book.active, [6, 5, 7, 10]), (book.create_sheet("Later"), [1, 3, 2])):
+        for row in [("x", "y"), *enumerate(values, 1)]:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    bench.open(content.getvalue(), "book.xlsx")
+    bench.expect("#table option >> nth=1").to_contain_text("Later")
+    bench.expect("#findings").to_contain_text("another has these columns too")
+    bench.choose_file("bad.xlsx", b"PK\x03\x04junk")
+    bench.expect("#data-error").to_be_visible()
+    bench.unfold("reading")
+    bench("#sheet").fill("Later")
+    bench("#sheet").press("Enter")
+    bench.expect_sum(1.5)
+    script = bench.download("Python").read_text()
+    assert "needs the file below" in script and "data = 'book.xlsx'" in script and "sheet='Later'" in script
+
+
+def test_an_ambiguous_mark_is_refused_beside_its_control(bench):
+    bench.open("Monat;Umsatz\n1;1.234\n2;2.456\n3;3.678\n")
+    bench.expect("#decimal + .error").to_contain_text("is ambiguous")
+    bench.expect("#decimal + .error").to_contain_text("under “Decimals”")
+    bench.expect("#y").to_have_value("Umsatz")
+    bench.expect(bench.button("Report")).to_be_disabled()
+    bench.button("1,5 is one and a half").click()
+    bench.expect_parameters("intercept", "slope")
+    assert bench.estimates()["slope"] == pytest.approx(1222)
+
+
+def test_a_point_left_out_is_excluded_by_choice_in_the_report(bench):
+    bench.paste()
+    bench.click_point(4, 10)
+    report = bench.download("Report").read_text(encoding="utf-8")
+    assert "by choice" in report and "missing value" not in report
+    bench.expect("#notes").to_contain_text("Excluded by choice: row 4.")
+
+
+@pytest.mark.parametrize(
+    ("cells", "inside", "value", "outside"),
+    [
+        ("day;y\n01/04/2024;1\n02/04/2024;2\n20/04/2024;20\n", "03/04/2024", "3", "25/12/2024"),
+        ("x;y\n0,5;1\n1,5;3\n1500,5;3001\n", "1.234", "2468", "5000,5"),
+    ],
+)
+def test_typed_values_are_read_as_the_file_is(bench, cells, inside, value, outside):
+    bench.open(cells)
+    bench("#at-0").fill(inside)
+    bench.expect("#prediction dd >> nth=0").to_have_text(re.compile(rf"^{value}(\.0*)?$"))
+    bench.expect("#prediction .finding").to_have_count(0)
+    bench("#at-0").fill(outside)
+    bench.expect("#prediction .finding").to_contain_text("outside the fitted range")
+    bench("#at-0").fill("soon")
+    bench.expect("#prediction .error").to_contain_text("Write it as the data does")
+
+
+def test_binomial_gives_a_logistic_curve(bench):
+    x, y = np.arange(12), [0, 0, 0, 1, 0, 0, 1, 1, 0, 1, 1, 1]
+    bench.open(csv_of(x=x, y=y))
+    bench("#noise").select_option("binomial")
+    oracle = sm.Logit(y, sm.add_constant(x)).fit(disp=0)
+    assert bench.drawn("curve") == pytest.approx(oracle.predict(sm.add_constant(bench.drawn("grid"))))
+    low, high = np.split(np.array(bench.drawn("confidence")), 2)
+    assert (high - low).min() > 0.1
+
+
+def test_suggestions_follow_the_rows_and_the_groups(bench):
+    x = np.tile(np.arange(1.0, 13), 2)
+    y = np.where(np.arange(24) < 12, 40 + 2 * x, 9 - 2 * x) + np.random.default_rng(0).normal(0, 0.1, 24)
+    bench.open(csv_of(x=x, y=y, g=["a"] * 12 + ["b"] * 12))
+    bench.expect("#suggestions :enabled >> nth=0").to_have_text("constant")
+    bench("#by").select_option("g")
+    bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
+    bench.open(csv_of(x=x[:12], y=[*y[:11], 300]), "outlier.csv")
+    bench.expect("#suggestions :enabled >> nth=0").not_to_have_text("line")
+    bench.click_point(12, 300)
+    bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
+
+
+def test_a_row_without_sigma_is_marked(bench):
+    bench.open("x,y,s\n1,6,1\n2,5,1\n3,7,1\n4,10,\n")
+    bench("#spread").select_option("sigma")
+    bench.expect("#spreadText").to_have_value("")  # No column is taken by guess.
+    bench.expect("#spread-hint").to_be_visible()
+    bench("#spreadText").fill("s")
+    bench.expect_sum(1.5)
+    assert bench.drawn("unfitted") == [0, 0, 0, 1]
+    bench.expect("#legend").to_contain_text("not fitted")
+    bench.expect("#preview .unfitted").to_contain_text("10")
+
+
+def test_a_stray_word_is_marked_and_the_columns_keep_their_places(bench):
+    bench.open("dose,signal\n0,<LOD\n1,6\n2,5\n3,7\n4,10\n")
+    assert (bench("#x").input_value(), bench("#y").input_value()) == ("dose", "signal")
+    bench.expect("#missing + .error").to_contain_text("'<LOD' in row 1")
+    bench.expect("#preview .stray").to_have_text("<LOD")
+    bench.expect("#legend").to_contain_text("no value")
+    bench.unfold("rows")
+    bench.field("Use row 1").uncheck()
+    bench.expect_sum(4.2)
+    bench("#undo").click()
+    bench("#formula-error").get_by_text("Take <LOD as missing").click()
+    bench.expect("#findings").to_contain_text("left out")
+    assert bench.drawn("gaps") == [0]
+
+
+def test_each_error_stands_beside_its_control(bench):
+    def refused(control):
+        bench.expect(f"{control} + .error").to_be_visible()
+        assert not re.search(r"pz\.|\w=|--\w|`", bench(f"{control} + .error").inner_text())
+        bench("#undo").click()
+        bench.expect(".error:visible").to_have_count(0)
+
+    bench.open(csv_of(x=range(6), y=[-1, 2, 4, 3, 6, 8], g="aaabbb"))
+    bench("#noise").select_option("poisson")
+    refused("#noise")
+    bench("#spread").select_option("sigma")
+    for text in ("-1", "nothing"):
+        bench("#spreadText").fill(text)
+        refused("#spreadText")
+    bench.unfold("rows")
+    for text in ("x > 99", "x >"):
+        bench("#where").fill(text)
+        refused("#where")
+    bench("#by").select_option("g")
+    bench("#shared").fill("K")
+    refused("#shared")
