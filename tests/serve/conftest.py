@@ -25,7 +25,12 @@ def port():
 
 
 @pytest.fixture(scope="module")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browser(downloads):
     """The installed Chromium; or with PIAZZI_BROWSER=firefox the installed Firefox, over WebDriver BiDi."""
     playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
     name = os.environ.get("PIAZZI_BROWSER", "chromium")
@@ -34,9 +39,11 @@ def browser():
         pytest.skip(f"there is no {name} on PATH")
     playwright.expect.set_options(timeout=Workbench.PATIENCE)
     with playwright.sync_playwright() as driver:
-        launched = getattr(driver, name).launch(
-            executable_path=program, channel="moz-firefox" if name == "firefox" else None
-        )
+        options = {"downloads_path": downloads}
+        if name == "firefox":
+            folder = {"browser.download.folderList": 2, "browser.download.dir": str(downloads)}
+            options |= {"channel": "moz-firefox", "firefox_user_prefs": folder}
+        launched = getattr(driver, name).launch(executable_path=program, **options)
         yield launched
         launched.close()
 
@@ -71,5 +78,5 @@ def page(tab, port):
 
 
 @pytest.fixture
-def bench(page, tmp_path):
-    return Workbench(page, tmp_path)
+def bench(page, tmp_path, downloads):
+    return Workbench(page, tmp_path, downloads)

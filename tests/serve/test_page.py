@@ -115,7 +115,7 @@ def test_names_stay_text_and_a_phone_needs_no_sideways_scrolling(bench, page):
     page.get_by_role("button", name="Use these cells").click()
     bench.expect(page.locator(".parameter b")).to_have_text(["Intercept", f"{name}[T.<i>1</i>]"])
     assert page.locator("main img, #results i, #setup i").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
 
 
 def test_the_page_sends_its_table_again_if_the_server_has_lost_it(bench, page):

@@ -71,7 +71,7 @@ def test_the_work_is_saved_and_opened_as_a_file(bench):
 def test_lines_pasted_into_a_box_stay_there(bench, page):
     for box in ("#at-0", "#formula"):
         bench.copy("12\n13")
-        bench(box).select_text()
+        bench(box).clear()
         bench(box).press("Control+v")
         assert bench(box).input_value().split() == ["12", "13"]
     bench.settle()

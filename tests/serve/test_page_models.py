@@ -28,7 +28,9 @@ def test_a_system_is_drawn_with_its_responses_and_states(bench):
     bench("#y").select_option("A")
     bench.expect("#legend span").to_contain_text(["A", "B", "C"])
     assert bench.estimates() == rates
-    bench.fit("dA/dt = -k*A\ndB/dt = k A")
+    bench.fit("dA/dt = -k*A")
+    bench("#formula").press("Shift+Enter")
+    bench("#formula").press_sequentially("dB/dt = k A")
     bench.expect("#formula-error code").to_have_text("line 2: dB/dt = k A")
     bench.expect("#formula-error mark").to_have_text("A")
 
@@ -79,7 +81,7 @@ def test_replicates_and_a_pasted_column_of_unknowns(bench):
     assert sum(bench.drawn("unfitted")) == 3 and len(bench.drawn("y")) == 24
     assert pz.read(bench.download("CSV"))["fitted OD3"].drop_nulls().to_list() == pytest.approx(fit.fitted[14:])
     bench.copy("0.5\nS2\t0.9\t1.1\nOVER\n9")
-    bench("#unknowns").select_text()
+    bench("#unknowns").clear()
     bench("#unknowns").press("Control+v")
     bench.expect("#solved .doubt").to_have_text(["", "", "not a number", "above curve"])
     table, expected = pl.read_csv(bench.download("Download the unknowns")), fit.invert([0.5, 1.0], replicates=[1, 2])

@@ -1,6 +1,7 @@
 """What a user does on the page, for the browser tests."""
 
 import os
+import time
 
 CELLS = "x\ty\n1\t6\n2\t5\n3\t7\n4\t10\n"  # The line is 3.5 + 1.4x, with a sum of squares of 4.2.
 
@@ -20,8 +21,8 @@ def csv_of(**columns):
 class Workbench:
     PATIENCE = int(os.environ.get("PIAZZI_PATIENCE", 180_000))  # Milliseconds. The first fit may have to compile.
 
-    def __init__(self, page, folder):
-        self.page, self.folder = page, folder
+    def __init__(self, page, folder, downloads):
+        self.page, self.folder, self._downloads = page, folder, downloads
 
     def __call__(self, selector):
         return self.page.locator(selector)
@@ -105,7 +106,20 @@ class Workbench:
         mouse.up()
 
     def download(self, label):
+        if os.environ.get("PIAZZI_BROWSER") == "firefox":
+            return self._download_unannounced(label)
         with self.page.expect_download() as waiting:
             self.button(label).click()
         waiting.value.save_as(path := self.folder / waiting.value.suggested_filename)
         return path
+
+    def _download_unannounced(self, label):
+        """Firefox tells its driver nothing of a file that the page has made, so the folder is watched."""
+        self.button(label).click()
+        deadline = time.monotonic() + self.PATIENCE / 1000
+        while time.monotonic() < deadline:
+            self.page.wait_for_timeout(100)
+            files = list(self._downloads.iterdir())
+            if len(files) == 1 and files[0].suffix != ".part" and files[0].stat().st_size:
+                return files[0].rename(self.folder / files[0].name)
+        raise TimeoutError(f"{label} gave no file.")

@@ -3,7 +3,7 @@
 export class Refusal extends Error {
   constructor(status, { cause, remedy, ...details }) {
     super(`${cause} ${remedy}`.trim());
-    Object.assign(this, { status, ...details });
+    Object.assign(this, { status, cause, ...details });
   }
 }
 

@@ -41,6 +41,6 @@ export function showRefusal(refusal, actions = []) {
   if (!refusal) return;
   if (control) showBeside("fit", control, refusal);
   const goThere = () => (control.labels ? control : control.querySelector("input"))?.focus();
-  const words = control ? ["There is no fit: see ", button(control.labels?.[0].textContent ?? "the parameters", goThere, { className: "link" }), "."] : [refusal.message, ...excerpt(refusal)];
+  const words = control ? [`${refusal.cause} See `, button(control.labels?.[0].textContent ?? "the parameters", goThere, { className: "link" }), "."] : [refusal.message, ...excerpt(refusal)];
   $("formula-error").replaceChildren(...words, element("div", { className: "actions" }, ...actions));
 }

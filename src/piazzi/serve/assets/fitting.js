@@ -58,6 +58,7 @@ function forget() {
 
 function setStale(stale) {
   state.stale = stale;
+  $("naming").hidden = true;
   document.body.classList.toggle("stale", stale);
   for (const download of document.querySelectorAll("[data-download]")) download.disabled = stale;
 }
@@ -100,6 +101,7 @@ function refuse(refusal) {
   showParameters();
   showRefusal(refusal, refusal.again || refusal.status === 0 ? [button("Fit again", again)] : remedyButtons(fault?.remedies));
   showFaults(fault);
+  $("naming").hidden = Boolean(refusal.span || fault) || refusal.control !== "model"; // A start cannot mend the others.
   markRows();
   if (state.fit) showPicture(state.picture);
   else sketch();

@@ -97,7 +97,8 @@ class Row {
   }
 
   hold() {
-    set(this.name, "hold", this.box.checked ? String(moved.get(this.name) ?? this.value ?? "") : undefined);
+    const value = moved.get(this.name) ?? (this.value === null ? "" : Number(toStep(this.value, this.reach / 1e5)));
+    set(this.name, "hold", this.box.checked ? String(value) : undefined);
   }
 }
 
@@ -119,7 +120,6 @@ export function showParameters() {
   const waiting = element("p", { className: "quiet" }, `This model has no ${unused.join(", ")}, whose settings wait. `, button("Forget them", forget, { className: "link" }));
   const more = parameters.length > listed.length ? [note("quiet")("The report lists the other parameters.")] : [];
   $("parameter-notes").replaceChildren(...more, ...(unused.length && !state.stale ? [waiting] : []));
-  $("naming").hidden = !state.stale;
 }
 
 export function showSettings() {
