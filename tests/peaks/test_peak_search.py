@@ -136,10 +136,41 @@ def test_errors_allow_for_wings_that_came_out_as_none(shape, name):
 def test_errors_allow_for_a_tail_that_came_out_as_none():
     data = {"x": X, "y": 300 * stats.exponnorm.pdf(-X, 0.5, -48, 2) + 300 * stats.exponnorm.pdf(X, 1, 54, 2) + NOISE}
     fit, held = (pz.fit("peaks(emg, 2)", data, fixed=fixed) for fixed in ({}, {"tau1": 0}))
-    assert fit.params == pytest.approx(held.params, rel=1e-6) and np.isnan(fit.stderr["tau1"])
+    assert fit.params == pytest.approx(held.params, rel=1e-6)
     u = (X - fit.params["center1"]) / fit.params["sigma1"]
     skewing = (u**3 - 3 * u) * np.exp(-u * u / 2)  # What a short tail adds, besides a shift and a widening.
     slopes = np.vstack([held._problem.jacobian(held.params), skewing])
     expected = np.sqrt(np.linalg.inv(slopes @ slopes.T).diagonal() * fit.rss / fit.dof)[:-1]
-    assert [error for name, error in fit.stderr.items() if name != "tau1"] == pytest.approx(expected, rel=0.02)
+    errors = fit.stderr | {"center1": fit.derive("center1 + tau1", method="wald").stderr}  # That of the mean.
+    assert [error for name, error in errors.items() if name != "tau1"] == pytest.approx(expected, rel=0.02)
     assert fit.stderr["area1"] > held.stderr["area1"]
+
+
+def test_the_centre_allows_for_a_tail_that_came_out_as_none():
+    x = np.linspace(0, 20, 300)
+    y = 30 * stats.exponnorm.pdf(x, 0.25, 10, 1) + 1 + np.random.default_rng(4).normal(0, 0.2, 300)
+    fit = pz.fit("peaks(emg, 1) + line", {"x": x, "y": y})
+    row = fit.peaks().row(0, named=True)
+    assert fit.params["tau1"] == 0 and abs(row["center"] - 10) < 2 * row["center_stderr"] > 20 * row["apex_stderr"]
+    assert 2 * row["center_stderr"] == pytest.approx(row["center"] - fit.confint()["center1"][0], rel=0.2)
+
+
+@pytest.mark.parametrize("baseline", ["", " + constant"])
+def test_counts_with_no_background(baseline):
+    for seed in range(3):
+        y = np.random.default_rng(seed).poisson(100 * bell(30, 2) + 50 * bell(60, 3))
+        assert centers(y, "peaks(gaussian)" + baseline, family="poisson") == pytest.approx([30, 60], abs=0.5)
+
+
+def test_a_slight_bend_in_the_baseline_is_no_peak():
+    for seed in range(6):
+        y = LINE + 100 * bell(30, 2) + 50 * bell(60, 3) + 1.5 * (X / 50 - 1) ** 2
+        fit = pz.fit("peaks(gaussian) + line", {"x": X, "y": y + np.random.default_rng(seed).normal(size=len(X))})
+        assert fit.peaks()["center"].to_list() == pytest.approx([30, 60], abs=0.2)
+        assert {"peak_count", "residual_pattern"} & set(codes(fit))
+    assert centers(LINE + 100 * bell(30, 2) + 20 * bell(55, 20) + NOISE) == pytest.approx([30, 55], abs=1)
+
+
+def test_a_baseline_with_no_value_is_named():
+    with pytest.raises(pz.PiazziError, match="baseline is not finite in row 1"):
+        centers(THREE + NOISE, "peaks(gaussian) + a + b/x")

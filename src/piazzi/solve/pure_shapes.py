@@ -61,20 +61,22 @@ def with_open_shapes(problem: Problem, objective: Objective, optimum: Optimum) -
     if found.working.null is not None:
         return optimum
 
-    # With no tail, center is the mean and sigma the standard deviation. Their errors are finite, and tau's is not.
-    free, root, tailless = found.working.free, found.working.root.copy(), tuple(tau for _, _, tau in tails)
+    # The mean, the standard deviation and tau³ have finite errors. That of tau is taken as half of what it would be at
+    # two errors of its cube, and center, which is the mean less tau, shares it.
+    free, root = found.working.free, found.working.root.copy()
+    scale = 1.0 if problem.known_scale else math.sqrt(found.cost / max(problem.rows.count - len(free), 1)) or 1.0
     for center, sigma, tau in tails:
-        root[free.index(center)] += root[free.index(tau)]
-        root[free.index(sigma)] += _SHORT * root[free.index(tau)]
-    kept = [j for j, name in enumerate(free) if name not in tailless]
-    at = at._replace(free=tuple(free[j] for j in kept)).with_root(np.linalg.qr(root[kept].T)[1].T.copy())
+        short = root[free.index(tau)].copy()
+        size = math.hypot(*short) * scale
+        root[free.index(tau)] *= (6 * values[tau] ** 2 * size) ** (1 / 3) / 2 / size
+        root[free.index(center)] += short - root[free.index(tau)]
+        root[free.index(sigma)] += _SHORT * short
+    at = at._replace(free=free).with_root(np.linalg.qr(root.T)[1].T.copy())
     findings = tuple(
         _at_pure_shape(f.names[0], at.values[f.names[0]]) if f.code == "at_bound" and f.names[0] in opened else f
         for f in optimum.findings
     )
-    return optimum._replace(
-        user=at, working=at, pinned=found.pinned + tailless, findings=findings, settled=found.settled
-    )
+    return optimum._replace(user=at, working=at, pinned=found.pinned, findings=findings, settled=found.settled)
 
 
 def _at_pure_shape(name: str, value: float) -> Finding:

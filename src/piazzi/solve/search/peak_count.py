@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from piazzi.formula.peaks import MOST_PEAKS, numbered
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
+from piazzi.model.domain import refuse_not_finite
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.optimum import Finding
@@ -32,6 +33,7 @@ _CLOSE = 3.0  # A χ² this far short of the price leaves a further peak in doub
 _SAFE = 8.0  # and one this far above it puts a peak beyond doubt.
 _SURE = 100.0  # No refit of distant peaks takes back so much.
 _CANCELLING = 3.0  # The peaks' sums of squares, added up, over that of their sum.
+_NOISY = 0.9  # With a smaller share of rows that scatter, the others no longer count towards the scale.
 _UNEVEN = 16.0  # The χ² at which the noise is taken to grow with the signal.
 
 
@@ -61,19 +63,19 @@ def count_peaks(problem: Problem, variance: Callable[[Node], Node]) -> Iterator[
             whole = PeakRows(problem, background, rows)
             best = _Counting(whole, variance, best.growth.sign, best.now).run(MOST_PEAKS + 1)
         if 0 < (number := len(best.now.peaks)) <= MOST_PEAKS:
-            doubts = [*best.doubts(), *["Peaks of another sign fit better, but have no optimum."] * (rank > 0)]
-            message = (
-                f"The data chose {number} peak{'s' * (number > 1)}, but the count is in doubt. {' '.join(doubts)} "
-                "The errors take the count as known. To settle it, give it in peaks(...)."
-            )
-            values = best.growth.named(best.now, numbered([best.kind] * number))
-            yield PeakCount(number, values, (Finding("peak_count", message),) if doubts else ())
+            others = ["Peaks of another sign fit better, but have no optimum."] * (rank > 0)
+            narrow = [peak for peak in best.now.peaks if not best.spectrum.is_broad(peak)]
+            for kept in best.without_bend(), narrow if 0 < len(narrow) < number else None:
+                if kept:
+                    yield best.answer(kept, others)
         elif not rank and number:
             raise FitError(
                 f"The data needs more than {MOST_PEAKS} peaks of this shape, which is the limit.",
                 "Check the shape and the baseline, or fit the spectrum in parts with `where`.",
             )
         elif not rank:
+            if best.now.cost == math.inf:
+                refuse_not_finite(problem, [background], dict.fromkeys(problem.free, 1.0), "The baseline")
             raise FitError(
                 "No peak stands out from the baseline and the noise.",
                 f"To fit one all the same, give the count, as in {problem.model.name.replace(')', ', 1)', 1)}.",
@@ -93,9 +95,12 @@ class _Counting:
         steps = np.diff(np.unique(spectrum.y))
         step = max(float(steps.min()) if len(steps) else 0.0, 1e-7 * float(np.ptp(spectrum.y)), 1e-150)
         self.rounding = step * step / 12  # Where the baseline is exactly 0, the residuals understate it.
+        self.noisy = 1.0  # The share of the rows that can scatter. Where no count is expected, none is seen.
         self.weakest: tuple[float, TrialPeak] | None = None
         self.further: tuple[float, TrialPeak] | None = None
         if known is None:
+            if self.variance.has_data:  # Or the noise on a tall peak would pass for further peaks.
+                self._reweigh(self._family_variance(_smoothed(spectrum.y)))
             self.now = self.growth.begun()
         else:
             peaks = [spectrum.trial(peak.kind, peak.values, peak.box) for peak in known.peaks]
@@ -110,6 +115,33 @@ class _Counting:
             other._settle(len(self.now.peaks))
             return min(self, other, key=lambda counting: counting.score(self))
         return self
+
+    def without_bend(self) -> Sequence[TrialPeak]:
+        """The peaks, but for broad ones that the rows cannot tell from a parabola."""
+        spectrum, peaks = self.spectrum, self.now.peaks
+        broad = sorted(filter(spectrum.is_broad, peaks), key=lambda peak: -peak.fwhm)
+        design = np.vander((spectrum.x - spectrum.x[0]) / spectrum.span, 3) * spectrum.weight[:, None]
+        allowed = self._price(self.now, None) / 2 * self.now.cost / spectrum.count
+        for count in range(min(len(broad), len(peaks) - 1), 0, -1):
+            curve = spectrum.weight * sum(peak.curve for peak in broad[:count])
+            if np.square(curve - design @ np.linalg.lstsq(design, curve)[0]).sum() < allowed:
+                return [peak for peak in peaks if not any(peak is other for other in broad[:count])]
+        return peaks
+
+    def answer(self, kept: Sequence[TrialPeak], doubts: list[str]) -> PeakCount:
+        """The count of these peaks. Any others were standing in for the baseline."""
+        number, now = len(kept), self.now
+        if number < len(now.peaks):
+            now = self.growth.refitted(self.spectrum.summed(kept, now.base))
+            doubts = ["The baseline seems to bend, or to hold a very broad peak: try one such as `quadratic`.", *doubts]
+        else:
+            doubts = [*self.doubts(), *doubts]
+        message = (
+            f"The data chose {number} peak{'s' * (number > 1)}, but the count is in doubt. {' '.join(doubts)} "
+            "The errors take the count as known. To settle it, give it in peaks(...)."
+        )
+        values = self.growth.named(now, numbered([self.kind] * number))
+        return PeakCount(number, values, (Finding("peak_count", message),) if doubts else ())
 
     def _settle(self, most: int) -> None:
         for _ in range(4):
@@ -145,6 +177,8 @@ class _Counting:
         if (shared := shared or self.shared) > 1:  # A misfit in one place should not hide the peaks in others.
             typical = float(np.median(np.abs(self.spectrum.weight * larger.residual))) / 0.6745
             variance = min(variance, 1.5 * typical * typical * self.spectrum.count / dof)
+        if self.noisy < _NOISY:
+            variance = larger.cost / max(dof - (1 - self.noisy) * self.spectrum.count, dof * self.noisy / 4)
         variance = max(variance, self._least_variance()) * min(shared, rows)
         gain = (smaller.cost - larger.cost) / variance
         return dof * math.log1p(max(gain, 0.0) / dof) - self._price(larger, peak)
@@ -220,16 +254,27 @@ class _Counting:
         if not (np.ptp(mean) > 0 and now.cost > self.growth.floor):
             return
         if self.variance.has_data:
-            inside = np.maximum(mean, np.abs(spectrum.y).mean() / 20)
-            variance = np.abs(evaluate([self.variance], Rows({"mean": inside}, spectrum.count))[0])
-            variance = np.maximum(variance / variance.max(), 1e-8)
+            variance = self._family_variance(mean)
         else:
             variance = _rising_variance(np.square(stated * now.residual), (mean - mean.min()) / np.ptp(mean))
         if np.ptp(variance) or np.ptp(self.unevenness):
-            self.unevenness = (variance / variance.min()) ** -0.5
-            spectrum.weight = stated * self.unevenness
+            self._reweigh(variance)
             self.now = self.growth.refitted(spectrum.summed(now.peaks, now.base))
         self.shared = self._sharing(self.now)
+
+    def _family_variance(self, mean: Floats) -> Floats:
+        """Relative to the greatest, and kept clear of 0."""
+        means = (np.maximum(mean, least) for least in (np.abs(self.spectrum.y).mean() / 20, 0.0))
+        variance, true = (np.abs(evaluate([self.variance], Rows({"mean": each}, len(mean)))[0]) for each in means)
+        if not variance.max() > 0:
+            return np.ones(len(mean))
+        variance, true = np.maximum(variance / variance.max(), 1e-8), true / variance.max()
+        self.noisy = float(np.mean(np.where(self.spectrum.y == 0, np.minimum(true / variance, 1.0), 1.0)))
+        return variance
+
+    def _reweigh(self, variance: Floats) -> None:
+        stated, self.unevenness = self.spectrum.weight / self.unevenness, (variance / variance.min()) ** -0.5
+        self.spectrum.weight = stated * self.unevenness
 
     def _sharing(self, now: PeakSum) -> float:
         """By how much χ² would be inflated if the residuals were first-order autoregressive noise."""
@@ -255,6 +300,10 @@ class _Counting:
             yield f"The one at {broad[0].center:.6g} is so broad that it may be part of the baseline."
         if self.shared > 1:
             yield "Neighbouring residuals are alike, so weak peaks cannot be told from the noise or a wrong shape."
+
+
+def _smoothed(y: Floats) -> Floats:
+    return np.convolve(np.pad(y, 2, "edge"), np.full(5, 0.2), "valid")
 
 
 def _newest(smaller: PeakSum, larger: PeakSum) -> TrialPeak:

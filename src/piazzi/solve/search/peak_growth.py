@@ -210,6 +210,29 @@ class PeakGrowth:
                 break
         return now
 
+    def sharpened(self, now: PeakSum, weight: Floats) -> PeakSum:
+        """With spikes in place of any peaks that only follow the noise. `weight` is that before any was passed over.
+
+        The count says that there is another peak, so the spike is more likely a narrow one than a wild row.
+        """
+        spectrum = self.spectrum
+        while (passed := spectrum.weight < weight).any() and (movable := [p for p in now.peaks if p.slot is None]):
+            now, before = spectrum.summed(now.peaks, now.base), spectrum.weight
+            peak, rest = min(self.dropped(now, movable), key=lambda pair: pair[1].cost)
+            if (rest.cost - now.cost) * spectrum.count > (2 * math.log(spectrum.count) + _WILD) * now.cost:
+                break
+            row = int(np.abs(passed * weight * rest.residual).argmax())
+            center = float(spectrum.x[row])
+            own = np.abs(spectrum.x - center) < 3 * spectrum.narrowest(center)
+            spectrum.weight = np.where(own, weight, before)
+            near, far = self._around(rest.peaks, new := self._new(peak.kind, peak.box, center, 0, rest.residual[row]))
+            other = self.refitted(spectrum.fitted([*near, new], far, rest.base, 25))
+            if not other.cost < spectrum.summed(now.peaks, now.base).cost:
+                spectrum.weight = before
+                break
+            now = other
+        return now
+
     def _exchanges(self, now: PeakSum) -> Iterator[PeakSum]:
         movable = [peak for peak in now.peaks if peak.slot is None]
         if not movable or now.cost <= self.floor:
@@ -267,6 +290,7 @@ def grow_peaks(spectrum: PeakRows) -> list[Values]:
     start, slots = spectrum.problem.parameters.start, peaks_of(spectrum.problem.model)
     guides = [True, False] if any(slot.names[1] in start for slot in slots) else [False]
     found: list[tuple[PeakGrowth, PeakSum]] = []
+    weight = spectrum.weight
     for sign, guided in itertools.product(signs_for(spectrum), guides):
         growth = PeakGrowth(spectrum, sign)
         now = growth.filled(growth.begun(guided))
@@ -275,7 +299,7 @@ def grow_peaks(spectrum: PeakRows) -> list[Values]:
             if growth.is_plain(now):
                 break
     found.sort(key=lambda pair: spectrum.summed(pair[1].peaks, pair[1].base).cost)
-    return [growth.named(now, growth.open) for growth, now in found]
+    return [growth.named(growth.sharpened(now, weight), growth.open) for growth, now in found]
 
 
 def _cost(each: PeakSum) -> float:
