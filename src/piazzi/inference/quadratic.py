@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 import numpy as np
 
 from piazzi.formula.graph import ZERO, column, parameter
 from piazzi.formula.model import Model
-from piazzi.inference.coefficients import critical_value
-from piazzi.inference.profile import rough_parameters
+from piazzi.inference.coefficients import Intervals, critical_value
+from piazzi.inference.profile import profile_of, rough_parameters
+from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.rows import Rows
 from piazzi.pipeline.estimation import NORMAL, Estimation
 from piazzi.solve.solution import Solution
@@ -34,6 +38,34 @@ def is_nearly_quadratic(problem: Estimation, solution: Solution, level: float) -
     moves = (points - here.values)[:, :p] @ here.factor[:p, :p].T
     rises = np.array([*map(objective.cost, points)]) - here.cost + 2 * moves @ here.factor[:p, p]
     return bool((np.abs(np.sqrt(rises / np.square(moves).sum(axis=1)) - 1) <= 0.7 * NEARLY).all())
+
+
+def plain_intervals(problem: Estimation, solution: Solution, level: float) -> Intervals:
+    """Those of the parameters whose profiles nearly meet the cutoff at Wald's ends, corrected by the miss.
+
+    That takes one short refit for each end, where a whole profile takes several exact ones.
+    """
+    at = solution.user
+    if solution.classical or at.null is not None or (profile := profile_of(problem, solution, level)) is None:
+        return {}
+    objective, known = profile.objective, np.array([solution.stderr[name] > 0 for name in at.free], dtype=bool)
+    order = np.array([*map(objective.layout.free.index, at.free)])
+    steps, slots = np.zeros((known.sum(), len(profile.origin))), np.tile(order[known], 2)
+    steps[:, order] = (at.root / np.c_[at.norms])[known] @ at.root.T * (profile.critical * solution.scale)
+    wanted, each = profile.origin + np.concatenate([-steps, steps]), np.arange(len(slots))
+    points = objective.clip(wanted.copy())
+    inside = (points[each, slots] == wanted[each, slots]).reshape(2, -1).all(axis=0)
+    heights, again = np.full(len(slots), math.nan), np.flatnonzero(np.tile(inside, 2))
+    if len(again):
+        starts, tolerance = points[again], 0.1 * math.sqrt(profile.cutoff / max(profile.floor, profile.cutoff))
+        outcomes = objective.minimise_each(starts, 8, tolerance, objective.holding(starts, slots[again]))
+        rises = np.where(objective.converged(outcomes.T), outcomes[:, COST] - profile.floor, math.nan)
+        heights[again] = np.sqrt(rises / profile.cutoff)
+    ends = profile.origin[slots] + (wanted - profile.origin)[each, slots] / heights
+    ends = np.clip(ends, *objective.box[0][:, slots]).reshape(2, -1).T.tolist()
+    plain = inside & (np.abs(heights - 1) <= 0.5 * NEARLY).reshape(2, -1).all(axis=0)
+    names = itertools.compress(at.free, known)
+    return {name: (low, high) for name, (low, high), own in zip(names, ends, plain, strict=True) if own}
 
 
 def quadratic_form(problem: Estimation, solution: Solution) -> Estimation | None:

@@ -14,10 +14,11 @@ import numpy as np
 from piazzi.errors import DataError, FitError
 from piazzi.formula.calculus import step_parameters
 from piazzi.formula.names import listed
+from piazzi.formula.peaks import peaks_of
 from piazzi.inference.coefficients import Intervals, critical_value, wald_intervals
 from piazzi.inference.goodness import has_scatter
 from piazzi.inference.profile import profile_intervals, rough_parameters
-from piazzi.inference.quadratic import NEARLY, is_nearly_quadratic, quadratic_form
+from piazzi.inference.quadratic import NEARLY, is_nearly_quadratic, plain_intervals, quadratic_form
 from piazzi.inference.refits import MOST_REFITTED, gathered
 from piazzi.kernels.rows import SAMPLE, AbsentRows
 from piazzi.model.parameters import UNBOUNDED
@@ -32,6 +33,7 @@ LEVEL = 0.95  # Of reports and findings.
 SAVED_LEVELS = (0.9, LEVEL, 0.99)
 WEAK = 2.5  # How many times further than Wald's a profile interval reaches, when the standard error misleads.
 _VERY_WEAK = 10.0  # For standard errors that are rough anyway: beside a bound or a step, or of a robust fit.
+_FEW_PEAKS = 3  # With more, only the parameters that need it get a whole profile.
 _MOST_WORK = 2e8  # Of a profile that nobody asked for: about a second.
 
 
@@ -183,7 +185,9 @@ def _is_clear_of_bounds(problem: Estimation, solution: Solution, level: float) -
 
 def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     names = [name for name in problem.free if not math.isnan(solution.params[name])]
-    found = profile_intervals(problem, solution, level, names)
+    many = len(peaks_of(problem.model)) > _FEW_PEAKS and not rough_parameters(problem)
+    found = plain_intervals(problem, solution, level) if many else {}
+    found |= profile_intervals(problem, solution, level, [name for name in names if name not in found])
     if problem.noise.has_rough_errors(problem):
         found = _with_walds(problem, solution, level, found)
     stretches = _stretches(found, solution, level)
