@@ -113,6 +113,16 @@ def components_of(model: Model) -> dict[str, Node]:
     return dict(reversed(parts.items()))
 
 
+def names_by_role(model: Model) -> dict[str, list[str]]:
+    """A name without a number, such as sigma, stands for every peak's, unless the baseline has it."""
+    names: dict[str, list[str]] = {}
+    for peak in peaks_of(model):
+        for role, name in zip(peak.shape.roles, peak.names, strict=True):
+            if role not in model.parameters:
+                names.setdefault(role, []).append(name)
+    return names
+
+
 def names_by_group(model: Model) -> dict[str | None, dict[str, str]]:
     """By the label of each group of a joint fit, or else under None: what it calls each parameter."""
     own: dict[str | None, dict[str, str]] = {}

@@ -11,7 +11,7 @@ import numpy as np
 from piazzi.errors import DataError, FitError
 from piazzi.inference.coefficients import checked_level, critical_values
 from piazzi.inference.confint import checked_method, confint
-from piazzi.inference.derived import check_expression, derive
+from piazzi.inference.derived import check_expression, derivable, derive
 from piazzi.inference.estimate import NUMBERS
 from piazzi.inference.region import is_wald_exact
 from piazzi.kernels.compile import Floats, Integers
@@ -45,7 +45,7 @@ def batch_intervals(results: BatchResults, level: float, method: str, resamples:
 def batch_derived(results: BatchResults, text: str, level: float, method: str) -> tuple[Floats, dict[int, str]]:
     """The `NUMBERS` of each curve, (4, curves), and why any curve that has a fit has none."""
     checked_level(level)
-    check_expression(text, results.names, method)
+    check_expression(text, derivable(results.batch.problem.model), method)
     numbers, reasons = np.full((len(NUMBERS), len(results.rss)), math.nan), {}
     for index, found in _each(results, np.arange(len(results.rss)), lambda p, s: derive(p, s, text, level, method)):
         if isinstance(found, Exception):

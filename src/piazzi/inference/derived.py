@@ -18,26 +18,30 @@ import numpy as np
 
 from piazzi.errors import FitError, FormulaError
 from piazzi.formula.graph import ONE, Node, column, constant, parameter, parameters_in, substitute, walk
-from piazzi.formula.model import JointModel
+from piazzi.formula.model import JointModel, Model
 from piazzi.formula.names import is_pi, listed, suggest
 from piazzi.formula.parser import PI, parse_expression
+from piazzi.formula.peak_measures import measures_in, measures_of
 from piazzi.formula.tokens import Token, quote
-from piazzi.inference.coefficients import critical_value
+from piazzi.inference.coefficients import Intervals, critical_value
 from piazzi.inference.estimate import Estimate
+from piazzi.inference.extrapolation import warn
 from piazzi.inference.profile import intervals_along, profile_of
 from piazzi.inference.quadratic import NEARLY
 from piazzi.inference.region import LEVEL, affordable, region_of, widened
 from piazzi.inference.restating import linearised, restate
-from piazzi.inference.slices import further_slices, slices_of
+from piazzi.inference.slices import bending, further_slices, slices_of
 from piazzi.inference.widening import stretched, widening
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import AbsentRows, Rows
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
+from piazzi.solve.optimum import Coordinates
 from piazzi.solve.solution import Solution
 
 _MOST_CANCELLATION = 1e12
 _HUGE = 1e250
+_RUNAWAY = 30.0  # In reaches of the Wald interval.
 _NAMED = re.compile(r"""\s*([^=<>!"'`\[]*[^=<>!"'`\[\s])\s*=(?!=)(.*)""", re.DOTALL)
 
 
@@ -56,17 +60,23 @@ def listed_expressions(given: str | Iterable[str]) -> list[str]:
     return texts
 
 
+def derivable(model: Model) -> tuple[str, ...]:
+    """The names that an expression may use."""
+    return *model.parameters, *measures_of(model)
+
+
 def derive_all(problem: Estimation, solution: Solution, given: str | Iterable[str], method: str) -> list[Estimate]:
     """For a report. In a joint fit, a function of the groups' own parameters is derived for each group."""
     copies: dict[str, dict[str, str]] = {}
-    for name in solution.params if isinstance(problem.model, JointModel) else ():
+    known = derivable(problem.model)
+    for name in known if isinstance(problem.model, JointModel) else ():
         base, bracket, group = name.partition("[")
         if bracket:
             copies.setdefault(bracket + group, {})[base] = quote(name)
     texts = []
     for text in listed_expressions(given):
         name, expression = split_name(text)
-        each = {group: _renamed(expression, own, solution.params) for group, own in copies.items()}
+        each = {group: _renamed(expression, own, known) for group, own in copies.items()}
         texts += (
             [(name + group, own) for group, own in each.items()] if len({*each.values()}) > 1 else [(name, expression)]
         )
@@ -82,7 +92,7 @@ def _renamed(text: str, names: Mapping[str, str], parameters: Collection[str]) -
 
 
 def derive(problem: Estimation, solution: Solution, text: str, level: float, method: str) -> Estimate:
-    return _derived(problem, solution, *check_expression(text, solution.params, method), level, method)
+    return _derived(problem, solution, *check_expression(text, derivable(problem.model), method), level, method)
 
 
 def check_expression(text: str, parameters: Collection[str], method: str) -> tuple[str, str]:
@@ -98,8 +108,10 @@ def _derived(
     problem: Estimation, solution: Solution, name: str, expression: str, level: float, method: str
 ) -> Estimate:
     critical, at = critical_value(solution, level), solution.user
-    node = _graph(expression, solution.params)
-    node = substitute(node, {parameter(name): constant(value) for name, value in problem.parameters.fixed.items()})
+    typed, fixed = _graph(expression, derivable(problem.model)), problem.parameters.fixed
+    held = {parameter(name): constant(value) for name, value in fixed.items()}
+    measures = {name: substitute(graph, held) for name, graph in measures_in(problem.model, typed).items()}
+    node = substitute(typed, held | measures)
     names, (value, jacobian) = parameters_in(node), linearised(solution.user, node)
     open_ended = [name for name in at.undetermined() if name in names]
     if open_ended and not (at.estimable(jacobian[None])[0] and all(jacobian[at.free.index(n)] for n in open_ended)):
@@ -127,7 +139,8 @@ def _derived(
     reach = critical * error
     low, high = profiled or (value - reach, value + reach)
     if reach > 0 and bends and not profiled:
-        bent = _bent_interval(solution, node, critical)
+        tangents = {name: _tangent(at, graph) for name, graph in measures.items()}  # Their inner steps are no ratios.
+        bent = _bent_interval(solution, substitute(typed, held | tangents), critical)
         if max(abs(bent[0] - low), abs(bent[1] - high)) > NEARLY * reach:
             low, high = bent
     if solution.is_widened:
@@ -174,6 +187,12 @@ def _is_expression_of(text: str, parameters: Collection[str]) -> bool:
         return all(token.text in parameters for token in parse_expression(text).names())
     except FormulaError:
         return False
+
+
+def _tangent(at: Coordinates, node: Node) -> Node:
+    value, slopes = linearised(at, node)
+    terms = zip(at.free, slopes.tolist(), strict=True)
+    return sum((slope * (parameter(name) - at.values[name]) for name, slope in terms if slope), constant(value))
 
 
 def _bent_interval(solution: Solution, node: Node, critical: float) -> tuple[float, float]:
@@ -255,7 +274,40 @@ def _from_profile(problem: Estimation, solution: Solution, node: Node, level: fl
     if not (slices := [*slices_of(problem, solution, level), *further_slices(problem, solution, level)]):
         return None
     values, reach = [], critical_value(solution, level) * solution.scale
+    factors = {name for name in bending(problem, solution) if _is_factor(solution.params[name], region.intervals[name])}
     for at in (solution.user, *slices) if solution.pinned else slices:
-        value, slopes = linearised(at, inner)
-        values += [value + side * reach * math.hypot(*(slopes @ at.root)) for side in (-1, 1)]
+        values += _extremes(at, inner, reach, region.intervals, factors)
+    if not all(math.isfinite(end) for name in names for end in region.intervals.get(name, ())):
+        # The slices stop short of an open end, so a function that is still running away there has no limit.
+        value, slopes = linearised(solution.user, inner)
+        far = _RUNAWAY * reach * math.hypot(*(slopes @ solution.user.root))
+        values += [math.copysign(math.inf, end - value) for end in values if abs(end - value) > far > 0]
+    if isinstance(problem.rows, AbsentRows):
+        warn(
+            f"This fit has no rows to profile, so the interval of a function of {listed(names)} is approximate. "
+            "For the exact one, derive it from the fit to the data.",
+            UserWarning,
+        )
     return _carried(chain, (float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))
+
+
+def _is_factor(value: float, ends: tuple[float, float]) -> bool:
+    """Whether an interval is nearer to symmetric in the logarithm."""
+    low, high = sorted(end / value for end in ends) if value else (0.0, 0.0)
+    return low >= 0 and (high - 1) ** 2 * low > (1 - low) ** 2 if low else high == math.inf
+
+
+def _extremes(at: Coordinates, node: Node, reach: float, limits: Intervals, factors: Collection[str]) -> list[float]:
+    """The function at the two ends of a slice along its gradient. No parameter leaves its own interval."""
+    value, slopes = linearised(at, node)
+    if not 0 < (size := math.hypot(*(slopes @ at.root))) < math.inf:
+        return [value]
+    ends = {name: np.full(2, at.values[name]) for name in parameters_in(node)}
+    with np.errstate(all="ignore"):
+        for name, step in zip(at.free, at.root @ (slopes @ at.root) * (reach / size), strict=True):
+            if name in ends:
+                here, steps = ends[name], np.array([-step, step])
+                moved = here * np.exp(steps / here) if name in factors else here + steps
+                ends[name] = np.clip(moved, *limits.get(name, UNBOUNDED))
+    found = evaluate([substitute(node, {parameter(name): column(name) for name in ends})], Rows(ends, 2))[0]
+    return [value, *found.tolist()]

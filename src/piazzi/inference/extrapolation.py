@@ -36,7 +36,7 @@ def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
             origin = problem.coding.origins.get(name)
             unit = "" if origin is None else f" days from {origin:%Y-%m-%d}"
             place = f" in row {rows.number(first)} ({outside.sum():,} of {rows.count:,} rows)" * (rows.count > 1)
-            _warn(
+            warn(
                 f"{name!r} is {values[first]:.10g}{unit}{place}, outside the fitted range of {low:.10g} to "
                 f"{high:.10g}. The answer holds only if the model does there."
             )
@@ -44,9 +44,9 @@ def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
     return False
 
 
-def _warn(message: str) -> None:
+def warn(message: str, kind: type[Warning] = ExtrapolationWarning) -> None:
     """Point at the caller's own line, however deep in the package the check was made."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("piazzi."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ExtrapolationWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piazzi.errors import FormulaError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import column, parameter
+from piazzi.formula.model import Model
 from piazzi.formula.peaks import Peak, names_by_group, peaks_of
 from piazzi.formula.shapes import PeakShape
 from piazzi.kernels.compile import Floats
@@ -52,6 +54,12 @@ def peak_rows(problem: Problem, solution: Solution) -> list[dict[str, Any]]:
         ]
         rows += sorted(found, key=lambda row: solution.user.values[names[f"center{row['peak']}"]])
     return rows
+
+
+def require_peaks(model: Model) -> None:
+    if not peaks_of(model):
+        remedy = 'Fit a model such as "peaks(gaussian, 2) + line", or use `derive` for an area of your own.'
+        raise FormulaError("This model was not written with peaks(...), so it has no table of peaks.", remedy)
 
 
 def _row(solution: Solution, peak: Peak, names: list[str], tailed: bool) -> dict[str, float]:

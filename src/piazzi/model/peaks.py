@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from piazzi.errors import FormulaError
 from piazzi.formula.model import Model
-from piazzi.formula.peaks import is_uncounted, peaks_of
+from piazzi.formula.peaks import is_uncounted, names_by_role, peaks_of
 from piazzi.formula.shapes import limits_of
 from piazzi.model.parameters import UNBOUNDED, Parameters, checked_interval
 
@@ -16,13 +16,9 @@ T = TypeVar("T")
 
 def with_peak_limits(model: Model, given: Parameters) -> Parameters:
     """No width is negative, and eta is a share. A name without a number, such as sigma, stands for every peak's."""
-    peaks, names = peaks_of(model), dict[str, list[str]]()
+    peaks, names = peaks_of(model), names_by_role(model)
     if is_uncounted(model):
         _refuse_single_peaks(model, given)
-    for peak in peaks:
-        for role, name in zip(peak.shape.roles, peak.names, strict=True):
-            if role not in model.parameters:
-                names.setdefault(role, []).append(name)
 
     def spread(option: Mapping[str, T]) -> dict[str, T]:
         common = {name: value for role, value in option.items() for name in names.get(role, ())}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from piazzi.errors import FitError, PiazziError
+from piazzi.formula.catalogue import meaning_of
 from piazzi.formula.peaks import is_uncounted, peaks_of, refuse_uncounted, with_peaks
 from piazzi.kernels.rows import Rows
 from piazzi.model.baseline import baseline_of
@@ -21,6 +22,7 @@ from piazzi.noise.normal import Normal
 from piazzi.noise.sandwich import sandwiched, with_lags
 from piazzi.pipeline.meaning import is_upside_down, refuse_log_doses, turned_over
 from piazzi.pipeline.scales import has_own_scales, with_own_scales
+from piazzi.pipeline.spikes import without_spikes
 from piazzi.records import frozen
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
@@ -74,7 +76,7 @@ def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solve
     if problem.model.name and peaks_of(problem.model):
         if is_uncounted(problem.model):
             return _counted(problem, solver)
-        return solver(problem) if solver is estimate else _with_open_shapes(*solver(problem))
+        return without_spikes(problem, solver) if solver is estimate else _with_open_shapes(*solver(problem))
     if not problem.noise.options.x_sigma:  # There the slope of a harmonic counts too.
         problem = with_exact_harmonics(problem, problem.rows)
     if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.
@@ -85,8 +87,10 @@ def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solve
     if other is None:
         try:
             posed, solution = solver(problem)
-        except PiazziError:
+        except PiazziError as error:
             if (other := fallback(problem)) is None:
+                if isinstance(error, FitError):
+                    _refuse_slope_of_wrong_sign(problem, solver, error)
                 raise
         else:
             # A term that a wrong trace has made useless is fitted as zero, where every evaluator agrees.
@@ -113,10 +117,12 @@ def _counted(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Sol
         counted = with_peaks(model, [peaks_of(model)[0].kind] * number)
         posed = replace(problem, model=counted, parameters=for_each_peak(model, counted, problem.parameters))
         try:
-            solution = solver(posed.with_parameters(start={name: values[name] for name in posed.free}))[1]
+            started = posed.with_parameters(start={name: values[name] for name in posed.free})
+            fitted, solution = without_spikes(started, solver)
         except FitError as error:
             failure = failure or error
         else:
+            posed = fitted.with_parameters(start=posed.parameters.start)
             return posed, replace(solution, findings=(*solution.findings, *findings))
     raise FitError(
         "No count of these peaks settles at an optimum.", "Try another shape or baseline, or give the count."
@@ -136,6 +142,23 @@ def _with_open_shapes(whole: Estimation, solution: Solution) -> Solved:
     others = tuple(finding for finding in solution.findings if finding.code == "rival_optimum")
     optimum = optimum._replace(findings=optimum.findings + others)
     return whole, whole.noise.solution(whole, optimum, baseline_of(whole))
+
+
+def _refuse_slope_of_wrong_sign(problem: Estimation, solver: Callable[[Estimation], Solved], error: FitError) -> None:
+    """For a fit that has failed with its slope fixed, if the other sign would have served."""
+    slope = meaning_of(problem.model.name).slope
+    if not (value := problem.parameters.fixed.get(slope)):
+        return
+    try:
+        turned = solver(problem.holding({slope: -value}))[1]
+    except PiazziError:
+        return
+    if turned.rss < 0.5 * turned.tss:
+        raise FitError(
+            f"With {slope!r} fixed at {value:g}, the curve runs the other way from the data, and has no optimum.",
+            f"A curve that falls from `top` to `bottom` has a negative {slope!r}, and one that rises a positive one. "
+            f"Fix it at {-value:g}.",
+        ) from error
 
 
 def _upright(

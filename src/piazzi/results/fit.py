@@ -300,7 +300,7 @@ class Fit:
         readings. `kind`, `sigma`, `weights` and `scale` are as for `interval`.
 
         A column of readings gives a table of `value`, `stderr`, `low`, `high` and `status`, which is "ok" or says why
-        not. Each option but `within` may then have a value for each reading.
+        not. Each option but `within` may then have a value for each reading. Several columns are replicates.
         """
         from piazzi.inference.calibration import Inversion, invert
         from piazzi.inference.unknowns import invert_each
@@ -320,12 +320,10 @@ class Fit:
         """A row per peak, from the left: `center`, `height`, `fwhm` and `area`, each with its `_stderr`."""
         import polars as pl
 
-        from piazzi.inference.peaks import peak_rows
+        from piazzi.inference.peaks import peak_rows, require_peaks
 
-        if not (rows := peak_rows(self._problem, self._solution)):
-            remedy = 'Fit a model such as "peaks(gaussian, 2) + line", or use `derive` for an area of your own.'
-            raise FormulaError("This model was not written with peaks(...), so it has no table of peaks.", remedy)
-        return pl.DataFrame(rows, infer_schema_length=None)
+        require_peaks(self._problem.model)
+        return pl.DataFrame(peak_rows(self._problem, self._solution), infer_schema_length=None)
 
     def diagnostics(self) -> pl.DataFrame:
         """A row per observation: fitted value, residual, leverage, studentised residual and Cook's distance."""

@@ -203,6 +203,21 @@ class Fits:
         status = ["undefined" if index in reasons else code for index, code in enumerate(self._status)]
         return self._frame([*zip(NUMBERS, numbers, strict=True), ("status", status)], reasons)
 
+    def peaks(self) -> pl.DataFrame:
+        """Each curve's `Fit.peaks` in turn, between its key and its `status`. One that failed has one empty row."""
+        import polars as pl
+
+        from piazzi.inference.peaks import peak_rows, require_peaks
+
+        results = self._results
+        require_peaks(results.batch.problem.model)
+        each = [[{"peak": None}] if k in results.faults else peak_rows(*results.solved(k)) for k in range(len(self))]
+        table = pl.DataFrame([row for rows in each for row in rows], infer_schema_length=None)
+        curves = self._frame([*((name, [None] * len(self)) for name in table.columns), ("status", self._status)], {})
+        curves = curves[np.repeat(np.arange(len(self)), list(map(len, each)))]
+        names = curves.columns[-2 - table.width : -2]
+        return curves.with_columns(values.alias(name) for values, name in zip(table, names, strict=True))
+
     def table(self, level: float | None = None, *, method: str | None = None, derive: Expressions = ()) -> pl.DataFrame:
         """A row per curve: its key, each estimate and its error, the figures of the fit, and its status.
 
@@ -263,7 +278,14 @@ class Fits:
         if not chosen:
             raise FormulaError("`curves` is empty.", "List the keys of the curves to draw, or leave it out.")
         cells = [
-            Cell(key_label(self._key_list[k]), self._status[k], None if k in results.faults else results.solved(k))
+            Cell(key_label(self._key_list[k]), self._status[k], results.solved(k))
+            if k not in results.faults
+            else Cell(
+                key_label(self._key_list[k]),
+                self._status[k],
+                None,
+                None if results.is_saved else results.batch.single(k),
+            )
             for k in chosen[:MOST_PANELS]
         ]
         with np.errstate(all="ignore"):

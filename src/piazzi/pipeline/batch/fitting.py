@@ -18,6 +18,7 @@ from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.solver import BatchSolver
 from piazzi.pipeline.batch.warm_start import WarmStart, is_regular, subsample
 from piazzi.pipeline.estimation import fallback
+from piazzi.pipeline.spikes import may_be_spikes
 from piazzi.solve.objective import objective_of
 
 _FEW = 8  # Curves. No more than these are fitted one by one.
@@ -81,6 +82,9 @@ def _fit_together(results: BatchResults, which: Integers) -> None:
     regular = is_regular(found, batch.curves.lengths[which])
     if peaks_of(batch.problem.model):  # A single fit's errors allow for a shape that has come out at its bound.
         regular &= ~np.isnan(found.norms).any(axis=1)
+        regular &= ~may_be_spikes(
+            batch.problem, batch.curves, which, dict(zip(layout.slots, found.points.T, strict=True))
+        )
     if meaning.slope and {"top", "bottom"} <= {*layout.free}:
         regular &= found.points[:, layout.free.index("top")] >= found.points[:, layout.free.index("bottom")]
     results.enter(solver, *((which, found) if regular.all() else (which[regular], found.take(regular))))

@@ -11,6 +11,8 @@ import numpy as np
 from piazzi.errors import FitError, FormulaError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import ONE, ZERO, Node
+from piazzi.formula.model import Model
+from piazzi.formula.peaks import names_by_role
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.model.centring import centre
 from piazzi.model.loss import Loss, squares
@@ -33,7 +35,7 @@ def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | 
     """The problem with every group's parameters, and its solution. A fixed parameter is common to all groups."""
     model, given, evaluator = problem.model, problem.parameters, problem.evaluator
     refuse_log_doses(problem)
-    common = _shared_names(shared, model.parameters)
+    common = _shared_names(shared, model)
     own = tuple(name for name in model.parameters if name not in common and name not in given.fixed)
     found, curves = split_rows(problem, groups)
     # Coupled rows are evaluated a group at a time, even if every parameter is shared.
@@ -54,11 +56,13 @@ def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | 
     return whole, whole.noise.solution(whole, _optimum(joint, baseline), baseline)
 
 
-def _shared_names(shared: str | Iterable[str] | None, parameters: tuple[str, ...]) -> tuple[str, ...]:
+def _shared_names(shared: str | Iterable[str] | None, model: Model) -> tuple[str, ...]:
     if not (shared is None or isinstance(shared, Iterable)):
         raise FormulaError(f"shared is {shared!r}.", 'List the parameters that the groups have in common: ["K"].')
     names = () if shared is None else (shared,) if isinstance(shared, str) else tuple(shared)
-    require_known("shared", names, parameters)
+    roles = names_by_role(model)
+    names = tuple(each for name in names for each in roles.get(str(name), [name]))
+    require_known("shared", names, model.parameters)
     return names
 
 

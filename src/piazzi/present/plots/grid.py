@@ -17,15 +17,19 @@ from piazzi.errors import FormulaError
 from piazzi.formula.model import Model
 from piazzi.formula.names import suggest
 from piazzi.inference.coefficients import checked_level
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
+from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Solved
 from piazzi.present.names import equations
-from piazzi.present.plots.canvas import AMBER, INK, LINE, QUIET, RED, Picture, new_picture
+from piazzi.present.plots.canvas import AMBER, INK, LINE, QUIET, RED, Picture, dots, new_picture
 from piazzi.present.plots.curves import draw_response
 from piazzi.present.plots.lettering import plainly, shortened
-from piazzi.present.plots.marks import checked_colour, checked_summary
+from piazzi.present.plots.marks import checked_colour, checked_summary, draw_means
 from piazzi.present.plots.panel import Style
 from piazzi.present.plots.plot_data import PlotData
-from piazzi.present.plots.scales import wants_log
+from piazzi.present.plots.scales import mark_gap, set_scale, wants_log
 
 MOST_PANELS = 384
 _WELL = re.compile(r"([A-Pa-p])0?(2[0-4]|1[0-9]|[1-9])")
@@ -34,7 +38,8 @@ _WELL = re.compile(r"([A-Pa-p])0?(2[0-4]|1[0-9]|[1-9])")
 class Cell(NamedTuple):
     label: str
     status: str
-    solved: Solved | None  # None for a curve that failed.
+    solved: Solved | None  # None for a curve that failed,
+    unfitted: Problem | None = None  # whose points are drawn all the same.
 
 
 def grid(
@@ -58,11 +63,12 @@ def grid(
         picture.remark(f"The first {len(cells):,} of {total:,} curves. Choose others with `curves`.")
     said = list(picture.remarks)
     shown = {k: PlotData(picture, *cell.solved).outputs[0] for k, cell in enumerate(cells) if cell.solved}
+    bare = {k: points for k, cell in enumerate(cells) if cell.unfitted and (points := _points(cell.unfitted))}
     picture.remarks = said  # Those of single curves would fill the page.
     if model.is_stacked and shown:
         picture.remark(f"Only {next(iter(shown.values())).label} is drawn. Each fit's own plot has every response.")
+    along = [each.rows[model.along] for each in shown.values() if model.along in each.numbers]
     if log_x is None and model.along in model.variables:  # One scale for all.
-        along = [each.rows[model.along] for each in shown.values() if model.along in each.numbers]
         log_x = bool(along) and 2 * sum(map(wants_log, along)) > len(along) and min(map(min, along)) >= 0
     style = Style(
         level if bands else None,
@@ -79,8 +85,20 @@ def grid(
         if k in shown:
             draw_response(picture, shown[k], [axes], None, style, components)
             names = axes.get_xlabel(), axes.get_ylabel()
+        elif k in bare:
+            x, y = bare[k]
+            span = np.concatenate([x, *along[:1]])  # With a neighbour's, so that it has the same axis.
+            set_scale(axes, "x", span, (log_x if along else log_x or wants_log(x)) and span.min() >= 0 and x.max() > 0)
+            set_scale(axes, "y", y, log_y and y.min() > 0)
+            if style.summary:
+                draw_means(axes, x, y, style.summary, style.colour or INK, "o", 3)
+            else:
+                dots(axes, x, y, style.colour or INK, among=len(x) * style.crowd)
+            mark_gap(axes)
         _dress(axes, cell, side)
-    drawn = {places[k]: panels[places[k]] for k in shown}
+        if k not in shown and k not in bare:
+            axes.set(xticks=[], yticks=[])
+    drawn = {places[k]: panels[places[k]] for k in (*shown, *bare)}
     _share(drawn, share_y, side)
     if marked := sum(cell.status != "ok" for cell in cells):
         picture.remark(f"{marked:,} of these curves {'have' if marked > 1 else 'has'} a finding, named in colour.")
@@ -89,6 +107,16 @@ def grid(
     top = picture.finish([str(line) for line in title if line not in (None, "")])
     _lay_out(picture, layout, top, names, side)
     return picture
+
+
+def _points(problem: Problem) -> tuple[Floats, Floats] | None:
+    """The readings of a curve with no fit, if they lie along one predictor."""
+    model, rows = problem.model, problem.rows
+    if model.is_stacked or not isinstance(rows, Rows) or model.along not in rows.names or not rows.count:
+        return None
+    x, y = rows[model.along], rows[model.own_response] if model.own_response else evaluate([model.left], rows)[0]
+    finite = np.isfinite(x) & np.isfinite(y)
+    return (x[finite], y[finite]) if finite.any() and model.along not in problem.coding.levels else None
 
 
 def _places(labels: list[str], columns: int | None) -> list[tuple[int, int]]:
@@ -120,8 +148,6 @@ def _dress(axes: Axes, cell: Cell, side: float) -> None:
     for mark in axes.collections:
         if mark.get_gid() == "gap" and side < 1.2:
             mark.set_visible(False)
-    if cell.solved is None:
-        axes.set(xticks=[], yticks=[])
 
 
 def _share(panels: dict[tuple[int, int], Axes], share_y: bool | None, side: float) -> None:
