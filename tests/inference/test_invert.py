@@ -129,7 +129,9 @@ def test_a_function_that_overflows_far_away_gives_the_formulas_answer():
 @pytest.mark.parametrize(
     ("y", "options", "message"),
     [
-        ([[5, 6], [7, 8]], {}, "one value per row"),
+        ([[[5, 6], [7, 8]]], {}, "one value per row"),
+        ([[5, 6], [7]], {}, "differ in length"),
+        ([[5, 6], [7, 8]], {"replicates": 2}, "are counted"),
         (math.nan, {}, "finite"),
         ("five", {}, "finite"),
         (5, {"within": (3, 1)}, "within is"),

@@ -37,16 +37,11 @@ def inversions(
     names = [find_column(name, table.names) for name in wanted] if wanted else [_response(fit, table)]
     cells = {name: _text(values) for name, values in table.fetch(table.names, table.names).items()}
     readings, wrong = np.array([readings_in(table, name, reading) for name in names]).transpose(1, 0, 2)
-    counts = np.isfinite(readings).sum(axis=0)
-    if len(names) > 1:
-        if "replicates" in options:
-            raise FormulaError("--replicates is given with several --y, which are counted.", "Leave it out.")
-        options["replicates"] = np.maximum(counts, 1)
-    with np.errstate(all="ignore"):
-        # A replicate such as OVER is no gap: the mean of the others would be biased.
-        means = np.where(wrong.any(axis=0), np.inf, np.nansum(readings, axis=0) / counts)
+    if len(names) > 1 and "replicates" in options:
+        raise FormulaError("--replicates is given with several --y, which are counted.", "Leave it out.")
+    readings = np.where(wrong, np.inf, readings)
     held = _held(fit, table, names, x, at or {}, [options.get("sigma"), options.get("weights")])
-    found = fit.invert(means, at=held.pop("at"), **options | held)
+    found = fit.invert(readings.T if len(names) > 1 else readings[0], at=held.pop("at"), **options | held)
     for note in table.notes:
         warnings.warn(note, stacklevel=1)
     if others := Counter(status for status in found["status"] if status != "ok"):

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from piazzi.data.indicators import indicator
 from piazzi.data.tables import IndexedTable, Table
 from piazzi.data.values import is_single, label_values, typed_values
 from piazzi.errors import DataError
+from piazzi.formula.comparisons import TextComparison
 from piazzi.kernels.compile import Floats
 
 _NUMERAL = r"^\s*[-+−]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?\s*$"
@@ -49,9 +51,12 @@ def readings_in(table: Table, name: str, reading: Mapping[str, Any]) -> tuple[Fl
 class FlawedTable(IndexedTable):
     """A table whose `readings` are infinite where they hold a word, which is a fault only in a row that is fitted."""
 
-    def __init__(self, table: Table, readings: Collection[str], reading: Mapping[str, Any]) -> None:
+    def __init__(
+        self, table: Table, readings: Collection[str], reading: Mapping[str, Any], tests: Sequence[TextComparison]
+    ) -> None:
         super().__init__(table, table.names)
         self.readings, self.reading, self.notes = readings, reading, table.notes  # type: ignore[assignment]
+        self.tests = tests
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         others = [name for name in names if name not in self.readings]
@@ -61,4 +66,6 @@ class FlawedTable(IndexedTable):
             if not np.isfinite(values).any():
                 raise DataError(f"{name!r} holds no number.", "Check that the model names the right columns.")
             columns[name] = np.where(wrong, math.inf, values)
-        return {name: columns[name] for name in names}
+        written = {test: self.data.fetch([test.source], [test.source])[test.source] for test in self.tests}
+        compared = {test.name: indicator(test, cells, self.reading) for test, cells in written.items()}
+        return {name: columns[name] for name in names} | compared

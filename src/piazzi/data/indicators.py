@@ -32,16 +32,18 @@ class Indicators(NamedTuple):
     @property
     def labels(self) -> tuple[str, ...]:
         """The sources to read as they are written, so that 007 is not 7."""
-        return tuple(sorted(self.spent.difference(each.source for each in self.each if _is_time(each.text))))
+        return tuple(sorted(self.spent.difference(each.source for each in self.each if is_time(each.text))))
 
     def names(self, fetched: Collection[str]) -> tuple[str, ...]:
         """The columns that `filled` makes of these."""
         return (*(name for name in fetched if name not in self.spent), *(each.name for each in self.each))
 
     def filled(self, raw: Mapping[str, Any], reading: Mapping[str, Any]) -> dict[str, Any]:
-        """`raw` has the columns as they are stored."""
+        """`raw` has the columns as they are stored, and any comparison that had to be made before a word was lost."""
         kept = {name: values for name, values in raw.items() if name not in self.spent}
-        return kept | {each.name: indicator(each, raw[each.source], reading) for each in self.each}
+        return kept | {
+            e.name: raw[e.name] if e.name in raw else indicator(e, raw[e.source], reading) for e in self.each
+        }
 
     def refuse_slips(self, raw: Mapping[str, Any], filled: Mapping[str, Any]) -> None:
         """Text that no row holds is a slip if some row holds it in another case."""
@@ -77,7 +79,7 @@ def _flat(stored: Any) -> Any:
     return stored.ravel() if isinstance(stored, np.ndarray) else stored
 
 
-def _is_time(text: str) -> bool:
+def is_time(text: str) -> bool:
     return bool(_DATE.fullmatch(text) or _CLOCK.fullmatch(text))
 
 
@@ -85,7 +87,7 @@ def _indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, An
     import polars as pl
 
     (name, sign, text), test = comparison, _TESTS[comparison.operator]
-    values = typed_values(name, stored, reading) if _is_time(text) else label_values(name, stored)
+    values = typed_values(name, stored, reading) if is_time(text) else label_values(name, stored)
     if isinstance(values, np.ndarray):
         if np.isnan(values).all():
             return values

@@ -16,6 +16,7 @@ class Replicates(NamedTuple):
     response: str  # The name that stands for them in the model.
     columns: tuple[str, ...]
     lags: tuple[int, ...] = ()  # Those of the response, which each replicate has of its own.
+    kept: tuple[str, ...] = ()  # The columns that `where` reads by their own names, for all the readings of a row.
 
     def stacked(self, columns: Mapping[str, Floats]) -> tuple[dict[str, Floats], Integers]:
         """The table once for each replicate, and the index that each row has in it."""
@@ -23,6 +24,6 @@ class Replicates(NamedTuple):
         parts = {self.response: list(self.columns)}
         parts |= {Lag(self.response, k).name: [Lag(name, k).name for name in self.columns] for k in self.lags}
         joined = {name: np.concatenate([columns[part] for part in own]) for name, own in parts.items()}
-        taken = {part for own in parts.values() for part in own}
+        taken = {part for own in parts.values() for part in own}.difference(self.kept)
         others = {name: np.tile(values, times) for name, values in columns.items() if name not in taken}
         return joined | others, np.tile(np.arange(count), times)

@@ -33,17 +33,18 @@ class Excluded(NamedTuple):
     exclude: tuple[int, ...]  # Counted from 1.
     total: int
     rows: Rows | None = None  # For plots: those that have every value, or a sample of very many.
+    apart: bool = False  # Whether the rows that fail `where` are other data, with no place in this fit's plots.
 
     def among(self, rows: Rows) -> Excluded:
         """For one curve of a batch, of which these rows were left out."""
         own = sorted(set(self.exclude).intersection(rows.number(np.arange(rows.count)).tolist()))
         total = len(np.unique(rows.numbers)) if rows.count else 0
-        return Excluded(self.where, tuple(own), total, _to_draw(rows, self.exclude))
+        return Excluded(self.where, tuple(own), total, _to_draw(rows, self.exclude, self.apart), self.apart)
 
 
-def _to_draw(rows: Rows, exclude: tuple[int, ...]) -> Rows:
+def _to_draw(rows: Rows, exclude: tuple[int, ...], apart: bool) -> Rows:
     whole = np.logical_and.reduce([np.isfinite(values) for values in rows.arrays])
-    sampled = np.arange(rows.count) % (1 + rows.count // _MOST_KEPT) == 0
+    sampled = (np.arange(rows.count) % (1 + rows.count // _MOST_KEPT) == 0) & (not apart)
     return rows.take(np.flatnonzero(whole & (sampled | np.isin(rows.number(np.arange(rows.count)), exclude))))
 
 
@@ -62,6 +63,11 @@ class Selection(NamedTuple):
         """The columns that `where` holds to one text, and that can therefore explain nothing."""
         tests = () if "|" in self.where else comparisons_in(self.columns)
         return tuple(test.source for test in tests if test.operator == "==")
+
+    @property
+    def parts(self) -> bool:
+        """Whether `where` reads a column that the model does not, such as the compound, and so picks one data set."""
+        return bool(self.spent - {_MASK})
 
     def with_columns(self, sources: Mapping[str, str]) -> Selection:
         """With these columns in place of the names that stand for them."""
@@ -123,7 +129,7 @@ class Selection(NamedTuple):
             raise DataError(cause, hint or "Check the condition, and the units of its numbers.")
 
     def excluded(self, total: int, rows: Rows | None = None) -> Excluded:
-        return Excluded(self.where, self.exclude, total, rows and _to_draw(rows, self.exclude))
+        return Excluded(self.where, self.exclude, total, rows and _to_draw(rows, self.exclude, self.parts), self.parts)
 
 
 def bind_selection(where: Any, exclude: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Selection | None:

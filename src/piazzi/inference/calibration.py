@@ -211,6 +211,23 @@ def _standard_errors(line: Line, x: Floats, y: Floats, reading: Reading | None) 
     return error / np.abs(_slope(line, rows, y))
 
 
+def reading_scatter(line: Line, x: Floats, y: Floats, reading: Reading) -> Floats:
+    """The standard deviation of a reading y at each x, in its own units."""
+    problem, solution, rows = line.problem, line.solution, line.rows(x)
+    right = right_side(problem, solution, rows)[0]
+    roots = root_weights(problem, solution, rows, right, reading)
+    found, own = (
+        deviations(problem, solution, mean_and_slope(solution, right)[0], roots, reading),
+        problem.model.own_response,
+    )
+    if line.scale == "response" and own and own not in rows.names and response_graph(problem, solution):
+        stretch = gradient(problem.model.left, [column(own)])
+        return found / np.abs(
+            problem.evaluator.evaluate(stretch, rows.with_columns({own: y}), solution.working.values)[0]
+        )
+    return found
+
+
 def _slope(line: Line, rows: Rows, y: Floats) -> Floats:
     problem, solution = line.problem, line.solution
     equation = mean_of(solution.working.curve, solution.link)

@@ -10,11 +10,21 @@ import numpy as np
 
 from piazzi.data.flaws import numbers_among
 from piazzi.data.values import is_single, key_series
-from piazzi.errors import DataError, FitError
-from piazzi.inference.calibration import Inversion, Inverted, inverted, line_for, unknown_predictor
+from piazzi.errors import DataError, FitError, FormulaError
+from piazzi.inference.calibration import (
+    Inversion,
+    Inverted,
+    Line,
+    inverted,
+    line_for,
+    reading_scatter,
+    unknown_predictor,
+)
 from piazzi.inference.estimate import NUMBERS
 from piazzi.inference.extrapolation import sides_outside
+from piazzi.inference.readings import Reading, is_absolute
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.noise.checks import RARE
 from piazzi.pipeline.estimation import Estimation
 from piazzi.progress import Progress
 from piazzi.solve.solution import Solution
@@ -24,7 +34,7 @@ if TYPE_CHECKING:
 
 STATUSES = (
     "ok", "below_range", "above_range", "extrapolated", "below_curve", "above_curve", "no_root", "several_roots",
-    "missing", "not_a_number", "bad_setting",
+    "missing", "not_a_number", "bad_setting", "replicates_disagree",
 )  # fmt: skip
 _CODE = {name: code for code, name in enumerate(STATUSES)}
 
@@ -32,7 +42,11 @@ _CODE = {name: code for code, name in enumerate(STATUSES)}
 def invert_each(problem: Estimation, solution: Solution, readings: Any, options: Inversion) -> pl.DataFrame:
     import polars as pl
 
-    y, wrong = numbers_among(readings)
+    if np.ndim(readings[:1] if isinstance(readings, list) else readings) == 2:
+        y, wrong, spread, options = _pooled(readings, options)
+    else:
+        y, wrong = numbers_among(readings)
+        spread = np.zeros(len(y))
     numbers = np.full((len(NUMBERS), len(y)), math.nan)
     codes = np.where(wrong, _CODE["not_a_number"], _CODE["missing"])
     unknown_predictor(problem, options.at)
@@ -40,7 +54,7 @@ def invert_each(problem: Estimation, solution: Solution, readings: Any, options:
     with Progress("Inverting readings", len(y)) as progress:
         for members, own in groups:
             try:
-                numbers[:, members], codes[members] = _solved(problem, solution, y[members], own)
+                numbers[:, members], codes[members] = _solved(problem, solution, y[members], spread[members], own)
             except (DataError, FitError) as error:
                 errors.append(error)
                 codes[members] = _CODE["bad_setting"]
@@ -48,6 +62,29 @@ def invert_each(problem: Estimation, solution: Solution, readings: Any, options:
     if groups and len(errors) == len(groups):  # Then the options are at fault, and no one reading.
         raise errors[0]
     return pl.DataFrame(dict(zip(NUMBERS, numbers, strict=True)) | {"status": pl.Series(STATUSES).gather(codes)})
+
+
+def _pooled(readings: Any, options: Inversion) -> tuple[Floats, np.ndarray, Floats, Inversion]:
+    """For replicates side by side: their means, which hold a word, their standard deviations, and their counts."""
+    if not (is_single(options.replicates) and options.replicates == 1):
+        raise FormulaError(
+            "`replicates` is given with several columns of readings, which are counted.", "Leave it out."
+        )
+    cells = np.asarray(readings, dtype=object if isinstance(readings, list) else None)
+    if cells.ndim != 2 or not cells.shape[1]:
+        raise DataError("The rows of readings differ in length, or are empty.", "Fill the gaps with None.")
+    columns = (_numbers(own) for own in cells.T)
+    values, flaws = map(np.array, zip(*columns, strict=True))
+    counts, wrong = np.isfinite(values).sum(axis=0), flaws.sum(axis=0) > 0
+    with np.errstate(all="ignore"):
+        # A replicate such as OVER is no gap: the mean of the others would be biased.
+        means = np.where(wrong, math.nan, np.nansum(values, axis=0) / counts)
+        spread = np.sqrt(np.nansum((values - means) ** 2, axis=0) / np.maximum(counts - 1, 1))
+    return means, wrong, spread, options._replace(replicates=np.maximum(counts, 1))
+
+
+def _numbers(cells: np.ndarray) -> tuple[Floats, np.ndarray]:
+    return numbers_among(cells.tolist() if cells.dtype == object else cells)
 
 
 def _settings(options: Inversion, usable: Integers, count: int) -> Iterator[tuple[Integers, Inversion]]:
@@ -76,15 +113,32 @@ def _settings(options: Inversion, usable: Integers, count: int) -> Iterator[tupl
         yield np.array(members), options._replace(at={**options.at, **at}, **others)
 
 
-def _solved(problem: Estimation, solution: Solution, y: Floats, options: Inversion) -> tuple[Floats, Integers]:
+def _solved(
+    problem: Estimation, solution: Solution, y: Floats, spread: Floats, options: Inversion
+) -> tuple[Floats, Integers]:
     line, kind, reading = line_for(problem, solution, options)
     found = inverted(line, y, options, kind, reading)
     below, above = sides_outside(problem, line.name, found.numbers[0])
+    marks = np.select([below, above], [_CODE["below_range"], _CODE["above_range"]], _CODE["ok"])
     for name in set(problem.model.variables).difference([line.name], problem.coding.levels):
         if np.any(sides_outside(problem, name, line.held[name])):
-            return found.numbers, np.where(found.counts == 1, _CODE["extrapolated"], _reasons(found, y))
-    marks = np.select([below, above], [_CODE["below_range"], _CODE["above_range"]], _CODE["ok"])
+            marks[:] = _CODE["extrapolated"]
+    if reading is not None and len(judged := np.flatnonzero((spread > 0) & (found.counts == 1))):
+        apart = _disagree(line, found.numbers[0, judged], y[judged], spread[judged], reading)
+        marks[judged[apart]] = _CODE["replicates_disagree"]
     return found.numbers, np.where(found.counts == 1, marks, _reasons(found, y))
+
+
+def _disagree(line: Line, x: Floats, y: Floats, spread: Floats, reading: Reading) -> np.ndarray:
+    """The F test of the replicates' variance against that which the interval takes a reading to have."""
+    from scipy import special
+
+    solution, dof = line.solution, reading.replicates - 1
+    with np.errstate(all="ignore"):
+        statistic = np.square(spread / reading_scatter(line, x, y, reading._replace(replicates=1)))
+    if math.isinf(solution.scale_dof) or is_absolute(line.problem, reading):
+        return special.chdtrc(dof, dof * statistic) < RARE
+    return special.fdtrc(dof, solution.scale_dof, statistic) < RARE
 
 
 def _reasons(found: Inverted, y: Floats) -> Integers:

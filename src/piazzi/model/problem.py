@@ -16,7 +16,7 @@ from piazzi.errors import DataError
 from piazzi.formula.calculus import jacobian_of, linear_parameters
 from piazzi.formula.graph import ONE, Node
 from piazzi.formula.model import Model, restated
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.model.evaluator import TAPE, Evaluator
@@ -40,6 +40,7 @@ class Problem:
     dropped: int = 0
     excluded: Excluded | None = None  # By `where` and `exclude`.
     record: Rows | None = None  # The rows before any were dropped, for a function that looks across them.
+    replicates: Mapping[str, Floats] | None = None  # The table's columns that were stacked into the response.
     notes: tuple[str, ...] = ()  # How the data was read.
     header: Names = ()  # The names of all the table's columns, used or not.
     other_tables: tuple[str, str] | None = None  # The table of a file that was read, and others that would serve.
@@ -94,6 +95,13 @@ class Problem:
         """The problem on the rows that a mask or a list of indices picks."""
         index = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         return self if len(index) == self.rows.count else replace(self, rows=self.loaded.take(index))
+
+    def replicate_names(self, rows: Rows, index: Integers) -> list[str]:
+        """For each of these rows, the column of the table that it was read from. Empty unless there are replicates."""
+        if not self.replicates or (response := self.model.own_response) not in rows.names:
+            return []
+        cells = zip((rows.number(index) - 1).tolist(), rows[response][index].tolist(), strict=True)
+        return [" and ".join(name for name, own in self.replicates.items() if own[row] == y) for row, y in cells]
 
     def named(self, point: Floats) -> Values:
         return dict(zip(self.free, point.tolist(), strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -89,10 +90,13 @@ def sigma_mismatch(
     return Check(significant & (ratio >= 1.1), Finding("sigma_mismatch", message))
 
 
-def outliers(numbers: Integers, sizes: Floats, consequence: str) -> Finding:
-    """Names the rows with these numbers, the farthest first if they are too many."""
-    farthest = numbers[np.argsort(-np.abs(sizes), kind="stable")]
+def outliers(numbers: Integers, sizes: Floats, consequence: str, columns: Sequence[str] = ()) -> Finding:
+    """Names the rows with these numbers, the farthest first if they are too many, and any `columns` of replicates."""
+    order = np.argsort(-np.abs(sizes), kind="stable")
+    farthest = numbers[order]
     shown, named = (np.sort(farthest[:count]).tolist() for count in (_MOST_SHOWN, _MOST_NAMED))
+    if columns:
+        shown = [f"{numbers[k]} ({columns[k]})" for k in sorted(order[:_MOST_SHOWN], key=numbers.__getitem__)]
     many, more = "s" * (len(numbers) > 1), f" and {len(numbers) - len(shown):,} more" * (len(numbers) > len(shown))
     message = f"{len(numbers):,} outlier{many}: row{many} {', '.join(map(str, shown))}{more}. {consequence}"
     return Finding("outliers", message, tuple(map(str, named)))

@@ -45,11 +45,14 @@ def arranged(
     if selection:
         index = np.arange(length) if isinstance(numbers, int) else numbers
         mask = chosen_readings(selection, stacking, columns, stacked, coding, index)
+        drawn = ~mask
+        if selection.parts and selection.exclude:
+            drawn &= chosen_readings(selection._replace(exclude=()), stacking, columns, stacked, coding, index)
         columns, stacked = selection.without_spent(columns), selection.without_spent(stacked)
         chosen, count = np.bincount(index[mask], minlength=length) > 0, int((expected[index] & ~mask).sum())
         whole = Rows(stacked, len(index), index)
         total = int((expected & ~chosen).sum()) if isinstance(stacking, Readings) else count
-        excluded, readings = selection.excluded(total, whole.take(np.flatnonzero(~mask))), readings - count
+        excluded, readings = selection.excluded(total, whole.take(np.flatnonzero(drawn))), readings - count
         stacked, numbers = {name: values[mask] for name, values in stacked.items()}, index[mask]
         expected &= chosen
     elif not (stacking or sequences):  # Cutting off the first rows spares copying the rest.

@@ -15,7 +15,7 @@ from piazzi.data.coding import Roles, learn, recoded, rows_without_empty_levels
 from piazzi.data.dependence import PLACE, Covariance, bind_cluster, group_places, is_exact_number
 from piazzi.data.flaws import FlawedTable
 from piazzi.data.history import find_lags
-from piazzi.data.indicators import find_indicators
+from piazzi.data.indicators import find_indicators, is_time
 from piazzi.data.replicates import Replicates
 from piazzi.data.selection import bind_selection
 from piazzi.data.table_choice import choose_table, other_tables
@@ -23,7 +23,7 @@ from piazzi.data.tables import FileTable, Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.binding import bind, name_replicates
-from piazzi.formula.comparisons import table_columns
+from piazzi.formula.comparisons import comparisons_in, table_columns
 from piazzi.formula.graph import columns_in
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.lags import Lag, lag_of
@@ -87,26 +87,32 @@ def _with_replicates(model: Any, names: Names, request: Request) -> Specificatio
     """Bind the model to the table as it will be once the columns in `y` are stacked."""
     response, chosen, written = name_replicates(model, names, request.options["y"])
     names = (*(name for name in names if name != response and name not in chosen), response)
-    plan = specify(model, names, request._replace(options={**request.options, "y": None if written else response}))
+    aside = tuple(name for name in chosen if name != response)
+    options = {**request.options, "y": None if written else response}
+    plan = specify(model, names, request._replace(options=options | ({"aside": aside} if "where" in options else {})))
     if plan.readings:
         raise FormulaError(
             "`y` lists replicates, and the model has several responses.", "Give replicates as more rows."
         )
-    needed = (*chosen, *(name for name in plan.needed if name != response))
+    needed = (*chosen, *(name for name in plan.needed if name != response and name not in chosen))
     lags, own = plan.lags, tuple(lag.rows for lag in plan.lags.each if lag.source == response) if plan.lags else ()
     if lags:
         each = *(lag for lag in lags.each if lag.source != response), *(Lag(name, k) for name in chosen for k in own)
         lags = lags._replace(each=each)
-    return plan._replace(needed=needed, replicates=Replicates(response, chosen, own), lags=lags)
+    kept = tuple(name for name in aside if plan.selection and name in plan.selection.columns)
+    return plan._replace(needed=needed, replicates=Replicates(response, chosen, own, kept), lags=lags)
 
 
 def _resolved(
     model: Any, names: Names, mentioned: Names, others: Names, /, sigma: Any = None, weights: Any = None,
     x_sigma: Any = None, parameters: Any = None, x: str | None = None, y: str | None = None, by: Any = None,
     origin: Any = None, seed: int | None = None, where: Any = None, exclude: Any = None, cluster: Any = None,
-    **noise_options: Any,
+    aside: Names = (), **noise_options: Any,
 ) -> Specification:  # fmt: skip
-    """`mentioned` has the parameters that options name, and `others` the options that the noise must also take."""
+    """`mentioned` has the parameters that options name, and `others` the options that the noise must also take.
+
+    `aside` has the columns of replicates, which only `where` may read.
+    """
     arrays: dict[str, Any] = {}
     if covariance := sigma if isinstance(sigma, Covariance) else None:
         sigma, noise_options["covariance"] = covariance.deviations, True
@@ -137,15 +143,15 @@ def _resolved(
         noise = replace(noise, correlations=covariance.correlations)  # type: ignore[call-arg]
     all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
     # In `where`, x and y may stand for the columns that a named model takes, which are not known yet.
-    stand_ins = [name for name in "xy" if name not in map(str.casefold, names)] if where is not None else []
-    selection = bind_selection(where, exclude, (*names, *stand_ins), arrays)
+    stand_ins = [name for name in "xy" if name not in map(str.casefold, names + aside)] if where is not None else []
+    selection = bind_selection(where, exclude, (*names, *aside, *stand_ins), arrays)
     draft, evaluator = _bound(
         model, naming, x, y, _reserved((*groups, *clusters, *(selection.pinned if selection else ())), all_weights)
     )
     if selection and not set(stand_ins).isdisjoint(table_columns(selection.columns, names)):
         selection = selection.with_columns(_axes(draft, stand_ins))
-        if not set(table_columns(selection.columns, names)) <= set(names):
-            bind_selection(where, exclude, names, arrays)  # It raises the error for an unknown column.
+        if not set(table_columns(selection.columns, names)) <= {*names, *aside}:
+            bind_selection(where, exclude, names + aside, arrays)  # It raises the error for an unknown column.
     used, readings = draft.columns, None
     if isinstance(draft, Model) and (system := draft.system):
         if x_sigma and (system.stages or draft.is_stacked):
@@ -232,7 +238,13 @@ def with_flaws(table: Table, plan: Specification) -> Table | None:
     """To try if the table cannot be loaded: the readings that are left out by choice may be words, such as OVER."""
     readings = set(plan.replicates.columns if plan.replicates else columns_in(plan.draft.left))
     readings = readings.difference(plan.roles.categories, plan.lags.sources if plan.lags else ())
-    return FlawedTable(table, readings, plan.roles.reading) if plan.selection and readings else None
+    if not plan.selection:
+        return None
+    # So may a predictor's, such as DMSO among doses, if `where` names them.
+    tests = [test for test in comparisons_in(plan.selection.columns) if test.source in {*plan.draft.columns, *readings}]
+    tests = [test for test in tests if test.source not in plan.roles.labels and not is_time(test.text)]
+    readings.update(test.source for test in tests)
+    return FlawedTable(table, readings, plan.roles.reading, tests) if readings else None
 
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
@@ -244,6 +256,7 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
     columns, coding = learn(stored, roles)
     if plan.groups and plan.noise.options.is_ordered and common_length(columns):
         columns[PLACE] = group_places([columns[name] for name in plan.groups])
+    replicates = plan.replicates and {name: columns[name] for name in plan.replicates.columns}
     if rearranged:
         columns, rows, dropped, excluded, chosen = arranged(
             columns, coding, plan.lags, plan.stacking, selection, plan.groups, plan.all_weights
@@ -267,10 +280,14 @@ def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: t
         # Taken now, so that a later change to the caller's arrays shows, and cannot alter the findings.
         rows.statistics, rows.sample(SAMPLE), rows.head
     problem = plan.problem(given, rows, coding, dropped, notes, excluded)
+    if replicates:
+        problem = replace(problem, replicates=replicates)
     if (dropped or rearranged) and plan.evaluator is not TAPE:
         columns = {name: values.copy() for name, values in columns.items()} | recoded(columns, levels, coding.levels)
-        if plan.replicates and plan.system:  # Its solvers take the response's size from the record.
-            columns[plan.replicates.response] = np.fmin.reduce([columns[name] for name in plan.replicates.columns])
+        if (
+            plan.replicates and problem.replicates and plan.system
+        ):  # Its solvers take the response's size from the record.
+            columns[plan.replicates.response] = np.fmin.reduce([*problem.replicates.values()])
         record = Rows(columns, common_length(columns))
         if selection and chosen is not None:
             record = as_record(record, problem.model, selection, chosen, plan.groups)

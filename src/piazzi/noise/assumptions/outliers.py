@@ -101,10 +101,11 @@ def gross_outliers(evidence: Evidence, sample: Residuals, clean: Screened) -> Ch
     problem, inflation = evidence.problem, np.sqrt(evidence.cost / evidence.dof) / clean.scale
     whole = sample.values.shape[1] == evidence.nobs[0]
     failed = (inflation > _INFLATED) & ~sample.is_binary() & (clean.far.any(axis=1) | (not whole))
-    numbers, sizes = np.empty(0, dtype=np.int64), np.empty(0)
+    numbers, sizes, columns = np.empty(0, dtype=np.int64), np.empty(0), list[str]()
     if failed[0] and isinstance(evidence.fitted, OneFit):
         if whole and (rows := evidence.fitted.inspected()):
             numbers, sizes = rows.number(np.flatnonzero(clean.far[0])), sample.values[0, clean.far[0]]
+            columns = problem.replicate_names(rows, np.flatnonzero(clean.far[0]))
         else:
             reach = np.abs(sample.values[0, ~clean.far[0]]).max()
             limit = max(outlier_cutoff(problem.rows.count, SAMPLE) * clean.scale[0], 1.5 * reach)
@@ -114,7 +115,7 @@ def gross_outliers(evidence: Evidence, sample: Residuals, clean: Screened) -> Ch
                 message = f"There are outliers, whose rows can no longer be read. {_remedy(inflation[0])}"
                 return Check(inflation > 2, Finding("outliers", message))
             failed &= len(numbers) > 0 and evidence.cost > _INFLATED**2 * (evidence.cost - sizes @ sizes)
-    return Check(failed, outliers(numbers, sizes, _remedy(inflation[0])))
+    return Check(failed, outliers(numbers, sizes, _remedy(inflation[0]), columns))
 
 
 def _remedy(inflation: float) -> str:

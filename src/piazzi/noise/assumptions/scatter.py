@@ -17,6 +17,8 @@ from piazzi.noise.evidence import Check, Evidence
 from piazzi.solve.optimum import Finding
 
 _NEARLY_FITTED = 0.05  # Of 1 - leverage.
+_LIKELIER = 7.0  # Twice the logarithm of a likelihood ratio.
+_FEW_REPEATS = 40  # With more, the rank test has power enough, and does not rest on normal tails.
 _FEW_UNKNOWNS = 5  # So few give too few rows a high leverage to sway a test.
 
 
@@ -58,6 +60,33 @@ def _scatter_chances(evidence: Evidence, sample: Residuals, residuals: Floats) -
     return special.betainc((count - 1 - terms) / 2, terms / 2, np.maximum(1 - shares, 0.0))  # The F test of a share.
 
 
+def _replicates_spread_with_mean(sample: Residuals, residuals: Floats) -> np.ndarray:
+    """Whether the pure error of replicates is far likelier to grow with the mean, or its square, than to be even.
+
+    Ranks have little power in a short series of duplicates. A likelihood ratio of L is reached by chance less than
+    once in L times, and in practice several times less.
+    """
+    order = np.argsort(sample.covariates[0], axis=1, kind="stable")
+    keys = np.take_along_axis(sample.covariates, order[None], axis=2)
+    repeats = np.zeros(residuals.shape, dtype=bool)
+    repeats[:, 1:] = (keys[:, :, 1:] == keys[:, :, :-1]).all(axis=0)
+    if len(keys) < 2 or not repeats.any():
+        return np.zeros(len(residuals), dtype=bool)
+    values, index = np.take_along_axis(residuals, order, axis=1), np.arange(residuals.shape[1])
+    first = np.maximum.accumulate(np.where(repeats, 0, index), axis=1)
+    before, sums = index - first, np.cumsum(values, axis=1) - values
+    # Helmert's contrasts: each reading against the mean of the replicates before it.
+    means = (sums - np.take_along_axis(sums, first, axis=1)) / np.maximum(before, 1)
+    squares, dof = np.square(values - means) * before / (before + 1), repeats.sum(axis=1)
+    size = np.abs(keys[0]) / np.abs(keys[0]).max(axis=1, keepdims=True)
+    gains = [
+        dof * np.log(squares.sum(axis=1) / (squares / variance).sum(axis=1))
+        - row_products(np.log(variance), 1.0 * repeats)
+        for variance in (size + 0.01, size * size + 0.001)
+    ]
+    return (np.fmax(*gains) > _LIKELIER) & (dof >= 5) & (dof <= _FEW_REPEATS)
+
+
 def _unfitted_share(design: Floats, dual: Floats) -> Floats:
     """1 - leverage."""
     return np.maximum(1 - (dual * design).sum(axis=1), _NEARLY_FITTED)
@@ -69,6 +98,8 @@ def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> 
         return Check(np.zeros(len(residuals), dtype=bool), Finding("uneven_scatter", ""))
     count, chances = residuals.shape[1], _scatter_chances(evidence, sample, residuals)
     failed = (len(chances) * chances.min(axis=0) < 4 * RARE) & (evidence.dof >= 8)
+    if count <= 4 * _FEW_REPEATS:
+        failed |= _replicates_spread_with_mean(sample, residuals) & ~sample.is_binary()
     least, most = np.ones((2, len(residuals)))
     if failed.any():  # The sandwich estimate HC3.
         design, squares = sample.design[failed], np.square(sample.values[failed])

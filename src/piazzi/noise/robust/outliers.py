@@ -85,7 +85,8 @@ def _outliers(problem: Problem, deviations: Floats, far: np.ndarray, spread: flo
     else:
         reason = f"The other {len(far) - far.sum():,} rows agree exactly, so the robust scale is zero"
         reason += ", and so are the standard errors." if certain else "."
-    yield outliers(problem.loaded.number(np.flatnonzero(far)), deviations[far], reason)
+    rows, index = problem.loaded, np.flatnonzero(far)
+    yield outliers(rows.number(index), deviations[far], reason, problem.replicate_names(rows, index))
 
 
 def _confirmed(deviations: Floats, far: np.ndarray, unknowns: float, least: float) -> np.ndarray:

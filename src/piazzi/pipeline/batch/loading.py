@@ -116,6 +116,8 @@ def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: b
     numbers = order if count == length else (np.arange(count) if order is None else order) % length
     loaded = _cleaned(table, plan, given, coding, Curves(columns, spans_of(lengths), numbers), chosen)
     problem = replace(loaded.batch.problem, dropped=keyless, excluded=selection and selection.excluded(gone))
+    if plan.replicates:
+        problem = replace(problem, replicates={name: unstacked[name] for name in plan.replicates.columns})
     return loaded._replace(batch=loaded.batch._replace(problem=problem), keys=_typed_keys(table, plan, found))
 
 
