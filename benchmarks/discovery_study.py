@@ -58,7 +58,9 @@ def trial(name, rng, rows=100, noise="range"):
 
 def counts(name, first, case):
     as_simple = len(first.params) <= len(TYPICAL[name])
-    return first.name == name or (as_simple and np.mean((first.fitted - case.truth) ** 2) <= np.mean(case.noise**2))
+    return first.name == name or (
+        as_simple and np.mean((first.predict(case.data) - case.truth) ** 2) <= np.mean(case.noise**2)
+    )
 
 
 def search_missed(name, case):

@@ -109,3 +109,15 @@ def test_it_takes_two_or_more_fits():
     for arguments in ([], [pz.fit("y ~ x", DATA)], ["y ~ x", "y ~ z"]):
         with pytest.raises(pz.DataError, match="fits"):
             pz.compare(*arguments)
+
+
+def test_no_wald_test_between_different_offsets():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    data = {"x": x, "z": z, "y": 1 + x + noise}
+
+    def p_value(*formulas):
+        return pz.compare(*(pz.fit(formula, data, errors="HC3") for formula in formulas))["p_value"][1]
+
+    assert p_value("y ~ offset(x)", "y ~ x") is None
+    own = pz.fit("y ~ z + offset(x)", data, errors="HC3").table()["p_value"][1]
+    assert p_value("y ~ offset(x)", "y ~ z + offset(x)") == pytest.approx(own)

@@ -12,7 +12,7 @@ from piazzi.choice.common_scale import log_likelihoods, same_left_side, same_wei
 from piazzi.choice.criteria import corrected_aic, evidence_weights
 from piazzi.choice.nesting import nesting
 from piazzi.errors import DataError
-from piazzi.formula.graph import ZERO, parameter, substitute
+from piazzi.formula.graph import ZERO, Node, parameter, substitute
 from piazzi.formula.model import JointModel
 from piazzi.formula.names import listed
 from piazzi.pipeline.estimation import Estimation
@@ -133,6 +133,10 @@ def _same_errors(one: Estimation, other: Estimation) -> bool:
     return a == b and not penalised and same_left_side(one, other) and same_weights(one, other)
 
 
+def _offset(problem: Estimation) -> Node:
+    return substitute(problem.model.right, {parameter(name): ZERO for name in problem.model.parameters})
+
+
 def _wald_test(small: Fit, large: Fit) -> _Test | None:
     """Under sandwich errors no ratio of likelihoods holds. None unless `small` is `large` with parameters held."""
     from scipy import special
@@ -143,7 +147,9 @@ def _wald_test(small: Fit, large: Fit) -> _Test | None:
     if len(held) != small.dof - large.dof or len(held) > solution.scale_dof:
         return None
     if substitute(problem.model.right, absent) is not inner.model.right and not (
-        problem.model.kind == inner.model.kind == "regression" and small.params.keys() <= large.params.keys()
+        problem.model.kind == inner.model.kind == "regression"
+        and small.params.keys() <= large.params.keys()
+        and _offset(inner) is _offset(problem)
     ):
         return None
     index, extra = [list(large.params).index(name) for name in held], float(len(held))
