@@ -113,10 +113,17 @@ def assert_close(found, expected, tolerance):
         np.testing.assert_allclose(found, expected, rtol=tolerance)
 
 
-@pytest.mark.parametrize("case", json.loads((SAMPLES / "answers.json").read_text()).items(), ids=lambda case: case[0])
-def test_files_of_version_1_still_give_their_answers(case):
+@pytest.mark.parametrize(
+    ("folder", "case"),
+    [
+        pytest.param(folder, case, id=f"{folder.name}-{case[0]}")
+        for folder in (SAMPLES, SAMPLES.with_name("version_2"))
+        for case in json.loads((folder / "answers.json").read_text()).items()
+    ],
+)
+def test_files_of_each_version_still_give_their_answers(folder, case):
     """These files stand for those on users' disks. They must never be written again."""
-    found = answers(pz.load(SAMPLES / f"{case[0]}.json"))
+    found = answers(pz.load(folder / f"{case[0]}.json"))
     for name, expected in case[1].items():
         assert_close(found[name], np.array(expected, dtype=float), 1e-9)
 
