@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values
+from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label
 from piazzi.formula.hidden import HIDDEN
@@ -51,6 +51,8 @@ class Roles(NamedTuple):
     labels: Collection[str] = ()  # Levels, whatever the column holds.
     origin: Any = None
     reading: Mapping[str, Any] = {}
+    cluster: str = ""  # The column of the clusters, where a blank label is missing.
+    unnamed: str = ""  # The same, if nothing else reads it, so that its levels need no list.
 
     def is_label(self, name: str, stored: Any) -> bool:
         return name in self.labels or (name in self.categories and is_categorical(stored))
@@ -69,6 +71,7 @@ def learn(
             label = name in roles.labels
         elif label := roles.is_label(name, values):
             values = label_values(name.lstrip(HIDDEN), values)
+            values = without_blanks(values) if name == roles.cluster else values
         else:
             values = typed_values(name.lstrip(HIDDEN), values, roles.reading)
         if not isinstance(values, np.ndarray):

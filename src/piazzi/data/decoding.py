@@ -14,7 +14,7 @@ from piazzi.data.history import History
 from piazzi.data.indicators import Indicators
 from piazzi.data.selection import Selection
 from piazzi.data.tables import read_options
-from piazzi.data.values import label_values, typed_values
+from piazzi.data.values import label_numbers, label_values, typed_values
 from piazzi.errors import DataError
 from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.rows import Rows
@@ -68,7 +68,10 @@ class Decoder(NamedTuple):
                     )
             typed[name] = values
         worded = [name for name in self.roles.categories if kinds.get(name) == "text"]
-        columns, coding = learn(typed, roles._replace(labels=(*roles.labels, *worded)), self.coding, first_row)
+        if roles.unnamed in typed:  # There may be millions of clusters.
+            typed[roles.unnamed] = label_numbers(typed[roles.unnamed])
+        labels = [name for name in (*roles.labels, *worded) if name != roles.unnamed]
+        columns, coding = learn(typed, roles._replace(labels=labels), self.coding, first_row)
         filled, early = frozenset(kinds), self.history.lacking if self.history else 0
         if history := self.history:
             common_length(columns)

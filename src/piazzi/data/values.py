@@ -49,6 +49,22 @@ def label_values(name: str, raw: Any) -> Floats | pl.Series:
     return values
 
 
+def without_blanks(labels: Floats | pl.Series) -> Floats | pl.Series:
+    """Blank text is missing, as it is in a file."""
+    if isinstance(labels, np.ndarray):
+        return labels
+    import polars as pl
+
+    return labels.set(labels.str.strip_chars().eq_missing(""), None) if labels.dtype == pl.String else labels
+
+
+def label_numbers(labels: Floats | pl.Series) -> Floats:
+    """A number for each label that is the same in every batch: for text and dates, 53 bits of a hash."""
+    if isinstance(labels := without_blanks(labels), np.ndarray):
+        return labels
+    return np.where(labels.is_null().to_numpy(), np.nan, labels.hash().to_numpy() >> 11)
+
+
 def key_series(name: str, raw: Any) -> pl.Series:
     """The column with null where a key is missing. Whole numbers never pass through float64."""
     import polars as pl

@@ -10,7 +10,9 @@ import math
 import numpy as np
 
 from piazzi.data.dependence import series_of
-from piazzi.errors import DataError
+from piazzi.errors import DataError, FormulaError
+from piazzi.formula.graph import columns_in
+from piazzi.formula.lags import lags_in
 from piazzi.kernels.autoregression import add_pair, cholesky, likeliest_correlation
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
@@ -30,6 +32,15 @@ class FirstOrder(Correlated):
     chosen_by = (AR1,)
 
     def validate(self, problem: Problem) -> None:
+        responses = set(columns_in(problem.model.left)).difference(problem.model.predictors)
+        for lag in lags_in(columns_in(problem.model.curve)):
+            if lag.source in responses:
+                raise FormulaError(
+                    f"{AR1} cannot be combined with {lag.name}: ρ and that term explain the same likeness of "
+                    "neighbours, so the standard errors would be too small.",
+                    f"Leave out `correlation`, and add the next lag of {lag.source!r} and of each input. "
+                    "That is the same model without the constraint.",
+                )
         if problem.rows.count < len(problem.free) + _SPARE:
             raise DataError(
                 f"Too few rows: {AR1} needs {_SPARE} more than the {len(problem.free):,} parameters, and the data "

@@ -18,7 +18,7 @@ from piazzi.model.problem import Problem
 from piazzi.noise.assumptions.outliers import gross_outliers, screened
 from piazzi.noise.assumptions.residuals import Residuals, residuals_of
 from piazzi.noise.assumptions.scatter import uneven_scatter
-from piazzi.noise.assumptions.serial import dependence, design_effect, serial_correlation
+from piazzi.noise.assumptions.serial import dependence, design_effect, follows_rows, serial_correlation
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import (
     RARE,
@@ -143,7 +143,7 @@ def normal_checks(evidence: Evidence, sample: Residuals, whitened: bool = False)
     """Whether these residuals could be independent and normal. If `whitened`, they are those of the first rows."""
     problem, unknowns, sampled = evidence.problem, evidence.unknowns, sample.values.shape[1] < evidence.nobs[0]
     unbent = without_bend(sample.key, sample.weight, sample.values, unknowns)
-    if evidence.allowance.cluster or evidence.allowance.errors == "HAC":
+    if evidence.allowance.cluster or (evidence.allowance.errors == "HAC" and follows_rows(sample, unbent)):
         # Neighbours are expected to agree, and make a bend by chance that much more easily.
         shrunk = unbent + (sample.values - unbent) / np.sqrt(design_effect(evidence, sample, unbent))
         patterned = bends(sample.key, sample.weight, shrunk, unbent, sample.design, unknowns, sampled)

@@ -180,6 +180,9 @@ def _resolved(
         read += tuple(name for name in selection.columns if name not in arrays)
     needed, indicators = table_columns(read, names), find_indicators(read, names)
     roles = Roles(categories, (*labels, *indicators.labels) if indicators else labels, origin)
+    if clusters:
+        selected = selection is not None and clusters[0] in table_columns(selection.columns, names)
+        roles = roles._replace(cluster=clusters[0], unnamed="" if selected else "".join(unread))
     return Specification(
         draft, evaluator, noise, stated, all_weights, checked_seed(seed), needed, arrays, roles, groups, names,
         readings=readings, lags=find_lags(read, names), indicators=indicators, selection=selection,

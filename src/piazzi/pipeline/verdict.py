@@ -12,6 +12,7 @@ from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
 from piazzi.model.problem import Problem
 from piazzi.noise.base import Noise
+from piazzi.noise.clusters import few_effective_clusters
 from piazzi.noise.evidence import Allowance, Check, Evidence, Scatter, evidence_of, failures
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Finding
@@ -20,7 +21,8 @@ from piazzi.solve.solution import Solution
 
 def findings_of(problem: Estimation, solution: Solution, profiled: tuple[Finding, ...] = ()) -> tuple[Finding, ...]:
     """All that a reader must know of one fit. `profiled` is what its profile showed."""
-    found, solution = solution.findings, solution.classical or solution
+    found = (*solution.findings, *few_effective_clusters(problem, problem.noise, solution))
+    solution = solution.classical or solution
     cost = solution.figures.get("deviance", solution.rss)
     evidence = evidence_of(problem, solution.working, solution.nobs, solution.dof, cost)
     evidence = evidence._replace(roots=(solution.working.root, solution.user.root), figures=solution.figures)

@@ -148,6 +148,15 @@ def design_effect(evidence: Evidence, sample: Residuals, residuals: Floats) -> f
     return (1 + rho) / (1 - rho)
 
 
+def follows_rows(sample: Residuals, residuals: Floats) -> bool:
+    """For one curve, whether the order of the rows, which is all that HAC sees, explains likeness along the key."""
+    if _is_sorted(np.diff(sample.key[:1]))[0]:
+        return True
+    values = residuals[0]
+    keyed, chance = values[np.argsort(sample.key[0], kind="stable")], values @ values / np.sqrt(len(values))
+    return bool(values[1:] @ values[:-1] > max(keyed[1:] @ keyed[:-1] / 2, RARE_SCORE * chance))
+
+
 def _share_explained(run: Residuals) -> Floats:
     """The squared correlation of the response with the fitted curve."""
     left, curve = (values - values.mean(axis=1, keepdims=True) for values in (run.left, run.covariates[0]))
