@@ -30,7 +30,7 @@ def timed(job, calls):
 def measure(ours, peer):
     first = [timed(job, 1) for job in (ours, peer)]
     calls = [math.ceil(0.02 / seconds) for seconds in first]
-    rounds = max(1 if sum(first) > 10 else 3, min(15, int(SECONDS_PER_CASE / (sum(first) + 0.04))))
+    rounds = max(1 if sum(first) > 2 else 3, min(15, int(SECONDS_PER_CASE / (sum(first) + 0.04))))
     times = ([], [])
     for _ in range(rounds):
         for job, count, seconds in zip((ours, peer), calls, times, strict=True):

@@ -30,6 +30,6 @@ def both_fit(data, ours, theirs):
 
 
 def cases():
-    for law in laws(every=6):
+    for law in laws(every=10):
         ours = partial(pz.discover, law.data, y="y")
         yield f"discover, {law.name}", "Operon", 2, ours, partial(operon, law.data), partial(both_fit, law.data)

@@ -132,7 +132,10 @@ class Fit:
 
     @property
     def stderr(self) -> dict[str, float]:
-        """Standard errors: 0 for a fixed parameter, and NaN for one that is undetermined, at a bound or at a step."""
+        """Standard errors: 0 for a fixed parameter, and NaN for one that is undetermined, at a bound or at a step.
+
+        Under sandwich errors, one that a single row or cluster decides is NaN too.
+        """
         return dict(self._solution.stderr)
 
     @property
