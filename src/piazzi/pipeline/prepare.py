@@ -70,10 +70,26 @@ def open_data(model: Any, data: Any, request: Request) -> tuple[Table, Specifica
     return table, plan._replace(other_tables=other_tables(table, plan.needed))
 
 
+class _ByName(dict[str, Any]):
+    """A copy of an option such as sigma={"A": 0.1}, which can be a part of a cache's key."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+
+def _is_plain_mapping(value: Any) -> bool:
+    return type(value) is dict and all(isinstance(each, (str, int, float)) for each in (*value, *value.values()))
+
+
 def specify(model: Any, names: Names, request: Request) -> Specification:
     """Bind the model and the options to a table that has these columns. With plain options, that is done once."""
     given, options, reading = request
     plain = type(model) is str and (not options or _PLAIN.issuperset(map(type, options.values())))
+    if not plain and type(model) is str:
+        options = {name: _ByName(value) if _is_plain_mapping(value) else value for name, value in options.items()}
+        plain = all(
+            type(value) in _PLAIN or (type(value) is _ByName and name != "y") for name, value in options.items()
+        )
     if not plain and "y" in options and not is_single(options["y"]):
         return _with_replicates(model, names, request)
     others: Names = ()
