@@ -7,12 +7,11 @@ from typing import Any, Unpack
 
 from piazzi.api.options import DiscoverOptions, make_request, spelt_out
 from piazzi.choice.discovery import Discovery
-from piazzi.choice.notes import on_strays
+from piazzi.choice.notes import on_idle, on_strays
 from piazzi.choice.predictors import Predictors
 from piazzi.choice.ranking import Interrupted, Ranking, ranking_of
 from piazzi.errors import FormulaError
 from piazzi.formula.catalogue import find_entry, models
-from piazzi.formula.names import listed
 from piazzi.model.parameters import require_number
 
 _ONE_MODEL_ONLY = (
@@ -54,9 +53,7 @@ def discover(
         # Gaps in a column that does not matter must not cost the result its rows.
         whole = predictors.problem(used)
         if whole.rows.count > problem.rows.count:
-            notes = [
-                f"The best formula has no use for {listed([x for x in problem.model.predictors if x not in used])}."
-            ]
+            notes = [on_idle([x for x in problem.model.predictors if x not in used])]
             discovery = Discovery(whole, _names(models), models is not None, effort)
             discovery.run()
     return ranking_of(discovery.contest, predictors.passed_over, [*on_strays(discovery.strays), *notes])

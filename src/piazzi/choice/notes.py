@@ -39,7 +39,7 @@ def notes_on(problem: Estimation, ranked: Sequence[Candidate], scale: Scale, une
         tried = names[0] if len(names) == 1 else "any column"
         yield f"The data does not show that {y} depends on {tried} in any of the ways tried."
     elif idle := [name for name in names if name not in best.model.predictors]:
-        yield f"The best formula has no use for {listed(idle)}."
+        yield on_idle(idle)
         rows = problem.rows.sample(SAMPLE)
         for x, other in product(best.model.predictors, idle):
             with np.errstate(all="ignore"):
@@ -65,6 +65,10 @@ def notes_on(problem: Estimation, ranked: Sequence[Candidate], scale: Scale, une
 def passed_over(reasons: Mapping[str, str]) -> Iterator[str]:
     for reason in dict.fromkeys(reasons.values()):
         yield f"Not tried, as {reason}: {listed([name for name in reasons if reasons[name] == reason])}."
+
+
+def on_idle(names: Sequence[str]) -> str:
+    return f"The best formula has no use for {listed(names)}."
 
 
 def on_strays(rows: Sequence[int]) -> Iterator[str]:

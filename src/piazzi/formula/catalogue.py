@@ -183,12 +183,16 @@ def bind_catalogue(name: str, columns: Sequence[str], x: str | None, y: str | No
     return _bound(find_entry(name), *choose_xy(columns, x, y))
 
 
+def shifted(x: str, origin: float) -> str:
+    """The text for x, counted from an origin."""
+    return f"({x} {'-' if origin > 0 else '+'} {repr(abs(origin)).removesuffix('.0')})" if origin else x
+
+
 def bind_from(name: str, x: str, y: str, origin: float) -> Model:
     """The same curves, with amplitudes that belong to x = origin. At x = 0 they may be beyond float64."""
     entry = find_entry(name)
     if entry.name in _ANY_ORIGIN and origin:
-        moved = f"(x {'-' if origin > 0 else '+'} {repr(abs(origin)).removesuffix('.0')})"
-        entry = entry._replace(formula=re.sub(r"\bx\b", moved, entry.formula))
+        entry = entry._replace(formula=re.sub(r"\bx\b", shifted("x", origin), entry.formula))
     return _bound(entry, x, y)
 
 

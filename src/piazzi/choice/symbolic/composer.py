@@ -18,6 +18,7 @@ from piazzi.choice.symbolic.expressions import variable
 from piazzi.choice.symbolic.search import ALLOWANCE, Attempt, FormulaSearch
 from piazzi.choice.symbolic.spelling import Spelling
 from piazzi.formula.binding import bind
+from piazzi.formula.catalogue import shifted
 from piazzi.formula.graph import column
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming
@@ -30,7 +31,7 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.progress import Progress
 
 FEWEST_ROWS = 6
-_BUDGET = 80_000  # Attempt fits, at an effort of 1.
+_BUDGET = 80_000  # Trial fits, at an effort of 1.
 # After its last gain the search goes on for so many fits, and twice as long for each step in the leader's price:
 # the dearer a formula is, the more of the cheaper ones are still unseen.
 _PATIENCE, _AT_PRICE, _DOUBLING = 1500, 25.0, 8.0
@@ -51,10 +52,6 @@ def origin_of(problem: Estimation, x: str) -> float:
     """The first value of a column that lies far from zero, and otherwise 0."""
     low, high = problem.column_range(x)
     return low if min(abs(low), abs(high)) > _FAR * (high - low) else 0.0
-
-
-def _shifted(x: str, origin: float) -> str:
-    return f"({x} {'-' if origin > 0 else '+'} {repr(abs(origin)).removesuffix('.0')})" if origin else x
 
 
 class Composer:
@@ -149,7 +146,7 @@ class Composer:
 
     def _composed(self, trial: Attempt) -> Composed:
         header = (*self.problem.header, self.y)
-        spelt = Spelling(trial.formula, [_shifted(quote(x), origin) for x, origin in self.sources], header)
+        spelt = Spelling(trial.formula, [shifted(quote(x), origin) for x, origin in self.sources], header)
         model = bind(f"{quote(self.y)} = {spelt.text}", Naming(header, tuple(spelt.values)), None, None, ())
         assert isinstance(model, Model)
         choice = 2 * math.log(len(self.problem.model.predictors))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from piazzi.choice.candidates import ROUNDING
 from piazzi.choice.symbolic.dictionary import Dictionary
 from piazzi.choice.symbolic.expressions import Sum, constants_in, is_plain, key_of, price_of, variables_in
 from piazzi.choice.symbolic.growing import growths
@@ -74,7 +75,7 @@ class FormulaSearch:
         self.weights = weights / np.abs(weights * y).max()
         self.rows = Rows({str(k): values for k, values in enumerate([*columns, y, self.weights])}, len(y))
         self.charges = [charge(count) for count in range(min(MOST_CONSTANTS, len(y) - 2) + 1)]
-        self.least_rss = 1e-26 * float(np.sum((self.weights * y) ** 2))
+        self.least_rss = ROUNDING * float(np.sum((self.weights * y) ** 2))
         self.trials: dict[str, Attempt] = {}
         self.curves: dict[tuple[int, float], Attempt] = {}  # The cheapest way found to write each.
         self.leader = Attempt(math.inf, "", math.inf, math.inf, 0, 0, (), y)
