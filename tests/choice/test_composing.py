@@ -292,3 +292,10 @@ def test_reference_laws(reference):
             is_right = np.sqrt(np.mean((best.predict(beyond) - beyond["y"].to_numpy()) ** 2)) <= case["limit"]
         right, plain = right + is_right, plain + (is_right and len(best.params) <= case["constants"] + 1)
     assert right >= 29 and plain >= 27
+
+
+def test_a_rare_value_that_the_sample_misses_among_many_columns():
+    *idle, p, noise = np.random.default_rng(0).uniform(1, 5, (7, 3000))
+    rare = np.where(np.arange(3000) % 1000 == 1, 1.0, 0.0)
+    data = {"rare": rare, **dict(zip("abcde", idle, strict=True)), "p": p, "y": 2 * p**2 + 5 * rare + 0.1 * noise}
+    assert pz.discover(data, y="y", effort=0.1)[0].predictors == ("rare", "p")

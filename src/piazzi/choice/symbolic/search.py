@@ -95,7 +95,7 @@ class FormulaSearch:
         self.rounds += 1
         if len(self.variables) > _FEW_VARIABLES:  # Edits that try every variable keep to those that matter.
             used = {k for trial in heapq.nsmallest(20, self.curves.values()) for k in variables_in(trial.structure)}
-            self._active = [self.variables[k] for k in sorted(used)] or self.variables[:1]
+            self._active = [x for x in self.variables if next(variables_in(x)) in used] or self.variables[:1]
         if self.rounds in (_THOROUGH_ROUND, 4 * _THOROUGH_ROUND * (self._active is not self.variables)):
             with np.errstate(all="ignore"):
                 words = self.dictionary if self._active is self.variables else Dictionary(self._active, self.columns)
