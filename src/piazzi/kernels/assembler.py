@@ -184,7 +184,7 @@ def _fit_programs(
                 room[5],
                 work,
                 memory,
-                None,
+                0,
             ),
         )
         costs[k] = outcome[0, COST]
@@ -196,7 +196,7 @@ def _fit_programs(
 def _minimiser() -> int:
     whole, (line, plane, cube) = np.empty((0, 0), np.int64), (np.empty((0,) * rank) for rank in (1, 2, 3))
     return address_of(
-        minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, None
+        minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, 0
     )
 
 

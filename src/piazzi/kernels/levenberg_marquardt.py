@@ -185,12 +185,12 @@ def minimise(
 def minimise_rows(
     code: Integers, table: Integers, spans: Integers, first: int, last: int, points: Floats, boxes: Floats,
     linear: int, limit: int, tolerance: float, factors: Floats, outcomes: Floats, history: Floats,
-    work: Floats, memory: Floats, supplier: Supplier | None,
+    work: Floats, memory: Floats, supplier: Supplier | int,
 ) -> None:  # fmt: skip
     """Minimise problems first..last of a batch, each from its row of `points`, which is overwritten.
 
     `spans` (row ranges), `boxes` and `factors` have an entry per problem, or a single one for all.
-    Any `supplier` refills some of the columns before each sweep.
+    A `supplier`, unless it is 0, refills some of the columns before each sweep.
     """
     shared = spans.shape[0] == 1
     for k in range(table.shape[0]):

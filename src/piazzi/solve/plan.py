@@ -27,7 +27,8 @@ from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
 from piazzi.solve.acceptance import explains, null_rss, ordered_residual, pattern_score, visibility, watched
 from piazzi.solve.centred import is_far
-from piazzi.solve.objective import TOLERANCE, Workspace, layout_of, whole_span
+from piazzi.solve.objective import TOLERANCE, layout_of
+from piazzi.solve.objective.compiled import Workspace, whole_span
 from piazzi.solve.optimum import Coordinates, Optimum
 from piazzi.solve.search.canonical import keeps_order
 from piazzi.solve.search.symmetries import symmetries_of
@@ -76,7 +77,7 @@ def planned_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
         np.clip(space.point[: len(layout.free)], *box[0], out=space.point[: len(layout.free)])
     minimise_rows(
         space.code, rows.table, whole_span(count), 0, 1, space.points, box, layout.linear, _MOST_ITERATIONS, TOLERANCE,
-        space.factors, space.outcomes, space.history, space.work, space.memory, None,
+        space.factors, space.outcomes, space.history, space.work, space.memory, 0,
     )  # fmt: skip
     ((cost, stop, iterations, _),) = space.outcomes.tolist()
     root = np.empty((len(layout.free),) * 2)
