@@ -146,7 +146,7 @@ def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label:
     import polars as pl
 
     if label or (series.dtype == pl.String and name in roles.categories):
-        levels = tuple(series.cast(pl.String).drop_nulls().unique().sort())
+        levels = tuple(series.cast(pl.String).drop_nulls().unique().sort().to_list())
         return coding._replace(levels={**coding.levels, name: levels})
     if name in coding.seconds or not series.count():
         return coding

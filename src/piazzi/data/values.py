@@ -133,6 +133,8 @@ def _to_series(name: str, array: np.ndarray) -> pl.Series:
         return pl.Series(name, np.ma.filled(array.astype(f"{array.dtype.kind}8[{unit}]"), array.dtype.type("NaT")))
     if array.dtype.kind not in "OUST":
         raise _unsupported(name, array.dtype)
+    if array.dtype.kind == "U" and type(array) is np.ndarray:
+        return pl.Series(name, array.tolist(), pl.String)
     cells = [
         None if type(cell).__name__ in _MISSING or (isinstance(cell, float) and cell != cell) else cell
         for cell in (array.astype(str) if array.dtype.kind == "S" else array).tolist()

@@ -20,6 +20,9 @@ from piazzi.data.files.times import ClockParser, DateParser
 _NUMBER_LIKE = f"{spelling.NUMBER}|{spelling.QUANTITY}|{spelling.FAILED}"
 _LIKE = {kind: f"^(?:{pattern})$" for kind, pattern in (PATTERNS | {Kind.NUMBER: _NUMBER_LIKE}).items()}
 _EXCLUDED = r"^[-+−]?[0-9.,]+(?:[eE][-+]?[0-9]+)?\*$"  # As Prism writes a value that is left out.
+_NOT_A_WORD = "^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}|[$]"
+_INITIALS = "^(?:[A-Z]{2})?$"
+_FEW_WORDS = 500  # Python judges so many in less time than Polars takes to plan its queries.
 P = TypeVar("P", bound=CellParser | None)
 
 
@@ -80,6 +83,9 @@ class ColumnReader:
                 if values.null_count() == text.null_count():
                     return self._settle(guess, parser, cells).finish(values)
         distinct = text if guess in VALUES else text.unique()
+        if guess not in VALUES and self._are_plain_words(distinct):
+            self._settle(Kind.TEXT, None, cells)
+            return text
         tidy = self._tidy(distinct)
         kind = self.kind if self.kind in VALUES else _judge(tidy, lambda: self._tidy(text))
         if kind is Kind.EMPTY and self.kind is not Kind.TEXT:
@@ -143,15 +149,31 @@ class ColumnReader:
         scaled = pl.Series(codes) / (100 if isinstance(self.parser, NumberParser) and self.parser.unit == "%" else 1)
         return values.set(values.cast(dtype).is_in(scaled.cast(dtype).implode()), None)
 
+    def _are_plain_words(self, distinct: pl.Series) -> bool:
+        """Whether there are cells, and all are labels just as they stand. Only then is anything learnt from them."""
+        if self._codes or self._context.flags or not distinct.null_count() < len(distinct) <= _FEW_WORDS:
+            return False
+        words = [word for word in distinct.to_list() if word is not None]
+        if not all(map(_is_plain_word, words)):
+            return False
+        if self._has_codes is None:
+            self._has_codes = len(words) > 1 and all(re.match(_INITIALS, word) for word in words)
+        return True
+
     def _as_labels(self, cells: pl.Series, spellings: pl.Series | None = None) -> pl.Series:
         distinct = (cells if spellings is None else spellings).unique()
         clean = distinct.str.strip_chars(PADDING).str.normalize("NFC")
         if self._has_codes is None:
             # Among EU and AS, NA is a place.
-            self._has_codes = clean.drop_nulls().len() > 1 and clean.str.contains("^(?:[A-Z]{2})?$").all()
+            self._has_codes = clean.drop_nulls().len() > 1 and clean.str.contains(_INITIALS).all()
         clean = clean.set(clean.is_in(["", *self._codes, *([] if self._has_codes else spelling.MISSING_LABELS)]), None)
         changed = clean.ne_missing(distinct)
         return cells.replace(distinct.filter(changed), clean.filter(changed)) if changed.any() else cells
+
+
+def _is_plain_word(cell: str) -> bool:
+    is_tidy = cell.isascii() and cell.isprintable() and not cell.endswith(" ")
+    return is_tidy and not re.search(_NOT_A_WORD, cell) and kind_of_cell(cell) is Kind.TEXT
 
 
 def kind_of_first(cells: pl.Series) -> Kind:
@@ -168,7 +190,7 @@ def _judge(some: pl.Series, every: Callable[[], pl.Series]) -> Kind:
     if some.is_empty() or (guess in VALUES and some.str.contains(f"^(?:{PATTERNS[guess]})$").all()):
         return guess
     distinct = some.unique()
-    if not distinct.str.contains("^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}|[$]").any():
+    if not distinct.str.contains(_NOT_A_WORD).any():
         return Kind.TEXT
     counts = {kind: int(distinct.str.contains(pattern).sum()) for kind, pattern in _LIKE.items()}
     kind = max(counts, key=counts.__getitem__)
