@@ -132,7 +132,7 @@ def test_the_operators_of_the_format_keep_their_names():
     """A new operator needs a new version, since older readers would not know it."""
     by_arity = {
         1: "abs acos asin atan cos cosh erf erfc exp expm1 lgamma log log10 log1p log2 logistic neg sign sin sinh "
-        "sqrt tan tanh erfcx gamma i0 i1 j0 j1 lambertw",
+        "sqrt tan tanh erfcx gamma i0 i1 j0 j1 lambertw copy",
         2: "add atan2 div divz eq le lt max min mul mulz ne pow product_error sub sum_error tangent "
         "besseli besselj interp interp_slope polygamma",
         3: "where voigt voigt_gamma voigt_x voigt_x_gamma voigt_xx",

@@ -80,14 +80,14 @@ def compensated(roots: Sequence[Node]) -> list[tuple[Node, Node]]:
     """Each root as a (high, low) pair whose sum has about twice the digits of a float64.
 
     The low part carries the exact rounding error of every +, -, × and ÷ forward through the partial
-    derivatives. Other functions keep their own rounding, which is no worse than that of the data.
+    derivatives. Other functions, and a `copy`, keep their own rounding, which is no worse than that of the data.
 
     Ogita, Rump and Oishi (2005), SIAM J. Sci. Comput. 26(6), 1955-1988.
     """
     low: dict[Node, Node] = {}
-    for node in walk(roots):
+    for node in walk(roots, stop="copy"):
         error = _rounding_error(node)
-        if any(low[a] is not ZERO for a in node.args):
+        if node.op != "copy" and any(low[a] is not ZERO for a in node.args):
             for argument, partial in zip(node.args, partials(node), strict=True):
                 error = error + apply("mulz", low[argument], partial)
         low[node] = error

@@ -24,8 +24,11 @@ class Node:
         self.args = args
         self.name = name
         self.value = value
-        self.has_data: bool = op == "column" or any(a.has_data for a in args)
-        self.has_parameters: bool = op == "parameter" or any(a.has_parameters for a in args)
+        self.has_data: bool = op == "column"
+        self.has_parameters: bool = op == "parameter"
+        for a in args:
+            self.has_data |= a.has_data
+            self.has_parameters |= a.has_parameters
 
     def __add__(self, other: Node | float) -> Node:
         return apply("add", self, other)
@@ -154,40 +157,49 @@ def _simplified(op: str, args: tuple[Node, ...]) -> Node | None:
     return None
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
-    """Each node under the roots once, arguments first, left to right.
+def walk(roots: Iterable[Node], stop: str = "") -> list[Node]:
+    """Each node under the roots once, arguments first, left to right. The operator `stop` counts as a leaf.
 
     A sum of a thousand terms is a thousand nodes deep, so nothing here recurses.
     """
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[Any] = list(roots)[::-1]
     while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
+        node = stack.pop()
+        if node is None:  # The arguments of the node below it are done.
+            order.append(stack.pop())
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            stack.extend([(a, False) for a in reversed(node.args)])
+            if node.args and node.op != stop:
+                stack += (node, None, *node.args[::-1])
+            else:
+                order.append(node)
     return order
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
     """Rebuild the roots from the leaves up, passing each rebuilt node through `rule`."""
-    new: dict[Node, Node] = {}
+    changed: dict[Node, Node] = {}
     for node in walk(roots):
-        args = tuple([new[a] for a in node.args])
-        new[node] = rule(node if args == node.args else apply(node.op, *args))
-    return [new[root] for root in roots]
+        if (new := rule(_rebuilt(node, changed) if changed else node)) is not node:
+            changed[node] = new
+    return [changed.get(root, root) for root in roots]
 
 
 def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
-    new: dict[Node, Node] = {}
+    changed: dict[Node, Node] = {}
     for node in walk([root]):
-        args = tuple([new[a] for a in node.args])
-        new[node] = replacements.get(node) or (node if args == node.args else apply(node.op, *args))
-    return new[root]
+        if (new := replacements.get(node) or _rebuilt(node, changed)) is not node:
+            changed[node] = new
+    return changed.get(root, root)
+
+
+def _rebuilt(node: Node, changed: Mapping[Node, Node]) -> Node:
+    for argument in node.args:
+        if argument in changed:
+            return apply(node.op, *[changed.get(a, a) for a in node.args])
+    return node
 
 
 def columns_in(*roots: Node) -> tuple[str, ...]:

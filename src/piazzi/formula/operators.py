@@ -156,6 +156,8 @@ OPERATORS: dict[str, Operator] = FUNCTIONS | {
     # Zero wins over infinity and NaN, which gives the limit at a removable singularity.
     "mulz": Operator(2, _zero_wins_product, lambda f, r, u, v: (v, u)),
     "divz": Operator(2, _zero_wins_quotient, lambda f, r, u, v: (1 / v, -f("mulz", r, 1 / v))),
+    # The value as float64 gives it, for one whose constants are rounded, so that more digits would mean nothing.
+    "copy": Operator(1, float, lambda f, r, u: (1,)),
     # What rounding takes from u + v and from u·v, exactly.
     "sum_error": Operator(2, sum_error, None),
     "product_error": Operator(2, _product_error, None),

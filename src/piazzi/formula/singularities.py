@@ -9,11 +9,13 @@ from piazzi.formula.graph import ONE, ZERO, Node, apply, rewrite, substitute, te
 
 _MOST_DERIVATIVES = 3  # (x - sin(x))/x^3 needs three rounds of l'Hôpital's rule.
 _LARGEST_OPERAND = 60  # Nodes. Each is tried as the vanishing factor, so the work is quadratic.
+_LOGARITHMS = ("log", "log10", "log2")
+_SINGULAR = frozenset({"div", "exp", *_LOGARITHMS})  # Every rule needs one of these.
 
 
 @lru_cache(maxsize=512)
 def without_singularities(root: Node) -> Node:
-    return rewrite([root], _mend)[0]
+    return rewrite([root], _mend)[0] if any(node.op in _SINGULAR for node in walk([root])) else root
 
 
 def _mend(node: Node) -> Node:
@@ -53,7 +55,7 @@ def _decays_or_logarithmic(a: Node, b: Node) -> bool:
     if any(factor.op == "exp" for factor in _factors(a)):
         return True
     inner = walk([b])
-    logs = [node for node in inner if node.op in ("log", "log10", "log2")]
+    logs = [node for node in inner if node.op in _LOGARITHMS]
     if not logs or len(inner) > _LARGEST_OPERAND:
         return False
     bases = {factor.args[0] if factor.op in ("pow", "sqrt") else factor for factor in _factors(a)}

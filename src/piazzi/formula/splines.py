@@ -32,7 +32,8 @@ def spline_basis(x: Node, knots: Knots) -> list[Node]:
 
     parts = [*cubics, apply("min", 0, x - low), apply("max", 0, x - high)]
     shares = np.vstack([natural, slopes[[0, -1]] @ natural / (high - low)])
-    return [sum((s * part for s, part in zip(own, parts, strict=True)), ZERO) for own in shares.T.tolist()]
+    sums = (sum((s * part for s, part in zip(own, parts, strict=True) if s), ZERO) for own in shares.T.tolist())
+    return [apply("copy", node) for node in sums]
 
 
 def _b_splines(x: Node, t: Knots) -> list[Node]:
