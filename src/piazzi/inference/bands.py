@@ -72,7 +72,8 @@ def band(
     noise, critical, linked = problem.noise, critical_value(solution, level), solution.link != "identity"
     right, error = curve_and_error(problem, solution, rows)
     with np.errstate(all="ignore"):
-        ends = right - critical * error, right + critical * error
+        reach = critical * error
+        ends = right - reach, np.add(right, reach, out=reach)
         if slices := slices_of(problem, solution, level):
             ends = _envelope(problem, solution, rows, ends, slices, critical)
         plain = error

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 
 from piazzi.kernels.rows import Rows
+from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.pipeline.estimation import Estimation
 
 _ROUNDING = 1e-9  # Of a column's range: a grid that ends on the last point, give or take, is inside.
@@ -26,13 +27,16 @@ def sides_outside(problem: Estimation, name: str, values: np.ndarray) -> tuple[n
 
 def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
     """Warn if any predictor of these rows is outside its fitted range, and return whether one is."""
+    ranges = _ranges(rows) if rows.count else {}
     for name in problem.model.variables:
         if name in problem.coding.levels or not rows.count:
             continue
-        (low, high), values = problem.column_range(name), rows[name]
-        if np.any(sides_outside(problem, name, np.array([np.fmin.reduce(values), np.fmax.reduce(values)]))):
+        (low, high), (least, most) = problem.column_range(name), ranges[name]
+        if least < low or most > high:
+            values = rows[name]
             outside = np.logical_or(*sides_outside(problem, name, values))
-            first = int(outside.argmax())
+            if not outside[first := int(outside.argmax())]:
+                continue
             origin = problem.coding.origins.get(name)
             unit = "" if origin is None else f" days from {origin:%Y-%m-%d}"
             place = f" in row {rows.number(first)} ({outside.sum():,} of {rows.count:,} rows)" * (rows.count > 1)
@@ -42,6 +46,12 @@ def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
             )
             return True
     return False
+
+
+def _ranges(rows: Rows) -> dict[str, list[float]]:
+    if rows.all_finite():
+        return dict(zip(rows.names, rows.statistics[:, LOW : HIGH + 1].tolist(), strict=True))
+    return {name: [np.fmin.reduce(values), np.fmax.reduce(values)] for name, values in rows.columns().items()}
 
 
 def warn(message: str, kind: type[Warning] = ExtrapolationWarning) -> None:

@@ -10,9 +10,13 @@ from piazzi.formula.calculus import gradient, jacobian_of
 from piazzi.formula.graph import ONE, Node, parameter, parameters_in, rewrite
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import lengths
+from piazzi.kernels.projection import projected_lengths
 from piazzi.kernels.rows import Rows
+from piazzi.kernels.simd import WIDTH
 from piazzi.model.choices import MANY, Choice, without_choices
 from piazzi.solve.optimum import Coordinates
+
+_SMALL_ROOT = 100  # Entries. With more, a matrix product by BLAS is quicker.
 
 
 class Gradients(NamedTuple):
@@ -26,6 +30,10 @@ class Gradients(NamedTuple):
     def lengths(self, values: Floats, rows: Rows) -> Floats:
         """|rootᵀ·gradient| in these rows, from the values of `nodes` in them."""
         if not self.copies:
+            if self.root.size <= _SMALL_ROOT and rows.count >= WIDTH:
+                out = np.empty(rows.count)
+                if projected_lengths(np.array(self.root, order="C"), np.ascontiguousarray(values), out):
+                    return out
             return lengths(self.root.T @ values)
         from scipy import sparse
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
 
 RIGHT_SIDE = HIDDEN + "right side"
+_RIGHT_SIDE = column(RIGHT_SIDE)
 
 
 def response_graph(problem: Estimation, solution: Solution) -> Node | None:
@@ -48,6 +50,8 @@ def response_graph(problem: Estimation, solution: Solution) -> Node | None:
         )
         return by_output([node or column(RIGHT_SIDE) for node in each])
     own = problem.model.own_response
+    if own and problem.model.left.op == "column" and solution.link == "identity":
+        return _RIGHT_SIDE
     return _solved(problem, solution, problem.model.left, (own,) if own else ())
 
 
@@ -61,8 +65,8 @@ def _solved(problem: Estimation, solution: Solution, left: Node, columns: tuple[
 
 def new_table(problem: Estimation, data: Any, names: Sequence[str] | None = None) -> Table:
     """New data, in which a bare value or array stands for the only predictor, or the only one of these `names`."""
-    names = table_columns(problem.model.variables, problem.header) if names is None else names
-    tabular = isinstance(data, (Mapping, str, os.PathLike, IndexedTable, FileTable)) or any(
+    names = _table_columns(problem.model.variables, problem.header) if names is None else names
+    tabular = isinstance(data, (dict, IndexedTable, FileTable, Mapping, str, os.PathLike)) or any(
         hasattr(type(data), member) for member in ("columns", "column_names", "read")
     )
     if tabular or getattr(getattr(data, "dtype", None), "names", None):
@@ -70,6 +74,9 @@ def new_table(problem: Estimation, data: Any, names: Sequence[str] | None = None
     if len(names) > 1:
         raise DataError(f"The model needs the columns {listed(names)}.", "Pass a table or a mapping that has them.")
     return as_table({names[0] if names else "": data})
+
+
+_table_columns = lru_cache(maxsize=256)(table_columns)
 
 
 def lag_groups(problem: Estimation, table: Table) -> list[str]:
@@ -84,12 +91,13 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
         rows = new_rows(problem, data, [name for name in names if name != OUTPUT], arrays)
         return next(for_each_output(problem.model, rows))
     table = new_table(problem, data)
-    if lags := find_lags(names, table.names):
+    is_given = set(names).issubset(table.names)  # Then none is to be filled from another.
+    if not is_given and (lags := find_lags(names, table.names)):
         keys = lag_groups(problem, table)
         rows = new_rows(problem, table, sources_of([*names, *keys], table.names), arrays)
         groups = sequences_of([rows[name] for name in keys]) if keys else None
         return Rows(lags.filled(rows.columns(), problem.coding, groups), rows.count)
-    if indicators := find_indicators(names, table.names):
+    if indicators := None if is_given else find_indicators(names, table.names):
         names = table_columns(names, table.names)
     try:
         found = [find_column(name, table.names) for name in names]
@@ -105,9 +113,11 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
     single = [name for name, values in raw.items() if is_single(values)]
     columns = encode(raw | {name: [raw[name]] for name in single}, problem.coding, {})
     count = common_length({name: values for name, values in columns.items() if name not in single} or columns)
-    for name, values in columns.items():
-        refuse_infinity(name, values)
-    return Rows({name: np.broadcast_to(values, count) for name, values in columns.items()}, count)
+    rows = Rows(columns | {name: np.broadcast_to(columns[name], count) for name in single}, count)
+    if not (count and rows.all_finite()):
+        for name, values in columns.items():
+            refuse_infinity(name, values)
+    return rows
 
 
 def lag_columns(problem: Estimation, data: Any) -> dict[str, Floats]:
@@ -127,9 +137,10 @@ def right_side(
     jacobian, wanted = () if at.null is None else jacobian_of(at.curve, at.free), 1 + len(more)
     out = problem.evaluator.evaluate((at.curve, *more, *jacobian), rows, at.values)
     known = np.ones(rows.count, dtype=bool)
-    for name in problem.model.predictors:
-        known &= rows[name] == rows[name]
-    out[:, ~known] = np.nan
+    if not rows.all_finite():
+        for name in problem.model.predictors:
+            known &= rows[name] == rows[name]
+        out[:, ~known] = np.nan
     if refuse and problem.model.system and np.isnan(out[0, known]).any():
         _refuse_failure(problem, rows.take(np.flatnonzero(known)), at.values)
     if at.null is not None:
@@ -181,7 +192,8 @@ def curve_and_error(problem: Estimation, solution: Solution, rows: Rows) -> tupl
         out, part = right_side(problem, solution, piece, gradients.nodes), slice(stop, stop := stop + piece.count)
         with np.errstate(all="ignore"):
             curve[part], error[part] = out[0], gradients.lengths(out[1:], piece)
-    return curve, error * solution.scale
+    error *= solution.scale
+    return curve, error
 
 
 def on_fitted_rows(problem: Estimation, solution: Solution, nodes: Sequence[Node]) -> Floats:

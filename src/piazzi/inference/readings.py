@@ -34,6 +34,8 @@ def rows_for_readings(problem: Estimation, data: Any, sigma: Any, weights: Any) 
     """New data with the columns that the readings' own `sigma` or `weights`, or else the fit's, is worked out from."""
     model, table, stated = problem.model, new_table(problem, data), problem.weights
     arrays: dict[str, Any] = {}
+    if stated is None and sigma is None and weights is None:
+        return new_rows(problem, table, model.predictors), Reading(None)
     (option, given), names = chosen_option(sigma, weights), tuple(dict.fromkeys(table.names + model.columns))
     own = None if given is None else bind_option(option, given, model, names, arrays)
     if sigma is not None and "sigma" not in (*problem.noise.takes, *problem.noise.needs):

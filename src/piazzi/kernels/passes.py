@@ -93,7 +93,8 @@ def merge_grams(a: Floats, b: Floats) -> Floats:
 
 def lengths(vectors: Floats) -> Floats:
     """The length of each column. Squares are quicker than hypot, wherever they neither overflow nor vanish."""
-    plain = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+    plain: Floats = np.einsum("ij,ij->j", vectors, vectors)
+    np.sqrt(plain, out=plain)
     if len(plain) and not (plain.min() > 1e-150 and plain.max() < 1e150):
         unsquarable = (plain < 1e-150) | (plain > 1e150)
         plain[unsquarable] = np.hypot.reduce(vectors[:, unsquarable], axis=0, initial=0.0)

@@ -91,15 +91,20 @@ class Rows:
     summaries: Mapping[Any, Any] = MappingProxyType({})
     _finite: bool | None = None
 
-    def __init__(self, columns: Mapping[str, Floats], count: int, numbers: Integers | int = 0) -> None:
-        """`numbers` gives each row's index in the user's table, or that of the first."""
+    def __init__(
+        self, columns: Mapping[str, Floats], count: int, numbers: Integers | int = 0, table: Integers | None = None
+    ) -> None:
+        """`numbers` gives each row's index in the user's table, or that of the first.
+
+        With the `table` of their addresses, the columns are borrowed whatever their size.
+        """
         self.names = tuple(columns)
         self.count = count
         self.numbers = numbers
-        self.borrowed = count * len(columns) > LARGEST_COPY
+        self.borrowed = table is not None or count * len(columns) > LARGEST_COPY
         self.arrays: Any = list(columns.values())
         if self.borrowed:
-            self.table = addresses_of(self.arrays)
+            self.table = addresses_of(self.arrays) if table is None else table
         else:
             self.arrays = np.array(self.arrays, np.float64)
             self.table = np.empty((len(columns), 3), np.int64)
@@ -137,7 +142,12 @@ class Rows:
         for start in range(0, self.count, length):
             part = slice(start, min(start + length, self.count))
             numbers = self.numbers + start if isinstance(self.numbers, int) else self.numbers[part]
-            yield Rows({name: values[part] for name, values in self.columns().items()}, part.stop - start, numbers)
+            table = self.table.copy()
+            table[:, 0] += start * table[:, 1]
+            columns = {name: values[part] for name, values in zip(self.names, self.arrays, strict=True)}
+            piece = Rows(columns, part.stop - start, numbers, table)
+            piece._finite = self._finite or None
+            yield piece
 
     def with_columns(self, columns: Mapping[str, Floats]) -> Rows:
         return Rows(self.columns() | dict(columns), self.count, self.numbers)

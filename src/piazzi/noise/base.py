@@ -208,7 +208,8 @@ class Noise:
         self, solution: Solution, mean: NewMeans, root_weight: Floats, whole: bool
     ) -> tuple[Floats, Floats]:
         """The interval for new readings. If `whole`, the limits of a count are whole numbers."""
-        reach = lengths(
-            np.array([mean.critical * mean.error, self.reading_reach(solution, mean.critical) / root_weight])
-        )
-        return mean.value - reach, mean.value + reach
+        parts = np.empty((2, len(mean.error)))
+        np.multiply(mean.critical, mean.error, out=parts[0])
+        np.divide(self.reading_reach(solution, mean.critical), root_weight, out=parts[1])
+        reach = lengths(parts)
+        return np.subtract(mean.value, reach, out=parts[0]), np.add(mean.value, reach, out=parts[1])
