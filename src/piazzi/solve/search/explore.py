@@ -40,6 +40,7 @@ class Exploration:
         self.costs = np.empty(0)
         self.confirmations = 0  # Descents from fresh draws that ended at the best point.
         self.rounds = self.quiet_rounds = 0
+        self.effort = 1.0  # Of a round, as a share of the usual.
 
     def add(self, points: Floats, fresh: bool = False) -> None:
         """Descend from these points, and keep the best."""
@@ -73,7 +74,7 @@ class Exploration:
     def _round(self) -> None:
         k, rng = len(self.start), self.proposer.rng
         fresh = self.rounds % 2 == 0 or k == 1 or len(self.points) == 0
-        effort = min(k, 8) / (1 if self.objective.compiled else 3)
+        effort = self.effort * min(k, 8) / (1 if self.objective.compiled else 3)
         count, descents = int(_DRAWS * effort), int(_DESCENTS * effort) + 2
         if self.objective.evaluator.precision:  # An integration is dear, and its score says less than a descent.
             count, descents = count // 6 + 10, descents // 2 + 2
