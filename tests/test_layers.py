@@ -15,8 +15,9 @@ from piazzi.api.options import ReadingOptions
 ROOT = Path(pz.__file__).parent
 # From the bottom up, as docs/architecture.md has them. Each may import its own layer and those before it.
 LAYERS = [
-    "errors atomic progress records", "formula", "kernels", "data", "model", "solve", "noise", "pipeline", "inference",
-    "present", "storage", "results", "choice", "api", "__init__ sklearn serve", "cli __main__",
+    "console errors forking atomic progress records", "formula", "kernels", "data", "model", "solve",
+    "noise", "pipeline", "inference", "present", "storage", "results", "choice", "api",
+    "__init__ sklearn serve", "cli __main__",
 ]  # fmt: skip
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = {

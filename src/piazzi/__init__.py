@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from piazzi import forking as _forking  # noqa: F401  It must see every fork from now on.
 from piazzi.errors import DataError, FitError, FormulaError, PiazziError
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -27,5 +28,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         cause = f"Cannot write {os.fspath(path)!r}: {error.strerror}."
         raise DataError(cause, "Choose a file in a folder that exists and that you may write to.") from None
     finally:
-        if os.path.lexists(draft):
+        with contextlib.suppress(OSError):  # It has taken the target's place, or was never made.
+            draft.chmod(0o600)  # Windows removes no read-only file.
+        with contextlib.suppress(OSError):
             draft.unlink()

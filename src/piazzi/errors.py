@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Callable
+
+from piazzi.console import legible
 
 _CONTEXT = 60  # Characters of a long formula shown on each side of a fault.
 
@@ -16,7 +19,14 @@ class PiazziError(Exception):
         self.remedy = remedy
 
     def __str__(self) -> str:
-        return f"{self.cause} {self.remedy}".rstrip()
+        return self.message(legible)
+
+    def __repr__(self) -> str:
+        return legible(super().__repr__())
+
+    def message(self, spelled: Callable[[str], str] = str) -> str:
+        """The whole text. Unlike `str(error)`, it does not depend on what the console can show."""
+        return spelled(f"{self.cause} {self.remedy}".rstrip())
 
 
 class FormulaError(PiazziError, ValueError):
@@ -42,14 +52,16 @@ class FormulaError(PiazziError, ValueError):
         line = lines[k].splitlines()[0]
         return k + 1, line, (start, min(end, len(line) + 1))
 
-    def __str__(self) -> str:
-        message = super().__str__()
+    def message(self, spelled: Callable[[str], str] = str) -> str:
+        """With the line at fault, and a pointer under it."""
+        message = super().message(spelled)
         if self.span is None:
             return message
         number, line, (start, end) = self.excerpt()
         line, margin = "".join(" " if c.isspace() else c for c in line), f"line {number}: " if number else ""
         before, marked = line[max(0, start - _CONTEXT) : start], line[start:end][:_CONTEXT]
         after = line[start + len(marked) :][:_CONTEXT]
+        before, marked, after = map(spelled, (before, marked, after))
         pointer = " " * display_width(margin + before) + "^" * max(1, display_width(marked))
         return f"{message}\n    {margin}{before}{marked}{after}\n    {pointer}"
 

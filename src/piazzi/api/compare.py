@@ -54,20 +54,21 @@ def compare(*fits: Fit | Iterable[Fit]) -> pl.DataFrame:
     bic = math.log(count) * counted - 2 * loglik
     tests = zip(*(_best_test(fit, given, names) for fit in given), strict=True)
     kinds = (pl.String, pl.String, pl.Float64, pl.Float64, pl.Float64)
-    table = pl.DataFrame(
-        {
-            "model": names,
-            "parameters": [float(fit.nobs - fit.dof) for fit in given],
-            "rss": [fit.rss for fit in given],
-            "loglik": loglik,
-            "aic": 2 * counted - 2 * loglik,
-            "aicc": aicc,
-            "bic": bic,
-            "weight": evidence_weights(aicc),
-            "bic_weight": evidence_weights(bic.tolist()),
-        }
-    ).with_columns(pl.Series(*parts) for parts in zip(_Test._fields, tests, kinds, strict=True))
-    return Comparison(table).sealed()
+    figures = {
+        "model": names,
+        "parameters": [float(fit.nobs - fit.dof) for fit in given],
+        "rss": [fit.rss for fit in given],
+        "loglik": loglik,
+        "aic": 2 * counted - 2 * loglik,
+        "aicc": aicc,
+        "bic": bic,
+        "weight": evidence_weights(aicc),
+        "bic_weight": evidence_weights(bic.tolist()),
+    }
+    verdicts = {
+        name: pl.Series(cells, dtype=kind) for name, cells, kind in zip(_Test._fields, tests, kinds, strict=True)
+    }
+    return Comparison(figures | verdicts).sealed()
 
 
 def _told_apart(fits: list[Fit]) -> list[str]:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Self, Unpack
 import numpy as np
 
 from piazzi.api.options import ReadingOptions, make_request, reading_of, spelt_out
+from piazzi.console import legible
 from piazzi.data.decoding import Chunk, Decoder
 from piazzi.data.scan import Scan, scan_of
 from piazzi.data.tables import FileTable, LazyTable, as_table
 from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
+from piazzi.forking import held_across_fork
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.formula.regression import Regression
@@ -95,7 +97,7 @@ class Online:
         )._replace(reading=reading_of(reading))
         self._state: _State | None = None
         self._queue: RowQueue | None = None
-        self._lock = threading.RLock()
+        self._lock = held_across_fork(threading.RLock())
 
     @property
     def forget(self) -> float:
@@ -161,14 +163,14 @@ class Online:
         return Fit(*estimate(problem))
 
     def __repr__(self) -> str:
-        return f"<Online {self._model!r}, forget={self._forget}, {self.count:,} rows>"
+        return legible(f"<Online {self._model!r}, forget={self._forget}, {self.count:,} rows>")
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
             return vars(self) | {"_state": self._settled(), "_queue": None, "_lock": None}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved, _lock=threading.RLock())
+        vars(self).update(saved, _lock=held_across_fork(threading.RLock()))
 
     def _first_state(self, names: tuple[str, ...]) -> _State:
         plan = specify(self._model, names, self._request)

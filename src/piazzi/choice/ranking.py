@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -12,14 +11,14 @@ from piazzi.choice.candidates import ROUNDING, Candidate, Contest
 from piazzi.choice.criteria import corrected_aic, evidence_weights, sign_charge
 from piazzi.choice.notes import notes_on, passed_over
 from piazzi.choice.scatter import discounted, growing_variance
-from piazzi.errors import printable
+from piazzi.forking import require_polars_threads
 from piazzi.formula.catalogue import models
 from piazzi.formula.graph import Node
 from piazzi.formula.model import Model
 from piazzi.pipeline.verdict import other_tables
 from piazzi.present.numbers import significant
 from piazzi.present.summary import strict
-from piazzi.present.text import aligned
+from piazzi.present.text import aligned, flagged, paragraphs
 from piazzi.results.fit import Fit, parts_of
 
 if TYPE_CHECKING:
@@ -69,15 +68,17 @@ class Ranking(Sequence[Fit]):
 
     def tradeoff(self) -> pl.DataFrame:
         """The rows of `table` that fit better than every smaller formula, from the smallest up to the best."""
+        require_polars_threads()
         table = self.table()
         return table[self._front()].select("rank", "size", "parameters", "rmse", "r2", "delta", "model")
 
     def plot(self, *, size: tuple[float, float] | None = None, ax: Any = None) -> Figure:
         """Each formula's error against its size, with those of `tradeoff` joined and named."""
+        from piazzi.present.plots.showing import offered
         from piazzi.present.plots.tradeoff import plot_tradeoff
 
-        rows = self._rows()
-        return plot_tradeoff([(row["size"], row["rmse"], row["name"]) for row in rows], self._front(), size, ax)
+        entries = [(row["size"], row["rmse"], row["name"]) for row in self._rows()]
+        return offered(plot_tradeoff(entries, self._front(), size, ax))
 
     def _front(self) -> list[int]:
         """Nothing larger than the best is worth its size, and the best ends the list."""
@@ -125,9 +126,6 @@ class Ranking(Sequence[Fit]):
             ]
             for row in self._rows()[:_MOST_SHOWN]
         ]  # fmt: skip
-        notes = [
-            textwrap.fill(printable(note), 100, initial_indent="! ", subsequent_indent="  ") for note in self.notes
-        ]
         closing = (
             f"The best {len(cells) - 1} of {len(self)} ranked, on {self[0].nobs:,} rows; "
             f"{len(self.left_out)} more were far behind, unsound or the same curve again."
@@ -136,8 +134,7 @@ class Ranking(Sequence[Fit]):
         if rows[0]["name"] == rows[0]["model"]:
             steps = [[str(rows[k]["size"]), significant(rows[k]["rmse"], 4), rows[k]["model"]] for k in self._front()]
             trade = ["What each step in size gains:", *aligned([["size", "RMSE", "formula"], *steps], left=(2,))]
-        blocks = (aligned(cells, left=(1, 7)), trade, notes, [closing])
-        return "\n\n".join("\n".join(block) for block in blocks if block)
+        return paragraphs(aligned(cells, left=(1, 7)), trade, list(map(flagged, self.notes)), [closing])
 
 
 class Interrupted(KeyboardInterrupt):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import piazzi as pz
+from piazzi.console import legible
 from piazzi.errors import printable
 from piazzi.formula.names import listed
 
@@ -50,6 +52,8 @@ def invert(**options: Any) -> int:
 def _write(work: Callable[..., str], options: dict[str, Any]) -> int:
     import warnings
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # CSV is data, and its labels must stay whole.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         sys.stdout.write(work(**options))
@@ -65,7 +69,7 @@ def tables(file: str, as_json: bool = False, **options: Any) -> int:
         return 0
     for number, place, title, rows, columns in found.iter_rows():
         heading = ", ".join(filter(None, [place, title and repr(title), f"{rows:,} row{'s' * (rows != 1)}"]))
-        print(printable(f"{number}  {heading}"), printable(f"   {listed(columns)}"), sep="\n")
+        print(legible(printable(f"{number}  {heading}")), legible(printable(f"   {listed(columns)}")), sep="\n")
     return 0
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from piazzi.errors import DataError, PiazziError
+from piazzi.forking import require_polars_threads
 
 if TYPE_CHECKING:
     import polars as pl
@@ -71,6 +72,8 @@ class IndexedTable:
 @contextmanager
 def computing(library: str) -> Iterator[None]:
     """A lazy table's own faults show only when it is run, and may be of any type."""
+    if library == "Polars":
+        require_polars_threads()
     try:
         yield
     except (PiazziError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
@@ -164,9 +167,11 @@ class FileTable:
         return self._origin.lower().endswith((".csv", ".tsv", ".txt", ".dat", ".json", ".xls", ".xlsx"))
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
+        require_polars_threads()
         return dict(zip(names, self.file.load(list(names), text=tuple(labels)).get_columns(), strict=True))
 
     def batches(self, names: Sequence[str], labels: Collection[str] = ()) -> Generator[pl.DataFrame, None, None]:
+        require_polars_threads()
         # Numbers in one Parquet file need none of the reader's checks, which would add a fifth to the scan.
         scan = (
             self._parquet_scan()

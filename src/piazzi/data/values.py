@@ -10,6 +10,7 @@ import numpy as np
 
 from piazzi.data.tables import read_options
 from piazzi.errors import DataError
+from piazzi.forking import require_polars_threads
 from piazzi.kernels.compile import Floats
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
     elif library == "pyarrow" or (library == "pandas" and _is_arrow_text(raw)):
         import polars as pl
 
+        require_polars_threads()
         series = pl.Series(raw)
     else:
         array = _flat(name, _from_pandas(raw) if library == "pandas" else raw)
@@ -69,6 +71,7 @@ def key_series(name: str, raw: Any) -> pl.Series:
     """The column with null where a key is missing. Whole numbers never pass through float64."""
     import polars as pl
 
+    require_polars_threads()
     series = raw if isinstance(raw, pl.Series) else None
     dtype = getattr(raw, "dtype", FLOAT64)
     has_mask = isinstance(raw, np.ma.MaskedArray) or not isinstance(dtype, np.dtype)
@@ -155,6 +158,8 @@ def _from_series(name: str, series: pl.Series, reading: Mapping[str, Any], label
 
     if type(series.dtype) is pl.Float64:
         return series.to_numpy()
+    if not series.dtype.is_numeric():
+        require_polars_threads()
     if series.dtype in (pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
     if series.dtype == pl.String and not labels:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from piazzi.forking import held_across_fork
 from piazzi.formula.operators import OPERATORS
 
 
@@ -70,7 +71,7 @@ class Node:
 
 
 _known: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
-_creating = threading.Lock()
+_creating = held_across_fork(threading.Lock())
 
 
 def _intern(op: str, args: tuple[Node, ...], name: str = "", value: float = 0.0) -> Node:

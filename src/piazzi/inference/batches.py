@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from piazzi.errors import DataError, FitError
+from piazzi.errors import DataError, FitError, PiazziError
 from piazzi.inference.coefficients import checked_level, critical_values
 from piazzi.inference.confint import checked_method, confint
 from piazzi.inference.derived import check_expression, derivable, derive
@@ -37,7 +37,7 @@ def batch_intervals(results: BatchResults, level: float, method: str, resamples:
     for index, found in _each(
         results, np.flatnonzero(waiting), lambda p, s: confint(p, s, level, method, resamples, seed)
     ):
-        if not isinstance(found, Exception):
+        if not isinstance(found, PiazziError):
             ends[:, :, index] = np.array([found.intervals[name] for name in results.names]).T
     return ends
 
@@ -48,8 +48,8 @@ def batch_derived(results: BatchResults, text: str, level: float, method: str) -
     check_expression(text, derivable(results.batch.problem.model), method)
     numbers, reasons = np.full((len(NUMBERS), len(results.rss)), math.nan), {}
     for index, found in _each(results, np.arange(len(results.rss)), lambda p, s: derive(p, s, text, level, method)):
-        if isinstance(found, Exception):
-            reasons[index] = str(found)
+        if isinstance(found, PiazziError):
+            reasons[index] = found.message()
         else:
             numbers[:, index] = [getattr(found, name) for name in NUMBERS]
     return numbers, reasons
@@ -57,7 +57,7 @@ def batch_derived(results: BatchResults, text: str, level: float, method: str) -
 
 def _each(
     results: BatchResults, which: Integers, work: Callable[[Estimation, Solution], T]
-) -> Iterator[tuple[int, T | Exception]]:
+) -> Iterator[tuple[int, T | PiazziError]]:
     """One curve's fault never stops the rest. That a saved batch has no rows is no fault of one curve."""
     with Progress("Intervals of curves", len(which)) as progress:
         for index in which.tolist():

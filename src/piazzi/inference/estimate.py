@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from dataclasses import dataclass
 
+from piazzi.console import legible
 from piazzi.errors import printable
 from piazzi.inference.rounding import interval_text, significant, with_error
 
@@ -39,7 +40,8 @@ class Estimate:
             value, ends = f"{value} ± {significant(self.stderr, 2)} days", ends and " to ".join(limits)
         remarks = [f"{100 * self.level:.10g}% interval {ends}"] * bool(ends and self.low != self.high)
         remarks += ["extrapolated"] * self.extrapolated
-        return printable(f"{self.name} = " * bool(self.name) + value + f" ({'; '.join(remarks)})" * bool(remarks))
+        text = f"{self.name} = " * bool(self.name) + value + f" ({'; '.join(remarks)})" * bool(remarks)
+        return legible(printable(text))
 
     def __format__(self, specification: str) -> str:
         return format(self.value, specification) if specification else repr(self)

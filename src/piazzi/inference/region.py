@@ -94,7 +94,7 @@ def region_of(problem: Estimation, solution: Solution, level: float) -> Region:
     except DataError:
         return Region(unchecked="the data is no longer as it was fitted")
     except FitError as error:
-        return Region(unchecked="the profile failed", findings=(Finding("no_profile", str(error)),))
+        return Region(unchecked="the profile failed", findings=(Finding("no_profile", error.message()),))
 
 
 def affordable(problem: Estimation, solution: Solution) -> Estimation | None:

@@ -107,12 +107,12 @@ class Normal(Noise):
         problem, rss, dof = evidence.problem, evidence.cost, evidence.dof
         if problem.model.predictors and not problem.parameters.penalised:
             gain = np.where(null_cost > 0, (null_cost - rss) / (rss / dof), math.inf)
-            detail = f" (R² = {1 - rss[0] / null_cost[0]:.3g})"
+            detail = f" (R-squared {1 - rss[0] / null_cost[0]:.3g})"
             breadth = search_breadth(evidence)
             yield poor_fit(gain, evidence.nobs - dof - 1, dof, breadth, detail=detail)
         yield from self.residual_checks(evidence)
         if problem.known_scale:
-            detail = f" (χ² = {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"
+            detail = f" (chi-squared {rss[0]:.4g} for {dof[0]:.0f} degrees of freedom)"
             mended = bool(evidence.allowance.errors or evidence.allowance.cluster)
             yield sigma_mismatch(np.sqrt(rss / dof), special.chdtrc(dof, rss) <= RARE, detail=detail, mended=mended)
 

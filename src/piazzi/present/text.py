@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Collection, Sequence
 
+from piazzi.console import legible
 from piazzi.errors import display_width, printable
 from piazzi.present.summary import Listing, Summary
 
@@ -13,7 +14,7 @@ _WIDTH = 100
 
 def aligned(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> list[str]:
     """Lines of a table whose columns are flush right, but for those in `left`."""
-    cells = [[printable(cell) for cell in row] for row in rows]
+    cells = [[legible(printable(cell)) for cell in row] for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
 
     def padded(index: int, cell: str) -> str:
@@ -21,6 +22,15 @@ def aligned(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> list
         return cell + gap if index in left else gap + cell
 
     return ["   ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
+
+
+def flagged(message: str) -> str:
+    return textwrap.fill(printable(message), _WIDTH, initial_indent="! ", subsequent_indent="  ")
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    """Blocks of lines, as one text that the console can print."""
+    return legible("\n\n".join("\n".join(block) for block in blocks if block))
 
 
 def _packed(items: Sequence[str]) -> list[str]:
@@ -36,20 +46,16 @@ def _packed(items: Sequence[str]) -> list[str]:
 
 def comparison_text(names: Sequence[tuple[str, str]], table: Listing, verdict: Sequence[str]) -> str:
     lines = [printable(f"{number}  {name}") for number, name in names]
-    return "\n\n".join(map("\n".join, [lines, aligned([table.header, *table.rows]), verdict]))
+    return paragraphs(lines, aligned([table.header, *table.rows]), verdict)
 
 
 def report_text(summary: Summary) -> str:
     roles = [f"{role}: {names}" for role, names in summary.roles]
     title = summary.title.split("\n")
     heading = [*title, *(["", *_packed(roles)] if len(title) > 1 else ["   ".join(roles)]), *summary.notes]
-    verdict = [
-        textwrap.fill(printable(finding.message), _WIDTH, initial_indent="! ", subsequent_indent="  ")
-        for finding in summary.findings
-    ]
+    verdict = [flagged(finding.message) for finding in summary.findings]
     closing = ["   ".join(f"{name} {value}" for name, value in summary.figures), *summary.methods]
     tables = [
         aligned([header, *rows]) for _, header, rows in [("", summary.header, summary.estimates), *summary.tables]
     ]
-    blocks = [list(map(printable, heading)), verdict, *tables, closing]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return paragraphs(list(map(printable, heading)), verdict, *tables, closing)

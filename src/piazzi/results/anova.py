@@ -29,7 +29,7 @@ class Anova(pl.DataFrame):
         return table
 
     def __str__(self) -> str:
-        return comparison_text([], *found).lstrip("\n") if (found := self._printed()) else super().__str__()
+        return comparison_text([], *found) if (found := self._printed()) else super().__str__()
 
     def __repr__(self) -> str:
         return str(self)

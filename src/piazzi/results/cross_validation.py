@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from piazzi.console import legible
 from piazzi.inference.cross_validation import HeldOut
 from piazzi.present.numbers import significant
 
@@ -75,7 +76,7 @@ class CrossValidation(Mapping[str, float]):
         figures = f"RMSE {significant(self.rmse, 4)}   MAE {significant(self.mae, 4)}"
         figures += f"   deviance {significant(self.deviance)}" * (self._held.deviance is not None)
         how = "leaving out each row" if self.folds == self.nobs else f"in {self.folds:,} folds of {self._held.unit}"
-        return f"Held-out error, {how}: {figures}"
+        return legible(f"Held-out error, {how}: {figures}")
 
 
 _FIGURES = ("rmse", "mae", "deviance", "folds", "nobs")

@@ -355,8 +355,9 @@ class Fit:
     def plot(self, kind: str = "fit", **options: Unpack[PlotOptions]) -> Figure:
         """A Matplotlib figure of this kind: "fit", "effects", "diagnostics", "contours", "likelihood" and others."""
         from piazzi.present.plots import plot
+        from piazzi.present.plots.showing import offered
 
-        return plot(self._problem, self._solution, kind, **options)
+        return offered(plot(self._problem, self._solution, kind, **options))
 
     def report(
         self, path: str | os.PathLike[str] | None = None, *, method: str = "auto", derive: Expressions = ()

@@ -12,6 +12,7 @@ import numpy as np
 
 from piazzi.data.values import is_single
 from piazzi.errors import FormulaError, PiazziError
+from piazzi.forking import require_polars_threads
 from piazzi.formula.names import listed
 from piazzi.inference.estimate import NUMBERS
 from piazzi.kernels.compile import Floats, Integers
@@ -150,7 +151,7 @@ class Fits:
     @property
     def errors(self) -> dict[Any, str]:
         """Why each failed curve failed, by its key."""
-        return {self._key_list[index]: str(error) for index, error in sorted(self._results.faults.items())}
+        return {self._key_list[index]: error.message() for index, error in sorted(self._results.faults.items())}
 
     def __getitem__(self, index: int) -> Fit:
         """The whole fit of the curve at this position. For a curve that failed, raises its error."""
@@ -210,6 +211,7 @@ class Fits:
         from piazzi.inference.peaks import peak_rows, require_peaks
 
         results = self._results
+        require_polars_threads()
         require_peaks(results.batch.problem.model)
         each = [[{"peak": None}] if k in results.faults else peak_rows(*results.solved(k)) for k in range(len(self))]
         table = pl.DataFrame([row for rows in each for row in rows], infer_schema_length=None)
@@ -257,7 +259,8 @@ class Fits:
         import polars as pl
 
         messages = pl.Series([None] * len(self), dtype=pl.String)
-        if errors := sorted((reasons | {index: str(error) for index, error in self._results.faults.items()}).items()):
+        faults = {index: error.message() for index, error in self._results.faults.items()}
+        if errors := sorted((reasons | faults).items()):
             messages.scatter([index for index, _ in errors], [message for _, message in errors])
         keys = {"curve": np.arange(len(self))} if self._keys is None else self._keys.to_dict()
         named: dict[str, Any] = {}
@@ -269,6 +272,11 @@ class Fits:
 
     def plot(self, *, curves: Sequence[Any] | None = None, **options: Unpack[GridOptions]) -> Figure:
         """A grid of small plots: of the `curves` with these keys, or else of the first 384."""
+        from piazzi.present.plots.showing import offered
+
+        return offered(self._grid(curves, **options))
+
+    def _grid(self, curves: Sequence[Any] | None, **options: Any) -> Figure:
         from piazzi.present.plots.grid import MOST_PANELS, Cell, grid
 
         results = self._results
@@ -300,7 +308,7 @@ class Fits:
         model = self._results.batch.problem.model
         drawn = not (self._results.is_saved or (model.system and model.system.surface))
         return batch_report(
-            model, self._summary(method, derive, _MOST_REPORTED), self.plot(title=None) if drawn else None, path
+            model, self._summary(method, derive, _MOST_REPORTED), self._grid(None, title=None) if drawn else None, path
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -338,7 +346,7 @@ class Fits:
                 **({"derived": derived} if derived else {}),
                 **{name: getattr(self, name).tolist() for name in (*self._figures, "ok")},
                 "status": self._status,
-                "errors": [str(faults[index]) if index in faults else None for index in range(len(self))],
+                "errors": [faults[index].message() if index in faults else None for index in range(len(self))],
                 "findings": [finding._asdict() for finding in self.findings],
                 "notes": self._notes,
             }
@@ -351,7 +359,7 @@ class Fits:
         from piazzi.pipeline.verdict import similar_levels
 
         columns = () if self._keys is None else self._keys.head(_MOST_KEYS_COMPARED)
-        keys = {column.name: column.unique(maintain_order=True).to_list() for column in columns}
+        keys = {column.name: list(dict.fromkeys(column)) for column in columns}
         return (*batch_findings(self._results, self._key_list, self._status), *similar_levels(keys))
 
     def summary(self, *, method: str | None = None, derive: Expressions = ()) -> Summary:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from piazzi.console import legible
 from piazzi.formula.graph import Node
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import Names, Values
@@ -18,6 +19,9 @@ class Finding(NamedTuple):
     code: str
     message: str
     names: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return legible(f"Finding(code={self.code!r}, message={self.message!r}, names={self.names!r})")
 
 
 class Coordinates(NamedTuple):

@@ -135,7 +135,7 @@ def _unidentifiable(problem: Problem, names: tuple[str, ...]) -> Finding:
             "Remove or fix one of them."
         )
     if "e" in names or "π" in names:
-        message += " If a constant was meant, write exp(1) for e and pi for π."
+        message += " If a constant was meant, write exp(1) or pi."
     if problem.model.kind != "regression" and not problem.model.name:  # The user typed these names.
         message += suggest_column(names, [name for name in problem.header if name not in (*problem.rows.names, *names)])
     return Finding("unidentifiable", message, names)

@@ -13,12 +13,14 @@ from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.sources import Origin, find_sources
 from piazzi.data.files.table import TableFile
 from piazzi.errors import DataError
+from piazzi.forking import require_polars_threads
 
 __all__ = ["ReadOptions", "TableFile", "contents_of", "open_table", "read", "tables"]
 
 
 def contents_of(source: Origin, options: ReadOptions) -> list[Contents]:
     """The tables in a file, each file of a pattern, an open file, or "-" for standard input."""
+    require_polars_threads()
     return [Contents(found, options) for found in find_sources(source)]
 
 

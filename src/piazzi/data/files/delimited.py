@@ -5,6 +5,7 @@ from bisect import insort
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import polars as pl
 
@@ -34,6 +35,10 @@ def text_blocks(text: Text, options: ReadOptions) -> Iterator[Block]:
         yield block
         if section.body.end == UNKNOWN:
             block.count()
+
+
+# Polars 1 has no such option, and ignores them with the ragged lines.
+_IGNORE_EXTRA: dict[str, Any] = {} if pl.__version__.startswith("1.") else {"extra_columns": "ignore"}
 
 
 class TextBlock(Block):
@@ -164,8 +169,8 @@ class TextBlock(Block):
             null_values=codes or None,
             truncate_ragged_lines=True,
             missing_columns="insert",
-            extra_columns="ignore",
             raise_if_empty=False,
+            **_IGNORE_EXTRA,
         )
         with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return dict(zip(needed, scan.select(map(str, needed)).collect(), strict=True))

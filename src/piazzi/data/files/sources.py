@@ -10,7 +10,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, repeat, takewhile
 from typing import IO, Any, TypeAlias
 
@@ -100,8 +100,14 @@ def spooled(label: str, stream: IO[bytes] | IO[str], most: float = math.inf) -> 
         os.unlink(path)  # Windows allows this only once the file is closed.
         raise
     source = ByteSource(label, path)
-    weakref.finalize(source, os.unlink, path)
+    weakref.finalize(source, _discard, path, os.getpid())
     return source
+
+
+def _discard(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's copy.
+        with suppress(OSError):  # On Windows, a reader that was left unfinished at exit still holds it.
+            os.unlink(path)
 
 
 @contextmanager

@@ -205,7 +205,7 @@ class Family(Noise):
         effect = (
             "for the given dispersion are too small"
             if given
-            else f"are scaled by √{seen[0]:.3g}. dispersion=1 turns that off"
+            else f"are scaled by sqrt({seen[0]:.3g}). dispersion=1 turns that off"
         )
         varied = f"The counts vary {seen[0]:.3g} times as much as the {self.distribution.name} family allows"
         checks = (

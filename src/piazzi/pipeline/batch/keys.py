@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from piazzi.errors import DataError
+from piazzi.forking import require_polars_threads
 from piazzi.kernels.compile import Integers
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def for_each_column(columns: Mapping[str, pl.Series], names: Sequence[str], coun
 def group_rows(columns: Mapping[str, pl.Series]) -> Grouping:
     import polars as pl
 
+    require_polars_threads()
     frame = pl.DataFrame(columns)
     if not any(series.has_nulls() for series in columns.values()):
         changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))

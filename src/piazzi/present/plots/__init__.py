@@ -1,4 +1,4 @@
-"""Pictures of a fit, as Matplotlib figures. They never touch pyplot or its settings."""
+"""Pictures of a fit, as Matplotlib figures. They are drawn without pyplot, and change no settings."""
 
 from __future__ import annotations
 
@@ -56,12 +56,7 @@ def plot(problem: Estimation, solution: Solution, kind: str = "fit", **options: 
     title = [options.pop("title")] if "title" in options else [] if picture.borrowed else equations(problem.model)
     with np.errstate(all="ignore"):
         draw(picture, problem, solution, **options)
-    lines = [str(line) for line in title if line not in (None, "")]
-    if picture.borrowed:
-        picture.finish_borrowed(lines)
-        return picture.borrowed[0].figure.figure  # That of a subfigure is the whole one.
-    picture.finish(lines)
-    return picture
+    return picture.finished(title)
 
 
 def picture_format(path: str | os.PathLike[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from piazzi.errors import FormulaError, display_width
 from piazzi.kernels.compile import Floats
 from piazzi.present.plots.lettering import plainly, shortened
+from piazzi.present.plots.showing import Showable
 
 INK, QUIET, LINE, GRID, BLUE, AMBER, RED = "#1c2330", "#626c7c", "#b9c0cb", "#edeff3", "#1f5fbf", "#d98000", "#c0322b"
 SERIES = (BLUE, "#d9611c", "#1c9470", "#b5489b", "#9a7b00", "#2b9fc7", "#7a5cc7", "#6b7280", "#a8402f", "#6d9a1f")
@@ -29,12 +31,13 @@ _TITLE_LINES = 4
 _KEYS, _FITS = "_piazzi_keys", "_piazzi_fits"  # What is noted on the user's axes, from one fit to the next.
 
 
-class Picture(Figure):
-    """A figure that shows itself in a notebook, though pyplot does not know of it."""
+class Picture(Showable):
+    """A figure that shows itself in a notebook, whether or not pyplot knows of it."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.sized = False  # By the user.
+        self.top = 1.0  # Of the panels, as a share of the height.
         self.remarks: list[str | list[str]] = []  # Sentences, or items that must each stay on one line.
         self.keys: dict[str, Any] = {}
         self.borrowed: list[Axes] = []  # The user's own axes, which are drawn on in place of this figure.
@@ -86,7 +89,16 @@ class Picture(Figure):
         """Add an entry to the legend."""
         self.keys.setdefault(label, handle)
 
-    def finish_borrowed(self, title: list[str]) -> None:
+    def finished(self, title: Sequence[Any]) -> Figure:
+        """The figure that was drawn on, with these lines as its title, but for empty ones."""
+        lines = [str(line) for line in title if line not in (None, "")]
+        if self.borrowed:
+            self._finish_borrowed(lines)
+            return self.borrowed[0].figure.figure  # That of a subfigure is the whole one.
+        self._finish(lines)
+        return self
+
+    def _finish_borrowed(self, title: list[str]) -> None:
         """On the user's axes: only a title that was asked for, and a legend of what earlier fits drew there too."""
         axes = self.borrowed[0]
         if title:
@@ -100,8 +112,8 @@ class Picture(Figure):
             for text, label in zip(legend.get_texts(), keys, strict=True):
                 text.set(text=shortened(label, 36), **plainly(label))
 
-    def finish(self, title: list[str]) -> float:
-        """Write the title's equations and the remarks above the panels, and the legend below. Gives the panels' top."""
+    def _finish(self, title: list[str]) -> None:
+        """Write the title's equations and the remarks above the panels, and the legend below."""
         width, height = self.get_size_inches()
         lines = _wrapped(title, int(10.5 * width))
         lines[_TITLE_LINES:] = ["…"] * (len(lines) > _TITLE_LINES)
@@ -114,7 +126,8 @@ class Picture(Figure):
         for words, points, colour in heading:
             self.text(0.12 / width, top / height, words, va="top", size=points, color=colour, **plainly(words))
             top -= points / 72 * 1.6
-        self.set_layout_engine("constrained", rect=(0, 0, 1, max(top / height, 0.5)), w_pad=0.1, h_pad=0.06)
+        self.top = float(max(top / height, 0.5))
+        self.set_layout_engine("constrained", rect=(0, 0, 1, self.top), w_pad=0.1, h_pad=0.06)
         if self.keys:
             labels = [shortened(label, 36) for label in self.keys]
             across = max(1, int(width / (0.6 + 0.062 * float(np.mean([len(label) for label in labels])))))
@@ -126,7 +139,6 @@ class Picture(Figure):
             )  # fmt: skip
             for text, label in zip(legend.get_texts(), labels, strict=True):
                 text.set(text=label, color=QUIET, **plainly(label))
-        return float(max(top / height, 0.5))
 
 
 def _is_band(label: str) -> bool:

@@ -50,6 +50,8 @@ def grid(
     """`cells` are the first of `total` curves. `figure` has any `title` and `size`."""
     if model.system and model.system.surface:
         raise FormulaError("Curves through points are drawn one at a time.", "Use fits[0].plot().")
+    if "ax" in figure:
+        raise FormulaError("The grid of a batch takes a figure of its own.", "For one curve, use fits[0].plot(ax=ax).")
     for name in figure.keys() - {"title", "size"}:
         known = [*list(inspect.signature(grid).parameters)[3:-1], "curves", "title", "size"]
         raise FormulaError(f"The plot of a batch has no option {name!r}.", suggest(name, known, "options"))
@@ -103,9 +105,8 @@ def grid(
     if marked := sum(cell.status != "ok" for cell in cells):
         picture.remark(f"{marked:,} of these curves {'have' if marked > 1 else 'has'} a finding, named in colour.")
     picture.keys.pop("fit", None)
-    title = [figure["title"]] if "title" in figure else equations(model)
-    top = picture.finish([str(line) for line in title if line not in (None, "")])
-    _lay_out(picture, layout, top, names, side)
+    picture.finished([figure["title"]] if "title" in figure else equations(model))
+    _lay_out(picture, layout, picture.top, names, side)
     return picture
 
 

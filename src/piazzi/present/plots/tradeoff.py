@@ -33,8 +33,4 @@ def plot_tradeoff(entries: Sequence[tuple[int, float, str]], front: Sequence[int
             annotate(axes, shortened(entries[k][2], 48), entries[k][:2], (8, 7), INK)
             last = heights[k]
     name_axes(axes, "size of the formula, in symbols", "RMSE")
-    if picture.borrowed:
-        picture.finish_borrowed([])
-        return axes.get_figure(root=True) or picture
-    picture.finish(["Error against size"])
-    return picture
+    return picture.finished([] if picture.borrowed else ["Error against size"])
