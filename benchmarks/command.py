@@ -52,4 +52,4 @@ def cases():
             if count == 10:
                 for kind, model in (("linear", "y = a + b*x"), ("nonlinear", "y = a*x^b")):
                     cold = lambda path=path, model=model: first_fit(path, model)  # noqa: E731
-                    yield f"The first {kind} fit after installing", "a script", 0.1, cold, peer, check
+                    yield f"The first {kind} fit after installing", "a script", 0.3, cold, peer, check

@@ -4,6 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from piazzi.kernels.waiting import silence
+
+silence()  # What a test prints must not depend on whether the kernels are cached yet.
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("last") is not None)
+
 
 @pytest.fixture(scope="session")
 def reference():

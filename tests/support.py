@@ -1,11 +1,16 @@
 """What several test files share."""
 
+import importlib
 import json
 import math
+import pkgutil
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+
+from piazzi import kernels
+from piazzi.kernels.cache import KernelCache
 
 NIST = Path(__file__).parent / "data" / "nist"
 
@@ -37,3 +42,14 @@ def reference_cases(folder):
         table = np.genfromtxt(folder / case["file"], delimiter=",", names=True)
         case["data"] = {name: table[name] for name in table.dtype.names}
     return cases
+
+
+def kernel_signatures(only=None):
+    """The forms of each kernel that this process has used, or those of them in one of its statistics."""
+    found = {}
+    for module in pkgutil.iter_modules(kernels.__path__, "piazzi.kernels."):
+        for name, member in vars(importlib.import_module(module.name)).items():
+            if isinstance(getattr(member, "_cache", None), KernelCache) and member.__module__ == module.name:
+                forms = getattr(member.stats, only) if only else member.signatures
+                found[f"{module.name}.{name}"] = [str(tuple(form)) for form in forms]
+    return found

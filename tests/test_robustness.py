@@ -1,9 +1,8 @@
-"""The kernel cache, threads, fork, and the installed package."""
+"""Threads, fork, and the installed package."""
 
 import json
 import multiprocessing
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -18,54 +17,6 @@ from pytest import approx
 import piazzi as pz
 
 PACKAGE = Path(pz.__file__).parent
-# The smallest kernel with a callee in another file, so that a cold start is quick.
-SURVEY = """
-import numpy as np
-from piazzi.kernels.rows import Rows
-from piazzi.kernels.statistics import MEAN, describe_rows
-print(Rows({"x": np.arange(9.0)}, 9).statistics[0, MEAN], len(describe_rows.stats.cache_hits))
-"""
-
-
-@pytest.fixture
-def install(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "piazzi", ignore=shutil.ignore_patterns("__pycache__"))
-    return tmp_path
-
-
-def start(install, **settings):
-    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    environment |= {"PYTHONPATH": str(install), "XDG_CACHE_HOME": str(install / "home"), **settings}
-    return subprocess.Popen([sys.executable, "-c", SURVEY], env=environment, stdout=subprocess.PIPE, text=True)
-
-
-def outcome(process):
-    """The mean, and whether the kernel came from the cache."""
-    mean, hits = process.communicate(timeout=300)[0].split()
-    return float(mean), hits == "1"
-
-
-def test_eight_cold_processes_at_once_and_then_a_damaged_cache(install):
-    assert [outcome(process)[0] for process in [start(install) for _ in range(8)]] == [4] * 8
-    assert outcome(start(install)) == (4, True)
-    for file in install.rglob("*.nb[ci]"):
-        file.write_bytes(file.read_bytes()[:40])
-    assert outcome(start(install)) == (4, False)
-
-
-def test_an_upgrade_of_a_callee_is_not_hidden_by_the_cache(install):
-    assert outcome(start(install)) == (4, False)
-    callee = install / "piazzi" / "kernels" / "interpreter.py"
-    callee.write_text(re.sub(r"return (load_at|gather_at)\(", r"return 1.0 + \1(", callee.read_text("utf-8")), "utf-8")
-    assert outcome(start(install)) == (5, False)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it sets the user's cache folder as Linux does")
-def test_an_install_that_cannot_be_written_to(install):
-    # A file in the folder's place stops even root.
-    (install / "piazzi" / "kernels" / "__pycache__").touch()
-    assert [outcome(start(install)) for _ in range(2)] == [(4, False), (4, True)]
-    assert outcome(start(install, XDG_CACHE_HOME=os.devnull)) == (4, False)
 
 
 def fit_decay(case):

@@ -1,4 +1,4 @@
-"""One line on a terminal that says how long work is getting on."""
+"""Say why a person is waiting, and how long work is getting on."""
 
 from __future__ import annotations
 
@@ -11,9 +11,15 @@ from typing import Self
 from piazzi.errors import printable
 
 PATIENCE = 0.5  # Seconds of work before anything is drawn.
-announce_compiling = False  # Even with no terminal. The command sets it, since standard error is then its own.
 _REDRAW = 0.1  # Seconds between drawings.
 _BAR = 20  # Cells.
+
+
+def tell(message: str) -> None:
+    """A line on standard error, be it a terminal, a notebook or a log. It may also be absent or closed."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(f"{printable(message)}\n")
+        sys.stderr.flush()
 
 
 class Progress:

@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-from piazzi import progress
 from piazzi.cli.arguments import parse_options
 from piazzi.errors import FitError, PiazziError, printable
 
@@ -17,7 +16,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A console may lack σ, or a column's letters.
     options = parse_options(arguments)
-    progress.announce_compiling = arguments is None
     try:
         from piazzi.cli import commands
 

@@ -293,6 +293,7 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_reading(tables, values=False)
 
     command("models", "list the catalogue")
+    command("compile", "compile every kernel now, so that no fit waits for it", prints=False)
     serve = command("serve", "open the workbench in a browser", prints=False)
     serve.add_argument("--port", type=int, metavar="N", help="the port on this computer")
     serve.add_argument("--no-browser", dest="open_browser", action="store_false", help="only print the address")

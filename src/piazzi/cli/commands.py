@@ -83,6 +83,13 @@ def models(as_json: bool = False) -> int:
     return 0
 
 
+def compile() -> int:
+    from piazzi.cli.compiling import compile_all
+
+    print(compile_all())
+    return 0
+
+
 def serve(**options: Any) -> int:
     from piazzi.serve import run
 

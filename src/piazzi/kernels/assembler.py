@@ -17,12 +17,14 @@ import numpy as np
 from piazzi.formula.calculus import partials
 from piazzi.formula.graph import Node, apply, column, walk
 from piazzi.formula.operators import OPERATORS
-from piazzi.kernels import tape as t
+from piazzi.kernels import instructions as t
 from piazzi.kernels.compile import Floats, Integers, kernel, portable, routine
-from piazzi.kernels.indirect import address_of, call_at
-from piazzi.kernels.levenberg_marquardt import COST, minimise_rows, work_shape
+from piazzi.kernels.indirect import call_at
+from piazzi.kernels.interpreter import link_interpreter
+from piazzi.kernels.levenberg_marquardt import COST, minimiser, work_shape
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.simd import WIDTH
+from piazzi.kernels.tape import primitive
 
 Program = list[float]  # Its rows, end to end.
 
@@ -37,7 +39,7 @@ _work_shape = portable(work_shape)
 
 def program_of(root: Node, inputs: Sequence[Node]) -> Program:
     """The rows that compute a graph, to follow the rows of its inputs."""
-    (root,) = t.primitive([root])
+    (root,) = primitive([root])
     known = set(walk(inputs))
     order = [*inputs, *(node for node in walk([root]) if node not in known)]
     program: Program = []
@@ -192,21 +194,14 @@ def _fit_programs(
             program[slots[j], 1] = point[0, j]
 
 
-@cache
-def _minimiser() -> int:
-    whole, (line, plane, cube) = np.empty((0, 0), np.int64), (np.empty((0,) * rank) for rank in (1, 2, 3))
-    return address_of(
-        minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, 0
-    )
-
-
 def fit_programs(programs: Sequence[Program], rows: Rows, limit: int, tolerance: float) -> tuple[Floats, list[Floats]]:
     """Each program's least RSS, and its rows with the estimates in them. The rows end in a response and a weight."""
     ends = np.cumsum([0, *(len(program) // 3 for program in programs)])
     joined = np.array([value for program in programs for value in program], np.float64).reshape(-1, 3)
     costs = np.empty(len(programs))
+    link_interpreter()
     _fit_programs(
-        _minimiser(), joined, ends, _rules(), rows.table, np.array([[0, rows.count]]), limit, tolerance, costs,
+        minimiser(), joined, ends, _rules(), rows.table, np.array([[0, rows.count]]), limit, tolerance, costs,
         np.empty(MOST_FITTED, np.int64), np.empty((_REGISTERS, 6), np.int64), np.zeros((_REGISTERS, 8), np.int64),
         np.empty((6, max(math.prod(work_shape(MOST_FITTED)), limit))), np.empty(_REGISTERS * t.PITCH),
     )  # fmt: skip

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from piazzi.kernels.compile import Floats, Integers, kernel
+from piazzi.kernels.instructions import PITCH
 from piazzi.kernels.interpreter import misalignment, run_block
-from piazzi.kernels.tape import PITCH
 
 
 @kernel

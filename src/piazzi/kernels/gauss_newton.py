@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
+from piazzi.kernels.instructions import BLOCK, MIXED_END, OUTPUTS, PITCH, UNIFORM_END
 from piazzi.kernels.interpreter import run
 from piazzi.kernels.levenberg_marquardt import CONVERGED, COST, GAIN, ITERATIONS, OUT_OF_ITERATIONS, STALLED, STOP
 from piazzi.kernels.simd import (
@@ -30,7 +31,6 @@ from piazzi.kernels.simd import (
     total,
 )
 from piazzi.kernels.steps import EPSILON
-from piazzi.kernels.tape import BLOCK, MIXED_END, OUTPUTS, PITCH, UNIFORM_END
 
 # The parts of `work`. The tape reads its parameters from TRIAL.
 TRIAL, POINT, DIRECTION, LINEAR_STEP, NEWTON, SCALES, LOW, HIGH, INVERSES = range(9)

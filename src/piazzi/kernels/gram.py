@@ -10,9 +10,9 @@ import math
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.elementary import sum_error
+from piazzi.kernels.instructions import BLOCK, PITCH
 from piazzi.kernels.interpreter import misalignment, run_block
 from piazzi.kernels.simd import WIDTH, Simd, fma, lane, load, splat, store, total
-from piazzi.kernels.tape import BLOCK, PITCH
 
 # A column is dependent when what the earlier ones leave of it could be the rounding of the data.
 # Spreadsheets keep 15 digits.

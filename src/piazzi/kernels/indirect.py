@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -9,10 +10,6 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
-
-# A cached kernel can hold no address, but it can name a cell that each process fills.
-_CELL, _SYMBOL = np.zeros(1, np.int64), "piazzi_linked"
-binding.add_symbol(_SYMBOL, _CELL.ctypes.data)
 
 
 def address_of(kernel: Any, *arguments: Any) -> int:
@@ -23,24 +20,34 @@ def address_of(kernel: Any, *arguments: Any) -> int:
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
-def link(kernel: Any, *arguments: Any) -> None:
-    """Make this kernel the one whose address `linked` gives."""
-    _CELL[0] = _CELL[0] or address_of(kernel, *arguments)
+def cell(name: str) -> tuple[Callable[..., None], Any]:
+    """A cached kernel can hold no address, but it can name a cell that each process fills.
 
+    Returns what fills it, from the arguments of `address_of`, and what reads it in a kernel.
+    """
+    content, symbol = np.zeros(1, np.int64), f"piazzi_{name}"
+    binding.add_symbol(symbol, content.ctypes.data)
 
-@intrinsic
-def linked(typer: Any) -> Any:
+    def fill(kernel: Any, *arguments: Any) -> None:
+        content[0] = content[0] or address_of(kernel, *arguments)
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         module = builder.module
-        return builder.load(module.globals.get(_SYMBOL) or ir.GlobalVariable(module, ir.IntType(64), _SYMBOL))
+        return builder.load(module.globals.get(symbol) or ir.GlobalVariable(module, ir.IntType(64), symbol))
 
-    return types.intp(), emit
+    return fill, intrinsic(lambda typer: (types.intp(), emit))
+
+
+set_interpreter, interpreter_address = cell("interpreter")
+set_special, special_address = cell("special")
 
 
 @intrinsic
 def call_at(typer: Any, address: Any, arguments: Any) -> Any:
     """The tuple of `arguments` must have exactly the types that the address was found for."""
     kinds = tuple(map(types.unliteral, arguments))
+    if any(isinstance(kind, types.Array) and kind.layout != "C" for kind in kinds):
+        return None  # The callee would ignore the strides.
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         shape = context.call_conv.get_function_type(types.none, kinds)

@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
+from piazzi.kernels.instructions import PITCH
 from piazzi.kernels.rates import (
     ALLOWED,
     BRIEF,
@@ -45,7 +46,6 @@ from piazzi.kernels.runge_kutta import LAST_SLOPE, explicit_step, fastest_rate, 
 from piazzi.kernels.simd import WIDTH, fma, load, magnitude, select, splat, store
 from piazzi.kernels.steps import EPSILON
 from piazzi.kernels.stiff import stiff_step
-from piazzi.kernels.tape import PITCH
 
 # The fields of a segment, and of its limits. Its times count from ORIGIN.
 EXPERIMENT, HELD, FRESH, FIRST, LAST = range(5)

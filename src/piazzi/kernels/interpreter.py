@@ -11,9 +11,9 @@ import math
 import numpy as np
 
 from piazzi.kernels import elementary
-from piazzi.kernels import tape as t
+from piazzi.kernels import instructions as t
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
-from piazzi.kernels.indirect import call_at, linked
+from piazzi.kernels.indirect import call_at, interpreter_address, set_interpreter, special_address
 from piazzi.kernels.simd import (
     WIDTH,
     Simd,
@@ -32,6 +32,7 @@ from piazzi.kernels.simd import (
 )
 
 _AHEAD = 16 * t.BLOCK  # Bytes: two blocks.
+_WHOLE, _REAL = np.empty((0, 0), np.int64), np.empty(0)
 
 
 @routine
@@ -90,12 +91,11 @@ def _small_angles(memory: Floats, start: int, count: int) -> bool:
     return total(large) == 0.0
 
 
-@routine
-def run(
+@kernel
+def _execute(
     code: Integers, first: int, last: int, values: Floats, table: Integers, problem: int, row: int, count: int,
     memory: Floats,
 ) -> None:  # fmt: skip
-    """Execute instructions first..last on `count` rows from `row`. Overwrites `memory`."""
     for k in range(first, last):
         op, out, a, b, c = code[k, 0], code[k, 1], code[k, 2], code[k, 3], code[k, 4]
         mask_a, mask_b, mask_c = code[k, 5], code[k, 6], code[k, 7]
@@ -118,7 +118,7 @@ def run(
                 store(memory, out + i, _on_lanes(op, u, v, load(memory, c + (i & mask_c))))
                 i += WIDTH
         elif op > t.LGAMMA:
-            call_at(linked(), (code, k, op - t.LGAMMA - 1, count, memory))
+            call_at(special_address(), (code, k, op - t.LGAMMA - 1, count, memory))
         else:
             value = 0.0
             while i < count or i & (WIDTH - 1):
@@ -204,6 +204,20 @@ def _on_lanes(op: int, u: Simd, v: Simd, w: Simd) -> Simd:
     return select(u != v, 1.0, 0.0)
 
 
+def link_interpreter() -> None:
+    """Compile it, or load it, and tell the kernels that call `run` where it is."""
+    set_interpreter(_execute, _WHOLE, 0, 0, _REAL, _WHOLE, 0, 0, 0, _REAL)
+
+
+@routine
+def run(
+    code: Integers, first: int, last: int, values: Floats, table: Integers, problem: int, row: int, count: int,
+    memory: Floats,
+) -> None:  # fmt: skip
+    """Execute instructions first..last on `count` rows from `row`. Overwrites `memory`."""
+    call_at(interpreter_address(), (code, first, last, values, table, problem, row, count, memory))
+
+
 @routine
 def run_block(
     code: Integers, values: Floats, table: Integers, problem: int, row: int, count: int, fresh: bool,
@@ -214,7 +228,7 @@ def run_block(
     `fresh` says that the parameter values are new; `loaded`, that the block's data is still in memory.
     """
     uniform_end, data_end = code[0, t.UNIFORM_END], code[0, t.DATA_END]
-    for stage in range(1 - fresh, 2):  # One call site, so that the interpreter is compiled once.
+    for stage in range(1 - fresh, 2):
         first = 1 if stage == 0 else data_end if loaded else uniform_end
         last = uniform_end if stage == 0 else code[0, t.MIXED_END]
         run(code, first, last, values, table, problem, row, count if stage else 1, memory)

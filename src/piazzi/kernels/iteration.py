@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 from piazzi.kernels.compile import Floats, Integers, kernel
+from piazzi.kernels.instructions import BLOCK, PITCH
 from piazzi.kernels.interpreter import misalignment, run_block
-from piazzi.kernels.tape import BLOCK, PITCH
 
 
 class Iteration(NamedTuple):

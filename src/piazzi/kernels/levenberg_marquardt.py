@@ -11,11 +11,13 @@ Jacobian (Golub and Pereyra 1973; Kaufman 1975). The trust region follows Moré 
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
-from numba.extending import overload
+import numpy as np
 
-from piazzi.kernels.compile import Floats, Integers, kernel, portable
+from piazzi.kernels.compile import Floats, Integers, compiled_form, kernel, portable
+from piazzi.kernels.indirect import address_of
 from piazzi.kernels.qr import factor_rows
 from piazzi.kernels.steps import EPSILON, SCRATCH_VECTORS, best_step, copy_factor, inner, length, move, update_scales
 from piazzi.kernels.supply import Supplier, supply
@@ -35,7 +37,7 @@ def sweep(source: Any, values: Floats, factor: Floats) -> float:
     return source(values, factor)
 
 
-@overload(sweep, jit_options={"_nrt": False})
+@compiled_form(sweep)
 def _sweep_in_memory(source, values, factor):  # type: ignore[no-untyped-def]
     def run(source, values, factor):  # type: ignore[no-untyped-def]
         supply(source[0], values, source[1][-1])
@@ -202,3 +204,12 @@ def minimise_rows(
         box, factor = boxes[min(s, boxes.shape[0] - 1)], factors[min(s, factors.shape[0] - 1)]
         source = supplier, (code, table, s, span[0], span[1], memory)
         minimise(source, points[s], box, linear, limit, tolerance, factor, work, history, outcomes[s])
+
+
+@cache
+def minimiser() -> int:
+    """The address of `minimise_rows` with no supplier."""
+    whole, (line, plane, cube) = np.empty((0, 0), np.int64), (np.empty((0,) * rank) for rank in (1, 2, 3))
+    return address_of(
+        minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, 0
+    )

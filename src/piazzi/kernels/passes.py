@@ -13,10 +13,11 @@ from piazzi.formula.graph import Node
 from piazzi.formula.operators import sum_error
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.gram import exact_gram_rows, gram_rows
+from piazzi.kernels.instructions import BLOCK
 from piazzi.kernels.interpreter import evaluate_rows
 from piazzi.kernels.qr import absorb_rows, factor_rows
 from piazzi.kernels.rows import Rows
-from piazzi.kernels.tape import BLOCK, Tape, make_tape
+from piazzi.kernels.tape import Tape, make_tape
 from piazzi.kernels.threads import chunks, in_parallel
 
 ONE_ROW = Rows({}, 1)  # For graphs that hold no data.

@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
+from piazzi.kernels.instructions import BLOCK, OUTPUTS, PITCH
 from piazzi.kernels.interpreter import misalignment, run_block
 from piazzi.kernels.simd import WIDTH, fma, load, magnitude, splat, store, total
-from piazzi.kernels.tape import BLOCK, OUTPUTS, PITCH
 
 
 @routine

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.indirect import call_at
+from piazzi.kernels.instructions import ADD, COLUMN, DIV, DIVZ, MIXED_END, MUL, MULZ, NEG, PITCH, SUB, UNIFORM_END
 from piazzi.kernels.interpreter import run
 from piazzi.kernels.simd import WIDTH, fma, load, load_at, magnitude, select, splat, store, total
-from piazzi.kernels.tape import ADD, COLUMN, DIV, DIVZ, MIXED_END, MUL, MULZ, NEG, PITCH, SUB, UNIFORM_END
 
 SETUP, RATES, SWITCHES, JACOBIAN = range(4)  # The tapes.
 # Rows of `work`. SIZES has that of each direction's variable. Those from SCRATCH on are each method's own.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
+from piazzi.kernels.instructions import BLOCK, OUTPUTS, PITCH
 from piazzi.kernels.interpreter import misalignment, run_block
 from piazzi.kernels.pattern import serial_score
 from piazzi.kernels.qr import absorb_row, invert_factor
 from piazzi.kernels.simd import WIDTH, fma, load, splat, store, total
-from piazzi.kernels.tape import BLOCK, OUTPUTS, PITCH
 
 # The tape's outputs: what the residuals are ordered by, then the weighted residual, 1 and left side.
 _KEY, _RESIDUAL, _WEIGHT, _LEFT = range(4)

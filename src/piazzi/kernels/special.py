@@ -10,7 +10,7 @@ from piazzi.formula.operators import INDIRECT
 from piazzi.kernels import elementary
 from piazzi.kernels.compile import Floats, Integers, kernel, routine
 from piazzi.kernels.faddeeva import voigt
-from piazzi.kernels.indirect import link
+from piazzi.kernels.indirect import set_special
 from piazzi.kernels.simd import (
     WIDTH,
     Simd,
@@ -171,4 +171,4 @@ def run_special(code: Integers, k: int, which: int, count: int, memory: Floats) 
 
 def link_special() -> None:
     """Compile these functions, or load them, and tell the interpreter where they are."""
-    link(run_special, np.empty((1, 8), np.int64), 0, 0, 0, np.empty(0))
+    set_special(run_special, np.empty((1, 8), np.int64), 0, 0, 0, np.empty(0))

@@ -7,6 +7,7 @@ Hairer and Wanner (1996), Solving Ordinary Differential Equations II, section IV
 from __future__ import annotations
 
 from piazzi.kernels.compile import Floats, Integers, routine
+from piazzi.kernels.instructions import PITCH
 from piazzi.kernels.rates import (
     ERROR,
     JACOBIAN,
@@ -21,7 +22,6 @@ from piazzi.kernels.rates import (
     run_at,
 )
 from piazzi.kernels.simd import WIDTH, fma, load, splat, store
-from piazzi.kernels.tape import PITCH
 
 _CHANGE, _TABLE = SCRATCH, SCRATCH + 1
 _HIGHEST_ORDER = 8

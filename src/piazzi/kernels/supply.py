@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from numba import types
-from numba.extending import overload
 
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, compiled_form
 from piazzi.kernels.indirect import call_at
 
 Supplier = tuple[int, Any]  # The address of a kernel, and the program that it takes with the parameters' values.
@@ -22,7 +21,7 @@ def supply(supplier: Supplier | int, values: Floats, memory: Floats) -> None:
     raise NotImplementedError("Only kernels call this.")
 
 
-@overload(supply, jit_options={"_nrt": False})
+@compiled_form(supply)
 def _supply(supplier, values, memory):  # type: ignore[no-untyped-def]
     def run(supplier, values, memory):  # type: ignore[no-untyped-def]
         call_at(supplier[0], (supplier[1], values))

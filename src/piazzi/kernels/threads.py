@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from piazzi.errors import PiazziError
-from piazzi.kernels.tape import BLOCK
+from piazzi.kernels.instructions import BLOCK
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor

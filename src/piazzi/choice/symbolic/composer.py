@@ -24,9 +24,9 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import Naming
 from piazzi.formula.tokens import quote
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.instructions import BLOCK
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows
-from piazzi.kernels.tape import BLOCK
 from piazzi.pipeline.estimation import Estimation
 from piazzi.progress import Progress
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from piazzi.choice.symbolic.expressions import BRACKETS, Power, Product, Sum, make_factor, make_term
 from piazzi.formula.graph import column, parameter
-from piazzi.kernels import tape as t
+from piazzi.kernels import instructions as t
 from piazzi.kernels.assembler import Program, program_of
 from piazzi.kernels.compile import Floats
 

@@ -10,8 +10,9 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import ONE, Node, apply, parameter, walk
 from piazzi.kernels import gauss_newton
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.kernels.instructions import COLUMN, PARAMETER
 from piazzi.kernels.simd import WIDTH
-from piazzi.kernels.tape import COLUMN, PARAMETER, Tape, aligned, make_tape, primitive
+from piazzi.kernels.tape import Tape, aligned, make_tape, primitive
 from piazzi.model.loss import Loss
 from piazzi.solve.objective import Objective
 

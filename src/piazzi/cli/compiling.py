@@ -1,0 +1,107 @@
+"""`piazzi compile`: small jobs that between them call every kernel, in every form."""
+
+from __future__ import annotations
+
+import multiprocessing
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import piazzi as pz
+from piazzi.errors import DataError
+from piazzi.kernels import cache
+from piazzi.kernels.levenberg_marquardt import minimiser
+from piazzi.kernels.threads import thread_count
+from piazzi.kernels.waiting import silence
+from piazzi.progress import Progress
+
+_DECAY = "y = a*exp(-k*x) + c"
+
+
+def _data(count: int = 40) -> dict[str, Any]:
+    rng, x = np.random.default_rng(0), np.linspace(0, 4, count)
+    y = 3 * np.exp(-x) + 1 + rng.normal(0, 0.02, count)
+    return {"x": x, "y": y, "g": np.arange(count) % 10.0, "n": rng.poisson(10 * y).astype(float)}
+
+
+def _lines() -> None:
+    pz.fit("y ~ x", _data()).diagnostics()
+
+
+def _curves() -> None:
+    pz.fit(_DECAY, _data()).confint(method="profile")
+    pz.fit(_DECAY, _data(300_000), start={"k": 1})
+    pz.fit("y = a*j0(k*x) + c", _data(), start={"k": 1})
+
+
+def _rate_laws() -> None:
+    pz.fit("dy/dx = c - k*y", _data())
+
+
+def _implicit() -> None:
+    pz.fit("y = a*exp(-k*x) + 1 + 0.01*sin(y)", _data())
+    for model in ("y = a*lag(y, 1) + b", "y = a*lag(n, 1) + b; n = c*lag(y, 1) + x"):
+        pz.fit(model, _data()).simulate(_data())
+
+
+def _discovery() -> None:
+    pz.discover(_data(), x=["x", "g"], y="y", effort=0.05)
+
+
+def _batches() -> None:
+    pz.fit_many(_DECAY, _data(400), by="g").table()
+    pz.fit(_DECAY, _data(400), by="g", shared=["k"])
+
+
+def _noise() -> None:
+    for data in (_data(), pl.DataFrame(_data())):  # A frame's columns are read-only, which is another type.
+        pz.fit("y ~ x", data, cluster="g")
+    pz.fit("y ~ x", _data(), errors="HAC")
+    pz.fit("y ~ x", _data(), errors="HC3")
+    pz.fit(_DECAY, _data(), correlation="ar1").confint(method="bootstrap")
+    pz.fit("y ~ x", _data(), correlation="ar1")
+    pz.fit("y ~ x", _data(), loss="bisquare")
+    pz.fit("n ~ x", _data(), family="poisson")
+    pz.fit("n ~ x", _data(300_000), family="poisson")
+
+
+def _other_routes() -> None:
+    pz.fit("y ~ x", pl.LazyFrame(_data()), stream=True)
+    pz.Online("y ~ x", forget=0.99).update(_data()).update({"x": -1.0, "y": 2.0}).result()
+    pz.fit(lambda x, a, k: a * np.exp(-k * x), _data(), start={"k": 1})
+    for data in (_data(), _data(300_000)):
+        pz.polyval(pz.polyfit(data["x"], data["y"], 2), data["x"])
+
+
+# The later jobs share what the first two compile. The longest come first, so that the cores finish together.
+ROUNDS: tuple[tuple[Callable[[], Any], ...], ...] = (
+    (minimiser, _lines),
+    (_rate_laws, _batches, _implicit, _discovery, _curves, _other_routes, _noise),
+)
+
+
+def run_job(job: Callable[[], Any]) -> int:
+    """Returns how many kernels this process could not save."""
+    silence()
+    with warnings.catch_warnings(action="ignore"):
+        job()
+    return cache.KernelCache.unsaved
+
+
+def compile_all() -> str:
+    folder, workers = cache.writable_folder(), min(thread_count(), max(map(len, ROUNDS)))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    try:
+        with Progress("Compiling", sum(map(len, ROUNDS))) as progress:
+            for jobs in ROUNDS:
+                for done in as_completed([pool.submit(run_job, job) for job in jobs]):
+                    if done.result():
+                        raise DataError(f"Cannot save the kernels in {folder}.", cache.REMEDY)
+                    progress.advance()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return f"Every kernel is compiled, in {folder}."
