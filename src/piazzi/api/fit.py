@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from piazzi.api.options import FitOptions, make_request, spelt_out, with_covariance
 from piazzi.data.tables import SOURCES
 from piazzi.errors import FormulaError
-from piazzi.pipeline.estimation import solve
+from piazzi.pipeline.estimation import solve, solve_unprobed
 from piazzi.pipeline.prepare import load_problem, open_data
 from piazzi.results.fit import Fit
 
@@ -71,4 +71,7 @@ def fit(model: str | Callable[..., Any], data: Any, **options: Unpack[FitOptions
         from piazzi.pipeline.streaming import source_problem
 
         return Fit(*solve(source_problem(table, plan, given, stream)))
-    return Fit(*solve(load_problem(table, plan, given)))
+    problem = load_problem(table, plan, given)
+    if not plan.evaluator.compiled and (solution := solve_unprobed(problem)):
+        return Fit(problem, solution, unprobed=True)
+    return Fit(*solve(problem))

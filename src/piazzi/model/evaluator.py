@@ -46,6 +46,11 @@ class Evaluator:
         return False
 
     @property
+    def is_function(self) -> bool:
+        """Whether it is one Python function of all the parameters, and so has a `caller`."""
+        return False
+
+    @property
     def needs_groups(self) -> bool:
         """Whether the groups of a joint fit matter even if they share every parameter."""
         return self.coupled

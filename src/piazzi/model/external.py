@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -14,7 +14,7 @@ from piazzi.errors import DataError
 from piazzi.formula.graph import Node, apply, column, columns_in, parameter
 from piazzi.formula.hidden import HIDDEN, SUPPLIED, supplied_column, variables_read
 from piazzi.formula.model import Model
-from piazzi.kernels.compile import Floats
+from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.kernels.tape import primitive
 from piazzi.model.evaluator import Evaluator
@@ -24,6 +24,8 @@ from piazzi.model.record import across_gaps, complete, place, same_among
 from piazzi.records import frozen
 
 POSITION = HIDDEN + "position"  # The column of a fitted row's number, by which it is found in the record.
+
+Caller = Callable[[Floats, list[Any]], None]  # Fills its first argument, given the values of the parameters.
 
 _STEP = 6e-6  # The cube root of the rounding unit balances the two errors of a central difference.
 _GOOD_ENOUGH = 1e-4  # Of the second difference to the first; the derivative is then good to about its square.
@@ -44,6 +46,15 @@ class External(Evaluator):
     @property
     def smooth(self) -> bool:
         return False
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether `linearise` needs no differences."""
+        return False
+
+    def caller(self, rows: Rows, slots: Names) -> Caller:
+        """`values` for many calls on these rows, with the parameters in the order of `slots`."""
+        raise NotImplementedError
 
     def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
         """(outputs, rows), with NaN where the model is not defined."""
@@ -197,18 +208,41 @@ class _Coupled(External):
         seen = across_gaps([partial(self.inner.values, values=at) for at in self.points], self.record, self.inputs)
         return seen, seen.number(np.arange(seen.count)).astype(np.float64)
 
+    @property
+    def is_function(self) -> bool:
+        return self.inner.is_function
+
+    @property
+    def has_slopes(self) -> bool:
+        return self.inner.has_slopes
+
+    def caller(self, rows: Rows, slots: Names) -> Caller:
+        whole, places = (rows, np.arange(rows.count)) if rows is self.record else self._in_record(rows)
+        inner, everywhere = self.inner.caller(whole, slots), np.empty(whole.count)
+
+        def call(out: Floats, values: list[Any]) -> None:
+            inner(everywhere, values)
+            out[:] = everywhere[places]
+
+        return call
+
     def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
         if rows is self.record:
             return self.inner.linearise(rows, values, variables, bounds)
-        seen, positions = self._seen
         if POSITION in rows.names:
-            places = np.searchsorted(positions, rows[POSITION])
-            whole = Rows({name: seen[name].copy() for name in self.inputs}, seen.count)
-            for name in self.inputs:
-                whole[name][places] = rows[name]  # They may have been moved, as for errors in x.
+            whole, places = self._in_record(rows)
         else:
-            whole, places = place(partial(self.inner.values, values=values), seen, rows, self.inputs)
+            whole, places = place(partial(self.inner.values, values=values), self._seen[0], rows, self.inputs)
         return self.inner.linearise(whole, values, variables, bounds)[..., places]
+
+    def _in_record(self, rows: Rows) -> tuple[Rows, Integers]:
+        """What the function is given for these fitted rows, and where they stand in it."""
+        seen, positions = self._seen
+        places = np.searchsorted(positions, rows[POSITION])
+        whole = Rows({name: seen[name].copy() for name in self.inputs}, seen.count)
+        for name in self.inputs:
+            whole[name][places] = rows[name]  # They may have been moved, as for errors in x.
+        return whole, places
 
     def split(self, groups: Groups) -> list[External]:
         return [replace(self, record=self.record.take(members)) for _, members in groups.split(self.record)]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,14 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.model.evaluator import Evaluator
-from piazzi.model.external import External
+from piazzi.model.external import Caller, External
 from piazzi.model.parameters import Bounds, Names
 from piazzi.model.problem import P
 from piazzi.records import frozen
 
 _OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
+
+_FLOAT, _NOTHING = np.dtype(np.float64), np.empty(0)
 
 
 @frozen
@@ -40,25 +43,45 @@ class PythonFunction(External):
     call: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any]
     jacobian: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any] | None = None
 
+    @property
+    def is_function(self) -> bool:
+        return True
+
+    @property
+    def has_slopes(self) -> bool:
+        return self.jacobian is not None
+
+    def caller(self, rows: Rows, slots: Names) -> Caller:
+        function, names, shape = self.call, self.parameters, (rows.count,)
+        columns = {name: rows[name] for name in self.inputs}
+        order = None if slots == names else [*map(slots.index, names)]
+        plain: Any = getattr(function, "plain", None)  # As f(x, *parameters), which is quicker to call.
+        x = columns[self.inputs[0]] if plain else _NOTHING
+
+        def call(out: Floats, values: list[Any]) -> None:
+            if order:
+                values = [values[k] for k in order]
+            try:  # The function may change its arguments, so it gets copies.
+                if plain:
+                    result = plain(x.copy(), *values)
+                else:
+                    result = function(
+                        {name: v.copy() for name, v in columns.items()}, dict(zip(names, values, strict=True))
+                    )
+            except (ArithmeticError, ValueError) as error:
+                if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
+                    raise  # A fault in the function, which its author needs to see.
+                result = math.nan
+            usual = type(result) is np.ndarray and result.shape == shape and result.dtype is _FLOAT
+            out[:] = result if usual else _real_numbers(np.asarray(result), len(out))
+
+        return call
+
     @np.errstate(all="ignore")
     def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
-        data = {name: rows[name].copy() for name in self.inputs}  # The function may change its arguments.
-        try:
-            result = np.asarray(self.call(data, {name: np.float64(values[name]) for name in self.parameters}))
-        except (ArithmeticError, ValueError) as error:
-            if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
-                raise  # A fault in the function, which its author needs to see.
-            return np.full((1, rows.count), np.nan)
-        if result.dtype == np.float64 and result.shape == (rows.count,):
-            return result[None].copy()  # The function may reuse its array.
-        if result.dtype.kind == "c":
-            result = np.where(result.imag == 0, result.real, np.nan)
-        if result.dtype.kind not in "fiub" or result.size not in (1, rows.count):
-            raise FormulaError(
-                f"The model function returned {result.dtype} values of shape {result.shape} for {rows.count} rows.",
-                "Return one number per row.",
-            )
-        return np.full((1, rows.count), result.ravel(), dtype=np.float64)
+        out = np.empty((1, rows.count))
+        self.caller(rows, self.parameters)(out[0], [np.float64(values[name]) for name in self.parameters])
+        return out
 
     def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
         if self.jacobian is None or not variables:
@@ -67,6 +90,17 @@ class PythonFunction(External):
             matrix = np.asarray(self.jacobian(rows.columns(), values), dtype=np.float64).reshape(rows.count, -1)
         wanted = matrix.T[[self.parameters.index(variable.name) for variable in variables]]
         return np.concatenate([self.values(rows, values), wanted])[:, None]
+
+
+def _real_numbers(result: np.ndarray, count: int) -> np.ndarray:
+    if result.dtype.kind == "c":
+        result = np.where(result.imag == 0, result.real, np.nan)
+    if result.dtype.kind not in "fiub" or result.size not in (1, count):
+        raise FormulaError(
+            f"The model function returned {result.dtype} values of shape {result.shape} for {count} rows.",
+            "Return one number per row.",
+        )
+    return result.ravel()
 
 
 class TracedFunction(Evaluator):
@@ -97,6 +131,11 @@ class NamedCall:
     keywords: tuple[str, ...]
     columns: Mapping[str, str]
 
+    @property
+    def plain(self) -> Callable[..., Any] | None:
+        """The function, if it takes one column and then the parameters."""
+        return self.function if not self.keywords and (*self.columns,) == self.positional[:1] != () else None
+
     def __call__(self, data: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
         given = {**values, **{name: data[source] for name, source in self.columns.items()}}
         return self.function(
@@ -124,6 +163,8 @@ def with_steps(problem: P, values: Mapping[str, float], names: Names) -> P | Non
 
 def argument_names(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of a function's positional arguments, and of the keyword-only ones that have no default."""
+    if type(function) is FunctionType and not function.__dict__ and not function.__code__.co_kwonlyargcount:
+        return function.__code__.co_varnames[: function.__code__.co_argcount], ()  # Ten times as quick.
     try:
         found = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -134,16 +175,15 @@ def argument_names(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple
     )
 
 
+@lru_cache(maxsize=256)
 def _describe(
-    function: Callable[..., Any], naming: Naming, x: str | None, y: str | None
-) -> tuple[str, str, PythonFunction]:
-    """The model's text, its response, and the evaluator that calls the function."""
-    positional, keywords = argument_names(function)
+    label: str, positional: Names, keywords: Names, naming: Naming, x: str | None, y: str | None
+) -> tuple[str, Node, Mapping[str, str], Names, Names]:
+    """The model's text and left side, the column of each data argument, those columns, and the parameters."""
     names = positional + keywords
     if not names:
         raise FormulaError("The model function has no named arguments.", "Write it as f(x, a, b), without *args.")
     response = find_column(y or "y", naming.columns)
-    label = getattr(function, "__name__", "f")
     text = f"{response} = {label if label.isidentifier() else 'f'}({', '.join(names)})"
     tokens, position = [], text.rindex("(") + 1
     for name in names:
@@ -154,36 +194,35 @@ def _describe(
     matched = match_columns(text, [Token("quoted", response, (0, len(response)))], tokens, naming)
     columns = {name: matched[token.text] for name, token in zip(names, tokens, strict=True) if token.text in matched}
     parameters = tuple(name for name in names if name not in columns)
-    call = NamedCall(function, positional, keywords, columns)
-    return (
-        text,
-        response,
-        PythonFunction(call=call, inputs=tuple(dict.fromkeys(columns.values())), parameters=parameters),
-    )
+    return text, column(response), columns, tuple(dict.fromkeys(columns.values())), parameters
 
 
 def bind_function(function: Any, naming: Naming, x: str | None, y: str | None) -> tuple[Model, Evaluator] | None:
     """The model of a Python function, traced if it can be. None for anything else."""
     if not callable(function):
         return None
-    text, response, called = _describe(function, naming, x, y)
+    arguments = argument_names(function)
+    text, left, columns, inputs, parameters = _describe(getattr(function, "__name__", "f"), *arguments, naming, x, y)
+    called = PythonFunction(call=NamedCall(function, *arguments, columns), inputs=inputs, parameters=parameters)
     trace = Trace()
     data = {name: trace.add("column", name) for name in called.inputs}
     record = trace.record(called.call, data, {name: trace.add("parameter", name) for name in called.parameters})
-    return function_model(text, column(response), called, record)
+    return function_model(text, left, called, record)
 
 
 def function_model(text: str, left: Node, function: PythonFunction, record: Record | None) -> tuple[Model, Evaluator]:
     """The traced model and its evaluator; or, with no record, the model that calls the function."""
     if record is None:
-        return _model(text, left, function.parameters, function.graph()), function
+        return _called_model(text, left, function.parameters, function.inputs), function
     return _traced_model(text, left, function.parameters, record), TracedFunction(function)
 
 
-def _model(text: str, left: Node, parameters: Names, right: Node) -> Model:
+@lru_cache(maxsize=256)
+def _called_model(text: str, left: Node, parameters: Names, inputs: Names) -> Model:
+    right = External(inputs=inputs, parameters=parameters).graph()
     return Model(text=text, left=left, right=right, parameters=parameters, kind="function")
 
 
 @lru_cache(maxsize=256)
 def _traced_model(text: str, left: Node, parameters: Names, record: Record) -> Model:
-    return _model(text, left, parameters, graph_of(record))
+    return Model(text=text, left=left, right=graph_of(record), parameters=parameters, kind="function")

@@ -71,12 +71,23 @@ def has_exact_harmonics(curve: Node, free: Names) -> bool:
     return any(node.op == "where" and node.args[2] in waves for node in walk([curve]))
 
 
+def _response_size(problem: Problem) -> float:
+    if (left := problem.model.left).op == "column":
+        low, high = problem.column_range(left.name)
+        return max(-low, high)
+    return float(np.abs(evaluate([left], problem.rows.sample(SAMPLE))).max())
+
+
+def huge_parameters(problem: Problem, values: Values) -> list[str]:
+    limit = 1e6 * _response_size(problem)
+    return [name for name in problem.free if abs(values[name]) > limit]
+
+
 def refuse_fitted_rounding(problem: Problem, values: Values) -> None:
     """With no graph to read, such a term shows by a huge coefficient, and a curve that is wild just beside the rows."""
-    model, rows = problem.model, problem.rows.sample(SAMPLE)
-    size = np.abs(evaluate([model.left], rows)).max()
-    if not (huge := [name for name in problem.free if abs(values[name]) > 1e6 * size]):
+    if not (huge := huge_parameters(problem, values)):
         return
+    model, rows, size = problem.model, problem.rows.sample(SAMPLE), _response_size(problem)
     for x in model.variables:
         beside = rows.with_columns({x: rows[x] + 1e-7 * (rows[x].mean() - rows[x])})
         try:

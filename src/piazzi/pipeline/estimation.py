@@ -13,7 +13,7 @@ from piazzi.kernels.rows import Rows
 from piazzi.model.baseline import baseline_of
 from piazzi.model.evaluator import TAPE
 from piazzi.model.functions import with_steps
-from piazzi.model.harmonics import refuse_fitted_rounding, with_exact_harmonics
+from piazzi.model.harmonics import huge_parameters, refuse_fitted_rounding, with_exact_harmonics
 from piazzi.model.peaks import for_each_peak
 from piazzi.model.penalty import require_rows_or_penalty
 from piazzi.model.problem import Problem
@@ -26,6 +26,7 @@ from piazzi.pipeline.spikes import without_spikes
 from piazzi.records import frozen
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
+from piazzi.solve.plan import planned_optimum
 from piazzi.solve.pure_shapes import pure_peaks, with_open_shapes
 from piazzi.solve.search.peak_count import count_peaks
 from piazzi.solve.search.selection import chance_gain
@@ -69,6 +70,30 @@ def solve(problem: Estimation, solver: Callable[[Estimation], Solved] = estimate
     if posed.noise.options.errors == "HAC" and posed.noise.options.lags is None:
         posed = replace(posed, noise=with_lags(posed, posed.noise, solution))
     return posed, sandwiched(posed, posed.noise, solution)
+
+
+def solve_unprobed(problem: Estimation) -> Solution | None:
+    """The plain fit of a function that is called, if its start leads straight to a sound optimum.
+
+    The function is given every row each time, so no calls are spent on learning whether rows can be evaluated apart.
+    Whatever uses the problem afterwards needs it `probed`.
+    """
+    given = problem.parameters
+    if not (problem.evaluator.is_function and given.start and problem.noise is NORMAL) or given.penalised:
+        return None
+    if problem.record is not None or problem.rows.count <= len(problem.model.parameters):
+        return None
+    if (optimum := planned_optimum(problem, baseline := baseline_of(problem))) is None:
+        return None
+    solution = NORMAL.solution(problem, optimum, baseline)
+    if huge_parameters(problem, solution.user.values):
+        refuse_fitted_rounding(probed(problem, solution), solution.user.values)
+    return solution
+
+
+def probed(problem: Estimation, solution: Solution) -> Estimation:
+    """The problem of `solve_unprobed`, as `solve` would have returned it."""
+    return fallback(problem) or fallback(problem, [solution.user.values]) or problem
 
 
 def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:
@@ -184,6 +209,6 @@ def fallback(problem: Estimation, points: Sequence[Mapping[str, float]] = ()) ->
         given, names = {**problem.parameters.start, **problem.parameters.fixed}, problem.model.parameters
         points = [
             {name: given.get(name, size * (1 + 0.3 * j)) for j, name in enumerate(names)} for size in (0.7, 1e-3, 300)
-        ]
+        ][: 1 if given.keys() >= {*names} else None]
     found = problem.evaluator.fallback(problem.model, problem.rows, problem.record, points)
     return found and replace(problem, model=found[0], evaluator=found[1], rows=found[2])

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +96,13 @@ def specify(model: Any, names: Names, request: Request) -> Specification:
     others: Names = ()
     if given.bounds or given.prior or given.ridge:
         others = tuple(name for name in ("prior", "ridge", "bounds") if getattr(given, name))
-    plan = (_resolved_once if plain else _resolved)(model, names, given.mentioned, others, **options)
+    if type(model) is FunctionType and _PLAIN.issuperset(map(type, options.values())):
+        # Its closure may have changed, so it is bound each time. What follows from the graph need not be.
+        naming = Naming(names, _names(options.get("parameters")), given.mentioned)
+        model, evaluator = _bound(model, naming, options.get("x"), options.get("y"), ())
+        plan = _resolved_once(model, names, given.mentioned, others, **options)._replace(evaluator=evaluator)
+    else:
+        plan = (_resolved_once if plain else _resolved)(model, names, given.mentioned, others, **options)
     return plan._replace(roles=plan.roles._replace(reading=reading)) if reading else plan
 
 
@@ -225,6 +232,8 @@ def _reserved(groups: Names, all_weights: Iterable[Weights | None]) -> Names:
 def _bound(
     model: Any, naming: Naming, x: str | None, y: str | None, reserved: Names
 ) -> tuple[Model | Regression, Evaluator]:
+    if isinstance(model, Model):
+        return model, TAPE
     for binder in BINDERS:
         if found := binder(model, naming, x, y):
             return found

@@ -21,7 +21,7 @@ from piazzi.inference.goodness import goodness
 from piazzi.inference.responses import output_names
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import named_values
-from piazzi.pipeline.estimation import Estimation, Solved
+from piazzi.pipeline.estimation import Estimation, Solved, probed
 from piazzi.pipeline.responses import whole_columns
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
@@ -67,14 +67,20 @@ class PlotOptions(TypedDict, total=False):
 class Fit:
     """A fitted model. It never changes: every mapping and array that it gives is the caller's own."""
 
-    _problem: Estimation
     _solution: Solution
 
-    def __init__(self, problem: Estimation, solution: Solution, findings: tuple[Finding, ...] | None = None) -> None:
+    def __init__(
+        self, problem: Estimation, solution: Solution, findings: tuple[Finding, ...] | None = None,
+        unprobed: bool = False,
+    ) -> None:  # fmt: skip
         fields = self.__dict__
-        fields["_problem"], fields["_solution"] = problem, solution
+        fields["_unprobed" if unprobed else "_problem"], fields["_solution"] = problem, solution
         if findings is not None:
             fields["findings"] = findings
+
+    @cached_property
+    def _problem(self) -> Estimation:
+        return probed(self.__dict__["_unprobed"], self._solution)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("A Fit cannot be changed.")

@@ -77,14 +77,29 @@ def term_gains(objective: Objective, minimum: Minimum) -> tuple[float, float]:
 def _tried(objective: Objective, minimum: Minimum) -> Integers:
     """With no graph to read, a weak parameter is an amplitude if at 0 it leaves another with no effect."""
     found, work = [], np.empty(len(minimum.factor))
-    for j, (low, high) in enumerate(objective.box[0].T.tolist()):
-        contrast, point = np.array([[j, j, -1]]), minimum.values.copy()
-        if low <= 0 <= high and weakest_term(minimum.factor, point, contrast, 0, work)[1] < 1:
-            point[j] = 0.0
-            there = objective.measured(point)
-            if there.cost < math.inf and not np.delete(there.factor[:, :-1], j, axis=1).any(axis=0).all():
-                found.append(contrast[0])
+    for j in range(len(objective.layout.free)):
+        contrast, point = np.array([[j, j, -1]]), minimum.values
+        if weakest_term(minimum.factor, point, contrast, 0, work)[1] < 1:
+            found += [contrast[0]] * is_amplitude(objective.cost, point, objective.box[0], j)
     return np.array(found, dtype=np.int64).reshape(-1, 3)
+
+
+def is_amplitude(response: Callable[[Floats], Any], point: Floats, box: Floats, j: int) -> bool:
+    """Whether, with parameter j at 0, the `response` (a cost or a curve) is blind to a move in some other one."""
+    point = np.where(np.arange(len(point)) == j, 0.0, point)
+    if not (box[0, j] <= 0 <= box[1, j] and np.isfinite(there := response(point)).all()):
+        return False
+
+    def beside(k: int, step: float) -> Any:
+        moved = point.copy()
+        moved[k] = np.clip(point[k] + step, *box[:, k])
+        return response(moved)
+
+    for k, (low, high) in enumerate(box.T.tolist()):
+        step = math.copysign(1e-2 * (abs(point[k]) or 1.0), 1 if high - point[k] >= point[k] - low else -1)
+        if k != j and np.array_equal(beside(k, step), there):
+            return all(np.isfinite(beside(j, side)).all() for side in (-1e-6, 1e-6))  # Not a pole, as in u^(1/b).
+    return False
 
 
 def strayed(objective: Objective, start: Floats | list[float], end: Floats | list[float]) -> Any:

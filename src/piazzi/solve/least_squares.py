@@ -19,7 +19,7 @@ from piazzi.solve.search.runaway import refuse_distant_origin
 
 def least_squares(problem: Problem, baseline: Baseline) -> Optimum:
     """The least sum of squares within the bounds, with no penalty."""
-    if problem.parameters.start and (planned := planned_optimum(problem, baseline)):
+    if problem.parameters.start and problem.evaluator.compiled and (planned := planned_optimum(problem, baseline)):
         return planned
     if not problem.is_linear:
         centred = centred_problem(problem)

@@ -13,6 +13,7 @@ import numpy as np
 
 from piazzi.formula.graph import Node
 from piazzi.formula.model import Model
+from piazzi.kernels.compile import Integers
 from piazzi.kernels.interpreter import evaluate_rows
 from piazzi.kernels.levenberg_marquardt import CONVERGED, minimise_rows
 from piazzi.kernels.qr import invert_factor
@@ -21,13 +22,22 @@ from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.kernels.tape import make_tape
 from piazzi.model.baseline import Baseline
 from piazzi.model.centring import centre
-from piazzi.model.evaluator import Evaluator
+from piazzi.model.differences import Differences, supplied_names
 from piazzi.model.loss import squares
 from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
-from piazzi.solve.acceptance import explains, null_rss, ordered_residual, pattern_score, visibility, watched
+from piazzi.solve.acceptance import (
+    explains,
+    is_amplitude,
+    null_rss,
+    ordered_residual,
+    pattern_score,
+    visibility,
+    watched,
+)
 from piazzi.solve.centred import is_far
 from piazzi.solve.objective import TOLERANCE, layout_of
+from piazzi.solve.objective.called import CalledDescent
 from piazzi.solve.objective.compiled import Workspace, whole_span
 from piazzi.solve.optimum import Coordinates, Optimum
 from piazzi.solve.search.canonical import keeps_order
@@ -39,18 +49,25 @@ _MOST_ITERATIONS = 60
 
 
 class LocalPlan:
-    def __init__(self, model: Model, weight: Node, fixed: Names, columns: Names, bounded: bool, thread: int) -> None:
-        loss = squares(model.left, model.curve, weight)
+    def __init__(
+        self, model: Model, weight: Node, fixed: Names, columns: Names, bounded: bool, called: bool, thread: int
+    ) -> None:
+        self.loss = loss = squares(model.left, model.curve, weight)
         self.layout = layout = layout_of(loss, tuple(name for name in model.parameters if name not in fixed), fixed)
         free, linear = layout.free, layout.free[: layout.linear]
         self.applies = bool(layout.nonlinear) and not layout.rough and len(free) <= _MOST_PARAMETERS
         if self.applies:
-            self.space = Workspace(loss, layout.slots, len(free), columns, bounded, thread)
+            if called:
+                columns += supplied_names(free)
+            else:
+                self.space = Workspace(loss, layout.slots, len(free), columns, bounded, thread)
             keyed = make_tape(ordered_residual(model, model.curve, weight), layout.slots, columns)
             self.code, self.memory, self.norms = keyed.code, keyed.memory(), np.empty(len(free))
             self.nonlinear = range(layout.linear, len(free))
             self.polynomials = centre(model.curve, linear).columns
-            self.contrasts = contrasts_of(model.curve, free, layout.linear)
+            # Any parameter of a function that is called may be an amplitude.
+            each = np.array([[j, j, -1] for j in range(len(free))])
+            self.contrasts = each if called else contrasts_of(model.curve, free, layout.linear)
             self.sized = watched(model.curve, free, layout.linear)[1]
             symmetries = symmetries_of(model.curve, linear, layout.nonlinear)
             self.symmetries = symmetries if symmetries.levels or symmetries.families else None
@@ -62,43 +79,76 @@ _plan = lru_cache(maxsize=128)(LocalPlan)
 def planned_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
     """Where the start leads, if that is sound, clear of its bounds and labelled as the start was."""
     model, rows, (start, bounds, fixed, _, _) = problem.model, problem.rows, problem.parameters
-    if type(rows) is not Rows or (count := rows.count) > SAMPLE or not problem.evaluator.compiled:
+    called = not problem.evaluator.compiled
+    if type(rows) is not Rows or not (problem.evaluator.is_function if called else rows.count <= SAMPLE):
         return None
-    plan = _plan(model, problem.root_weight, (*fixed,), rows.names, bool(bounds), get_ident())
+    plan = _plan(model, problem.root_weight, (*fixed,), rows.names, bool(bounds), called, get_ident())
     if not plan.applies or (plan.polynomials and is_far(problem, plan.polynomials)):
         return None
-    layout, space = plan.layout, plan.space
+    layout = plan.layout
     for name in layout.nonlinear:
         if name not in start:
             return None
-    space.point[:] = first = [*[start.get(name, 0.0) for name in layout.free], *fixed.values()]
+    first = [*[start.get(name, 0.0) for name in layout.free], *fixed.values()]
     box = layout.box(bounds) if bounds else layout.open_box
+    if called:
+        descent = CalledDescent.of(plan.loss, problem.evaluator, rows, layout.slots, len(layout.free), 0, bounds)
+        descent.space.point[:] = first
+        descent.run(box, _MOST_ITERATIONS, TOLERANCE)
+        found = _accepted(problem, rows, baseline, plan, descent.space, first, descent.differences)
+        descent.release()
+        return found
+    space = plan.space
+    space.point[:] = first
     if bounds:
         np.clip(space.point[: len(layout.free)], *box[0], out=space.point[: len(layout.free)])
     minimise_rows(
-        space.code, rows.table, whole_span(count), 0, 1, space.points, box, layout.linear, _MOST_ITERATIONS, TOLERANCE,
-        space.factors, space.outcomes, space.history, space.work, space.memory, 0,
+        space.code, rows.table, whole_span(rows.count), 0, 1, space.points, box, layout.linear, _MOST_ITERATIONS,
+        TOLERANCE, space.factors, space.outcomes, space.history, space.work, space.memory, 0,
     )  # fmt: skip
+    return _accepted(problem, rows, baseline, plan, space, first, None)
+
+
+def _accepted(
+    problem: Problem, rows: Rows, baseline: Baseline, plan: LocalPlan, space: Workspace, first: list[float],
+    calls: Differences | None,
+) -> Optimum | None:  # fmt: skip
+    """The optimum where a descent from `first` has ended, if no rule objects."""
+    layout, count, bounds = plan.layout, rows.count, problem.parameters.bounds
     ((cost, stop, iterations, _),) = space.outcomes.tolist()
     root = np.empty((len(layout.free),) * 2)
-    if stop != CONVERGED or not invert_factor(space.factor, root, plan.norms) > 1e3 * Evaluator.rank_tolerance:
+    if stop != CONVERGED or not invert_factor(space.factor, root, plan.norms) > 1e3 * problem.evaluator.rank_tolerance:
         return None
     point, norms, visible = space.point.tolist(), plan.norms.tolist(), visibility(cost, count, baseline.size)
     values = dict(zip(layout.slots, point))
     for j in plan.nonlinear:
-        if point[j] * first[j] <= 0 or not visible * norms[j] <= abs(point[j]) < 1e300:
+        # A called function's offset is linear, and any of its parameters may start at 0, since none is `sized`.
+        turned = point[j] * first[j] < 0 if calls else point[j] * first[j] <= 0
+        if (turned or not visible * norms[j] <= abs(point[j]) < 1e300) and not (calls and calls.is_offset(j)):
             return None
     for j in plan.sized:
         if not 0.5 <= point[j] / first[j] <= 2:
             return None
     if (bounds and any(values[name] in ends for name, ends in bounds.items())) or (
-        plan.symmetries and not keeps_order(plan.symmetries, values, start)
+        plan.symmetries and not keeps_order(plan.symmetries, values, problem.parameters.start)
     ):
         return None
     keyed = np.empty((2, count))
-    evaluate_rows(plan.code, space.point, rows.table, 0, count, plan.memory, keyed)
-    gain, wald = weakest_term(space.factor, space.point, plan.contrasts, layout.linear, plan.norms)
-    if not explains(layout, cost, null_rss(cost, baseline.tss, gain), baseline.size, count, pattern_score(keyed), wald):
-        return None
-    at = Coordinates(model.curve, values, layout.free, root, norms)
+    evaluate_rows(plan.code, space.point, calls.table if calls else rows.table, 0, count, plan.memory, keyed)
+    if count > SAMPLE:
+        keyed = Rows({"key": keyed[0], "residual": keyed[1]}, count).sample(SAMPLE).arrays
+    pattern = pattern_score(keyed)
+
+    def is_explained(contrasts: Integers) -> bool:
+        gain, wald = weakest_term(space.factor, space.point, contrasts, layout.linear, plan.norms)
+        return explains(layout, cost, null_rss(cost, baseline.tss, gain), baseline.size, count, pattern, wald)
+
+    if not is_explained(plan.contrasts):
+        if calls is None or not is_explained(plan.contrasts[:0]):
+            return None
+        box = layout.box(bounds)[0]  # Only a parameter that would fail as an amplitude is worth the calls to tell.
+        doubted = [j for j in plan.nonlinear if not (calls.is_offset(j) or is_explained(plan.contrasts[j : j + 1]))]
+        if any(is_amplitude(calls.curve_at, space.point, box, j) for j in doubted):
+            return None
+    at = Coordinates(problem.model.curve, values, layout.free, root, norms)
     return Optimum(at, at, cost, space.history[: int(iterations)].tolist())

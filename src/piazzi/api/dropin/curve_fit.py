@@ -22,7 +22,7 @@ from piazzi.model.functions import PythonFunction, function_model
 from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
 from piazzi.noise.correlated import KnownCovariance
-from piazzi.pipeline.estimation import Estimation, solve
+from piazzi.pipeline.estimation import Estimation, solve, solve_unprobed
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Coordinates
@@ -57,7 +57,11 @@ def curve_fit(
         known = covariance_of(np.tril(covariance) + np.tril(covariance, -1).T)
         noise, rows = KnownCovariance(correlations=known.correlations), Rows(rows.columns(), rows.count)
         problem = replace(problem, rows=rows, noise=noise)
-    problem, solution = solve(problem if shape.predictors else _coupled(problem, function))
+    problem = problem if shape.predictors else _coupled(problem, function)
+    # A loss is fitted afterwards, perhaps on a sample.
+    solution = None if evaluator.compiled or "loss" in kwargs else solve_unprobed(problem)
+    if solution is None:
+        problem, solution = solve(problem)
     if covariance is not None and (full_output or solution.pinned or kwargs.get("loss", "linear") != "linear"):
         problem = _whitened(given, rows, function, noise.whitener(rows, {}))
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +55,11 @@ class ArrayCall:
     def columns(self) -> tuple[str, ...]:
         return ("xdata",) if self.shape == (1, None) else _numbered("xdata", self.shape.predictors)
 
+    @property
+    def plain(self) -> Callable[..., Any] | None:
+        """The function, if it takes one column and then the parameters."""
+        return self.function if self.shape == (1, None) and not self.transposed else None
+
     def __call__(self, data: Mapping[str, Floats], values: Mapping[str, float]) -> Any:
         if self.shape.axis is not None:
             x = np.stack([data[name] for name in self.columns], axis=self.shape.axis)
@@ -75,10 +79,7 @@ class ArrayCall:
 
 def parameter_names(function: Callable[..., Any], p0: Any) -> tuple[str, ...]:
     """The function's own names, where it has them, so that messages can use them."""
-    if type(function) is FunctionType and not function.__dict__:  # inspect.signature would double a small fit's time.
-        own = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-    else:
-        own = argument_names(function)[0][1:]
+    own = argument_names(function)[0][1:]
     count = len(own) if p0 is None else len(p0) if isinstance(p0, (list, tuple)) else np.size(p0)
     if count == 0:
         raise FormulaError("Unable to determine number of fit parameters.", "Name them, as in f(x, a, b), or give p0.")

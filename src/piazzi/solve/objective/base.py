@@ -101,6 +101,10 @@ class Objective:
         """With many rows the estimates are far more precise than the residual is large, so the last sweep is spared."""
         return TOLERANCE if self.rows.count <= LARGE else 100 * TOLERANCE
 
+    @property
+    def bounds(self) -> Bounds:
+        return dict(zip(self.layout.free, self.box[0].T.tolist(), strict=True))
+
     def point(self, values: Mapping[str, float], default: float = 0.0) -> Floats:
         """These values in the layout's order, brought into the box."""
         return self.clip(np.array([values.get(name, default) for name in self.layout.free] + self.held, np.float64))
@@ -140,7 +144,7 @@ class Objective:
 
     def sweep(self, values: Floats, factor: Floats) -> float:
         """Overwrite `factor` with R for the first parameters at these values, and return the cost."""
-        bounds = {} if self.evaluator.compiled else dict(zip(self.layout.free, self.box[0].T.tolist(), strict=True))
+        bounds = {} if self.evaluator.compiled else self.bounds
         job = partial(_summary, self.evaluator, self._outputs(len(factor) - 1), len(factor), self.named(values), bounds)
         factor[:], cost = self.rows.fold(job, QrSummary.merge)
         cost += self.penalise(values, factor)

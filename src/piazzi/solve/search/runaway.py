@@ -29,7 +29,7 @@ from piazzi.model.harmonics import has_exact_harmonics
 from piazzi.model.parameters import Names
 from piazzi.solve.acceptance import faint
 from piazzi.solve.covariance import covariance_at, is_dependent
-from piazzi.solve.objective import CompiledObjective, Minimum, Objective
+from piazzi.solve.objective import CalledObjective, CompiledObjective, Minimum, Objective
 from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.search.canonical import Typical, resolution
 
@@ -146,7 +146,7 @@ def refuse_distant_origin(objective: Objective, point: Floats, rank: int) -> Non
     """
     if has_exact_harmonics(objective.loss.curve, objective.layout.free):  # They gain rank from any other spacing.
         return
-    if type(objective) is CompiledObjective and (distant := _distant_columns(objective)):
+    if type(objective) in (CompiledObjective, CalledObjective) and (distant := _distant_columns(objective)):
         wide = {name: x[0] * (1 + (x - x[0]) / (2 * np.ptp(x))) for name, x in distant.items()}
         widened = replace(objective, rows=objective.rows.sample(SAMPLE).with_columns(wide))
         there = widened.measured(point)

@@ -1,0 +1,177 @@
+"""Functions that cannot be traced: how often and where they are called, and the shortcuts taken with their slopes."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize, special
+from scipy.integrate import odeint
+
+import piazzi as pz
+
+X = np.linspace(0.1, 10, 200)
+NOISE = np.random.default_rng(1).normal(0, 0.03, 200)
+
+
+def called(function, log=None):
+    """The function as one that cannot be traced, which logs its parameters."""
+
+    def opaque(x, *values):
+        values = [float(value) for value in values]
+        if log is not None:
+            log.append(values)
+        return function(x, *values)
+
+    return opaque
+
+
+def decay(x, a, k, c):
+    return a * np.exp(-float(k) * x) + c
+
+
+def logistic_growth(x, r, top, first):
+    return odeint(lambda y, _: r * y * (1 - y / top), first, x)[:, 0]
+
+
+Y = decay(X, 3, 0.5, 1) + NOISE
+START = {"a": 2.7, "k": 0.55, "c": 0.9}
+
+
+@pytest.mark.parametrize(
+    ("function", "truth"),
+    [
+        (decay, [3, 0.5, 1]),
+        (lambda x, a, k, t, c: a * special.gammainc(k, x / t) + c, [3, 2.5, 1.5, 1]),
+        (lambda x, a, m, s, c: a * np.exp(-(((x - m) / s) ** 2)) + c, [3, 5, 1.2, 0]),
+        (logistic_growth, [1, 4, 0.3]),
+    ],
+)
+def test_a_good_start_takes_no_more_calls_than_in_scipy(function, truth):
+    y, start, ours, theirs = function(X, *truth) + NOISE, [0.9 * value + 0.02 for value in truth], [], []
+    values, covariance = pz.curve_fit(called(function, ours), X, y, start)
+    expected, exact = optimize.curve_fit(called(function, theirs), X, y, start)
+    assert len(ours) <= len(theirs)
+    assert np.all(np.abs(values - expected) < 1e-3 * np.sqrt(exact.diagonal()))
+    assert covariance.diagonal() == approx(exact.diagonal(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("function", "truth", "start"),
+    [
+        # At these starts c seems to be an offset, a an amplitude, and the ceiling absent.
+        (lambda x, a, k, c: a * (np.exp(-k * x) + c), [3, 0.5, 0.4], [1, 0.6, 0.5]),
+        (lambda x, a, k: np.minimum(a * np.exp(-k * x), 2.5), [3, 0.5], [2.4, 0.45]),
+        (lambda x, a, k, c: a * np.exp(-k * x) + c + np.maximum(c - 1, 0) * x, [3, 0.5, 1.2], [2.7, 0.6, 0.9]),
+        # Steps in proportion to these parameters would be far too long, or too short.
+        (lambda x, a, m, s: a * np.exp(-(((x + 1e5 - m) / s) ** 2)), [3, 1e5 + 5, 1], [2.7, 1e5 + 5.1, 1.1]),
+        (lambda x, a, k, c: a * np.exp(-k * x) + c, [3, 0.5, 1e6], [2.7, 0.6, 1e6]),
+        (lambda x, a, m, s: a * np.exp(-(((x - 5 - m) / s) ** 2)), [3, 0.01, 1], [2.7, 1e-12, 1.1]),
+        (lambda x, a, k, b, q: a * np.exp(-k * x) + b * np.exp(-q * x), [30, 0.5, 20, 0.8], [29, 0.49, 21, 0.82]),
+    ],
+)
+@pytest.mark.parametrize("sigma", [None, np.exp(-X)])
+def test_shortcuts_never_show_in_the_result(function, truth, start, sigma):
+    y = function(X, *truth) + NOISE * (1 if sigma is None else sigma)
+    values, covariance = pz.curve_fit(called(function), X, y, start, sigma)
+    expected, exact = pz.curve_fit(function, X, y, start, sigma)
+    assert np.all(np.abs(values - expected) < 1e-4 * np.sqrt(exact.diagonal()))
+    assert covariance.diagonal() == approx(exact.diagonal(), rel=1e-4)
+
+
+def test_a_large_fit_agrees_with_its_formula():
+    x = np.linspace(0, 10, 150_000)
+    data = {"x": x, "y": decay(x, 3, 0.5, 1) + np.random.default_rng(0).normal(0, 0.1, len(x))}
+    fit, formula = (pz.fit(model, data, start=START) for model in (decay, "y = a*exp(-k*x) + c"))
+    assert fit.params == approx(formula.params, rel=1e-8)
+    assert fit.stderr == approx(formula.stderr, rel=1e-5)
+    assert fit.findings == formula.findings
+
+
+def test_no_value_outside_the_bounds_is_tried():
+    log, bounds = [], {"a": (0, 2.99), "k": (0.5, 5), "c": (0.9999999, 1.0000001)}
+
+    def model(x, a, k, c):
+        log.append([float(a), k, c])
+        return decay(x, a, k, c)
+
+    data, options = {"x": X, "y": Y}, {"start": {"a": 2.99, "k": 0.6, "c": 1}, "bounds": bounds}
+    assert pz.fit(model, data, **options).params == approx(pz.fit("y = a*exp(-k*x) + c", data, **options).params)
+    low, high = np.transpose([*bounds.values()])
+    assert np.all((low <= log) & (log <= high))
+
+
+@pytest.mark.parametrize("error", [KeyError("mine"), KeyboardInterrupt(), SystemExit(3), StopIteration()])
+def test_an_exception_in_a_descent_reaches_the_caller(error):
+    log = []
+
+    def failing(x, a, k, c):
+        if len(log) == 6:
+            raise error
+        return decay(x, a, k, c)
+
+    with pytest.raises(type(error)) as raised:
+        pz.curve_fit(called(failing, log), X, Y, [*START.values()])
+    assert raised.value is error and len(log) == 6
+    assert pz.fit(decay, {"x": X, "y": Y}, start=START).params["k"] == approx(0.5, rel=0.02)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Needs a timer that sends a signal.")
+def test_ctrl_c_is_never_lost():
+    """Many of these arrive in the kernel, and are raised at the very start of the call back to Python."""
+    x, sent = np.tile(X, 100), []
+
+    def interrupt(*_):
+        sent.append(True)
+        raise KeyboardInterrupt
+
+    def fit():
+        pz.curve_fit(decay, x, np.tile(Y, 100), [*START.values()])
+
+    fit()
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for delay in np.linspace(2e-4, 4e-3, 60):
+            sent.clear()
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while not sent:
+                    fit()
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_fits_may_nest_and_run_in_threads():
+    def fit(function, scale=1):
+        return pz.curve_fit(called(function), X, scale * Y, [2.7 * scale, 0.55, 0.9 * scale])[0] / [scale, 1, scale]
+
+    def nesting(x, a, k, c):
+        fit(decay, 2)
+        return decay(x, a, k, c)
+
+    expected = fit(decay)
+    assert fit(nesting).tolist() == expected.tolist()
+    with ThreadPoolExecutor(4) as pool:
+        for values in pool.map(fit, [decay] * 40, range(1, 41)):
+            assert values == approx(expected, rel=1e-7)
+
+
+def test_a_function_that_becomes_traceable_is_traced(tmp_path):
+    convert = float
+
+    def model(x, a, k, c):
+        return a * np.exp(-convert(k) * x) + c
+
+    with pytest.raises(pz.PiazziError):
+        pz.fit(model, {"x": X, "y": Y}, start=START).save(tmp_path / "fit.json")
+    convert = abs
+    pz.fit(model, {"x": X, "y": Y}, start=START).save(tmp_path / "fit.json")
+    assert pz.load(tmp_path / "fit.json").params["k"] == approx(0.5, rel=0.02)
+
+
+def test_a_fit_learns_how_its_rows_depend_on_each_other_when_asked():
+    y = logistic_growth(X, 1, 4, 0.3) + NOISE
+    fit = pz.fit(logistic_growth, {"x": X, "y": y}, start={"r": 0.9, "top": 4.2, "first": 0.3})
+    assert fit.is_sequential and not pz.fit(decay, {"x": X, "y": Y}, start=START).is_sequential
+    assert fit.predict(X[50:52]) == approx(logistic_growth(X, **fit.params)[50:52])
