@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from piazzi.formula.calculus import is_opaque, jacobian_of
+from piazzi.formula.graph import Node
 from piazzi.kernels.compile import Floats
+from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
 
 
@@ -19,8 +22,8 @@ def penalty_rows(problem: Problem, scale: float) -> Floats | None:
         spared = constant_terms(problem)
         terms += [(j, math.sqrt(ridge), 0.0) for j, name in enumerate(names) if name not in spared]
     rows = np.zeros((len(terms), len(names) + 1))
-    for row, (j, strength, mean) in zip(rows, terms, strict=True):
-        row[j], row[-1] = strength, strength * mean
+    for i, (j, strength, mean) in enumerate(terms):
+        rows[i, j], rows[i, -1] = strength, strength * mean
     return rows if terms else None
 
 
@@ -31,12 +34,17 @@ def require_rows_or_penalty(problem: Problem) -> None:
         problem.require_rows(unknowns if penalty is None else int((~penalty[:, :-1].any(axis=0)).sum()))
 
 
+@lru_cache(maxsize=256)
+def _with_constant_slopes(curve: Node, names: Names) -> frozenset[str]:
+    pairs = zip(names, jacobian_of(curve, names), strict=True)
+    return frozenset(name for name, slope in pairs if slope.op == "constant")
+
+
 def constant_terms(problem: Problem) -> frozenset[str]:
     """The parameters that only add a constant to the right side, which `ridge` spares."""
     model = problem.model
     if not is_opaque(model.curve):
-        pairs = zip(model.parameters, jacobian_of(model.curve, model.parameters), strict=True)
-        return frozenset(name for name, slope in pairs if slope.op == "constant")
+        return _with_constant_slopes(model.curve, model.parameters)
     # The evaluator is asked: such a term moves every row alike, and by equal steps.
     sample, found = problem.sampled(256), set()
     values = dict.fromkeys(model.parameters, 0.7) | dict(problem.parameters.start)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self, TypeVar
 
@@ -21,7 +20,7 @@ from piazzi.kernels.rows import SAMPLE, Rows, Source
 from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.parameters import UNBOUNDED, UNCONSTRAINED, Names, Parameters, Values
-from piazzi.records import frozen
+from piazzi.records import changed, frozen
 
 MOST_CELLS = 250_000_000  # Of a Jacobian that is stored whole: 2 GB.
 
@@ -57,8 +56,8 @@ class Problem:
 
     @property
     def free(self) -> Names:
-        fixed = self.parameters.fixed
-        return tuple(name for name in self.model.parameters if name not in fixed) if fixed else self.model.parameters
+        names, fixed = self.model.parameters, self.parameters.fixed
+        return names if not fixed or fixed.keys().isdisjoint(names) else tuple(n for n in names if n not in fixed)
 
     @property
     def is_linear(self) -> bool:
@@ -79,22 +78,23 @@ class Problem:
 
     def with_parameters(self, **changes: Any) -> Self:
         """The same problem with other fields of `Parameters`."""
-        return replace(self, parameters=self.parameters._replace(**changes))
+        return changed(self, parameters=self.parameters._replace(**changes))
 
     def holding(self, values: Mapping[str, float]) -> Self:
         """The same problem with more parameters fixed."""
         return self.with_parameters(fixed={**self.parameters.fixed, **values})
 
     def with_sides(self, left: Node, right: Node) -> Self:
-        return replace(self, model=restated(self.model, left, right))
+        model = restated(self.model, left, right)
+        return self if model is self.model else changed(self, model=model)
 
     def sampled(self, size: int = SAMPLE) -> Self:
-        return replace(self, rows=self.rows.sample(size))
+        return changed(self, rows=self.rows.sample(size))
 
     def on_rows(self, chosen: np.ndarray) -> Self:
         """The problem on the rows that a mask or a list of indices picks."""
         index = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        return self if len(index) == self.rows.count else replace(self, rows=self.loaded.take(index))
+        return self if len(index) == self.rows.count else changed(self, rows=self.loaded.take(index))
 
     def replicate_names(self, rows: Rows, index: Integers) -> list[str]:
         """For each of these rows, the column of the table that it was read from. Empty unless there are replicates."""
@@ -108,9 +108,8 @@ class Problem:
 
     def evaluate(self, nodes: Sequence[Node], values: Mapping[str, float] = {}) -> Floats:
         """Graphs in every row, (nodes, rows), at these values of the free parameters."""
-        known = (
-            {name: values[name] for name in self.free} | dict(self.parameters.fixed) if values or not self.free else {}
-        )
+        free = self.free
+        known = {**{name: values[name] for name in free}, **self.parameters.fixed} if values or not free else {}
         return self.evaluator.evaluate(nodes, self.loaded, known)
 
     def residuals(self, values: Mapping[str, float]) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -25,7 +25,14 @@ T = TypeVar("T")
 
 def totals(problem: Problem, nodes: Sequence[Node], values: Mapping[str, float]) -> Floats:
     """The sum of each graph over the rows."""
-    return problem.rows.fold(partial(_against_one, problem.evaluator, (ONE, *nodes), values), merge_grams)[0, 0, 1:]
+    distinct, places = _distinct(*nodes)
+    return problem.rows.fold(partial(_against_one, problem.evaluator, distinct, values), merge_grams).take(places)
+
+
+@lru_cache(maxsize=256)
+def _distinct(*nodes: Node) -> tuple[tuple[Node, ...], Integers]:
+    places = {node: j for j, node in enumerate(dict.fromkeys((ONE, *nodes)))}
+    return tuple(places), np.array([places[node] for node in nodes], np.int64)
 
 
 def _against_one(evaluator: Evaluator, nodes: tuple[Node, ...], values: Mapping[str, float], rows: Rows) -> Floats:

@@ -6,6 +6,7 @@ One pass gives the whitened Gram matrix as a function of ρ, so the search for �
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from piazzi.data.dependence import series_of
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.lags import lags_in
+from piazzi.formula.model import Model
 from piazzi.kernels.autoregression import add_pair, cholesky, likeliest_correlation
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
@@ -32,15 +34,7 @@ class FirstOrder(Correlated):
     chosen_by = (AR1,)
 
     def validate(self, problem: Problem) -> None:
-        responses = set(columns_in(problem.model.left)).difference(problem.model.predictors)
-        for lag in lags_in(columns_in(problem.model.curve)):
-            if lag.source in responses:
-                raise FormulaError(
-                    f"{AR1} cannot be combined with {lag.name}: ρ and that term explain the same likeness of "
-                    "neighbours, so the standard errors would be too small.",
-                    f"Leave out `correlation`, and add the next lag of {lag.source!r} and of each input. "
-                    "That is the same model without the constraint.",
-                )
+        _refuse_lagged_response(problem.model)
         if problem.rows.count < len(problem.free) + _SPARE:
             raise DataError(
                 f"Too few rows: {AR1} needs {_SPARE} more than the {len(problem.free):,} parameters, and the data "
@@ -87,6 +81,19 @@ class FirstOrder(Correlated):
             errors=f"for AR(1) errors, {'from the given sigma' if known else 'with the scale estimated'}",
             findings=solution.findings + findings,
         )  # fmt: skip
+
+
+@lru_cache(maxsize=256)
+def _refuse_lagged_response(model: Model) -> None:
+    responses = set(columns_in(model.left)).difference(model.predictors)
+    for lag in lags_in(columns_in(model.curve)):
+        if lag.source in responses:
+            raise FormulaError(
+                f"{AR1} cannot be combined with {lag.name}: ρ and that term explain the same likeness of "
+                "neighbours, so the standard errors would be too small.",
+                f"Leave out `correlation`, and add the next lag of {lag.source!r} and of each input. "
+                "That is the same model without the constraint.",
+            )
 
 
 def _persistent(rho: float, count: float) -> Finding:

@@ -65,7 +65,7 @@ def poor_fit(gain: Floats, terms: Any, dof: Any, searched: Any, lead: str = "The
     """
     from scipy import special
 
-    terms, level = np.maximum(terms, 1), 0.05 / (np.maximum(dof / 2, 1) * searched if np.any(searched) else 1)
+    terms, level = np.maximum(terms, 1), 0.05 / (np.maximum(dof / 2, 1) * searched if np.count_nonzero(searched) else 1)
     chance = special.fdtrc(terms, np.minimum(dof, 1e9), np.maximum(gain, 0.0) / terms)
     how = "worse than" if gain[0] < -1e-6 else "no better than chance would make it, compared with"
     message = f"{lead} fit is {how} the plain mean{detail}. Check the model and the columns."
@@ -111,10 +111,13 @@ def outlier_cutoff(count: int, dof: Any) -> Any:
 
 def neighbours_agree(key: Floats, residuals: Floats) -> np.ndarray:
     """Whether each curve's residuals, (curves, rows), are correlated with their neighbours along the key."""
-    keyed, scores = np.stack([key, residuals], axis=1), np.empty(len(key))
+    keyed, scores = np.empty((len(key), 2, key.shape[1])), np.empty(len(key))
+    keyed[:, 0], keyed[:, 1] = key, residuals
     serial_scores(keyed, scores)
     if np.isnan(scores).any():  # Some are out of order.
-        serial_scores(np.take_along_axis(keyed, np.argsort(key)[:, None], axis=2), scores)
+        order = key.argsort() + np.arange(0, key.size, key.shape[1])[:, None]
+        keyed[:, 0], keyed[:, 1] = key.take(order), residuals.take(order)
+        serial_scores(keyed, scores)
     return scores > RARE_SCORE
 
 

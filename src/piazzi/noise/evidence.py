@@ -31,9 +31,8 @@ class OneFit(NamedTuple):
     values: Values
 
     def totals(self, nodes: Sequence[Node], hidden: Mapping[str, Floats] = {}) -> Floats:
-        return totals(self.problem, nodes, self.values | {name: value.item() for name, value in hidden.items()})[
-            :, None
-        ]
+        values = self.values | {name: value.item() for name, value in hidden.items()} if hidden else self.values
+        return totals(self.problem, nodes, values)[:, None]
 
     def sampled(self, nodes: Sequence[Node], consecutive: bool = False) -> Floats | None:
         rows = self.inspected(consecutive)
@@ -93,7 +92,7 @@ class Check(NamedTuple):
 
 def failures(checks: Iterable[Check]) -> tuple[Finding, ...]:
     """The findings of one fit."""
-    return tuple(finding for failed, finding in checks if failed.all())
+    return tuple(finding for failed, finding in checks if np.count_nonzero(failed) == failed.size)
 
 
 class Scatter(NamedTuple):

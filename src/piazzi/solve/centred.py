@@ -10,15 +10,17 @@ import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.formula.calculus import linear_parameters
+from piazzi.formula.model import restated
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.centring import Centring, centre
 from piazzi.model.parameters import Names, Values
 from piazzi.model.penalty import penalty_rows
 from piazzi.model.problem import Problem
+from piazzi.records import changed
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
-from piazzi.solve.optimum import Optimum
+from piazzi.solve.optimum import Coordinates, Optimum
 from piazzi.solve.pure_shapes import with_open_shapes
 
 
@@ -26,23 +28,26 @@ class Centred(NamedTuple):
     original: Problem
     problem: Problem  # The one to solve. The centres are among its fixed parameters.
     centring: Centring | None = None
+    matrix: Floats = np.empty((0, 0))  # From the free parameters of `problem` to those of `original`.
 
     def for_user(self, optimum: Optimum) -> Optimum:
         """The optimum of `problem`, with coordinates in the parameters of `original`."""
         if self.centring is None:
             return optimum
-        at, free, matrix = optimum.working, self.original.free, self._matrix()
+        at, free, matrix = optimum.working, self.original.free, self.matrix
         values = {name: value for name, value in at.values.items() if name not in self.centring.centres}
-        values.update(zip(free, (matrix @ [at.values[name] for name in free]).tolist(), strict=True))
-        moving = [free.index(name) for name in at.free]  # One at a bound is shifted too, with no uncertainty.
-        user = at.transformed(matrix[np.ix_(moving, moving)], at.free, values)
-        return optimum._replace(user=user._replace(curve=self.original.model.curve))
+        values.update(zip(free, matrix.dot([at.values[name] for name in free]).tolist(), strict=True))
+        if at.free != free:  # One at a bound is shifted too, with no uncertainty.
+            moving = [free.index(name) for name in at.free]
+            matrix = matrix[np.ix_(moving, moving)]
+        user = at.transformed(matrix, at.free, values)
+        return Optimum(Coordinates(self.original.model.curve, *user[1:]), *optimum[1:])
 
     def penalty(self, scale: float) -> Floats | None:
         """The original's penalty, on the centred parameters."""
         rows = penalty_rows(self.original, scale)
         if rows is not None and self.centring is not None:
-            rows[:, :-1] = rows[:, :-1] @ self._matrix()
+            rows[:, :-1] = rows[:, :-1].dot(self.matrix)
         return rows
 
     def optimum_at(
@@ -55,17 +60,11 @@ class Centred(NamedTuple):
         """
         problem = informative or self.problem
         bounds = {**problem.parameters.bounds, **{name: (values[name], values[name]) for name in at_bounds}}
-        objective = objective_of(problem.with_parameters(bounds=bounds))
+        objective = objective_of(problem.with_parameters(bounds=bounds) if at_bounds else problem)
         here = objective.measured(objective.point(values))
-        here.factor[:, [objective.layout.free.index(name) for name in idle]] = 0.0
+        for name in idle:
+            here.factor[:, objective.layout.free.index(name)] = 0.0
         return self.for_user(with_open_shapes(problem, objective, covariance_at(objective, here)))
-
-    def _matrix(self) -> Floats:
-        assert self.centring is not None
-        free, centres = self.original.free, [self.problem.parameters.fixed[name] for name in self.centring.centres]
-        matrix, linear = np.eye(len(free)), [free.index(name) for name in self.centring.free]
-        matrix[np.ix_(linear, linear)] = self.centring.matrix(centres)
-        return matrix
 
 
 def centred_problem(problem: Problem, chosen: Mapping[str, float] = {}) -> Centred:
@@ -83,10 +82,13 @@ def centred_problem(problem: Problem, chosen: Mapping[str, float] = {}) -> Centr
     pairs = zip(centring.centres, centring.columns, strict=True)
     centres = {name: chosen[name] if name in chosen else _median(problem.rows.sample(SAMPLE)[x]) for name, x in pairs}
     start = {name: value for name, value in given.start.items() if name not in linear}
-    moved = problem.with_sides(model.left, centring.curve).with_parameters(
-        start=start, fixed={**given.fixed, **centres}
-    )
-    return Centred(problem, moved, centring)
+    parameters = given._replace(start=start, fixed={**given.fixed, **centres})
+    moved = changed(problem, model=restated(model, model.left, centring.curve), parameters=parameters)
+    matrix = shift = centring.matrix([*centres.values()])
+    if linear != free:
+        matrix, index = np.eye(len(free)), [*map(free.index, linear)]
+        matrix[np.ix_(index, index)] = shift
+    return Centred(problem, moved, centring, matrix)
 
 
 def is_far(problem: Problem, columns: Collection[str]) -> bool:
@@ -96,7 +98,9 @@ def is_far(problem: Problem, columns: Collection[str]) -> bool:
 
 def _median(values: Floats) -> float:
     """One wild x would drag a mean away from all the other rows."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+    some = values[:: 1 + len(values) // 512].copy()
+    some.partition(len(some) // 2)
+    return some.item(len(some) // 2)
 
 
 def best_centred(problem: Problem, attempt: Callable[[Centred], Optimum], chosen: Mapping[str, float] = {}) -> Optimum:

@@ -33,6 +33,8 @@ def check_loss(residuals: Floats, quantile: float) -> float:
 
 def origin_of(problem: Problem) -> Values:
     """The point nearest to zero that the bounds allow."""
+    if not problem.parameters.bounds:
+        return dict.fromkeys(problem.free, 0.0)
     return problem.named(np.clip(0.0, *problem.limits))
 
 
@@ -40,6 +42,8 @@ def _moved(point: Floats, design: Floats, residuals: Floats, quantile: float, bo
     """The best point of the linearised model in the box, with |fence·step| ≤ 1. Overwrites `design`."""
     if not len(point):
         return point
+    if not (len(fence) or np.isfinite(box).any()):
+        return point + best_vertex(design, residuals, quantile, fence, np.empty(0))
     unit = np.eye(len(point))
     walls = np.concatenate([-unit, unit, fence, -fence])
     room = np.concatenate([point - box[0], box[1] - point, np.ones(2 * len(fence))])
@@ -70,7 +74,8 @@ def linear_vertex(problem: Problem, quantile: float, emphasis: Floats | None = N
 
 def _typical(residuals: Floats) -> float:
     sizes = np.abs(residuals[:: 1 + len(residuals) // 1000])
-    return float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4])
+    sizes.sort()
+    return sizes.item(len(sizes) * 3 // 4)
 
 
 def curved_vertex(

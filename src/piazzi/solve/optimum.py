@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,13 +38,14 @@ class Coordinates(NamedTuple):
 
     def transformed(self, matrix: Floats, free: Names, values: Values | None = None) -> Coordinates:
         """In other parameters, `free`, which are `matrix` times these."""
-        at = self.with_root(matrix @ self.root)._replace(free=free, values=values or self.values)
+        root = matrix @ self.root
+        at = type(self)(self.curve, values or self.values, free, root, _row_norms(root))
         if self.null is None or self.null_error is None:
             return at
         return at._replace(null=matrix @ self.null, null_error=np.abs(matrix) @ self.null_error)
 
     def with_root(self, root: Floats) -> Coordinates:
-        return self._replace(root=root, norms=np.hypot.reduce(root, axis=1, initial=0.0).tolist())
+        return type(self)(self.curve, self.values, self.free, root, _row_norms(root), self.null, self.null_error)
 
     def without(self, names: Names) -> Coordinates:
         """With these parameters undetermined, and the uncertainty of the others as it was."""
@@ -64,6 +66,12 @@ class Coordinates(NamedTuple):
             return ()
         known = self.estimable(np.eye(len(self.free)))
         return tuple(name for name, ok in zip(self.free, known, strict=True) if not ok)
+
+
+def _row_norms(root: Floats) -> list[float]:
+    if len(root) <= 10:  # NumPy takes longer to start.
+        return [math.hypot(*row) for row in root.tolist()]
+    return np.hypot.reduce(root, axis=1, initial=0.0).tolist()
 
 
 class Optimum(NamedTuple):
@@ -93,5 +101,5 @@ class Optimum(NamedTuple):
 
     def reshaped(self, shape: Floats) -> Optimum:
         """With the root of its covariance multiplied by `shape`."""
-        user, working = (at.with_root(at.root @ shape) for at in (self.user, self.working))
-        return self._replace(user=user, working=working)
+        user, working = self.user, self.working
+        return Optimum(user.with_root(user.root @ shape), working.with_root(working.root @ shape), *self[2:])

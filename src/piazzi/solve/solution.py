@@ -11,7 +11,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.model.baseline import Baseline
 from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem
-from piazzi.records import frozen
+from piazzi.records import changed, frozen
 from piazzi.solve.optimum import Coordinates, Finding, Optimum
 
 
@@ -68,8 +68,7 @@ class Solution:
     classical: Solution | None = None  # What sandwich errors were made from. It is not saved.
 
     def changed(self, **fields: Any) -> Solution:
-        """`dataclasses.replace`, in a fifth of its time."""
-        return Solution(**vars(self) | fields)
+        return changed(self, **fields)
 
     @property
     def is_widened(self) -> bool:

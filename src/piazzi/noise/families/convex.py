@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
 from piazzi.errors import FitError
-from piazzi.formula.graph import ZERO
+from piazzi.formula.graph import ZERO, Node
 from piazzi.formula.links import mean_of
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import QrSummary, summarise
 from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import CELLS_PER_CHUNK
 from piazzi.model.baseline import Baseline
+from piazzi.model.loss import loss_outputs
 from piazzi.model.problem import Problem
-from piazzi.noise.families.distributions import Distribution, deviance_loss, linked_response
+from piazzi.noise.families.distributions import Distribution, closing_graphs, deviance_loss, linked_response
 from piazzi.noise.families.firth import firth_objective
-from piazzi.noise.families.separation import find_separation, is_certain, rests_on_doubtful_rows, separation_error
+from piazzi.noise.families.separation import (
+    CERTAIN,
+    find_separation,
+    is_certain,
+    rests_on_doubtful_rows,
+    separation_error,
+)
 from piazzi.solve.centred import Centred, best_centred
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.general import unbounded_design
 from piazzi.solve.gram_objective import GramObjective, Misfit
 from piazzi.solve.linear import linear_optimum, linear_plan
-from piazzi.solve.objective import LARGE, Minimum, Objective, objective_of
+from piazzi.solve.objective import Minimum, Objective, objective_of
 from piazzi.solve.optimum import Optimum
 
 _PATIENCE = 50  # Iterations before separation is looked for. Newton's method needs about six.
+_GLIMPSE = 512  # Rows of the first pilot.
 _ROWS_PER_UNKNOWN = 20  # The fewest with which a sample is a guide.
 
 
@@ -34,15 +45,14 @@ def convex_optimum(family: Distribution, problem: Problem, scale: float, firth: 
 
     Also gives the sums that the last pass left, if it did, to spare another.
     """
-    guess, objectives = _linked_fit(family, problem), []
+    guess, misfits = _linked_fit(family, problem), []
 
     def attempt(centred: Centred) -> Optimum:
-        optimum, objective = _attempt(family, guess, centred, scale, firth)
-        objectives.append(objective)
+        optimum, misfit = _attempt(family, guess, centred, scale, firth)
+        misfits.append(misfit)
         return optimum
 
-    optimum = best_centred(problem, attempt, guess.working.values if guess else {})
-    return optimum, objectives[-1].misfit if isinstance(objectives[-1], GramObjective) else None
+    return best_centred(problem, attempt, guess.working.values if guess else {}), misfits[-1]
 
 
 def _linked_fit(family: Distribution, problem: Problem) -> Optimum | None:
@@ -54,8 +64,8 @@ def _linked_fit(family: Distribution, problem: Problem) -> Optimum | None:
     unused = Baseline(1.0, 1.0, 0.0, rows.count)
     # A few rows of each level make a wild start, and a pass by levels costs less than the steps back from it.
     thin = _ROWS_PER_UNKNOWN * unknowns > SAMPLE and isinstance(rows, Rows) and linear_plan(whole).by_level is not None
-    if rows.count > LARGE and not thin:
-        guess = linear_optimum(whole.sampled(), unused)
+    for size in () if thin else (_GLIMPSE, SAMPLE)[_ROWS_PER_UNKNOWN * unknowns > _GLIMPSE :]:
+        guess = linear_optimum(whole.sampled(size), unused) if rows.count > 4 * size else None
         if guess is not None and guess.working.null is None:
             return guess
     return linear_optimum(whole, unused)
@@ -63,7 +73,7 @@ def _linked_fit(family: Distribution, problem: Problem) -> Optimum | None:
 
 def _attempt(
     family: Distribution, guess: Optimum | None, centred: Centred, scale: float, firth: bool
-) -> tuple[Optimum, Objective]:
+) -> tuple[Optimum, Misfit | None]:
     start = {} if guess is None else (guess.working if centred.centring else guess.user).values
     problem, given = centred.problem, centred.original.parameters
     aliased = guess.working if guess and not (given.bounds or given.penalised) else None
@@ -72,25 +82,23 @@ def _attempt(
         problem = problem.holding({aliased.free[np.flatnonzero(vector)[-1]]: 0.0 for vector in aliased.null.T})
 
     (left, predictor), weight = (problem.model.left, problem.model.curve), problem.root_weight
-    mean, loss = mean_of(predictor, family.link), deviance_loss(family, family.link, left, predictor, weight)
+    loss = deviance_loss(family, family.link, left, predictor, weight)
+    plain, extreme = closing_graphs(family, left, predictor, weight, 2 * CERTAIN)
     objective: Objective
     if isinstance(problem.rows, Rows) and problem.rows.count * len(problem.free) <= CELLS_PER_CHUNK:
         objective = objective_of(problem, loss, penalty=centred.penalty(scale))
     else:
-        objective = GramObjective.of(problem, loss, penalty=centred.penalty(scale), plain=weight * (left - mean))
+        objective = GramObjective.of(problem, loss, penalty=centred.penalty(scale), plain=plain)
 
     if firth:
         minimum = _converged(firth_objective(problem, predictor), _descend(problem, objective, start, 1))
     else:
-        minimum, certain = _descend(problem, objective, start, _PATIENCE), is_certain(family, problem, mean)
-        sound = certain is ZERO or (
-            minimum.converged and rests_on_doubtful_rows(problem, objective, minimum.values, certain)
-        )
-        if not sound and (separation := find_separation(family, problem, objective)):
-            raise separation_error(family, centred.original, separation, linear=True)
-        if not minimum.converged:
-            minimum = _converged(objective, minimum)
-    objective.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
+        minimum = _descend(problem, objective, start, _PATIENCE)
+    misfit = _ordinary_misfit(objective, minimum, plain, extreme)
+    if misfit is None:
+        minimum = minimum if firth else _finite_minimum(family, centred.original, problem, objective, minimum)
+        objective.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
+        misfit = objective.misfit if isinstance(objective, GramObjective) else None
 
     optimum = covariance_at(objective, minimum)
     if aliased is not None and aliased.null is not None:
@@ -98,7 +106,36 @@ def _attempt(
         root = np.eye(len(aliased.free))[:, [aliased.free.index(name) for name in found.free]] @ found.root
         found = aliased._replace(curve=found.curve, values=found.values).with_root(root)
         optimum = optimum._replace(user=found, working=found)
-    return optimum, objective
+    return optimum, misfit
+
+
+def _ordinary_misfit(objective: Objective, minimum: Minimum, plain: Node, extreme: Node) -> Misfit | None:
+    """If no row is `extreme`, none is separated, and one sweep gives both the sums and R, which is overwritten."""
+    rows, layout, p = objective.rows, objective.layout, len(minimum.factor) - 1
+    if not (minimum.converged and objective.evaluator.compiled) or isinstance(objective, GramObjective):
+        return None
+    *outputs, term = loss_outputs(objective.loss, layout.free, False)
+    tape = make_tape((*outputs, plain, extreme, term), layout.slots, rows.names)
+    factor, deviance = rows.fold(partial(summarise, tape, p + 3, minimum.values), QrSummary.merge)
+    pearson, rss, extremes = (math.hypot(*column) for column in factor[:, p:].T.tolist())
+    if extremes or not deviance < math.inf:
+        return None
+    minimum.factor[:] = factor[:-2, :-2]
+    objective.penalise(minimum.values, minimum.factor)
+    return Misfit(deviance, pearson * pearson, rss * rss)
+
+
+def _finite_minimum(
+    family: Distribution, original: Problem, problem: Problem, objective: Objective, minimum: Minimum
+) -> Minimum:
+    """The end of this descent, unless the response is separated."""
+    certain = is_certain(family, problem, mean_of(problem.model.curve, family.link))
+    sound = certain is ZERO or (
+        minimum.converged and rests_on_doubtful_rows(problem, objective, minimum.values, certain)
+    )
+    if not sound and (separation := find_separation(family, problem, objective)):
+        raise separation_error(family, original, separation, linear=True)
+    return minimum if minimum.converged else _converged(objective, minimum)
 
 
 def _descend(problem: Problem, objective: Objective, start: dict[str, float], limit: int) -> Minimum:
@@ -112,10 +149,12 @@ def _descend(problem: Problem, objective: Objective, start: dict[str, float], li
 
 def _piloted(objective: Objective, point: Floats) -> Floats | None:
     """The optimum of a sample, which spares most of the passes over large data."""
-    found = None
-    for size, limit in ((SAMPLE, 10), (8 * SAMPLE, 3)):
+    found, warm = None, False
+    for size, limit in ((_GLIMPSE, 7), (SAMPLE, 10), (8 * SAMPLE, 3)):
         if (pilot := objective.thinned(size)) is not objective and _ROWS_PER_UNKNOWN * len(point) <= size:
-            found = point = pilot.minimise(point, limit, 1e-3).values
+            end = pilot.minimise(point, limit, 1e-2 if warm else 1e-3)
+            if (warm := end.converged) or size > _GLIMPSE:  # So few rows may be separated.
+                found = point = end.values
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +17,15 @@ from piazzi.model.problem import Problem
 from piazzi.model.sums import totals
 from piazzi.noise.base import NewMeans
 from piazzi.noise.evidence import Evidence, Scatter
-from piazzi.noise.families.distributions import BINOMIAL, POISSON, is_convex, predictor_of, stirling_excess
+from piazzi.noise.families.distributions import (
+    BERNOULLI,
+    BINOMIAL,
+    POISSON,
+    Distribution,
+    is_convex,
+    predictor_of,
+    stirling_excess,
+)
 from piazzi.noise.families.family import Family, ResponseSums, row_weight
 from piazzi.noise.families.firth import firth_objective
 from piazzi.noise.families.ranges import is_fraction, refuse_bare_proportions
@@ -59,7 +67,9 @@ class Counts(Family):
 class Poisson(Counts):
     chosen_by, distribution = ('family="poisson"',), POISSON
 
-    def response_graphs(self, y: Node, weight: Node) -> ResponseSums:
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def response_graphs(y: Node, weight: Node) -> ResponseSums:
         fraction, events = is_fraction(y), weight * y
         unrepeated = fraction + is_fraction(weight) + apply("lt", weight, 1)
         return ResponseSums(weight, events, ONE, fraction * is_fraction(events), unrepeated)
@@ -80,11 +90,16 @@ class Binomial(Counts):
     chosen_by: ClassVar[Names] = ('family="binomial"',)
     distribution, support = BINOMIAL, (0, 1)
 
-    def response_graphs(self, y: Node, weight: Node) -> ResponseSums:
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def response_graphs(y: Node, weight: Node) -> ResponseSums:
         # A proportion that was rounded, as 0.33 of 3 trials, still counts events. One of a single trial does not.
         return ResponseSums(
             weight, weight * y, apply("ne", y * (1 - y), 0), is_fraction(y) * apply("le", weight, 1), ONE
         )
+
+    def simplest(self, response: ResponseSums) -> Distribution:
+        return BINOMIAL if np.count_nonzero(response.between) else BERNOULLI
 
     def validate(self, problem: Problem) -> None:
         super().validate(problem)
@@ -98,7 +113,7 @@ class Binomial(Counts):
 
     def loglik(self, problem: Problem, response: ResponseSums, deviance: float) -> float:
         y, trials = problem.model.left, row_weight(problem)
-        if not response.between.any():
+        if self.simplest(response) is BERNOULLI:
             return -deviance / 2
         ways = stirling_excess(trials) - stirling_excess(trials * y) - stirling_excess(trials * (1 - y))
         return totals(problem, [ways], {}).item() - deviance / 2

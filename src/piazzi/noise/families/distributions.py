@@ -94,6 +94,26 @@ class _Binomial(Distribution):
         return apply("divz", y, mean) - apply("divz", 1 - y, complement(mean))
 
 
+class _Bernoulli(_Binomial):
+    """The binomial where every response is 0 or 1. A row then needs one logarithm."""
+
+    def deviance(self, y: Node, mean: Node) -> Node:
+        return -2 * apply("where", y, apply("log", mean), apply("log1p", -mean))
+
+    def linked_response(self, y: Node, trials: Node) -> Node:
+        return (2 * y - 1) * apply("log", 2 * trials + 1)
+
+    def on_link(self, y: Node, right: Node) -> Scoring:
+        side = 2 * y - 1
+        against = -side * right  # The log odds of the outcome that was not seen.
+        kept = apply("min", apply("max", against, -_LONGEST_LOGIT), _LONGEST_LOGIT)
+        odds = apply("exp", kept)
+        seen = 1 / (1 + odds)
+        doubt = odds * seen
+        root = apply("sqrt", doubt * apply("max", seen, _SURPRISE))
+        return side * doubt, root, 2 * (apply("log1p", odds) + doubt * (against - kept))
+
+
 class _Gamma(Distribution):
     name, discrete = "gamma", False
 
@@ -120,7 +140,7 @@ class _Gamma(Distribution):
         return (y / mean - 1) / mean, 1 / mean, self.deviance(y, mean)
 
 
-POISSON, BINOMIAL, GAMMA = Distribution(), _Binomial(), _Gamma()
+POISSON, BINOMIAL, BERNOULLI, GAMMA = Distribution(), _Binomial(), _Bernoulli(), _Gamma()
 
 
 @lru_cache(maxsize=512)
@@ -129,6 +149,16 @@ def deviance_loss(family: Distribution, link: str, y: Node, right: Node, root_we
     weight = root_weight * root_weight
     score, root, deviance = family.on_mean(y, right, weight) if link == "identity" else family.on_link(y, right)
     return Loss(right, score / (root * root), root_weight * root, weight * deviance)
+
+
+@lru_cache(maxsize=256)
+def closing_graphs(family: Distribution, y: Node, right: Node, root_weight: Node, certain: float) -> tuple[Node, Node]:
+    """The response's weighted residual; and 1 in any row that is fitted within `certain`, or next to impossible."""
+    score, root, _ = family.on_link(y, right)
+    residual = score if family.discrete else y - apply("exp", right)
+    size = apply("abs", score)
+    close = apply("abs", family.side(y)) * apply("lt", size * apply("max", root_weight * root_weight, 1), certain)
+    return root_weight * residual, close + apply("lt", root * root, 10 * _SURPRISE * size)
 
 
 @lru_cache(maxsize=256)

@@ -63,8 +63,13 @@ class Family(Noise):
     support = (0, math.inf)
     distribution: ClassVar[Distribution]
 
-    def response_graphs(self, y: Node, weight: Node) -> ResponseSums:
+    @staticmethod
+    def response_graphs(y: Node, weight: Node) -> ResponseSums:
         raise NotImplementedError
+
+    def simplest(self, response: ResponseSums) -> Distribution:
+        """The form of the distribution that is quickest for such a response."""
+        return self.distribution
 
     def loglik(self, problem: Problem, response: ResponseSums, deviance: float) -> float:
         raise NotImplementedError
@@ -89,14 +94,14 @@ class Family(Noise):
 
     def solve(self, problem: Problem, baseline: Baseline) -> Solution:
         response = self._response(OneFit(problem, {}), problem)
-        optimum, misfit = self._mode(problem, math.sqrt(self.options.dispersion or 1.0), None)
+        optimum, misfit = self._mode(problem, response, math.sqrt(self.options.dispersion or 1.0), None)
         solution = self._solution(problem, optimum, baseline, response, misfit)
         if solution.known_scale or not problem.parameters.prior:
             return solution
 
         def implied(scale: float) -> float:
             nonlocal optimum, solution
-            optimum, misfit = self._mode(problem, scale, optimum)
+            optimum, misfit = self._mode(problem, response, scale, optimum)
             solution = self._solution(problem, optimum, baseline, response, misfit, estimated=True)
             return solution.scale if solution.scale > 1e-9 else scale
 
@@ -169,12 +174,14 @@ class Family(Noise):
     def reading_deviation(self, solution: Solution, mean: Floats) -> Floats:
         return solution.scale * np.sqrt(evaluate([self.variance(column("mean"))], Rows({"mean": mean}, len(mean)))[0])
 
-    def _mode(self, problem: Problem, scale: float, earlier: Optimum | None) -> tuple[Optimum, Misfit | None]:
+    def _mode(
+        self, problem: Problem, response: ResponseSums, scale: float, earlier: Optimum | None
+    ) -> tuple[Optimum, Misfit | None]:
         family, model = self.distribution, problem.model
         if not is_convex(family, problem):
             return equation_optimum(family, problem, scale, earlier), None
         linear = problem.with_sides(model.left, predictor_of(family, model)[1])
-        optimum, misfit = convex_optimum(family, linear, scale, self.options.firth)
+        optimum, misfit = convex_optimum(self.simplest(response), linear, scale, self.options.firth)
         if self.link(model) == "identity":  # The equation spells the link out.
             working = optimum.working._replace(curve=mean_of(optimum.working.curve, family.link))
             optimum = optimum._replace(user=optimum.user._replace(curve=model.curve), working=working)
@@ -184,18 +191,20 @@ class Family(Noise):
         return ResponseSums(*fitted.totals(self.response_graphs(problem.model.left, row_weight(problem))))
 
     def _null_deviance(self, evidence: Evidence, response: ResponseSums) -> Floats:
-        node = _null_graph(self.distribution, evidence.problem.model.left, row_weight(evidence.problem))
+        node = _null_graph(self.simplest(response), evidence.problem.model.left, row_weight(evidence.problem))
         return np.maximum(evidence.fitted.totals([node], {_AVERAGE: response.total / response.weight})[0], 0.0)
 
     def _scatter(self, evidence: Evidence, response: ResponseSums, pearson: Floats, always: bool = False) -> Scatter:
         """The dispersion is estimated for the gamma family, and for counts that are not whole or that vary too much."""
         given = self.options.dispersion
+        if self.discrete and not (always or np.count_nonzero(response.between + response.uncounted)):
+            return Scatter(np.full(len(pearson), given or 1.0), np.zeros(len(pearson), dtype=bool))
         # In a table of frequencies, each repeat of a count has a degree of freedom.
         spare = np.where(response.unrepeated, evidence.dof, response.weight - (evidence.nobs - evidence.dof))
         seen = pearson / np.where(spare > 1e-6, spare, math.nan)
         fractional = (response.uncounted > 0) & (given is None)
         wide = (response.between > 0) & ~fractional & (seen > _CLEARLY) & ((given or 1.0) <= 1)
-        if wide.any():
+        if np.count_nonzero(wide):
             wide &= self._is_overdispersed(evidence, response, spare)
         estimated = (wide | fractional | (always or not self.discrete)) & (given is None)
         uncounted = (

@@ -20,7 +20,8 @@ from piazzi.solve.solution import Solution
 class Gamma(Family):
     chosen_by, distribution = ('family="gamma"',), GAMMA
 
-    def response_graphs(self, y: Node, weight: Node) -> ResponseSums:
+    @staticmethod
+    def response_graphs(y: Node, weight: Node) -> ResponseSums:
         return ResponseSums(weight, weight * y, ZERO, ZERO, ONE)
 
     def loglik(self, problem: Problem, response: ResponseSums, deviance: float) -> float:

@@ -30,13 +30,13 @@ from piazzi.noise.families.ranges import response_name
 from piazzi.solve.covariance import pseudo_inverse_root
 from piazzi.solve.objective import Objective
 
-_CERTAIN = 1e-9  # Expected counts below this, where none was seen, may be on their way to zero.
+CERTAIN = 1e-9  # Expected counts below this, where none was seen, may be on their way to zero.
 _TIE = 1e-10  # The share of its terms within which a sum is taken for zero.
 _CUTS = 400  # Rows added to the programme at a time.
 _MOST_NAMED = 12
 
 
-def is_certain(family: Distribution, problem: Problem, mean: Node, below: float = _CERTAIN) -> Node:
+def is_certain(family: Distribution, problem: Problem, mean: Node, below: float = CERTAIN) -> Node:
     """1 in the rows that the mean predicts with next to no doubt."""
     return _certain(family, problem.model.left, problem.root_weight, mean, below)
 

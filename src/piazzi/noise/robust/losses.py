@@ -16,7 +16,7 @@ from piazzi.model.problem import Problem
 from piazzi.noise.checks import NORMAL_MAD
 from piazzi.solve.objective import Objective, objective_of
 
-_SCALE, _FACTOR = HIDDEN + "scale", HIDDEN + "factor"
+SCALE, _FACTOR = HIDDEN + "scale", HIDDEN + "factor"
 
 
 class Rho(NamedTuple):
@@ -34,7 +34,7 @@ RESISTANT = Rho("bisquare", 1.547645)  # That of the S-estimate, which half of t
 @lru_cache(maxsize=256)
 def _loss(rho: Rho, left: Node, curve: Node, weight: Node, linear: bool) -> Loss:
     """factor·Σ 2ρ(u). Steps are reweighted by ψ(u)/u, which never leaves the basin that it starts in."""
-    residual, unit, c = left - curve, weight * (ONE / parameter(_SCALE)), rho.tuning
+    residual, unit, c = left - curve, weight * (ONE / parameter(SCALE)), rho.tuning
     u = unit * residual
     if rho.name == "student":
         root, term = apply("sqrt", (c + 1) / (c + u * u)), (c + 1) * apply("log1p", u * u * (1 / c))
@@ -54,12 +54,12 @@ def _loss(rho: Rho, left: Node, curve: Node, weight: Node, linear: bool) -> Loss
 def smooth_objective(problem: Problem, rho: Rho, scale: float, factor: float = 1.0) -> Objective:
     model = problem.model
     loss = _loss(rho, model.left, model.curve, problem.root_weight, problem.is_linear)
-    return objective_of(problem, loss, {_SCALE: scale, _FACTOR: factor})
+    return objective_of(problem, loss, {SCALE: scale, _FACTOR: factor})
 
 
 def psi_of(rho: Rho, u: Floats) -> tuple[Floats, Floats]:
     """ψ(u) and ψ'(u), for the Huber and bisquare losses."""
-    clipped = np.clip(u, -rho.tuning, rho.tuning)
+    clipped = np.minimum(np.maximum(u, -rho.tuning), rho.tuning)
     if rho.name == "huber":
         return clipped, (clipped == u).astype(np.float64)
     t = (clipped / rho.tuning) ** 2
@@ -73,12 +73,15 @@ def median_scale(residuals: Floats, interpolated: int = 0) -> float:
 
 def median_scales(residuals: Floats, interpolated: int) -> Floats:
     """`median_scale` along the last axis."""
-    sizes, count = np.abs(residuals), residuals.shape[-1]
-    twice = count + min(interpolated, count - 1) - 1
-    sizes.partition(twice // 2)
-    lower = sizes[..., twice // 2]
-    upper = sizes[..., (twice + 1) // 2 :].min(axis=-1) if twice % 2 else lower
-    return (lower + upper) / 2 / NORMAL_MAD
+    return medians(np.abs(residuals), min(interpolated, residuals.shape[-1] - 1)) / NORMAL_MAD
+
+
+def medians(values: Floats, skipped: int = 0) -> Floats:
+    """Along the last axis, but for so many of the least. Reorders the values."""
+    twice = values.shape[-1] + skipped - 1
+    values.partition(twice // 2)
+    lower = values[..., twice // 2]
+    return (lower + values[..., twice // 2 + 1 :].min(axis=-1)) / 2 if twice % 2 else lower
 
 
 def next_scale(rho: Rho, residuals: Floats, scale: float, unknowns: int) -> float:

@@ -92,8 +92,8 @@ def _outliers(problem: Problem, deviations: Floats, far: np.ndarray, spread: flo
 def _confirmed(deviations: Floats, far: np.ndarray, unknowns: float, least: float) -> np.ndarray:
     """A median of few rows is often far too small, so far rows must also stand out from the spread of the others."""
     for _ in range(2):  # Those that are cleared go back in, and so weigh in the test of the rest.
-        rest, dof = deviations[~far], len(far) - int(far.sum()) - unknowns
-        if far.any() and dof > 0:
+        rest, dof = deviations[~far], len(far) - np.count_nonzero(far) - unknowns
+        if len(rest) < len(far) and dof > 0:
             spread = max(math.sqrt(rest @ rest / dof * (1 + unknowns / len(rest))), least)
             far = far & (np.abs(deviations) > outlier_cutoff(len(far), dof) * spread)
     return far
@@ -105,7 +105,7 @@ def _poor_fit(problem: Problem, optimum: Optimum, residuals: Floats, far: np.nda
         return
     left, weight = problem.evaluate([problem.model.left, problem.root_weight])
     left[far] = weight[far] = 0.0
-    deviations, kept = weight * (left - np.average(left, weights=weight * weight)), np.where(far, 0.0, residuals)
+    deviations, kept = weight * (left - (weight * weight) @ left / (weight @ weight)), np.where(far, 0.0, residuals)
     gain = np.array([deviations @ deviations / (kept @ kept) - 1]) * dof
     breadth = search_breadth(evidence_of(problem, optimum.working, len(far), dof, optimum.cost))
     yield poor_fit(gain, optimum.effective - 1, dof, breadth, _ASIDE)
@@ -116,8 +116,8 @@ def _pattern(problem: Problem, at: Coordinates, residuals: Floats, far: np.ndarr
     index = np.arange(0, len(far), 1 + len(far) // SAMPLE)
     index = index[~far[index] & (residuals[index] != 0)]
     if len(index) >= 8:
-        key, signs = (
-            problem.on_rows(index).evaluate(ordered_residual(problem.model, at.curve, ONE)[:1], at.values),
-            np.sign(residuals[index]),
+        key = problem.on_rows(index).evaluate(ordered_residual(problem.model, at.curve, ONE)[:1], at.values)
+        signs = np.sign(residuals[index])
+        yield residual_pattern(
+            problem, neighbours_agree(key, (signs - signs.sum() / len(signs))[None]), _PATTERN, _ASIDE
         )
-        yield residual_pattern(problem, neighbours_agree(key, (signs - signs.mean())[None]), _PATTERN, _ASIDE)

@@ -17,27 +17,39 @@ from piazzi.errors import FitError
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import baseline_of
-from piazzi.model.parameters import Values
+from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem, weighted_residual
 from piazzi.model.sums import values_at_each
-from piazzi.noise.robust.losses import BISQUARE, RESISTANT, median_scale, median_scales
+from piazzi.noise.robust.losses import (
+    BISQUARE,
+    RESISTANT,
+    SCALE,
+    median_scale,
+    median_scales,
+    medians,
+    next_scale,
+    smooth_objective,
+)
 from piazzi.noise.robust.reweighting import Settled, inliers, minimise_at_scale, on_curve, settle, unsettled
 from piazzi.solve.acceptance import sound_optimum
+from piazzi.solve.fixed_point import fixed_point
 from piazzi.solve.least_absolute import linear_vertex
 from piazzi.solve.nonlinear import starting_points
 from piazzi.solve.objective import objective_of
+from piazzi.solve.objective.compiled import whole_span
 
 _REFINED = 6  # Candidates from handfuls.
+_BASIN = 2.0  # Scales: about where the bisquare loss stops being convex.
+_FEW, _AMPLE = 6, 30  # Rows for each unknown.
+_STEPS = 5  # Of a descent, between changes of the scale.
+_CLEARLY = 2.0  # A ratio of scales that further steps will not close.
 _TRIMMED = 0.6  # The share of rows that a trimmed fit keeps.
 _MOST_UNKNOWNS = 40  # Beyond this, hardly any handful of contaminated data is clean.
 
 
 def linear_start(problem: Problem, floor: float) -> Settled:
-    median = linear_vertex(problem, 0.5).values
-    sample = _sample(problem, SAMPLE // 4)
-    design = sample.jacobian(median)
-    found = [median]
-    remoteness = _remoteness(design)
+    found, sample = [linear_vertex(problem, 0.5).values], _sample(problem, SAMPLE // 4)
+    remoteness = _remoteness(sample.jacobian(found[0]))
     for share in (_TRIMMED, 0.85):
         found.append(linear_vertex(sample, 0.5, np.where(_smallest(remoteness, share), 1.0, 1e-9)).values)
     # Enough for 99 chances in 100 of a clean handful when 35% of the rows are bad.
@@ -98,8 +110,8 @@ def _about_median(problem: Problem, values: Values) -> Floats:
 
 def _remoteness(columns: Floats) -> Floats:
     """Squared distances from the medians of these columns, in units of their median deviations."""
-    deviations = np.abs(columns - np.median(columns, axis=1, keepdims=True))
-    units = np.median(deviations, axis=1, keepdims=True)
+    deviations = np.abs(columns - medians(columns.copy())[:, None])
+    units = medians(deviations.copy())[:, None]
     return np.minimum(deviations / np.where(units > 0, units, np.inf), 1e100) ** 2
 
 
@@ -149,28 +161,59 @@ def _from_handfuls(problem: Problem, starts: list[Values], count: int, limit: in
     objective.minimise_each(
         points, limit, 1e-6, curves=Curves(rows.take(drawn.ravel()).columns(), spans_of(np.full(count, size)))
     )
-    residual = weighted_residual(problem.model.left, problem.model.curve, problem.root_weight)
-    everywhere = Curves(rows.columns(), np.tile([0, rows.count], (count, 1)))
-    residuals = values_at_each(
-        problem.evaluator, [residual], everywhere, np.arange(count), objective.layout.slots, points
-    ).reshape(count, -1)
-    scales = np.where(np.isfinite(residuals).all(axis=1), np.maximum(median_scales(residuals, p), floor), np.inf)
+    scales = np.maximum(_at_each(problem, objective.layout.slots, points)[1], floor)
     return [objective.named(points[i]) for i in np.argsort(scales, kind="stable")[:_REFINED] if scales[i] < np.inf]
+
+
+def _at_each(problem: Problem, slots: Names, points: Floats) -> tuple[Floats, Floats]:
+    """The residuals at each point, and their median scale: infinite unless all are finite."""
+    rows, count = problem.loaded, len(points)
+    residual = weighted_residual(problem.model.left, problem.model.curve, problem.root_weight)
+    everywhere = Curves(rows.columns(), whole_span(rows.count).repeat(count, axis=0))
+    residuals = values_at_each(problem.evaluator, [residual], everywhere, np.arange(count), slots, points)
+    residuals = residuals.reshape(count, -1)
+    return residuals, np.where(np.isfinite(residuals).all(axis=1), median_scales(residuals, len(problem.free)), np.inf)
 
 
 def _best_of(problem: Problem, candidates: list[Values], floor: float) -> Settled:
     """Among those with about the least scale, the one that fits most rows. The first of equals wins."""
+    enough = problem.rows.count >= _FEW * len(problem.free)
+    if enough and problem.is_linear and (leader := _unrivalled(problem, candidates, floor)):
+        return _least_loss(problem, [leader], leader.scale)
     refined = []
     for values in candidates:
         start = unsettled(problem, values)
         start = start._replace(scale=median_scale(start.residuals, len(problem.free)))
-        refined.append((start, settle(problem, RESISTANT, start, floor, 1e-2, 5)))
-    scale = min(fit.scale for _, fit in refined)
+        refined.append(settle(problem, RESISTANT, start, floor, 1e-2, _STEPS))
+    scale = min(fit.scale for fit in refined)
     if scale == 0:
-        exact = [fit for _, fit in refined if fit.scale == 0]
+        exact = [fit for fit in refined if fit.scale == 0]
         return max(exact, key=lambda fit: on_curve(problem, fit.residuals, floor).sum())
     # The scale heeds only half of the rows, and cannot tell a curve that follows a narrow peak from one that does not.
-    return _least_loss(problem, [fit for _, fit in refined if fit.scale <= 1.1 * scale], scale)
+    return _least_loss(problem, [fit for fit in refined if fit.scale <= 1.1 * scale], scale)
+
+
+def _unrivalled(problem: Problem, candidates: list[Values], floor: float) -> Settled | None:
+    """The one plane worth following, if every other candidate leads into its basin or to a clearly greater scale.
+
+    They take their first steps together, which costs far less than refining each.
+    """
+    objective = smooth_objective(problem, RESISTANT, 1.0)
+    slots, points = objective.layout.slots, np.array([objective.point(values) for values in candidates])
+    points[:, slots.index(SCALE)] = scales = _at_each(problem, slots, points)[1]
+    if not 1e4 * floor < scales.min() <= scales.max() < np.inf:
+        return None
+    objective.minimise_each(points, _STEPS, 1e-3)
+    residuals, scales = _at_each(problem, slots, points)
+    best, p = int(scales.argmin()), len(problem.free)
+    least, reach = scales.item(best), BISQUARE.tuning * scales.item(best)
+    heeded = residuals.clip(-reach, reach)  # Rows that both reject cannot tell two planes apart.
+    width = _BASIN * min(problem.rows.count / (_AMPLE * p), 1.0)  # Few rows make narrow basins.
+    apart = np.abs(heeded - heeded[best]).max(axis=1) > width * least
+    if not 1e4 * floor < least < np.inf or (scales[apart] < _CLEARLY * least).any():
+        return None
+    scale = fixed_point(lambda scale: next_scale(RESISTANT, residuals[best], scale, p), least, 1e4 * floor, 1e-2)
+    return Settled(objective.named(points[best]), scale, residuals[best], [], False) if scale > 0 else None
 
 
 def _least_loss(problem: Problem, rivals: list[Settled], scale: float) -> Settled:

@@ -20,10 +20,10 @@ _NORMAL = NormalDist()
 def huber_factor(rho: Rho, u: Floats, rank: float) -> float:
     """Huber (1981), Robust Statistics, section 7.6."""
     psi, slope = psi_of(rho, u)
-    mean = float(slope.mean())
-    if not (mean > 0 and len(u) > rank):
+    if not (len(u) > rank and (mean := float(slope.sum()) / len(u)) > 0):
         return math.nan
-    correction = 1 + rank / len(u) * float(slope.var()) / mean**2
+    slope -= mean
+    correction = 1 + rank / len(u) * float(slope @ slope) / len(u) / mean**2
     return correction * math.sqrt(float(psi @ psi) / (len(u) - rank)) / mean
 
 
