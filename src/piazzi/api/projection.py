@@ -27,13 +27,13 @@ _TOLERABLE_ROOT = 100.0  # With unit columns, a float64 product with such a root
 class Projection:
     """b = projection + residual, where projection = A·coefficients and the residual is orthogonal to A's columns."""
 
-    coefficients: Floats  # The shortest such vector, where the columns are dependent.
+    coefficients: Floats  #: The shortest such vector, where the columns are dependent.
     projection: Floats
     residual: Floats
-    angle: float  # Between b and its projection, in radians; NaN if b is zero.
-    leverage: Floats  # The diagonal of P.
+    angle: float  #: Between b and its projection, in radians; NaN if b is zero.
+    leverage: Floats  #: The diagonal of P.
     rank: int
-    basis: Floats = field(repr=False)  # Q, whose orthonormal columns span those of A.
+    basis: Floats = field(repr=False)  #: Q, whose orthonormal columns span those of A.
 
     def __post_init__(self) -> None:
         for array in (self.coefficients, self.projection, self.residual, self.leverage, self.basis):

@@ -22,8 +22,8 @@ class Estimate:
     high: float
     level: float = 0.95
     name: str = ""
-    extrapolated: bool = False  # It lies outside the data that was fitted.
-    origin: dt.datetime | None = None  # If it is a date, the numbers are days since this.
+    extrapolated: bool = False  #: It lies outside the data that was fitted.
+    origin: dt.datetime | None = None  #: If it is a date, the numbers are days since this.
 
     def __float__(self) -> float:
         return self.value

@@ -17,9 +17,9 @@ from piazzi.model.parameters import Names, Values
 class Finding(NamedTuple):
     """Something that a reader must know before trusting the estimates."""
 
-    code: str
-    message: str
-    names: tuple[str, ...] = ()
+    code: str  #: Its kind, such as "at_bound", for programs to test.
+    message: str  #: What was found, and what to do.
+    names: tuple[str, ...] = ()  #: The parameters or groups that it concerns.
 
     def __repr__(self) -> str:
         return legible(f"Finding(code={self.code!r}, message={self.message!r}, names={self.names!r})")

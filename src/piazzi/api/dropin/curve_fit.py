@@ -37,7 +37,7 @@ def curve_fit(
     check_finite: bool | None = None, bounds: Any = (-math.inf, math.inf), method: str | None = None, jac: Any = None,
     *, full_output: bool = False, nan_policy: str | None = None, **kwargs: Any,
 ) -> tuple[Any, ...]:  # fmt: skip
-    """Fit f(xdata, *params) to ydata, with SciPy's arguments and results: (popt, pcov).
+    """Fit `f(xdata, *params)` to ydata, with SciPy's arguments and results: (popt, pcov).
 
     Without `p0` it searches. SciPy's tolerances, limits on evaluations and choice of method are
     accepted and have no effect, since the fit always converges to every digit.

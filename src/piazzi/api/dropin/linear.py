@@ -32,7 +32,7 @@ class NotFiniteError(DataError, np.linalg.LinAlgError):
 
 
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Any, Any, Any, Any]:
-    """As `numpy.linalg.lstsq`: the x of least norm that minimises |b - a·x|, its RSS, the rank and the singular values.
+    """As `numpy.linalg.lstsq`: the x of least norm that minimises ‖b - a·x‖, its RSS, the rank and the singular values.
 
     Singular values up to `rcond` times the largest count as zero; the default is ε·max(rows, columns).
     """
