@@ -44,7 +44,10 @@ def test_shell_examples_run(page, scratch):
 
 @pytest.mark.parametrize(
     ("page", "model", "file"),
-    [("README.md", "width = a*length + b", "warships"), ("docs/tutorial.md", "rate = Vm*conc/(K + conc)", "enzyme")],
+    [
+        ("README.md", "dA/dt = -k1*A; dB/dt = k1*A - k2*B; B(0) = 0", "kinetics"),
+        ("docs/tutorial.md", "rate = Vm*conc/(K + conc)", "enzyme"),
+    ],
 )
 def test_the_reports_shown_are_the_real_ones(page, model, file, examples):
     assert f"{pz.fit(model, examples / f'{file}.csv')}\n" in blocks(ROOT / page, "text")
