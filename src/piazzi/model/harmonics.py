@@ -79,7 +79,7 @@ def _response_size(problem: Problem) -> float:
 
 
 def huge_parameters(problem: Problem, values: Values) -> list[str]:
-    limit = 1e6 * _response_size(problem)
+    limit = 1e6 * (_response_size(problem) or np.inf)  # Zeros, for a function that gives residuals, set no scale.
     return [name for name in problem.free if abs(values[name]) > limit]
 
 

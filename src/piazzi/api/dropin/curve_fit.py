@@ -6,12 +6,25 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 
-from piazzi.api.dropin.curve_fit_arguments import ArrayCall, check_choices, parameter_names, to_columns, to_parameters
-from piazzi.api.dropin.curve_fit_losses import refit_with_loss
+from piazzi.api.dropin.curve_fit_arguments import (
+    ArrayCall,
+    broadcast_response,
+    check_choices,
+    is_series,
+    parameter_names,
+    require_points,
+    to_columns,
+    to_parameters,
+    to_response,
+)
+from piazzi.api.dropin.curve_fit_calls import CallbackError, Watcher, WholeCall
+from piazzi.api.dropin.curve_fit_losses import refit_with_loss, total_loss
+from piazzi.api.dropin.side_effects import keeps_arguments
 from piazzi.data.cleaning import Weights
 from piazzi.data.dependence import covariance_of
 from piazzi.formula.graph import column
@@ -21,8 +34,9 @@ from piazzi.model.correlation import Whitener
 from piazzi.model.functions import PythonFunction, function_model
 from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
+from piazzi.noise.base import Noise
 from piazzi.noise.correlated import KnownCovariance
-from piazzi.pipeline.estimation import Estimation, solve, solve_unprobed
+from piazzi.pipeline.estimation import NORMAL, Estimation, solve, solve_unprobed
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Coordinates
@@ -45,41 +59,86 @@ def curve_fit(
     names = parameter_names(f, p0)
     given = to_parameters(names, p0, bounds)
     check_choices(method, nan_policy, bool(given.bounds), kwargs)
-    rows, shape, covariance = to_columns(xdata, ydata, sigma, nan_policy == "omit", len(names))
-    call = ArrayCall(f, names, shape, xdata)
-    jacobian = ArrayCall(jac, names, shape, xdata, bool(kwargs.get("col_deriv"))) if callable(jac) else None
-    function = PythonFunction(call=call, jacobian=jacobian, inputs=call.columns, parameters=names)
-    model, evaluator = function_model(_TEXT, _RESPONSE, function, call.record())
-    weights = _SIGMA if "sigma" in rows.names else None
-    problem = Estimation(model=model, rows=rows, parameters=given, weights=weights, evaluator=evaluator)
+    if len(y := to_response(ydata)) == 1:
+        y = broadcast_response(f, xdata, y, given, names)
+    rows, shape, xdata, covariance = to_columns(xdata, y, sigma, nan_policy == "omit", check_finite is not False)
+    require_points(rows.count, len(names), not given.bounds and method in (None, "lm"))
+    noise: Noise = NORMAL
+    whitener = None
     if covariance is not None:
         # SciPy reads only the lower triangle. The matrix has already lost the points that were left out.
         known = covariance_of(np.tril(covariance) + np.tril(covariance, -1).T)
-        noise, rows = KnownCovariance(correlations=known.correlations), Rows(rows.columns(), rows.count)
-        problem = replace(problem, rows=rows, noise=noise)
-    problem = problem if shape.predictors else _coupled(problem, function)
-    # A loss is fitted afterwards, perhaps on a sample.
-    solution = None if evaluator.compiled or "loss" in kwargs else solve_unprobed(problem)
-    if solution is None:
-        problem, solution = solve(problem)
-    if covariance is not None and (full_output or solution.pinned or kwargs.get("loss", "linear") != "linear"):
-        problem = _whitened(given, rows, function, noise.whitener(rows, {}))
+        noise = correlated = KnownCovariance(correlations=known.correlations)
+        rows = Rows(rows.columns(), rows.count)
+        whitener = cache(partial(correlated.whitener, rows, {}))
+    loss, loss_scale, callback = kwargs.get("loss", "linear"), kwargs.get("f_scale", 1.0), kwargs.get("callback")
+    watcher = None if callback is None else Watcher(callback, partial(_measure, rows, whitener, loss, loss_scale))
+
+    call, is_watched = ArrayCall(f, names, shape, xdata), watcher is not None or keeps_arguments(f)
+    record = None if is_watched else call.record()
+    is_whole = is_watched or not shape.predictors or (record is None and is_series(xdata))
+    if is_whole:
+        series = xdata if is_series(xdata) else None
+        call.function, jac = WholeCall(f, series, watcher), WholeCall(jac, series) if callable(jac) else None
+    jacobian = ArrayCall(jac, names, shape, xdata, bool(kwargs.get("col_deriv"))) if callable(jac) else None
+    function = PythonFunction(call=call, jacobian=jacobian, inputs=call.columns, parameters=names)
+    model, evaluator = function_model(_TEXT, _RESPONSE, function, record)
+    weights = _SIGMA if "sigma" in rows.names else None
+    problem = Estimation(model=model, rows=rows, parameters=given, weights=weights, evaluator=evaluator, noise=noise)
+    problem = _coupled(problem, function) if is_whole else problem
+    whitened = whitener and (lambda: _whitened(given, rows, function, whitener()))
+    try:
+        problem, solution, at, cost, copies = _fitted(problem, whitened, loss, loss_scale, full_output)
+        popt = np.array([at.values[name] for name in names])
+        if watcher is not None:
+            watcher.finish(popt, function.values(rows, at.values)[0])
+    except CallbackError as carried:
+        raise carried.args[0] from None
 
     for finding in solution.findings:
         if finding.code in ("search_in_doubt", "rival_optimum"):
             _warn(finding.message.replace("`start`", "`p0`"), 3)
+    spare = rows.count - len(names)
+    results = popt, _covariance(at, names, copies if absolute_sigma else cost / spare if spare > 0 else math.inf)
+    if not full_output:
+        return results
+    details = _details(problem, solution, at)
+    return *results, details | {"fvec": details["fvec"][: rows.count]}, "The fit has converged.", 1
+
+
+def _fitted(
+    problem: Estimation, whitened: Callable[[], Estimation] | None, loss: Any, loss_scale: Any, is_detailed: bool
+) -> tuple[Estimation, Solution, Coordinates, float, int]:
+    """The problem and its solution; the optimum and its cost, as SciPy defines them; and the copies of each point."""
+    # Solvers need a row for each parameter. Copies of the points move no optimum.
+    if (copies := -(-len(problem.model.parameters) // problem.rows.count)) > 1:
+        problem, whitened = whitened() if whitened else problem, None
+        rows = cast(Rows, problem.rows)
+        problem = replace(problem, rows=rows.take(np.tile(np.arange(rows.count), copies)))
+    # A loss is fitted afterwards, perhaps on a sample.
+    solution = None if problem.evaluator.compiled or loss != "linear" else solve_unprobed(problem)
+    if solution is None:
+        problem, solution = solve(problem)
+    if whitened and (is_detailed or solution.pinned or loss != "linear"):
+        problem = whitened()
     at, cost = solution.user, solution.rss
-    if kwargs.get("loss", "linear") != "linear":
-        at, cost = refit_with_loss(problem, at.values, kwargs["loss"], kwargs.get("f_scale", 1.0))
+    if loss != "linear":
+        at, cost = refit_with_loss(problem, at.values, loss, loss_scale)
     elif solution.pinned:  # SciPy's covariance takes no notice of bounds.
         objective = objective_of(problem.with_parameters(bounds={}))
         unbounded = objective.measured(objective.point(at.values))
         if np.isfinite(unbounded.factor).all():  # A slope can be infinite at a bound, as that of √b is at 0.
             at = covariance_at(objective, unbounded).working
-    spare = rows.count - len(names)
-    scale = 1.0 if absolute_sigma else cost / spare if spare > 0 else math.inf
-    results = np.array([at.values[name] for name in names]), _covariance(at, names, scale)
-    return (*results, _details(problem, solution, at), "The fit has converged.", 1) if full_output else results
+    return problem, solution, at, cost, copies
+
+
+@np.errstate(all="ignore")
+def _measure(
+    rows: Rows, whitener: Callable[[], Whitener] | None, loss: Any, scale: Any, curve: Floats
+) -> tuple[Floats, float]:
+    residuals = (np.ravel(curve).real - rows["ydata"]) / (rows["sigma"] if "sigma" in rows.names else 1.0)
+    residuals = whitener().whiten(residuals[None])[0] if whitener else residuals
+    return residuals, total_loss(residuals, loss, scale)
 
 
 def _whitened(given: Parameters, rows: Rows, function: PythonFunction, whitener: Whitener) -> Estimation:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ from piazzi.formula.tracing import Record, SymbolRows, Trace
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.model.functions import argument_names
-from piazzi.model.parameters import UNBOUNDED, Parameters
+from piazzi.model.parameters import UNBOUNDED, Names, Parameters
 
 _ACCEPTED = frozenset(
     {
-        "col_deriv", "diag", "diff_step", "epsfcn", "f_scale", "factor", "ftol", "gtol", "jac_sparsity", "loss",
-        "max_nfev", "maxfev", "tr_options", "tr_solver", "verbose", "workers", "x_scale", "xtol",
+        "callback", "col_deriv", "diag", "diff_step", "epsfcn", "f_scale", "factor", "ftol", "gtol", "jac_sparsity",
+        "loss", "max_nfev", "maxfev", "tr_options", "tr_solver", "verbose", "workers", "x_scale", "xtol",
     }
 )  # fmt: skip
 
@@ -101,6 +102,10 @@ def to_parameters(names: tuple[str, ...], p0: Any, bounds: Any) -> Parameters:
         remedy = f"Give (lower, upper), each a number or a list of {len(names)}."
         raise FormulaError("The bounds do not match the parameters.", remedy) from None
     pairs = {name: pair for name, pair in zip(names, zip(*ends, strict=True), strict=True) if pair != UNBOUNDED}
+    for name, (low, high) in pairs.items():
+        if low < high and isinstance(value := start.get(name), Real) and (value < low or value > high):
+            cause = f"Initial guess is outside of provided bounds: {name} is {value}, and not in {low:g} to {high:g}."
+            raise FormulaError(cause, "Change p0, or leave it out.")
     return Parameters(start, pairs).checked(names)
 
 
@@ -110,7 +115,10 @@ def check_choices(method: str | None, nan_policy: str | None, bounded: bool, ext
     if method == "lm" and bounded:
         raise FormulaError("Method 'lm' only works for unconstrained problems.", "Leave the method out.")
     if nan_policy not in (None, "raise", "omit"):
-        raise FormulaError(f"nan_policy is {nan_policy!r}.", "Use None, 'raise' or 'omit'.")
+        cause = f"`nan_policy={nan_policy!r}` is not supported by this function."
+        raise FormulaError(cause, "nan_policy must be one of {None, 'raise', 'omit'}.")
+    if not (extras.get("callback") is None or callable(extras["callback"])):
+        raise CallError(f"callback is {extras['callback']!r:.60}.", "Give a function of the parameters' array.")
     for name in extras:
         if name not in _ACCEPTED:
             raise CallError(f"curve_fit does not support the keyword argument {name!r}.", "Leave it out.")
@@ -130,26 +138,46 @@ def _numbers(name: str, values: Any) -> Floats:
     )
 
 
-def _split(xdata: Any, count: int) -> tuple[dict[str, Floats], Shape]:
-    if isinstance(xdata, (list, tuple, range, np.ndarray)) or type(xdata).__name__ == "Series":
+def is_series(xdata: Any) -> bool:
+    return type(xdata).__name__ == "Series"
+
+
+def _split(xdata: Any, count: int) -> tuple[dict[str, Floats], Shape, Any]:
+    """The columns, their layout, and xdata as SciPy would pass it on."""
+    if isinstance(xdata, (list, tuple, range, np.ndarray)):
+        xdata = x = _numbers("xdata", xdata)
+    elif is_series(xdata) and np.asarray(xdata).dtype.kind in "fiub":
         x = _numbers("xdata", xdata)
-        if x.shape == (count,):
-            return {"xdata": x}, Shape(1)
-        if x.ndim == 2 and count in x.shape:
-            axis = 0 if x.shape[1] == count else 1
-            return dict(zip(_numbered("xdata", x.shape[axis]), x.T if axis else x, strict=True)), Shape(
-                x.shape[axis], axis
-            )
-    return {}, Shape(0)
+    else:
+        return {}, Shape(0), xdata
+    if x.shape == (count,):
+        return {"xdata": x}, Shape(1), xdata
+    if x.ndim == 2 and count in x.shape:
+        axis = 0 if x.shape[1] == count else 1
+        columns = dict(zip(_numbered("xdata", x.shape[axis]), x.T if axis else x, strict=True))
+        return columns, Shape(x.shape[axis], axis), xdata
+    return {}, Shape(0), xdata
 
 
-def to_columns(xdata: Any, ydata: Any, sigma: Any, omit: bool, unknowns: int) -> tuple[Rows, Shape, Floats | None]:
-    """The rows, how xdata maps to them, and the covariance if `sigma` is one."""
+def broadcast_response(function: Callable[..., Any], xdata: Any, y: Floats, given: Parameters, names: Names) -> Floats:
+    """One value stands for every point, as 0 does for a function that returns residuals."""
+    ends = [given.bounds.get(name, UNBOUNDED) for name in names]
+    values = [given.start.get(name, np.clip(1.0, *pair)) for name, pair in zip(names, ends, strict=True)]
+    with np.errstate(all="ignore"):
+        return np.repeat(y, np.size(function(_split(xdata, 0)[2], *map(np.float64, values))))
+
+
+def to_response(ydata: Any) -> Floats:
     y = _numbers("ydata", ydata).reshape(-1)
-    count, covariance = len(y), None
-    if count == 0:
+    if len(y) == 0:
         raise DataError("`ydata` must not be empty!", "Give a value for each point.")
-    columns, shape = _split(xdata, count)
+    return y
+
+
+def to_columns(xdata: Any, y: Floats, sigma: Any, omit: bool, check: bool) -> tuple[Rows, Shape, Any, Floats | None]:
+    """The rows, how xdata maps to them, xdata for the function, and the covariance if `sigma` is one."""
+    count, covariance = len(y), None
+    columns, shape, xdata = _split(xdata, count)
     columns["ydata"] = y
     if sigma is not None:
         sigma = _numbers("sigma", sigma)
@@ -161,24 +189,34 @@ def to_columns(xdata: Any, ydata: Any, sigma: Any, omit: bool, unknowns: int) ->
             )
         columns["sigma"] = np.abs(np.broadcast_to(sigma.reshape(-1), count))
     rows = Rows(columns, count)
-    if not rows.all_finite():
-        if omit and shape.predictors:
-            kept = np.flatnonzero(~np.isnan([columns[name] for name in columns if name != "sigma"]).any(axis=0))
+    is_block = not shape.predictors and isinstance(xdata, np.ndarray)  # Its last axis may run over the points.
+    if is_block or not rows.all_finite():
+        if omit and (shape.predictors or (is_block and xdata.shape[-1:] == (count,))):
+            lines = [*xdata.reshape(-1, count), y] if is_block else [columns[n] for n in columns if n != "sigma"]
+            kept = np.flatnonzero(~np.isnan(lines).any(axis=0))
             rows, covariance = rows.take(kept), None if covariance is None else covariance[np.ix_(kept, kept)]
-        for name, values in rows.columns().items():
+            xdata = xdata[..., kept] if is_block else getattr(xdata, "iloc", xdata)[kept] if is_series(xdata) else xdata
+        for name, values in (rows.columns() | ({"xdata": xdata.ravel()} if is_block and check else {})).items():
             # An infinite sigma is SciPy's way to give a point no weight.
             usable = ~np.isnan(values) if name == "sigma" and covariance is None else np.isfinite(values)
             if not usable.all():
-                index = rows.number(usable.argmin()) - 1
-                cause = f"{name} must not contain infs or NaNs, but does at index {index}."
-                raise DataError(cause, 'Correct it; nan_policy="omit" leaves out points with NaN.')
+                index = rows.number(usable.argmin()) - 1 if name in rows.names else usable.argmin()
+                cause = f"The input contains {values[~usable][0]} at index {index} of {name}"
+                raise DataError(
+                    f"{cause}, which must not contain infs or NaNs.",
+                    'Correct it; nan_policy="omit" leaves out points with NaN.',
+                )
     if sigma is not None and not rows["sigma"].all():
         raise DataError(
             f"sigma is 0 at index {rows.number(rows['sigma'].argmin()) - 1}.", "Give a positive value for each point."
         )
     if sigma is not None and rows.count and rows["sigma"].min() == math.inf:
         raise DataError("sigma is infinite at every point.", "Give finite values.")
-    if rows.count < unknowns:
-        cause = f"The number of func parameters={unknowns} must not exceed the number of data points={rows.count}."
+    return rows, shape, xdata, covariance
+
+
+def require_points(count: int, unknowns: int, is_lm: bool) -> None:
+    """Of SciPy's methods, only the default for an unbounded fit needs as many points as parameters."""
+    if count < (unknowns if is_lm else 1):
+        cause = f"The number of func parameters={unknowns} must not exceed the number of data points={count}."
         raise CallError(cause, "Add data, or use a simpler model.")
-    return rows, shape, covariance

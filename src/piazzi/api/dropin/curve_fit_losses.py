@@ -7,7 +7,10 @@ from typing import Any
 
 from piazzi.errors import FormulaError
 from piazzi.formula.calculus import gradient
-from piazzi.formula.graph import Node, apply
+from piazzi.formula.graph import Node, apply, column
+from piazzi.kernels.compile import Floats
+from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
 from piazzi.kernels.steps import EPSILON
 from piazzi.model.loss import Loss
 from piazzi.model.parameters import finite_number
@@ -26,12 +29,25 @@ _LOSSES: dict[str, Callable[[Node], Node]] = {
 }
 
 
-def refit_with_loss(problem: Problem, values: Mapping[str, float], loss: Any, scale: Any) -> tuple[Coordinates, float]:
-    """The optimum, with SciPy's covariance for it, and the sum of the losses."""
+def _checked(loss: Any, scale: Any) -> float:
     scale = finite_number(scale, "f_scale")
     if not (isinstance(loss, str) and loss in _LOSSES and scale > 0):
         remedy = f"Use 'linear' or one of {', '.join(map(repr, _LOSSES))}, with a positive f_scale."
         raise FormulaError(f"loss is {loss!r} and f_scale is {scale:g}.", remedy)
+    return scale
+
+
+def total_loss(residuals: Floats, loss: Any, scale: Any) -> float:
+    if loss == "linear":
+        return float(residuals @ residuals)
+    scale = _checked(loss, scale)
+    squares = Rows({"z": (residuals / scale) ** 2}, len(residuals))
+    return scale**2 * float(evaluate([_LOSSES[loss](column("z"))], squares).sum())
+
+
+def refit_with_loss(problem: Problem, values: Mapping[str, float], loss: Any, scale: Any) -> tuple[Coordinates, float]:
+    """The optimum, with SciPy's covariance for it, and the sum of the losses."""
+    scale = _checked(loss, scale)
     curve, weight = problem.model.curve, problem.root_weight
     residual = problem.model.left - curve
     z = (weight * residual / scale) ** 2

@@ -1,0 +1,25 @@
+"""SciPy's own tests of `curve_fit`, from the installed package, run against ours."""
+
+from types import SimpleNamespace
+
+import pytest
+from scipy.optimize.tests import test_minpack
+
+import piazzi as pz
+
+PINS_SCIPYS_COVARIANCE = {
+    "test_pcov": "one idle parameter makes every variance infinite in SciPy, and here only its own",
+    "test_gh4555b": "it holds SciPy's differenced covariance to 2e-7, and the exact one is 2e-6 away",
+}
+
+
+@pytest.fixture(autouse=True)
+def _ours(monkeypatch, request):
+    monkeypatch.setattr(test_minpack, "curve_fit", pz.curve_fit)
+    monkeypatch.setattr(test_minpack, "optimize", SimpleNamespace(curve_fit=pz.curve_fit))
+    if reason := PINS_SCIPYS_COVARIANCE.get(request.node.name):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+
+
+class TestCurveFit(test_minpack.TestCurveFit):
+    pass
