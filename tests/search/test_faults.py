@@ -11,6 +11,7 @@ from pytest import approx
 from support import alternating, codes, finding
 
 import piazzi as pz
+from piazzi.solve.covariance import pseudo_inverse_root
 
 LINE = "y = a + b*x"
 
@@ -129,3 +130,10 @@ def test_a_result_pickles(model):
     copy = pickle.loads(pickle.dumps(fit))
     assert copy.predict([2.5]) == fit.predict([2.5])
     assert (str(copy), list(copy.residuals)) == (str(fit), list(fit.residuals))
+
+
+def test_a_derivative_that_has_overflowed_leaves_its_parameter_undetermined():
+    root, null, _ = pseudo_inverse_root(np.array([[2.0, np.inf, np.nan], [0.0, 1.0, 1.0], [0.0, 0.0, 1.0]]))
+    assert np.abs(root).tolist() == [[0.5], [0.0], [0.0]]
+    assert null.shape == (3, 2)
+    assert not null[0].any()

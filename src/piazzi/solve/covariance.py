@@ -74,9 +74,9 @@ def pseudo_inverse_root(
 ) -> tuple[Floats, Floats | None, Floats | None]:
     """The `root`, `null` and `null_error` of `Coordinates`, for any matrix A with AᵀA = JᵀJ."""
     norms = np.hypot.reduce(matrix, axis=0, initial=0.0)
-    alive = norms > 1e-300
+    alive = (norms > 1e-300) & (norms < np.inf)  # A derivative that has overflowed determines nothing.
     units = 1 / np.where(alive, norms, 1.0)
-    _, singular, vectors = np.linalg.svd(matrix * (units * alive))
+    _, singular, vectors = np.linalg.svd(np.where(alive, matrix * units, 0.0))
     rank = int((singular > tolerance * singular.max(initial=0.0)).sum())
     directions = vectors.T * units[:, None]
     with np.errstate(over="ignore"):  # A column near underflow has an error near infinity.
