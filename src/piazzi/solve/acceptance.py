@@ -168,6 +168,12 @@ def sound_optimum(
     return optimum if sound else None
 
 
+def needs_every_term(problem: Problem, objective: Objective, minimum: Minimum) -> bool:
+    """Whether no term only fits noise, and no pattern asks for another."""
+    needed = term_gains(objective, minimum)[1] * objective.rows.count > _NEEDED
+    return needed and pattern_at(problem, objective, minimum.values) <= _SUSPECT_PATTERN
+
+
 def pattern_at(problem: Problem, objective: Objective, point: Floats) -> float:
     nodes, rows = (
         ordered_residual(problem.model, objective.loss.curve, problem.root_weight),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from piazzi.data.cleaning import Weights
 from piazzi.errors import FitError
+from piazzi.formula.peaks import peaks_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.domain import refuse_not_finite
@@ -17,6 +18,7 @@ from piazzi.model.problem import Problem
 from piazzi.noise.families.barrier import Barrier, typical_response
 from piazzi.noise.families.distributions import BINOMIAL, POISSON, Distribution, deviance_loss, predictor_of
 from piazzi.noise.families.edges import held_at_edge, parameters_at_edge, refuse_separated
+from piazzi.solve.acceptance import needs_every_term
 from piazzi.solve.centred import Centred, best_centred
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.general import believed_starts, distinct_starts, least_squares_starts
@@ -30,7 +32,11 @@ _CANDIDATES = 3  # From each least-squares problem.
 def equation_optimum(family: Distribution, problem: Problem, scale: float, earlier: Optimum | None) -> Optimum:
     """`scale` weighs any priors against the deviance, and `earlier` is the optimum at another scale."""
     if not problem.is_linear:
-        starts = [earlier.user.values] if earlier else [*_candidates(family, problem), *believed_starts(problem)]
+        starts = [earlier.user.values] if earlier else list(_candidates(family, problem))
+        # With nothing given, the believed start is all ones: from there peaks only wander, for many dear steps.
+        given = problem.parameters.start or problem.parameters.prior
+        if not earlier and (given or not starts or not peaks_of(problem.model)):
+            starts += believed_starts(problem)
         return _optimum(family, problem, family_penalty(family, problem, scale), starts)
 
     def attempt(centred: Centred) -> Optimum:
@@ -55,8 +61,17 @@ def _candidates(family: Distribution, problem: Problem) -> Iterator[Values]:
     else:
         size = model.left + _round(typical_response(family, problem) * (0.1 if family is POISSON else 1e-3))
         nearer = replace(sampled, weights=Weights("weights", weight / size ** (1 if family is POISSON else 2), ""))
-    for variant in (nearer, sampled):
-        yield from least_squares_starts(variant)[:_CANDIDATES]
+    yield from (found := least_squares_starts(nearer)[:_CANDIDATES])
+    if not (found and family is not BINOMIAL and _has_every_peak(nearer, found[0])):
+        yield from least_squares_starts(sampled)[:_CANDIDATES]
+
+
+def _has_every_peak(problem: Problem, values: Values) -> bool:
+    """Then plain least squares is a waste: it would long try new peaks in the noise of the tallest."""
+    if not peaks_of(problem.model):
+        return False
+    objective = objective_of(problem)
+    return needs_every_term(problem, objective, objective.measured(objective.point(values)))
 
 
 def _round(value: float) -> float:
