@@ -149,3 +149,24 @@ def test_series_are_held_out_in_stretches(survey, options, groups):
         fit.cross_validate("loo")
     with pytest.raises(pz.FormulaError, match="matrix"):
         pz.fit("y ~ x", survey, sigma=np.eye(150) + 0.1).cross_validate()
+
+
+def test_a_joint_fit_of_many_groups_against_each_fold_by_hand():
+    random, groups = np.random.default_rng(0), 1200
+    g, x = np.repeat(np.arange(groups), 6), random.uniform(0, 5, 6 * groups)
+    y = random.normal(size=groups)[g] + 2 * x + random.normal(size=len(x))
+    held = pz.fit("y = a + b*x", {"x": x, "y": y, "g": g}, by="g", shared=["b"]).cross_validate(3).table()
+    fold, expected = held["fold"].to_numpy(), np.empty(len(x))
+    for k in np.unique(fold):
+        kept = fold != k
+        mean_x, mean_y = (np.bincount(g[kept], v[kept])[g] / np.bincount(g[kept])[g] for v in (x, y))
+        slope = np.polyfit((x - mean_x)[kept], (y - mean_y)[kept], 1)[0]
+        expected[~kept] = (mean_y + slope * (x - mean_x))[~kept]
+    np.testing.assert_allclose(held["predicted"], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("by", ["g", ["g", "h"]])
+def test_a_group_that_a_fold_empties_is_not_predicted_by_its_neighbour(by):
+    data = {"x": np.arange(9.0), "y": np.sin(np.arange(9)), "g": list("aaaabbbbc"), "h": list("uuuuvvvvu")}
+    with pytest.raises(pz.DataError, match="Row 9 cannot be predicted"):
+        pz.fit("y = a + b*x", data, by=by, shared=["b"]).cross_validate(3)

@@ -89,8 +89,12 @@ class Model:
         return own[0] if len(own) == 1 else None
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class JointModel(Model):
     """It may have more parameters than a plain model, since the fit never lays them out side by side."""
+
+    pooled: Model | None = None  # As it was typed. A saved fit lacks it, and
+    by: tuple[str, ...] = ()  # the columns of the groups.
 
     def __post_init__(self) -> None:
         """The limit was checked before the graph was built."""

@@ -21,11 +21,12 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import checked_seed
 from piazzi.pipeline.estimation import Estimation, estimate
+from piazzi.pipeline.joint.fitting import can_eliminate, refit_joint
 from piazzi.progress import Progress
 from piazzi.solve.solution import Solution
 
 MOST_FOLDS = 10_000  # That are refitted.
-MOST_CROSSED = 1000  # Parameters of a joint fit that is refitted.
+MOST_CROSSED = 1000  # Parameters of a joint fit that is refitted with all of them side by side.
 _DECISIVE = 1 - 1e-5  # Leverage beyond which dividing by 1 - h would lose digits.
 
 
@@ -98,7 +99,12 @@ def _require_few_refits(problem: Estimation, count: int) -> None:
             f"This would refit the model {count:,} times; the limit is {MOST_FOLDS:,}.",
             "Use folds=10. Only linear least squares can leave out each row without refitting.",
         )
-    if count and isinstance(problem.model, JointModel) and len(problem.free) > MOST_CROSSED:
+    if (
+        count
+        and isinstance(problem.model, JointModel)
+        and len(problem.free) > MOST_CROSSED
+        and not can_eliminate(problem)
+    ):
         cause = f"The joint fit has {len(problem.free):,} parameters; the limit for refitting it is {MOST_CROSSED:,}."
         raise FormulaError(cause, "Share more of them.")
 
@@ -157,8 +163,11 @@ def _predicted(problem: Estimation, solution: Solution, held: np.ndarray) -> Flo
     """The right side in the rows that are held out, by a fit to the others that starts from the whole fit."""
     rows, training = problem.loaded.take(np.flatnonzero(held)), problem.on_rows(~held)
     start = {} if problem.is_linear else {name: solution.user.values[name] for name in problem.free}
+    by_group = can_eliminate(problem)
+    if by_group:
+        _require_groups(training, rows)
     try:
-        posed, refit = estimate(training.with_parameters(start=start))
+        posed, refit = (refit_joint if by_group else estimate)(training.with_parameters(start=start))
     except PiazziError as error:
         place = (
             f"row {rows.number(0)}" if rows.count == 1 else f"the fold of {rows.count:,} rows from row {rows.number(0)}"
@@ -168,6 +177,14 @@ def _predicted(problem: Estimation, solution: Solution, held: np.ndarray) -> Flo
     if not (finite := np.isfinite(right)).all():
         raise _unpredictable(training, rows, int(finite.argmin()))
     return right
+
+
+def _require_groups(training: Estimation, rows: Rows) -> None:
+    assert isinstance(training.model, JointModel)
+    keys = np.column_stack([np.concatenate([rows[name], training.loaded[name]]) for name in training.model.by])
+    group = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    if not (seen := np.isin(group[: rows.count], group[rows.count :])).all():
+        raise _unpredictable(training, rows, int(seen.argmin()))
 
 
 def _unpredictable(training: Estimation, rows: Rows, index: int) -> PiazziError:

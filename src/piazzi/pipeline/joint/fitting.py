@@ -11,7 +11,7 @@ import numpy as np
 from piazzi.errors import FitError, FormulaError
 from piazzi.formula.calculus import linear_parameters
 from piazzi.formula.graph import ONE, ZERO, Node
-from piazzi.formula.model import Model
+from piazzi.formula.model import JointModel, Model
 from piazzi.formula.peaks import names_by_role
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.model.centring import centre
@@ -54,6 +54,20 @@ def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | 
     baseline = baseline_of(pooled)
     pooled.noise.validate(pooled)
     return whole, whole.noise.solution(whole, _optimum(joint, baseline), baseline)
+
+
+def can_eliminate(whole: Estimation) -> bool:
+    """Whether `refit_joint` serves this problem."""
+    model = whole.model
+    return isinstance(model, JointModel) and model.pooled is not None and whole.is_additive and whole.evaluator.compiled
+
+
+def refit_joint(whole: Estimation) -> Solved:
+    """Fit a joint problem again, a group at a time. Its rows must still have every group."""
+    model = whole.model
+    assert isinstance(model, JointModel) and model.pooled is not None
+    shared = set(model.parameters).intersection(model.pooled.parameters)
+    return fit_joint(replace(whole, model=model.pooled), model.by, shared)
 
 
 def _shared_names(shared: str | Iterable[str] | None, model: Model) -> tuple[str, ...]:

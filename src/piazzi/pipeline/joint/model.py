@@ -49,7 +49,7 @@ def joint_model(model: Model, groups: Groups, own: Sequence[str]) -> Model:
     right = groups.expand(model.right, own)
     return JointModel(
         text=model.text, left=model.left, right=right, parameters=parameters, kind=model.kind, name=model.name,
-        system=model.system,
+        system=model.system, pooled=model, by=groups.columns,
     )  # fmt: skip
 
 
