@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,12 +18,14 @@ from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.noise.evidence import Check, Evidence
 from piazzi.noise.normal import Normal
-from piazzi.solve.centred import Centred, centred_problem
+from piazzi.records import changed
+from piazzi.solve.centred import centred_problem
 from piazzi.solve.covariance import covariance_at, pseudo_inverse_root
 from piazzi.solve.general import unbounded_design
 from piazzi.solve.nonlinear import local_optimum, starting_points
 from piazzi.solve.objective import Objective, objective_of
 from piazzi.solve.orthogonal import effective_weight, orthogonal_objective
+from piazzi.solve.plan import planned_optimum
 from piazzi.solve.solution import Errors, Solution
 
 _MOST_TILTS = 2
@@ -52,7 +53,7 @@ class ErrorsInX(Normal):
     def solve(self, problem: Problem, baseline: Baseline) -> Solution:
         centred = centred_problem(problem)
         moved, ends = centred.problem, []
-        for start in _starts(centred, baseline):
+        for start in _starts(moved, baseline):
             objective = orthogonal_objective(moved, self.sigmas)  # Each start finds its own nearest points.
             ends.append((objective.minimise(objective.point(start)), objective))
         least = min(minimum.cost for minimum, _ in ends)
@@ -71,7 +72,7 @@ class ErrorsInX(Normal):
         rows = objective.moved.with_columns(
             {_SIGMA: 1 / moved.evaluator.evaluate([weight], objective.moved, values)[0]}
         )
-        effective = replace(problem, rows=rows, weights=Weights("sigma", column(_SIGMA), ""))
+        effective = changed(problem, rows=rows, weights=Weights("sigma", column(_SIGMA), ""))
         return self.solution(problem, optimum, baseline_of(effective), Errors(1.0, True, _ERRORS))
 
     def residual_checks(self, evidence: Evidence) -> Iterable[Check]:
@@ -86,16 +87,16 @@ class ErrorsInX(Normal):
         return weight, weight
 
 
-def _starts(centred: Centred, baseline: Baseline) -> list[Values]:
+def _starts(problem: Problem, baseline: Baseline) -> list[Values]:
     """The optima when x is taken as exact."""
-    problem, objective = centred.problem, objective_of(centred.problem)
     if not problem.is_linear:
-        if (local := local_optimum(problem, objective, baseline)[1]) is not None:
+        if local := planned_optimum(problem, baseline) or local_optimum(problem, objective_of(problem), baseline)[1]:
             return [local.working.values]
         # Only near ties: a wave of high enough frequency passes close to any points, if they may move in x.
         found = starting_points(problem)[:3]
         sizes = [np.linalg.norm(problem.residuals(values)) for values in found]
         return [values for values, size in zip(found, sizes, strict=True) if size <= 1.05 * sizes[0]]
+    objective = objective_of(problem)
     minimum, p = objective.minimise(objective.point({})), len(problem.free)
     if minimum.cost == math.inf:
         raise unbounded_design(problem, objective.named(minimum.values))

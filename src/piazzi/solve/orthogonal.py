@@ -19,14 +19,21 @@ from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import ONE, ZERO, Node, apply, column
 from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.indirect import address_of
+from piazzi.kernels.levenberg_marquardt import minimise_rows, work_shape
+from piazzi.kernels.nearest import MOVES, Nearest, advance, move_rows
 from piazzi.kernels.passes import evaluate
+from piazzi.kernels.rows import Rows
 from piazzi.kernels.steps import EPSILON
+from piazzi.kernels.tape import make_tape
+from piazzi.kernels.threads import CELLS_PER_CHUNK
 from piazzi.model.loss import Loss
-from piazzi.model.parameters import Names, Values
+from piazzi.model.parameters import Names
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective
+from piazzi.solve.objective.compiled import whole_span
 
-_MOST_MOVES = 60
+_ADDRESS: list[int] = []  # Of `move_rows`, once it is compiled.
 _ROOT_WEIGHT = HIDDEN + "root weight"
 
 
@@ -54,7 +61,7 @@ def _slopes(curve: Node, names: Iterable[str]) -> list[Node]:
 
 @lru_cache(maxsize=64)
 def _graphs(left: Node, curve: Node, names: Names) -> tuple[Loss, tuple[Node, ...]]:
-    """On rows whose predictors have been moved: the loss; and a row's χ², followed by each Gauss-Newton move."""
+    """On rows whose predictors have been moved: the loss; and the outputs that `kernels.nearest` takes."""
     gap, root, sigmas = curve - left, column(_ROOT_WEIGHT), {name: column(_sigma(name)) for name in names}
     moved = [column(name) - column(_observed(name)) for name in names]
     parts = list(zip(_slopes(gap, names), moved, sigmas.values(), strict=True))
@@ -66,7 +73,7 @@ def _graphs(left: Node, curve: Node, names: Names) -> tuple[Loss, tuple[Node, ..
     rounding = sum(((4 * EPSILON * column(name) / sigma * root / weight) ** 2 for name, sigma in sigmas.items()), ZERO)
     term = apply("where", apply("lt", exact - linearised, rounding), linearised, exact)
     moves = [sigma * sigma * slope * weight * weight * residual - shift for slope, shift, sigma in parts]
-    return Loss(curve, residual, weight, term), (exact, *moves)
+    return Loss(curve, residual, weight, term), (exact, term, *moves)
 
 
 @dataclass(eq=False)
@@ -79,46 +86,44 @@ class OrthogonalObjective(Objective):
 
     def __post_init__(self) -> None:
         rows: Any = self.rows
-        root, *sigmas = evaluate([self.root_weight, *self.sigmas.values()], rows)
-        columns = {name: rows[name].copy() for name in self.sigmas} | {_observed(n): rows[n] for n in self.sigmas}
-        columns |= dict(zip(map(_sigma, self.sigmas), sigmas, strict=True))
-        self.moved, self.units = rows.with_columns(columns | {_ROOT_WEIGHT: root}), np.array(sigmas)
+        k, spreads = len(self.sigmas), evaluate([self.root_weight, *self.sigmas.values()], rows)
+        places = np.array([rows[name] for name in self.sigmas])
+        columns = dict(zip(self.sigmas, places, strict=True)) | {_observed(n): rows[n] for n in self.sigmas}
+        columns.update(zip((_ROOT_WEIGHT, *map(_sigma, self.sigmas)), spreads, strict=True))
+        self.moved = Rows(columns | {n: rows[n] for n in rows.names if n not in columns}, rows.count, rows.numbers)
         self.plain = Objective(self.loss, self.layout, self.moved, self.held, self.box, self.evaluator, self.penalty)
-        self.best, self.least = np.array([rows[name] for name in self.sigmas]), math.inf
+        self.in_kernel = self.evaluator.compiled and rows.count * len(self.layout.slots) <= CELLS_PER_CHUNK
+        tape = make_tape(self.steps if self.in_kernel else (ZERO,), self.layout.slots, self.moved.names)
+        self.nearest = Nearest(
+            tape.code, self.moved.table, tape.memory(), places if self.moved.borrowed else self.moved.arrays[:k],
+            spreads[1:], np.empty_like(places), places.copy(), np.empty((MOVES + k, rows.count)),
+            np.empty((MOVES + k, rows.count)), np.empty(rows.count), np.array([math.inf, 0.0]),
+        )  # fmt: skip
 
     def sweep(self, values: Floats, factor: Floats) -> float:
-        with np.errstate(all="ignore"):
-            places = self._nearest(self.named(values))
-        cost = self.plain.sweep(values, factor)
-        if cost <= self.least * (1 + 1e-10) and cost < math.inf:
-            self.best, self.least = places, cost
-        return cost
+        if self.in_kernel:
+            move_rows(self.nearest, values)
+        else:
+            turn, named = 0, self.named(values)
+            with np.errstate(all="ignore"):
+                while advance(self.nearest, turn):
+                    self.nearest.trial[:] = self.evaluator.evaluate(self.steps, self.moved, named)
+                    turn += 1
+        return self.plain.sweep(values, factor)
 
-    def _nearest(self, values: Values) -> Floats:
-        """Move each row's predictors to where its χ² is least. A step that does not gain is shortened, row by row."""
-        places, found = self.best, self._at(self.best, values)
-        share, enough = np.ones(self.rows.count), 0.0
-        for _ in range(_MOST_MOVES):
-            step = found[1:] * share
-            size = np.abs(((places + step) - places) / self.units).max()
-            if not size > (enough := enough or max(1e-4 * size, 1e-14 * math.sqrt(found[0].max()))):
-                break
-            trial = self._at(places + step, values)
-            if (gained := trial[0] <= found[0] * (1 + 1e-9)).all():
-                places, found = places + step, trial
-            else:
-                places, found = np.where(gained, places + step, places), np.where(gained, trial, found)
-                share = np.where(gained, share, 0.4 * share)
-        self._move_to(places)
-        return places
-
-    def _at(self, places: Floats, values: Values) -> Floats:
-        self._move_to(places)
-        return self.evaluator.evaluate(self.steps, self.moved, values)
-
-    def _move_to(self, places: Floats) -> None:
-        for name, cells in zip(self.sigmas, places, strict=True):
-            self.moved[name][:] = cells
+    def descend(
+        self, point: Floats, box: Floats, limit: int, tolerance: float, factor: Floats, history: Floats, outcome: Floats
+    ) -> None:
+        if not self.in_kernel:
+            return super().descend(point, box, limit, tolerance, factor, history, outcome)
+        if not _ADDRESS:
+            _ADDRESS.append(address_of(move_rows, self.nearest, np.empty(0)))
+        tape = make_tape(self._outputs(box.shape[1]), self.layout.slots, self.moved.names)
+        return minimise_rows(
+            tape.code, self.moved.table, whole_span(self.moved.count), 0, 1, point[None],
+            np.ascontiguousarray(box[None]), self.layout.linear, limit, tolerance, factor[None], outcome[None], history,
+            np.empty(work_shape(box.shape[1])), tape.memory(), (_ADDRESS[0], self.nearest),
+        )  # fmt: skip
 
 
 def orthogonal_objective(problem: Problem, sigmas: Mapping[str, Node]) -> OrthogonalObjective:
