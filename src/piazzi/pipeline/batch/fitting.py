@@ -41,9 +41,9 @@ def solve_batch(batch: Batch, faults: Mapping[int, PiazziError]) -> BatchResults
     )
 
 
-def fit_batch(batch: Batch, faults: Mapping[int, PiazziError]) -> BatchResults:
-    """`faults` has the curves that are already known to have no fit."""
-    results, problem, lengths = BatchResults(batch, faults), batch.problem, batch.curves.lengths
+def fit_batch(batch: Batch, faults: Mapping[int, PiazziError], judged: bool = True) -> BatchResults:
+    """`faults` has the curves that are already known to have no fit. Unless they are `judged`, none has a verdict."""
+    results, problem, lengths = BatchResults(batch, faults, judged), batch.problem, batch.curves.lengths
     waiting = np.ones(len(lengths), dtype=bool)
     waiting[list(faults)] = False
     # A long curve spends its time in the kernel anyway, and is searched on a sample.

@@ -62,8 +62,8 @@ class ManyFits(NamedTuple):
 class BatchResults:
     """Tables have a row per parameter, in the model's order, and a column per curve. NaN until a curve is fitted."""
 
-    def __init__(self, batch: Batch, faults: Mapping[int, PiazziError]) -> None:
-        count, self.batch, self.faults = len(batch.curves), batch, dict(faults)
+    def __init__(self, batch: Batch, faults: Mapping[int, PiazziError], judged: bool = True) -> None:
+        count, self.batch, self.faults, self.judged = len(batch.curves), batch, dict(faults), judged
         self.names = batch.problem.model.parameters
         self.params, self.stderr = np.full((2, len(self.names), count), math.nan)
         self.rss, self.tss, self.dof, self.deviance = np.full((4, count), math.nan)
@@ -157,7 +157,7 @@ class BatchResults:
             return None
         self.note(index, solution)
         self._keep(index, (problem, solution))
-        if findings := findings_of(replace(problem, dropped=0, other_tables=None), solution):
+        if self.judged and (findings := findings_of(replace(problem, dropped=0, other_tables=None), solution)):
             self.remarks[index] = findings[0].code
         if solution.user.null is not None:
             self.open_values[index] = solution.user.values

@@ -51,8 +51,10 @@ class JointCovariance:
             factor = groups.eliminate(points, factors)[0]
             factor[:, ~minimum.factor.any(axis=0)] = 0.0  # Found to have no effect.
             self._enter(slice(None), q, joint.shared, covariance_at(groups.reduced(), minimum._replace(factor=factor)))
-        for g, names in enumerate(self.names):
-            own, factor = tuple(names[:q]), np.zeros((q + 1, q + 1))
+        inverses, regular = groups.own_roots(points, factors)
+        self.blocks[regular, :q, :q], self.moving[regular, :q], self.known[regular, :q] = inverses[regular], True, True
+        for g in np.flatnonzero(~regular).tolist():
+            own, factor = tuple(self.names[g][:q]), np.zeros((q + 1, q + 1))
             factor[:q, :q] = factors[g, :q, :q]
             jumps = tuple(joint.groups.name(name, g) for name in layout.jumps)
             objective = replace(
@@ -75,7 +77,7 @@ class JointCovariance:
         through = np.hypot.reduce(self.blocks[:, :q, q:] * self.known[:, None, q:], axis=2, initial=0.0)
         deviation = math.sqrt(abs(minimum.cost) / joint.pooled.rows.count)
         swamped = deviation * through > _SWAMPED * (deviation * alone + np.abs(points[:, :q]))
-        swamped[:, np.isin(layout.free, linear_parameters(joint.pooled.model.curve, layout.free))] = False
+        swamped[:, [*map(layout.free.index, linear_parameters(joint.pooled.model.curve, layout.free))]] = False
         self.swamped = swamped
 
     def _enter(self, g: int | slice, first: int, names: tuple[str, ...], optimum: Optimum) -> None:
@@ -124,7 +126,7 @@ class JointCovariance:
             for n, v in zip(names, row, strict=True)
         }
         rows = self._once(self.moving)
-        free = tuple(self.names[g][j] for g, j in zip(*np.nonzero(rows), strict=True))
+        free = tuple(self.names[g][j] for g, j in np.argwhere(rows).tolist())
         norms = np.hypot.reduce(blocks * self.known[:, None], axis=2)[rows].tolist()
         found = {**named, **self.joint.whole.parameters.fixed, **hidden}
         at = _JointCoordinates(curve, found, free, self._matrix(blocks, self.known), norms)

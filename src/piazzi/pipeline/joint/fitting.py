@@ -18,12 +18,14 @@ from piazzi.model.centring import centre
 from piazzi.model.loss import Loss, squares
 from piazzi.model.parameters import Names, require_known
 from piazzi.pipeline.estimation import NORMAL, Estimation, Solved, estimate
+from piazzi.pipeline.joint.acceptance import short_optimum
 from piazzi.pipeline.joint.covariance import JointCovariance
 from piazzi.pipeline.joint.model import joint_model, split_rows
 from piazzi.pipeline.joint.problem import Joint, common_parameters, parameters_by_group
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.solver import JointSolver, refuse_unbounded
 from piazzi.pipeline.meaning import refuse_log_doses
+from piazzi.records import changed
 from piazzi.solve.covariance import pseudo_inverse_root
 from piazzi.solve.optimum import Optimum
 from piazzi.solve.solution import Solution
@@ -40,13 +42,17 @@ def fit_joint(problem: Estimation, groups: Names, shared: str | Iterable[str] | 
     found, curves = split_rows(problem, groups)
     # Coupled rows are evaluated a group at a time, even if every parameter is shared.
     expanded = joint_model(model, found, own) if own or evaluator.needs_groups else model
-    copies = parameters_by_group(given, found, own).checked(expanded.parameters)
-    whole = replace(problem, model=expanded, parameters=copies, evaluator=evaluator.by_group(found, own))
+    if {*given.mentioned} <= {*model.parameters}:  # No group's copy is named, so one check serves for all.
+        common_only = given.checked(model.parameters)
+        copies = parameters_by_group(common_only, found, own)
+    else:
+        copies = parameters_by_group(given, found, own).checked(expanded.parameters)
+        common_only = common_parameters(given, model.parameters).checked(model.parameters)
+    whole = changed(problem, model=expanded, parameters=copies, evaluator=evaluator.by_group(found, own))
     whole.evaluator.check_sharing()
     if not own:
         return estimate(whole)
-    common_only = common_parameters(given, model.parameters).checked(model.parameters)
-    pooled = replace(problem, parameters=common_only, evaluator=evaluator.by_group(found, ()))
+    pooled = changed(problem, parameters=common_only, evaluator=evaluator.by_group(found, ()))
     joint = Joint(pooled, whole, found, curves, own, tuple(name for name in pooled.free if name not in own))
     if not whole.is_additive:
         return whole, _side_by_side(joint)
@@ -86,6 +92,8 @@ def _optimum(joint: Joint, baseline: Baseline) -> Optimum:
     linear = linear_parameters(pilot.curve, pooled.free) == pooled.free
     if linear and loss == pilot:
         return _linear(joint)
+    if loss == pilot and (short := short_optimum(joint, baseline)):
+        return short
     solver = JointSolver(joint, loss, baseline)
     minimum = solver.convex(pilot) if linear else solver.nonlinear()
     if (certainty := pooled.noise.certainty(pooled, pooled.model.curve)) is not ZERO:

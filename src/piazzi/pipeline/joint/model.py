@@ -3,39 +3,54 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from piazzi.data.curves import Curves, spans_of
+from piazzi.data.curves import Curves
 from piazzi.errors import DataError
 from piazzi.formula.design import level_label
 from piazzi.formula.graph import parameter, substitute
 from piazzi.formula.model import JointModel, Model
 from piazzi.model.groups import Groups
-from piazzi.model.parameters import UNBOUNDED
+from piazzi.model.parameters import UNBOUNDED, Names
 from piazzi.model.problem import Problem
 
 MOST_JOINT_PARAMETERS = 200_000
+_MOST_KEPT = 500  # Groups.
 
 
 def split_rows(problem: Problem, columns: tuple[str, ...]) -> tuple[Groups, Curves]:
     rows = problem.loaded
     data = rows.columns()
     order = np.lexsort([data[name] for name in reversed(columns)])
-    keys = np.column_stack([data[name][order] for name in columns])
-    heads = np.flatnonzero(np.concatenate([[True], (keys[1:] != keys[:-1]).any(axis=1)]))
+    data = {name: values.take(order) for name, values in data.items()}
+    keys, edges = np.array([data[name] for name in columns]), np.ones(len(order) + 1, dtype=bool)
+    edges[1:-1] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    ends = edges.nonzero()[0]
+    keys = keys.take(ends[:-1], axis=1)
     words = []
-    for name, codes in zip(columns, keys[heads].T.tolist(), strict=True):
+    for name, codes in zip(columns, keys.tolist(), strict=True):
         levels = problem.coding.levels[name]
         words.append([level_label(levels[int(code)] if isinstance(levels[0], str) else code) for code in codes])
     labels = list(map(", ".join, zip(*words, strict=True)))
-    spans = spans_of(np.diff(heads, append=len(order)))
-    curves = Curves({name: values[order] for name, values in data.items()}, spans, rows.number(order) - 1)
-    return Groups(columns, keys[heads], labels), curves
+    curves = Curves(data, np.array([ends[:-1], ends[1:]]).T, rows.number(order) - 1)
+    return Groups(columns, keys.T.copy(), labels), curves
 
 
-def joint_model(model: Model, groups: Groups, own: Sequence[str]) -> Model:
+def joint_model(model: Model, groups: Groups, own: Names) -> Model:
+    """A small one is kept, since all that is worked out from a model is found again by its identity."""
+    if len(groups.labels) > _MOST_KEPT:
+        return _expanded(model, groups, own)
+    return _kept(model, groups.columns, groups.codes.tobytes(), tuple(groups.labels), own)
+
+
+@lru_cache(maxsize=16)
+def _kept(model: Model, columns: Names, codes: bytes, labels: Names, own: Names) -> Model:
+    return _expanded(model, Groups(columns, np.frombuffer(codes).reshape(len(labels), -1), list(labels)), own)
+
+
+def _expanded(model: Model, groups: Groups, own: Names) -> Model:
     count = len(groups.labels)
     if count * len(own) > MOST_JOINT_PARAMETERS:
         raise DataError(

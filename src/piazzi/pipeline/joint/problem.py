@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from piazzi.model.parameters import BY_NAME, UNBOUNDED, Names, Parameters
 from piazzi.pipeline.batch.problem import Batch, no_rows
 from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.joint.schur import Schur
+from piazzi.records import changed
 from piazzi.solve.objective import objective_of
 
 
@@ -35,7 +35,7 @@ def parameters_by_group(options: Parameters, groups: Groups, own: tuple[str, ...
         copies = {groups.name(n, g): given[n] for n in own if n in given for g in range(len(groups.labels))}
         return copies | {name: value for name, value in given.items() if name not in own}
 
-    expanded: dict[str, Any] = {option: each(getattr(options, option)) for option in BY_NAME}
+    expanded: dict[str, Any] = {option: each(given) for option in BY_NAME if (given := getattr(options, option))}
     return options._replace(**expanded)
 
 
@@ -50,13 +50,13 @@ class Joint(NamedTuple):
     def apart(self, shared: Mapping[str, float]) -> Batch:
         """The groups as separate curves, with these values held."""
         problem = self.pooled.with_parameters(fixed={**shared, **self.pooled.parameters.fixed})
-        return Batch(replace(problem, rows=no_rows(self.curves.names)), self.curves)
+        return Batch(changed(problem, rows=no_rows(self.curves.names)), self.curves)
 
     def by_group(self, values: Mapping[str, Any], names: tuple[str, ...], default: Any) -> Floats:
         """(groups, names): each copy's entry in `values`."""
         each = range(len(self.curves))
         if not values:
-            return np.array(np.broadcast_to(default, (len(each), len(names), *np.shape(default))), dtype=np.float64)
+            return np.full((len(each), len(names), *np.shape(default)), default, dtype=np.float64)
         return np.array([[values.get(self.groups.name(name, g), default) for name in names] for g in each])
 
     def elimination(self, loss: Loss | None, hidden: Mapping[str, float], which: Integers | None = None) -> Schur:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from piazzi.data.curves import Curves
+from piazzi.kernels.blocks import invert_blocks
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST, STALLED, STOP
 from piazzi.kernels.qr import absorb_rows
@@ -32,7 +33,7 @@ class Schur:
         self.shared_box = shared_box
         layout = layout_of(inner.loss, inner.layout.slots[: self.q + self.s], inner.layout.slots[self.q + self.s :], ())
         self.whole = replace(inner, layout=layout, box=np.concatenate([inner.box, shared_box], axis=2))
-        self.points = self.clipped(np.tile(inner.point({}), (len(curves), 1)))
+        self.points = self.clipped(inner.point({})[None].repeat(len(curves), axis=0))
         self.costs = np.full(len(curves), math.inf)
         self.lost: dict[int, list[int]] = {}  # For some groups, the own parameters that have lost their effect.
         self.counted: dict[int, int] = {}  # For those with undetermined ones, how many the data pays for.
@@ -47,7 +48,7 @@ class Schur:
         return replace(self.inner, rows=self.curves.rows(g), box=self.boxes[g, None])
 
     def clipped(self, points: Floats) -> Floats:
-        points[:, : self.q] = np.clip(points[:, : self.q], self.boxes[:, 0], self.boxes[:, 1])
+        points[:, : self.q] = points[:, : self.q].clip(self.boxes[:, 0], self.boxes[:, 1])
         return points
 
     def restart(self, shared: Mapping[str, float], starts: Iterable[Mapping[str, float]]) -> None:
@@ -62,9 +63,8 @@ class Schur:
         """Let each group descend from its row of `own` as well, and keep the better. Says whether any gained."""
         points = self.points.copy()
         points[:, : self.q] = np.where(np.isnan(own), points[:, : self.q], own)
-        costs = self.inner.minimise_each(self.clipped(points), limit, TOLERANCE, self.boxes, curves=self.curves)[
-            :, COST
-        ]
+        outcomes = self.inner.minimise_each(self.clipped(points), limit, TOLERANCE, self.boxes, curves=self.curves)
+        costs = outcomes[:, COST]
         slack = 1e-8 * np.abs(costs[np.isfinite(costs)]).sum() / len(points)
         gained = costs + slack < self.costs
         kept = (costs <= self.costs + slack) if on_ties else gained
@@ -106,19 +106,29 @@ class Schur:
         factor[:, j] = units @ (shares * noticed)
         return np.linalg.qr(factor).R
 
+    def own_roots(self, points: Floats, factors: Floats) -> tuple[Floats, np.ndarray]:
+        """The inverse of each group's own block; and whether that is clearly of full rank, and clear of its bounds."""
+        roots, independence = np.empty((len(points), self.q, self.q)), np.empty(len(points))
+        invert_blocks(factors, points, self.boxes, roots, np.empty(self.q), independence)
+        return roots, independence > 1e3 * self.inner.evaluator.rank_tolerance
+
     def eliminate(self, points: Floats, factors: Floats) -> tuple[Floats, int]:
         """R for the shared parameters, and the rank of all the own ones. One at a bound absorbs nothing."""
         q, s, tolerance = self.q, self.s, self.inner.evaluator.rank_tolerance
-        norms = np.hypot.reduce(factors, axis=1)
-        moving = (self.boxes[:, 0] < points[:, :q]) & (points[:, :q] < self.boxes[:, 1]) & (norms[:, :q] > 1e-300)
-        turns, singular, _ = np.linalg.svd(factors[:, :q, :q] * (moving / np.maximum(norms[:, :q], 1e-300))[:, None])
-        spare = singular <= tolerance * singular[:, :1]  # Directions that a group's own parameters cannot take.
-        left = np.concatenate([(turns.mT @ factors[:, :q, q:]) * spare[:, :, None], factors[:, q:, q:]], axis=1)
+        norms, left, rank = np.hypot.reduce(factors, axis=1), factors[:, q:, q:].copy(), q * len(points)
+        if np.count_nonzero(self.own_roots(points, factors)[1]) < len(points):
+            own, sizes = points[:, :q], norms[:, :q]
+            moving = (self.boxes[:, 0] < own) & (own < self.boxes[:, 1]) & (sizes > 1e-300)
+            turns, singular, _ = np.linalg.svd(factors[:, :q, :q] * (moving / np.maximum(sizes, 1e-300))[:, None])
+            spare = singular <= tolerance * singular[:, :1]  # Directions that a group's own parameters cannot take.
+            left = np.concatenate([(turns.mT @ factors[:, :q, q:]) * spare[:, :, None], left], axis=1)
+            rank -= int(spare.sum())
         rounding = np.hypot.reduce(left, axis=1) <= tolerance * norms[:, q:]  # Each group has rounding of its own.
-        left[:, :, :s] *= ~rounding[:, None, :s]
+        if np.count_nonzero(rounding):
+            left[:, :, :s] *= ~rounding[:, None, :s]
         factor = np.zeros((s + 1, s + 1))
-        absorb_rows(factor, left[left.any(axis=2)])
-        return factor, int((~spare).sum())
+        absorb_rows(factor, left.reshape(-1, s + 1))
+        return factor, rank
 
     def reduced(self) -> ReducedObjective:
         names, slots = tuple(self.shared), self.inner.layout.slots
@@ -157,6 +167,7 @@ class ReducedObjective(Objective):
         for g, kinks in self.elimination.kinks.items():  # Like those at a bound, they absorb nothing.
             factors[g][:, kinks] = 0.0
         whole, moving = self.elimination.eliminate(points, factors)[0], len(factor) - 1
-        factor[:moving] = np.column_stack([whole[:moving, :moving], whole[:moving, -1]])
-        factor[moving], factor[moving, moving] = 0.0, np.hypot.reduce(whole[moving:, -1])
+        factor[:] = whole[: moving + 1, : moving + 1]
+        if len(factor) < len(whole):
+            factor[:moving, -1], factor[moving, moving] = whole[:moving, -1], np.hypot.reduce(whole[moving:, -1])
         return cost

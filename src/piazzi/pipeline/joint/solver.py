@@ -12,16 +12,15 @@ from piazzi.errors import FitError
 from piazzi.formula.graph import column
 from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.domain import refuse_not_finite
 from piazzi.model.loss import Loss, squares
 from piazzi.pipeline.batch.fitting import fit_batch
-from piazzi.pipeline.batch.warm_start import subsample
+from piazzi.pipeline.joint.acceptance import is_sound, stayed_near
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.starts import searched_starts
-from piazzi.solve.acceptance import explains, faint, null_rss, ordered_residual, pattern_score, term_gains
+from piazzi.solve.acceptance import faint
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.nonlinear import typical_points
 from piazzi.solve.objective import Minimum, objective_of
@@ -44,27 +43,31 @@ class JointSolver:
         joint, groups = self.joint, self.groups
         start = joint.pooled.parameters.start
         own = joint.by_group(joint.whole.parameters.start, groups.inner.layout.free, math.nan)
-        layout, minima = objective_of(joint.pooled).layout, []
+        pooled, minima = objective_of(joint.pooled), []
         given = {
             name for name, values in zip(groups.inner.layout.free, own.T, strict=True) if np.isfinite(values).all()
         }
-        if given.union(start).issuperset(layout.nonlinear):
+        if given.union(start).issuperset(pooled.layout.nonlinear):
             groups.restart(start, [])
             groups.offer(own)
             minima.append(self._settled(True))
-        if not (minima and self._is_sound(minima[0][0])):
-            for shared, library in searched_starts(joint)[:_CONTENDERS]:
-                groups.restart(shared, library)
-                if not minima or groups.minimise(10, 1e-4).cost < 2 * min(m[0].cost for m in minima):
-                    minima.append(self._settled(False))
-                if self._is_sound(minima[-1][0]):
-                    break
+            if self._is_sound(minimum := minima[0][0]):
+                near = stayed_near(pooled, groups.inner.named(groups.points[joint.curves.lengths.argmax()]), start)
+                return self._concluded(minimum if near else self._canonical(minimum))
+        for shared, library in searched_starts(joint)[:_CONTENDERS]:
+            groups.restart(shared, library)
+            if not minima or groups.minimise(10, 1e-4).cost < 2 * min(m[0].cost for m in minima):
+                minima.append(self._settled(False))
+            if self._is_sound(minima[-1][0]):
+                break
         floor = min(m[0].cost for m in minima) * (1 + 1e-8) + 1e-26 * self.baseline.size
         minimum, groups.points, self.faults = next(m for m in minima if m[0].cost <= floor)
         groups.at(minimum.values, keep=True)
-        minimum = self._canonical(minimum)
-        if len(self.faults) < len(joint.curves):  # A group that runs away loses only the parameters that do.
-            groups.lost = {g: lost for g in self.faults if (lost := self._faint(g))}
+        return self._concluded(self._canonical(minimum))
+
+    def _concluded(self, minimum: Minimum) -> Minimum:
+        if len(self.faults) < len(self.joint.curves):  # A group that runs away loses only the parameters that do.
+            self.groups.lost = {g: lost for g in self.faults if (lost := self._faint(g))}
         return self.checked(minimum)
 
     def convex(self, scout: Loss) -> Minimum:
@@ -93,11 +96,14 @@ class JointSolver:
     def _search_groups(self, started: bool) -> bool:
         """Fit the groups apart with the shared values held, and say whether any gained."""
         joint, groups = self.joint, self.groups
+        if started and self._has_one_minimum():
+            self.faults, groups.counted = {}, {}
+            return False
         batch, names = joint.apart(groups.shared), groups.inner.layout.free
         if started and np.isfinite(groups.costs).all():
             own = groups.inner.clip(groups.points.copy())
             batch = batch._replace(starts={name: own[:, j] for j, name in enumerate(names)})
-        results = fit_batch(batch, {})
+        results = fit_batch(batch, {}, judged=False)
         found = results.params[[results.names.index(name) for name in names]].T
         for g, values in results.open_values.items():  # Any of many points: no reason to leave one that is as good.
             gains = results.deviance[g] * (1 + 1e-8) + 1e-26 * self.baseline.size < groups.costs[g]
@@ -109,29 +115,15 @@ class JointSolver:
         groups.offer(found, on_ties=True)
         return bool(groups.costs.sum() * (1 + 1e-10) + 1e-26 * self.baseline.size < before)
 
-    def _is_sound(self, minimum: Minimum) -> bool:
-        """As for a single fit, with the figures of some groups pooled."""
-        problem, groups = self.joint.pooled, self.groups
-        if self.faults or not math.isfinite(minimum.cost):
+    def _has_one_minimum(self) -> bool:
+        """Whether each group is a well-conditioned linear problem, which its descent has therefore solved."""
+        groups = self.groups
+        if groups.inner.layout.nonlinear or not (groups.inner.evaluator.compiled and np.isfinite(groups.costs).all()):
             return False
-        nodes = (
-            *ordered_residual(problem.model, problem.model.curve, problem.root_weight),
-            problem.model.left,
-            problem.root_weight,
-        )
-        pooled, figures = objective_of(problem), []
-        for g in subsample(np.arange(len(groups.curves)), 32).tolist():
-            rows, named = groups.curves.rows(g).sample(SAMPLE), groups.inner.named(groups.points[g])
-            values, alone = problem.evaluator.evaluate(nodes, rows, named), replace(pooled, rows=rows)
-            _, residuals, left, weights = values
-            parts = residuals, weights * (left - np.average(left, weights=weights**2)), weights * left
-            rss, tss, size = np.square(parts).mean(axis=1).tolist()
-            gain, _ = term_gains(alone, alone.measured(alone.point(named)))
-            figures.append([rss, null_rss(rss, tss, gain), size, pattern_score(values[:2])])
-        rss, null, size, patterns = np.sum(figures, axis=0)
-        # One group need not determine the shared parameters, so it has no Wald test of its own.
-        sound = explains(pooled.layout, rss, null, size, problem.rows.count, patterns / len(figures) ** 0.5, math.inf)
-        return bool(sound and (minimum.converged or is_rounding(rss, size)))
+        return bool(groups.own_roots(groups.points, groups.factors(groups.points))[1].all())
+
+    def _is_sound(self, minimum: Minimum) -> bool:
+        return not self.faults and math.isfinite(minimum.cost) and is_sound(self.joint.pooled, self.groups, minimum)
 
     def _canonical(self, minimum: Minimum) -> Minimum:
         """The twin with canonical shared values. The longest group's fitted curve stands in for all."""
