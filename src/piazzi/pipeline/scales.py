@@ -53,33 +53,38 @@ def with_own_scales(problem: P, noise: Noise, solver: Callable[[P], tuple[P, Sol
 
     def weighted(posed: P) -> P:
         return replace(
-            posed, weights=_WEIGHT, rows=posed.loaded.with_columns({_WEIGHT.node.name: scales[owner] ** -2.0})
+            posed, weights=_WEIGHT, rows=posed.loaded.with_columns({_WEIGHT.node.name: (scales**-2.0)[owner]})
         )
 
     def implied(posed: P, values: dict[str, float]) -> Floats:
         residuals = posed.evaluator.evaluate([posed.model.left - posed.model.curve], posed.loaded, values)[0]
         return np.maximum(_sizes(residuals, owner, len(spreads), noise.resistant), _LEAST * spreads)
 
-    def settled(new: Floats) -> bool:
+    used = np.flatnonzero(np.bincount(owner)).tolist()
+    # Residuals are a small part of the curve, and so have two digits fewer than an integration gives it.
+    tolerance = 1e-4 if noise.resistant else max(_SETTLED, 100 * problem.evaluator.precision)
+
+    def change_to(new: Floats) -> float:
         """Only their ratios matter."""
-        return bool(np.ptp(np.log(new / scales)[np.unique(owner)]) < (1e-4 if noise.resistant else _SETTLED))
+        changes = np.log(new / scales)[used]
+        return float(changes.max() - changes.min())
 
     given = problem.parameters
     for _ in range(30):
         posed, solution = solver(weighted(problem))
         values = solution.user.values
-        if settled(new := implied(posed, values)):
+        if (change := change_to(new := implied(posed, values))) < tolerance:
             break
         for _ in range(100 if len(posed.free) <= _SIDE_BY_SIDE and not noise.resistant else 0):
             scales = new
-            if (objective := noise.objective(weighted(posed), replace(solution, scale=1.0))) is None:
+            if (objective := noise.objective(turned := weighted(posed), replace(solution, scale=1.0))) is None:
                 break
             values = objective.named(objective.minimise(objective.point(values), 50).values)
-            if settled(new := implied(posed, values)):
+            before, change = change, change_to(new := implied(turned, values))
+            if change < tolerance or change * change < tolerance * before / 2:  # The solver's own turn is the last.
                 break
         scales, problem = new, problem.with_parameters(start={name: values[name] for name in posed.free})
 
-    used = np.unique(owner).tolist()
     exact = [system.responses[k] for k in used if scales[k] <= _LEAST * spreads[k]] if len(used) > 1 else []
     own = _freedom(posed, solution, owner) if len(used) > 1 and solution.dof > 0 else ()
     findings = solution.findings + tuple(map(_too_few, exact if len(exact) < len(used) else ()))
@@ -103,9 +108,9 @@ def _freedom(problem: Problem, solution: Solution, owner: Integers) -> tuple[Own
     if not np.isfinite(design := at.root.T @ jacobian).all():
         return ()
     if not problem.parameters.penalised:  # A robust fit's root leaves the design not quite orthonormal.
-        left, _, right = np.linalg.svd(design, full_matrices=False)
-        design = left @ right
-    parts = {system.responses[k]: design[:, owner == k] for k in np.unique(owner).tolist()}
+        squares, axes = np.linalg.eigh(design @ design.T)
+        design = (axes / np.sqrt(np.maximum(squares, 1e-12))) @ axes.T @ design
+    parts = {system.responses[k]: design[:, owner == k] for k in np.flatnonzero(np.bincount(owner))}
     return tuple(
         OwnScale(name, part.shape[1], part.shape[1] - float(np.square(part).sum()), part @ part.T)
         for name, part in parts.items()
