@@ -1,8 +1,8 @@
-"""A start whose optimum leaves a pattern, because the system is not quite true or because the optimum is wrong."""
+"""Systems from a start: when it is enough, and when a search must put it right."""
 
 import numpy as np
 import pytest
-from scipy.optimize import least_squares
+from scipy.optimize import curve_fit, least_squares
 
 import piazzi as pz
 from piazzi.solve import nonlinear
@@ -43,3 +43,27 @@ def test_arcs_that_have_traded_places_are_put_right(seed):
     traded = {"R0": 6, "R1": 125, "Q1": 1e-3, "a1": 0.95, "R2": 45, "C2": 3e-6}
     assert 5 * descent(z, TRUTH) < descent(z, traded) < 0.01 * len(z) * z.var()
     assert pz.fit(ARCS, data, start=traded, sigma=1, seed=seed).rss == pytest.approx(descent(z, TRUTH), rel=1e-8)
+
+
+@pytest.mark.parametrize("count", [200, 5000])
+def test_the_amplitudes_in_a_convolution_need_no_start(count, monkeypatch):
+    t = np.linspace(0, 40, count)
+    irf = np.exp(-((t - 3) ** 2)) + 1e-4
+
+    def curve(t, b, a1, t1, a2, t2):
+        return b + np.convolve(irf / irf.sum(), a1 * np.exp(-t / t1) + a2 * np.exp(-t / t2))[:count]
+
+    y = np.random.default_rng(0).normal(curve(t, 0.1, 9, 1, 4, 6), 0.02)
+    values, covariance = curve_fit(curve, t, y, [0.1, 9, 1, 4, 6], xtol=1e-13, ftol=1e-13)
+    monkeypatch.setattr(nonlinear, "_search", None)
+    model = "y = b + convolve(irf, a1*exp(-t/t1) + a2*exp(-t/t2))"
+    fit = pz.fit(model, {"t": t, "irf": irf, "y": y}, start={"t1": 1.3, "t2": 5})
+    assert [*fit.params.values()] == pytest.approx(values, rel=1e-6)
+    assert [*fit.stderr.values()] == pytest.approx(covariance.diagonal() ** 0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("right", ["convolve(u, exp(-k*t)) - exp(-k*t)", "convolve(1 + k*u, t)"])
+def test_what_a_convolution_bends_is_not_taken_for_linear(right):
+    data = {"t": np.arange(30.0), "u": np.exp(-np.arange(30.0) / 3), "y": np.zeros(30)}
+    data["y"] = pz.fit(f"y = {right}", data, fixed={"k": 0.4}).fitted
+    assert pz.fit(f"y = {right}", data, start={"k": 0.6}).params["k"] == pytest.approx(0.4, rel=1e-8)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from piazzi.formula.calculus import gradient
+from piazzi.formula.calculus import gradient, linear_parameters
 from piazzi.formula.graph import ZERO, Node, apply, column, columns_in, constant, substitute, walk
 from piazzi.formula.hidden import HIDDEN, SUPPLIED, supplied_column
 from piazzi.formula.inverse import solve_for
@@ -183,6 +183,18 @@ class System:
                 return None
             right = substitute(right, {stage.value: _stand_in(stage, unfed)})
         return right
+
+
+@lru_cache(maxsize=256)
+def linear_through_convolutions(system: System, free: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The parameters in which the right side is affine, if each stage is a convolution, and so linear in its signal."""
+    right = by_output([output.right for output in system.outputs])
+    for stage in reversed(system.stages):
+        if not isinstance(stage, Convolution):
+            return None
+        # The factor is nonlinear in the kernel, and keeps the signal from cancelling with itself outside.
+        right = substitute(right, {stage.value: apply("exp", stage.kernel + column(HIDDEN + "blur")) * stage.signal})
+    return linear_parameters(right, free) if system.stages else None
 
 
 @lru_cache(maxsize=256)

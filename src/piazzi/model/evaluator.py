@@ -93,6 +93,10 @@ class Evaluator:
         """A graph that shows how the parameters act in this one, if it can."""
         return curve
 
+    def linear(self, free: Names) -> Names | None:
+        """Those of the parameters in which the model is affine, if it knows better than the graph shows."""
+        return None
+
     def steps(self, rows: Rows, values: Mapping[str, float]) -> float:
         """How many its solver takes for these rows."""
         return 0.0

@@ -31,21 +31,23 @@ def convolved(pairs: Floats) -> Floats:
     with np.errstate(all="ignore"):
         total = pairs[0].sum()
         kernel, signal = pairs[0] / total, pairs[1]
-        out = np.array([_causal(kernel, values) for values in pairs[1::2]])
+        out = _causal(kernel, pairs[1::2])
         for j, slope in enumerate(pairs[2::2], 1):
             if slope.any():
-                out[j] += _causal((slope - kernel * slope.sum()) / total, signal)
+                out[j] += _causal((slope - kernel * slope.sum()) / total, signal[None])[0]
     return out
 
 
-def _causal(kernel: Floats, signal: Floats) -> Floats:
-    used = np.flatnonzero(kernel)
+def _causal(kernel: Floats, signals: Floats) -> Floats:
+    """Of each row of `signals`."""
+    used, count = kernel.nonzero()[0], signals.shape[1]
     kernel = kernel[: used[-1] + 1] if len(used) else kernel
-    if len(kernel) * len(signal) <= _LONGEST_DIRECT**2:
-        return np.convolve(kernel, signal)[: len(signal)]
-    from scipy.signal import fftconvolve
+    if len(kernel) * count <= _LONGEST_DIRECT**2:
+        return np.array([np.convolve(kernel, signal)[:count] for signal in signals])
+    from scipy import fft
 
-    return fftconvolve(kernel, signal)[: len(signal)]
+    size = fft.next_fast_len(count + len(kernel) - 1, real=True)
+    return fft.irfft(fft.rfft(signals, size) * fft.rfft(kernel, size), size)[:, :count]
 
 
 def refuse_gaps(linked: tuple[Node, Node], rows: Rows) -> None:

@@ -18,7 +18,7 @@ from piazzi.formula.graph import Node, column, columns_in, parameter, substitute
 from piazzi.formula.hidden import SUPPLIED, supplied_column, variables_read
 from piazzi.formula.model import Model
 from piazzi.formula.operators import STEPS
-from piazzi.formula.system import Convolution, Dynamics, Root, Stage, Surface, System
+from piazzi.formula.system import Convolution, Dynamics, Root, Stage, Surface, System, linear_through_convolutions
 from piazzi.kernels import rates
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.integrator import Integration
@@ -95,10 +95,7 @@ class SystemEvaluator(Evaluator):
 
     @property
     def smooth(self) -> bool:
-        dynamics = self.system.dynamics
-        if any(isinstance(stage, Root) and stage.is_trivial for stage in self.system.stages):
-            return False  # The cost has a cusp wherever a row's root leaves 0.
-        return dynamics is None or not any(parameters_under(state.rate, STEPS) for state in dynamics.states)
+        return _is_smooth(self.system)
 
     @property
     def supplies_in_kernel(self) -> bool:
@@ -126,11 +123,7 @@ class SystemEvaluator(Evaluator):
             return self.learnt.floor if self.learnt else 1e-2
         sides = (self.record[name] for name in columns_in(*(output.left for output in self.system.outputs)))
         spans = [low / np.fmax.reduce(side) for side in sides if (low := np.fmin.reduce(side)) > 0]
-        return max(min([_LOW_FLOOR if self._is_stretched else 1e-2, *spans]), LEAST_FLOOR)
-
-    @cached_property
-    def _is_stretched(self) -> bool:
-        return any(node.op in _STRETCHING for output in self.system.outputs for node in walk(output[1:]))
+        return max(min([_LOW_FLOOR if _is_stretched(self.system) else 1e-2, *spans]), LEAST_FLOOR)
 
     @cached_property
     def branches(self) -> dict[str, Branch]:
@@ -203,6 +196,9 @@ class SystemEvaluator(Evaluator):
         formula = self.system.explicit if self.system.stages else None
         return curve if formula is None else self.expanded(formula)
 
+    def linear(self, free: Names) -> Names | None:
+        return None if self.groups else linear_through_convolutions(self.system, free)
+
     def steps(self, rows: Rows, values: Mapping[str, float]) -> float:
         if self.system.dynamics is None:
             return 0.0
@@ -258,10 +254,12 @@ class SystemEvaluator(Evaluator):
         nodes, out = list(map(self.expanded, nodes)), np.full((len(names), rows.count), np.nan)
         for g, members in self._parts(rows):
             whole = self._sequences[g] if recorded else rows.take(members)
-            places = whole[POSITION].searchsorted(rows[POSITION][members]) if recorded else slice(None)
             if not recorded:
                 refuse_gaps(linked, whole)
-            out[:, members] = convolved(self.evaluate(nodes, whole, values))[:, places]
+            found = convolved(self.evaluate(nodes, whole, values))
+            if recorded and not np.array_equal(whole[POSITION], wanted := rows[POSITION][members]):
+                found = found[:, whole[POSITION].searchsorted(wanted)]
+            out[:, members if len(members) < rows.count else slice(None)] = found
         return dict(zip(names, out, strict=True))
 
     @cached_property
@@ -304,6 +302,18 @@ def _needs(system: System, nodes: tuple[Node, ...]) -> tuple[tuple[Node, ...], t
             stages.append(stage)
             wanted.update(walk([stage.equation]) if isinstance(stage, Root) else ())
     return variables_read(read), tuple(reversed(stages))
+
+
+@lru_cache(maxsize=256)
+def _is_smooth(system: System) -> bool:
+    if any(isinstance(stage, Root) and stage.is_trivial for stage in system.stages):
+        return False  # The cost has a cusp wherever a row's root leaves 0.
+    return not (system.dynamics and any(parameters_under(state.rate, STEPS) for state in system.dynamics.states))
+
+
+@lru_cache(maxsize=256)
+def _is_stretched(system: System) -> bool:
+    return any(node.op in _STRETCHING for output in system.outputs for node in walk(output[1:]))
 
 
 def _placed(rows: Rows) -> Rows:

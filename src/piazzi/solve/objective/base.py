@@ -79,7 +79,10 @@ class Objective:
         model, given, free = problem.model, problem.parameters, problem.free
         loss = loss or squares(model.left, model.curve, problem.root_weight)
         held = {**given.fixed, **hidden} if hidden else given.fixed
-        layout = layout_of(loss, free, tuple(held))
+        is_plain = loss.term is None and loss.curve is model.curve
+        layout = layout_of(
+            loss, free, tuple(held), problem.evaluator.linear(free) if model.system and is_plain else None
+        )
         if penalty is not None and layout.free != free:
             penalty = penalty[:, [*map(free.index, layout.free), -1]]
         return cls(

@@ -48,6 +48,8 @@ class Multistart:
 
     def _find_linear_parameters(self) -> None:
         objective, free = self.objective, self.problem.free
+        if self.problem.evaluator.linear(free) is not None:
+            return
         drawn = self.proposer.draw(np.full((len(objective.layout.nonlinear), 40), math.nan))
         drawn[:, : objective.layout.linear] = 1.0
         points = [objective.named(point) for point in drawn]
