@@ -12,8 +12,11 @@ import pytest
 from scipy.optimize import curve_fit
 
 import piazzi as pz
+from piazzi.choice.candidates import Contest
+from piazzi.choice.discovery import Discovery
 from piazzi.choice.symbolic.search import FormulaSearch
 from piazzi.cli import main
+from piazzi.data.tables import FileTable
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -250,6 +253,41 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
     with pytest.raises(KeyboardInterrupt) as stopped:
         pz.discover(measured(3 * P / Q), y="y")
     assert stopped.value.ranking[0].model == "y = a*p/q"
+
+
+def test_ctrl_c_in_the_run_without_idle_columns_keeps_the_first_result(monkeypatch):
+    run = Discovery.run
+    monkeypatch.setattr(Discovery, "run", lambda self: run(self) if self.problem.dropped else interrupt(self))
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        pz.discover(measured(3 * P / Q, r=np.where(R > 4, np.nan, R)), y="y", effort=0.1)
+    ranking = stopped.value.ranking
+    assert (ranking[0].model, ranking[0].nobs) == ("y = a*p/q", (R <= 4).sum())
+    assert "stopped early" in ranking.notes[-1]
+
+
+def test_a_formula_that_is_offered_again_is_not_fitted_again(monkeypatch):
+    entered, enter = [], Contest.enter
+    monkeypatch.setattr(Contest, "enter", lambda self, *offer: entered.append(offer[0].text) or enter(self, *offer))
+    assert pz.discover(measured(3 * P / Q), y="y", effort=0.1)[0].model == "y = a*p/q"
+    assert entered.count("y = a*p/q") == 1
+
+
+@pytest.mark.parametrize("flawed", [False, True])
+def test_a_file_s_columns_are_read_once(tmp_path, monkeypatch, flawed):
+    data = measured(3 * P / Q) | {"note": ["OVER", *["1.5"] * 199] if flawed else ["a"] * 200}
+    pl.DataFrame(data).write_csv(path := tmp_path / "data.csv")
+    read, fetch = [], FileTable.fetch
+
+    def counted(self, names, labels=()):
+        columns = fetch(self, names, labels)
+        read.append(list(names))
+        return columns
+
+    monkeypatch.setattr(FileTable, "fetch", counted)
+    ranking = pz.discover(path, y="y", effort=0.1)
+    assert ranking[0].params == pz.discover(measured(3 * P / Q), y="y", effort=0.1)[0].params
+    assert "not all numbers: 'note'" in ranking.notes[-1]
+    assert read == ([["p", "q"], ["r"], ["y"]] if flawed else [["p", "q", "r", "note"], ["y"]])
 
 
 def test_the_command_line(tmp_path, capsys, monkeypatch):

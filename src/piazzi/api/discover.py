@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from piazzi.api.options import DiscoverOptions, make_request, spelt_out
@@ -38,24 +39,23 @@ def discover(
     if not problem.noise.rankable:
         cause = "Discovery does not rank fits by a robust loss, by absolute deviations or by a quantile."
         raise FormulaError(cause, 'For data with outliers, use family="student".')
-    discovery, notes = Discovery(problem, _names(models), models is not None, effort), []
+    begin = partial(Discovery, names=_names(models), in_full=models is not None, effort=effort)
+    discovery, notes = begin(problem), list[str]()
     try:
         discovery.run()
+        used = discovery.contest.leader.model.predictors if discovery.contest.found else ()
+        if problem.dropped and 0 < len(used) < len(problem.model.predictors):
+            # Gaps in a column that does not matter must not cost the result its rows.
+            whole = predictors.problem(used)
+            if whole.rows.count > problem.rows.count:
+                (again := begin(whole)).run()  # Until it ends, the first run's result is the best so far.
+                discovery, notes = again, [on_idle([x for x in problem.model.predictors if x not in used])]
     except KeyboardInterrupt:
-        discovery.enter_offers()
+        discovery.salvage()
         if not discovery.contest.found:
             raise
-        stopped = "The search was stopped early, and this is the best so far."
-        raise Interrupted(ranking_of(discovery.contest, predictors.passed_over, [stopped])) from None
-
-    used = discovery.contest.leader.model.predictors if discovery.contest.found else ()
-    if problem.dropped and 0 < len(used) < len(problem.model.predictors):
-        # Gaps in a column that does not matter must not cost the result its rows.
-        whole = predictors.problem(used)
-        if whole.rows.count > problem.rows.count:
-            notes = [on_idle([x for x in problem.model.predictors if x not in used])]
-            discovery = Discovery(whole, _names(models), models is not None, effort)
-            discovery.run()
+        notes = [*on_strays(discovery.strays), "The search was stopped early, and this is the best so far."]
+        raise Interrupted(ranking_of(discovery.contest, predictors.passed_over, notes)) from None
     return ranking_of(discovery.contest, predictors.passed_over, [*on_strays(discovery.strays), *notes])
 
 

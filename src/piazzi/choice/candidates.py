@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from piazzi.choice.criteria import charge, nonlinear_count, sign_charge
+from piazzi.choice.criteria import charge, column_price, nonlinear_count, sign_charge
 from piazzi.choice.scales import Scale, on_scale
 from piazzi.choice.screening import grid_over, objection
 from piazzi.errors import FitError, PiazziError
@@ -28,7 +28,6 @@ from piazzi.solve.search.multistart import Multistart
 from piazzi.solve.solution import Solution
 
 ROUNDING = 1e-26  # An RSS below this share of Σy² is arithmetic, and no reason to prefer a model.
-MISFIT_CODES = ("residual_pattern", "sigma_mismatch")
 
 _REACH, _REACH_OF_LARGER = 30.0, 4.0  # How far a score may trail after a brief search.
 _FAR_BEHIND = 50.0  # In misfit, on a sample. More rows only widen such a gap.
@@ -49,6 +48,15 @@ class Candidate(NamedTuple):
     def score(self) -> float:
         return self.misfit + charge(self.problem) + sign_charge(self.fit) + self.price
 
+    @property
+    def leaves_only_noise(self) -> bool:
+        return not any(finding.code in ("residual_pattern", "sigma_mismatch") for finding in self.fit.findings)
+
+    def is_reached_from(self, start: Mapping[str, float]) -> bool:
+        """Whether the start is so near the estimates that a fit from it would only find them again."""
+        params, stderr = self.fit.params, self.fit.stderr
+        return all(abs(value - params[name]) <= stderr[name] / 2 for name, value in start.items())
+
 
 class Contest:
     """The sound fits so far on one scale, and the reasons against the other models."""
@@ -64,13 +72,19 @@ class Contest:
         self.grid_over = cache(partial(grid_over, problem))
         self.least_rss = max(ROUNDING * baseline_of(self.weighted).size, 1e-300)
         self.least_squares, self.offset = problem.noise.quadratic, scale.jacobian_term(problem)
-        self.choice = 2 * math.log(len(problem.model.predictors))
+        self.choice = column_price(problem)
         # What is wrong with the options or the response is an error, not a reason against one model.
         self.constant = estimate(replace(problem, model=bind_catalogue("constant", (x, y), x, y)))[1]
 
     @property
     def leader(self) -> Candidate:
-        return min(self.found.values(), key=lambda each: (self.is_barred(each), each.score))
+        return self.best_of(self.found.values())
+
+    def best_of(self, candidates: Iterable[Candidate]) -> Candidate:
+        return min(candidates, key=lambda each: (self.is_barred(each), each.score))
+
+    def by_score(self) -> list[Candidate]:
+        return sorted(self.found.values(), key=lambda each: each.score)
 
     def is_barred(self, candidate: Candidate) -> bool:
         return not self.in_full and sign_charge(candidate.fit) > 0
@@ -113,7 +127,7 @@ class Contest:
         if count > 4 * SAMPLE and not self.in_full and len(models) > 1:
             self._enter_after_sample(models)
         elif self.least_squares and not self.in_full:
-            self.enter_promising(models)
+            self._enter_promising(models)
         else:
             for model in models:
                 self.enter(model)
@@ -131,9 +145,9 @@ class Contest:
             else:
                 self.left_out[trial.model] = "it was far behind on a sample of the rows"
         # All the rows can show a detail that the sample could not, and that a larger model explains.
-        self.enter_while_unexplained([model for model in models if self.left_out.get(model) == _SCOUTED])
+        self._enter_while_unexplained([model for model in models if self.left_out.get(model) == _SCOUTED])
 
-    def enter_promising(self, models: Sequence[Model]) -> None:
+    def _enter_promising(self, models: Sequence[Model]) -> None:
         """A model that is slow to fit gets a brief search first, and the whole one only if it has a chance."""
         slow = [m for m in models if nonlinear_count(m) > 1 or (nonlinear_count(m) and len(m.parameters) > 3)]
         for model in models:
@@ -147,9 +161,9 @@ class Contest:
             else:
                 waiting.append(model)
         self.left_out.update(dict.fromkeys(waiting, _SCOUTED))
-        self.enter_while_unexplained(waiting)
+        self._enter_while_unexplained(waiting)
 
-    def enter_while_unexplained(self, waiting: Sequence[Model]) -> None:
+    def _enter_while_unexplained(self, waiting: Sequence[Model]) -> None:
         """A brief search may have missed the very model that explains a pattern in the best one's residuals."""
         for model in waiting:
             if self.is_settled():
@@ -183,7 +197,7 @@ class Contest:
         return score < best.score + (_REACH_OF_LARGER if len(model.parameters) > len(best.fit.params) else _REACH)
 
     def is_settled(self) -> bool:
-        return bool(self.found) and not any(finding.code in MISFIT_CODES for finding in self.leader.fit.findings)
+        return bool(self.found) and self.leader.leaves_only_noise
 
     def _scouted_score(self, model: Model) -> float:
         problem = replace(self.weighted, model=model)

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from piazzi.data.cleaning import Weights
+from piazzi.data.coding import is_worded
 from piazzi.errors import DataError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, column
@@ -99,9 +100,9 @@ def _require_same_data(one: Fit, other: Fit) -> None:
         raise DataError(f"{both} allow for different errors in the predictors.", "Give both the same x_sigma.")
 
 
-def _coding_of(problem: Estimation, name: str) -> tuple[object, list[str]]:
-    words = [level for level in problem.coding.levels.get(name, ()) if isinstance(level, str)]
-    return problem.coding.origins.get(name), words
+def _coding_of(problem: Estimation, name: str) -> tuple[object, object]:
+    levels = problem.coding.levels.get(name, ())
+    return problem.coding.origins.get(name), levels if is_worded(levels) else ()
 
 
 def _sorted(columns: list[Floats]) -> Floats:

@@ -46,6 +46,11 @@ def charge(problem: Estimation) -> float:
     return parameter_price(size, count, known_scale) + searched + _SPECIALISED * (problem.model.name not in _EVERYDAY)
 
 
+def column_price(problem: Estimation) -> float:
+    """What it adds for the choice of one predictor among those given."""
+    return 2 * math.log(len(problem.model.predictors))
+
+
 def sign_charge(fit: Fit) -> float:
     """And what it adds if the estimates make nonsense of the model's name."""
     params = fit.params

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from piazzi.choice.candidates import Candidate, Contest
+from piazzi.choice.candidates import Contest
 from piazzi.choice.scales import AS_GIVEN, SCALES
 from piazzi.choice.scatter import growing_variance, may_need_a_scale
 from piazzi.choice.stray_rows import refitted, strays, suspects
@@ -31,7 +31,7 @@ class Discovery:
         composes = effort > 0 and not in_full and problem.rows.count >= FEWEST_ROWS and low < high
         self.composer = Composer(problem, effort) if composes else None
         self.contest = Contest(problem, AS_GIVEN, in_full)
-        self.weighs_scatter = False
+        self.weighs_scatter = self.is_done = False
         self.strays: list[int] = []  # The numbers of rows that had no say in the choice.
         self.curves_of = self.predictors if len(self.predictors) == 1 or not composes else ()
 
@@ -45,6 +45,7 @@ class Discovery:
                 if len(rows := strays(self.contest, rest.contest, rows)):
                     self.contest = refitted(self.contest, rest.contest)
                     self.strays = sorted(self.problem.loaded.number(rows).tolist())
+        self.is_done = True
 
     def _search(self) -> None:
         self._enter_catalogue()
@@ -66,9 +67,21 @@ class Discovery:
             self.curves_of = used
             self._enter_catalogue()
 
-    def enter_offers(self) -> None:
-        for offer in self.composer.offers() if self.composer else ():
+    def salvage(self) -> None:
+        """After an interruption, enter the formulas that the composer has so far, beside those of its last offer."""
+        for offer in self.composer.offers() if self.composer and not self.is_done else ():
             self.contest.enter(*offer)
+
+    def _enter_offers(self, composer: Composer, brief: bool) -> None:
+        """The composer's best formulas take the place of those that it offered before."""
+        offers = composer.offers(2, simpler=False) if brief else composer.offers()
+        before = self.contest.found
+        self.contest.found = {model: each for model, each in before.items() if model.name}
+        for model, start, price in offers:
+            if (known := before.get(model)) and known.is_reached_from(start):
+                self.contest.found[model] = known._replace(price=price)
+            else:
+                self.contest.enter(model, start, price)
 
     def _bound(self, names: Sequence[str]) -> list[Model]:
         curves = [bind_from(name, x, self.y, origin_of(self.problem, x)) for x in self.curves_of for name in names]
@@ -84,9 +97,7 @@ class Discovery:
         uneven = growing_variance(leader)  # Where no transform serves, as for readings of both signs.
         self.weighs_scatter = bool(uneven)
         self.composer.run(self.contest.scale, leader, uneven, brief)
-        self.contest.found = {model: each for model, each in self.contest.found.items() if model.name}
-        for offer in self.composer.offers(2, simpler=False) if brief else self.composer.offers():
-            self.contest.enter(*offer)
+        self._enter_offers(self.composer, brief)
 
     def _catalogue_suffices(self) -> bool:
         """Whether its best curve leaves only noise, and hides no simpler law."""
@@ -96,7 +107,7 @@ class Discovery:
         if not _may_mimic(leader.fit) and all(each.score > leader.score - 1 for each in found):  # Some are barred.
             return True
         self._compose(brief=True)
-        composed: list[Candidate] = [each for each in self.contest.found.values() if not each.model.name]
+        composed = (each for each in self.contest.found.values() if not each.model.name)
         return all(each.score > leader.score + _PROMISING for each in composed)
 
     def _choose_scale(self) -> bool:
@@ -106,7 +117,7 @@ class Discovery:
             return False
         contests = [old, *(Contest(self.problem, scale, self.in_full) for scale in SCALES if scale is not old.scale)]
         for contest in contests[1:]:
-            for each in sorted(old.found.values(), key=lambda each: each.score)[:3]:
+            for each in old.by_score()[:3]:
                 contest.enter(each.model, each.fit.params, each.price)
             for model in self._bound([name for name in self.names if name in _PROBES]):
                 contest.enter(model)

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from piazzi.choice.candidates import MISFIT_CODES, Candidate
+from piazzi.choice.candidates import Candidate
 from piazzi.choice.criteria import charge
 from piazzi.choice.scales import Scale
 from piazzi.formula.names import listed
@@ -45,7 +45,7 @@ def notes_on(problem: Estimation, ranked: Sequence[Candidate], scale: Scale, une
             with np.errstate(all="ignore"):
                 if abs(np.corrcoef(rows[x], rows[other])[0, 1]) > _ALIKE:
                     yield f"But {other!r} moves with {x!r}, so the data can hardly say which of them matters."
-    if any(finding.code in MISFIT_CODES for finding in best.fit.findings):
+    if not best.leaves_only_noise:
         yield "Even the best model leaves more than noise in its residuals, so the true curve may not be listed."
     if scale.power:
         yield (

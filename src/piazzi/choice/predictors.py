@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from piazzi.data.coding import Roles, learn
+from piazzi.data.coding import PLAIN, Roles, learn
 from piazzi.data.table_choice import choose_table, other_tables
-from piazzi.data.tables import FileTable, Table, as_table
+from piazzi.data.tables import Table, as_table
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import columns_in
@@ -22,6 +23,7 @@ from piazzi.pipeline.prepare import Request, Specification, load_problem, specif
 
 MOST_PREDICTORS = 20
 _FEWEST_ROWS = 3
+_AT_ONCE = 24  # Columns in one fetch. A table may have thousands, and the first few may exceed the limit.
 _FULLEST = 0.5  # The columns that are not asked for must leave this share of the rows complete.
 _GAPPY = "too often empty"
 
@@ -36,6 +38,7 @@ class Predictors:
         if x is not None and not given:
             raise FormulaError("`x` is empty.", "Name some columns, or leave it out to use them all.")
         self.table = choose_table(as_table(data, request.reading), lambda names: self._needed(names, given, y))
+        self._read = _Remembering(self.table)
         names = self.table.names
         given = _split(given, names)
         if y is None and len(given) > 1:
@@ -73,13 +76,10 @@ class Predictors:
         if len(names) < 2:
             return tuple(names)
         present: dict[str, np.ndarray] = {}
-        for name in names:
-            try:
-                values = _numbers(self.table, name, self.request)
-            except DataError:
+        for name, known in self._read.presence(names, Roles(reading=self.request.reading)):
+            if known is None:
                 self.passed_over[name] = "not all numbers"
-                continue
-            if (known := np.isfinite(values)).mean() < _FULLEST:
+            elif known.mean() < _FULLEST:
                 self.passed_over[name] = _GAPPY
             elif len(present := present | {name: known}) > MOST_PREDICTORS:
                 return tuple(present)
@@ -118,9 +118,8 @@ class Predictors:
             letter = "c" * (1 + max(map(len, header)))
             text = f"{quote(self.y)} = {'*'.join(map(quote, (letter, *names)))}"
             plan = specify(text, header, self.request._replace(options=options))
-        problem = load_problem(self.table, plan, UNCONSTRAINED)
-        rivals = other_tables(self.table, plan.needed) if isinstance(self.table, FileTable) else None
-        return replace(problem, other_tables=rivals)
+        problem = load_problem(self._read, plan, UNCONSTRAINED)
+        return replace(problem, other_tables=other_tables(self.table, plan.needed))
 
 
 def _split(given: Names, names: Names) -> Names:
@@ -128,5 +127,39 @@ def _split(given: Names, names: Names) -> Names:
     return tuple(part.strip() for x in given for part in ([x] if x.strip() in names else x.split(",")))
 
 
-def _numbers(table: Table, name: str, request: Request) -> Any:
-    return learn(table.fetch([name]), Roles(reading=request.reading))[0][name]
+class _Remembering:
+    """A table that keeps the columns of numbers that it has surveyed, since each fetch may read a whole file."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.names, self._kept = table, table.names, dict[str, Any]()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.table.notes
+
+    def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
+        unread = [name for name in names if name in labels or name not in self._kept]
+        columns = self._kept | (self.table.fetch(unread, labels) if unread else {})
+        return {name: columns[name] for name in names}
+
+    def presence(self, names: Sequence[str], roles: Roles) -> Iterator[tuple[str, np.ndarray | None]]:
+        """For each column, which rows have a value; None if it does not hold numbers, dates or times."""
+        for first in range(0, len(names), _AT_ONCE):
+            stored = self._readable(some := names[first : first + _AT_ONCE])
+            for name in some:
+                known = None
+                with suppress(DataError):
+                    if name in stored:
+                        columns, coding = learn({name: stored[name]}, roles)
+                        known = np.isfinite(columns[name])
+                        if coding == PLAIN and known.mean() >= _FULLEST:  # Dates change how a clock is read.
+                            self._kept[name] = stored[name]
+                yield name, known
+
+    def _readable(self, names: Sequence[str]) -> dict[str, Any]:
+        """One faulty column fails a whole fetch, and is found by bisection."""
+        try:
+            return self.table.fetch(names)
+        except DataError:
+            half = len(names) // 2
+            return self._readable(names[:half]) | self._readable(names[half:]) if half else {}

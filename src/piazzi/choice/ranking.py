@@ -69,8 +69,7 @@ class Ranking(Sequence[Fit]):
     def tradeoff(self) -> pl.DataFrame:
         """The rows of `table` that fit better than every smaller formula, from the smallest up to the best."""
         require_polars_threads()
-        table = self.table()
-        return table[self._front()].select("rank", "size", "parameters", "rmse", "r2", "delta", "model")
+        return self.table()[self._front()].select("rank", "size", "parameters", "rmse", "r2", "delta", "model")
 
     def plot(self, *, size: tuple[float, float] | None = None, ax: Any = None) -> Figure:
         """Each formula's error against its size, with those of `tradeoff` joined and named."""
@@ -117,6 +116,7 @@ class Ranking(Sequence[Fit]):
         ]
 
     def __repr__(self) -> str:
+        rows, trade = self._rows(), list[str]()
         cells = [["", "name", "size", "parameters", "RMSE", "delta", "weight", "formula"]] + [
             [
                 str(row["rank"]), _COMPOSED if row["name"] == row["model"] else row["name"], str(row["size"]),
@@ -124,13 +124,12 @@ class Ranking(Sequence[Fit]):
                 f"{row['delta']:.1f}" if row["delta"] < 1e6 else significant(row["delta"], 2),
                 f"{row['weight']:.2f}", row["model"],
             ]
-            for row in self._rows()[:_MOST_SHOWN]
+            for row in rows[:_MOST_SHOWN]
         ]  # fmt: skip
         closing = (
             f"The best {len(cells) - 1} of {len(self)} ranked, on {self[0].nobs:,} rows; "
             f"{len(self.left_out)} more were far behind, unsound or the same curve again."
         )
-        rows, trade = self._rows(), list[str]()
         if rows[0]["name"] == rows[0]["model"]:
             steps = [[str(rows[k]["size"]), significant(rows[k]["rmse"], 4), rows[k]["model"]] for k in self._front()]
             trade = ["What each step in size gains:", *aligned([["size", "RMSE", "formula"], *steps], left=(2,))]
@@ -147,7 +146,7 @@ class Interrupted(KeyboardInterrupt):
 def ranking_of(contest: Contest, reasons: Mapping[str, str], notes: Sequence[str]) -> Ranking:
     """`reasons` are those for which columns were passed over."""
     problem, found, left_out = contest.problem, contest.candidates(), dict(contest.left_out)
-    leader = min(found, key=lambda candidate: (contest.is_barred(candidate), candidate.score))
+    leader = contest.best_of(found)
     if variance := growing_variance(leader):
         found = [discounted(candidate, leader, variance(leader.curve)) for candidate in found]
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from piazzi.choice.candidates import Candidate, Contest
+from piazzi.choice.candidates import Contest
 from piazzi.kernels.compile import Integers
 from piazzi.kernels.rows import SAMPLE
+from piazzi.noise.robust.losses import median_scale
 
 _FEWEST_ROWS, _MOST_STRAYS = 10, 0.05
 _FAR = 6.0  # Robust standard deviations.
@@ -32,7 +33,7 @@ def suspects(contest: Contest) -> Integers:
         return none
     leverage = np.sum(np.linalg.qr(jacobian.T)[0] ** 2, axis=1)
     sizes = np.abs(residuals - np.median(residuals))
-    far = np.flatnonzero(sizes > _FAR * 1.483 * np.median(sizes))
+    far = np.flatnonzero(sizes > _FAR * median_scale(sizes))
     y, bent = problem.loaded[problem.model.responses[0]], np.flatnonzero(leverage > _ABSORBED)
     worst = far[np.argsort(-sizes[far])][: math.ceil(_MOST_STRAYS * count)]
     return np.union1d(worst, bent[np.argsort(-np.abs(y[bent] - np.median(y)))][:1])
@@ -46,8 +47,8 @@ def strays(whole: Contest, rest: Contest, rows: Integers) -> Integers:
     residuals = replace(best.problem, rows=problem.loaded.take(rows)).residuals(best.fit.params)
     far = rows[np.abs(residuals) > _FAR * best.fit.sigma]
     low, high = problem.column_range(problem.model.responses[0])
-    price = _ODDS + 2 * math.log(problem.rows.count * (high - low)) * len(far)
     count = problem.rows.count
+    price = _ODDS + 2 * math.log(count * (high - low)) * len(far)
     return far if _score(rest, count - len(far)) + price < _score(whole, count) else far[:0]
 
 
@@ -61,7 +62,7 @@ def refitted(whole: Contest, rest: Contest) -> Contest:
     """The leading models of `rest`, with its scores, fitted to every row. Their findings then name the strays."""
     contest = Contest(whole.problem, rest.scale, False)
     contest.left_out = dict(rest.left_out)
-    leading: list[Candidate] = sorted(rest.found.values(), key=lambda each: each.score)
+    leading = rest.by_score()
     for each in leading[:_KEPT]:
         contest.enter(each.model, each.fit.params, each.price)
         if each.model in contest.found:

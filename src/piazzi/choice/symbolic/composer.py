@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.choice.candidates import Candidate
-from piazzi.choice.criteria import parameter_price
+from piazzi.choice.criteria import column_price, parameter_price
 from piazzi.choice.scales import Scale
 from piazzi.choice.scatter import Variance
 from piazzi.choice.symbolic.expressions import variable
@@ -121,12 +121,9 @@ class Composer:
                 progress.advance(search.work - progress.done)
 
     def _best(self, count: int) -> list[Attempt]:
-        search = self.search
-        return (
-            [trial for trial in heapq.nsmallest(count, search.curves.values()) if search.is_sound(trial)]
-            if search
-            else []
-        )
+        if not (search := self.search):
+            return []
+        return [trial for trial in heapq.nsmallest(count, search.curves.values()) if search.is_sound(trial)]
 
     def _front(self) -> Iterator[Attempt]:
         """From the cheapest up to the leader, each that pays for its extra price."""
@@ -149,5 +146,4 @@ class Composer:
         spelt = Spelling(trial.formula, [shifted(quote(x), origin) for x, origin in self.sources], header)
         model = bind(f"{quote(self.y)} = {spelt.text}", Naming(header, tuple(spelt.values)), None, None, ())
         assert isinstance(model, Model)
-        choice = 2 * math.log(len(self.problem.model.predictors))
-        return Composed(model, spelt.values, max(trial.structure_price - ALLOWANCE, choice + 0.5))
+        return Composed(model, spelt.values, max(trial.structure_price - ALLOWANCE, column_price(self.problem) + 0.5))

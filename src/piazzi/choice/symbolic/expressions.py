@@ -84,11 +84,8 @@ def price_of(formula: Sum, any_scale: bool = False) -> float:
 
 def is_plain(term: Product) -> bool:
     """Whether it is a multiple of one variable."""
-    return (
-        len(term.factors) == 1
-        and term.factors[0].key == term.factors[0].base + "^1.000"
-        and not term.factors[0].argument
-    )
+    factors = term.factors
+    return len(factors) == 1 and factors[0].exponent == 1 and not (factors[0].free or factors[0].argument)
 
 
 def _claim(term: Product) -> float:

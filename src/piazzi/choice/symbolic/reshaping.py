@@ -25,7 +25,7 @@ from piazzi.choice.symbolic.expressions import (
     times,
     variable,
     variables_in,
-)  # fmt: skip
+)
 from piazzi.choice.symbolic.sites import Edit, Evaluation, Sites, TermSite
 
 Shape = Callable[[Sum], Sum]  # A function of u, where u starts at 1 in a typical row.
@@ -114,9 +114,8 @@ def _wrappings(sites: Sites, site: TermSite, variables: Sequence[Sum]) -> Iterat
         if len(old) == 1:  # As in Arrhenius's law.
             yield partial(wrapped, old, inverse, _decay, 0)
             yield partial(wrapped, old, inner, _log, 0)
-    for k in sorted(
-        {k for factor in factors for k in variables_in(factor.argument)}
-    ):  # All that depends on one variable.
+    # All that depends on one variable.
+    for k in sorted({k for factor in factors for k in variables_in(factor.argument)}):
         old = tuple(factor for factor in factors if set(variables_in(alone(factor))) == {k})
         for x in (x for x in variables if len(old) > 1 and k in variables_in(x)):
             yield from (partial(wrapped, old, x[0].factors, shape, 0) for shape in (*_RISING, *_FALLING))

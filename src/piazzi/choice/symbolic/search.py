@@ -68,9 +68,8 @@ class FormulaSearch:
         known: Iterable[Sum] = (),
     ) -> None:  # fmt: skip
         """`charge` is the price of so many fitted constants. The `known` formulas are tried first."""
-        variables = [
-            x for x in variables if np.ptp(columns[next(variables_in(x))]) > 0
-        ]  # A sample may miss a rare value.
+        # A sample may miss a rare value.
+        variables = [x for x in variables if np.ptp(columns[next(variables_in(x))]) > 0]
         self.variables, self.columns, self.y = variables, columns, y
         self.weights = weights / np.abs(weights * y).max()
         self.rows = Rows({str(k): values for k, values in enumerate([*columns, y, self.weights])}, len(y))

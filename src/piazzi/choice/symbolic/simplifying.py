@@ -24,7 +24,7 @@ from piazzi.choice.symbolic.expressions import (
     raised,
     scaled,
     times,
-)  # fmt: skip
+)
 from piazzi.choice.symbolic.sites import Edit, FactorSite, Sites, SumSite, TermSite
 
 _NEAR = 1.25  # The ratio within which a coefficient may prove to be 1.

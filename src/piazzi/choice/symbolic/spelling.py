@@ -20,7 +20,7 @@ from piazzi.choice.symbolic.expressions import (
     product,
     raised,
     scaled,
-)  # fmt: skip
+)
 
 _LETTERS = "abcdfghkmnpqrsuvwz"
 
