@@ -207,3 +207,15 @@ def test_refusals(options, words):
 def test_an_online_fit_says_why_it_has_none():
     with pytest.raises(pz.FormulaError, match="final estimates"):
         pz.Online("y ~ x", errors="HC3")
+
+
+@pytest.mark.parametrize("model", ["y ~ x", "y = a + b*exp(k*x)"])
+@pytest.mark.parametrize("options", [{"errors": "HC3"}, {"errors": "HAC"}, {"cluster": "firm"}])
+def test_the_classical_table_of_a_sandwich_fit(model, options, tmp_path):
+    fit, plain = pz.fit(model, panel(), **options), pz.fit(model, panel())
+    assert fit.table()["stderr"].to_list() == list(fit.stderr.values()) != list(plain.stderr.values())
+    np.testing.assert_allclose(fit.table("classical").drop("parameter"), plain.table().drop("parameter"), rtol=1e-6)
+    assert plain.table("classical").equals(plain.table())
+    fit.save(tmp_path / "fit.json")
+    with pytest.raises(pz.DataError, match="only its own errors"):
+        pz.load(tmp_path / "fit.json").table("classical")

@@ -1,13 +1,23 @@
-"""`table(stderr=...)`: sandwich errors for a fit that was made without them."""
+"""`table(stderr=...)`: a fit with other errors than those that it was made with."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from piazzi.errors import FormulaError
+from piazzi.errors import DataError, FormulaError
 from piazzi.noise.sandwich import sandwiched
-from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.estimation import Estimation, Solved
 from piazzi.solve.solution import Solution
+
+
+def with_classical_errors(problem: Estimation, solution: Solution) -> Solved:
+    if not (noise := problem.noise).options.is_sandwich:
+        return problem, solution
+    if solution.classical is None:
+        cause = f"A saved fit keeps only its own errors: {solution.errors}."
+        raise DataError(cause, "Leave out `stderr`, or fit the data again.")
+    noise = replace(noise, options=noise.options._replace(errors=None, lags=None, cluster=None))
+    return replace(problem, noise=noise), solution.classical
 
 
 def with_sandwich_errors(problem: Estimation, solution: Solution, kind: str) -> Solution:

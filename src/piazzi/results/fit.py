@@ -231,18 +231,22 @@ class Fit:
 
         return findings_of(self._problem, self._solution, region_of(self._problem, self._solution, LEVEL).findings)
 
-    def table(self, stderr: str = "classical", level: float = 0.95, *, method: str = "auto") -> pl.DataFrame:
+    def table(self, stderr: str | None = None, level: float = 0.95, *, method: str = "auto") -> pl.DataFrame:
         """A row per parameter: estimate, error, statistic, p-value, and the interval by this `method` of `confint`.
 
-        `stderr="classical"` gives the fit's own errors. It may be "HC1" or "HC3", whose intervals are Wald's.
+        The errors are the fit's own. `stderr="classical"` leaves out any `errors` or `cluster` that it was made with,
+        and "HC1" or "HC3" gives those errors, whose intervals are Wald's.
         """
         import polars as pl
 
-        from piazzi.inference.sandwich import with_sandwich_errors
+        from piazzi.inference.confint import confint
+        from piazzi.inference.sandwich import with_classical_errors, with_sandwich_errors
 
         problem, solution = self._problem, self._solution
         if stderr == "classical":
-            rows = coefficients(problem, solution, level, self.confint(level, method))
+            problem, solution = with_classical_errors(problem, solution)
+        if stderr is None or stderr == "classical":
+            rows = coefficients(problem, solution, level, confint(problem, solution, level, method).intervals)
         elif method in ("auto", "wald"):
             rows = coefficients(problem, with_sandwich_errors(problem, solution, stderr), level, {})
         else:
