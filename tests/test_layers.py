@@ -80,7 +80,8 @@ def test_only_noise_models_ask_which_they_are():
 @pytest.mark.parametrize("name", pz.__all__)
 def test_public_members_are_documented(name):
     public = getattr(pz, name)
-    members = [m for key, m in vars(public).items() if key[0] != "_"] if inspect.isclass(public) else []
+    owners = [owner for owner in getattr(public, "__mro__", ()) if owner.__module__.startswith("piazzi")]
+    members = [m for owner in owners for key, m in vars(owner).items() if key[0] != "_"]
     assert public.__doc__
     assert all(m.__doc__ for m in members if inspect.isfunction(m) or isinstance(m, property))
 

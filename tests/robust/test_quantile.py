@@ -148,3 +148,16 @@ def test_intervals_for_the_median_hold_their_level(noise):
         low, high = pz.fit("y ~ x", {"x": x, "y": 2 * x + getattr(rng, noise)(size=60)}, loss="absolute").confint()["x"]
         held += low < 2 < high
     assert 0.925 < held / 600 < 0.975  # Nearly three of the simulation's own errors.
+
+
+def test_the_likelihood_is_rs_only_without_weights():
+    """quantreg's logLik is n·(log(τ(1 - τ)) - 1 - log(loss/n))."""
+    data, tau = sm.datasets.stackloss.load().data, 0.3
+    count, weights = len(data), np.linspace(1, 4, len(data))
+
+    def as_in_r(residuals):
+        return count * (np.log(tau * (1 - tau)) - 1 - np.log(np.mean(residuals * (tau - (residuals < 0)))))
+
+    plain, weighted = (pz.fit("STACKLOSS ~ .", data, quantile=tau, weights=w) for w in (None, weights))
+    assert plain.loglik == pytest.approx(as_in_r(plain.residuals))
+    assert weighted.loglik == pytest.approx(as_in_r(weighted.residuals * weights**0.5) + np.log(weights).sum() / 2)

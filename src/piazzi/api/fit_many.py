@@ -19,6 +19,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import named_values
 from piazzi.model.problem import Problem
 from piazzi.pipeline.batch.fitting import solve_batch
+from piazzi.pipeline.batch.keys import key_list
 from piazzi.pipeline.batch.loading import load_grid, load_groups
 from piazzi.pipeline.prepare import open_data
 from piazzi.pipeline.specification import Specification
@@ -89,7 +90,7 @@ def _split(option: str, given: Any) -> tuple[dict[str, Any], dict[str, Floats]]:
 def _labels(table: Table, plan: Specification, keys: pl.DataFrame | None) -> list[Any] | None:
     """The curves' keys, or else the index of a response that is a pandas DataFrame."""
     if keys is not None:
-        return keys.to_series().to_list() if keys.width == 1 else keys.rows()
+        return key_list(keys)
     responses = sources_of(columns_in(plan.draft.left), table.names)
     frames = [values for values in table.fetch(responses).values() if hasattr(values, "reindex")]
     return next((list(frame.index) for frame in frames if frame.ndim == 2), None)

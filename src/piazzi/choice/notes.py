@@ -13,10 +13,10 @@ from piazzi.choice.criteria import charge
 from piazzi.choice.scales import Scale
 from piazzi.formula.names import listed
 from piazzi.formula.tokens import quote
+from piazzi.inference.rounding import significant
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE
 from piazzi.pipeline.estimation import Estimation
-from piazzi.present.numbers import significant
 
 _CLOSE = 6.0  # A difference of scores that is odds of 20 to 1.
 _MOST_NAMED = 3

@@ -15,8 +15,8 @@ from piazzi.forking import require_polars_threads
 from piazzi.formula.catalogue import models
 from piazzi.formula.graph import Node
 from piazzi.formula.model import Model
+from piazzi.inference.rounding import significant
 from piazzi.pipeline.verdict import other_tables
-from piazzi.present.numbers import significant
 from piazzi.present.summary import strict
 from piazzi.present.text import aligned, flagged, paragraphs
 from piazzi.results.fit import Fit, parts_of

@@ -23,6 +23,7 @@ from piazzi.inference.refits import MOST_REFITTED, gathered
 from piazzi.kernels.rows import SAMPLE, AbsentRows
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
+from piazzi.pipeline.verdict import findings_of
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.search.breaks import break_edges
@@ -239,3 +240,8 @@ def _weakly_determined(solution: Solution, stretches: dict[str, list[float]], li
         "add data over a wider range, or hold a parameter with `fixed`."
     )
     yield Finding("weakly_determined", message, names)
+
+
+def whole_verdict(problem: Estimation, solution: Solution) -> tuple[Finding, ...]:
+    """Every finding, with those that only the profile shows."""
+    return findings_of(problem, solution, region_of(problem, solution, LEVEL).findings)

@@ -48,3 +48,7 @@ def with_error(value: float, error: float) -> str:
 def _short_exponent(text: str) -> str:
     mantissa, _, exponent = text.partition("e")
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+
+
+def probability(value: float) -> str:
+    return "" if math.isnan(value) else "<1e-15" if value < 1e-15 else significant(value, 2)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from piazzi.inference.anova import TermTest
-from piazzi.present.numbers import probability, significant
+from piazzi.inference.rounding import probability, significant
 from piazzi.present.summary import Listing
 from piazzi.solve.solution import Solution
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from piazzi.inference.rounding import interval_text, significant, to_uncertainty, with_error
 from piazzi.kernels.compile import Floats
 from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label
 from piazzi.present.names import data_names, heading
-from piazzi.present.numbers import interval_text, significant, to_uncertainty, with_error
 from piazzi.present.summary import Summary, option_roles
 from piazzi.solve.optimum import Finding
 

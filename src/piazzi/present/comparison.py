@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from piazzi.present.numbers import probability, significant
+from piazzi.inference.rounding import probability, significant
 from piazzi.present.summary import Listing
 
 _CLEAR = 0.95  # Of the Akaike weight: odds of about 20 to 1.

@@ -77,15 +77,15 @@ def report(
     method: str, derived: Sequence[Estimate] = (),
 ) -> str:  # fmt: skip
     summary = summarise_fit(problem, solution, findings, method, derived)
-    return page_of(problem.model, summary, [*_pictures(problem, solution), *_correlations(solution)], path)
+    return _page_of(problem.model, summary, [*_pictures(problem, solution), *_correlations(solution)], path)
 
 
 def batch_report(model: Model, summary: Summary, grid: Figure | None, path: str | os.PathLike[str] | None) -> str:
-    picture = [f"<h2>Data and fits</h2>{image_html(grid, 'A small plot of each curve')}"] if grid else []
-    return page_of(model, summary, ["<style>body { max-width: 1280px; }</style>", *picture], path)
+    picture = [f"<h2>Data and fits</h2>{_image_html(grid, 'A small plot of each curve')}"] if grid else []
+    return _page_of(model, summary, ["<style>body { max-width: 1280px; }</style>", *picture], path)
 
 
-def page_of(model: Model, summary: Summary, sections: Sequence[str], path: str | os.PathLike[str] | None) -> str:
+def _page_of(model: Model, summary: Summary, sections: Sequence[str], path: str | os.PathLike[str] | None) -> str:
     """The summary, and after it these sections of HTML."""
     formula = typeset(model.text, data_names(model))
     typed = f"<code>{html.title_html(summary)}</code>"
@@ -154,10 +154,10 @@ def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
 
 
 def _image(problem: Estimation, solution: Solution, kind: str, words: str, screen: str = "", **options: Any) -> str:
-    return image_html(plot(problem, solution, kind, title=None, **options), words, screen)
+    return _image_html(plot(problem, solution, kind, title=None, **options), words, screen)
 
 
-def image_html(figure: Figure, words: str, screen: str = "") -> str:
+def _image_html(figure: Figure, words: str, screen: str = "") -> str:
     content = io.BytesIO()
     figure.savefig(
         content,

@@ -18,11 +18,11 @@ from piazzi.inference.estimate import NUMBERS, Estimate
 from piazzi.inference.goodness import goodness
 from piazzi.inference.peaks import peak_rows
 from piazzi.inference.region import LEVEL
+from piazzi.inference.rounding import interval_text, probability, significant, to_uncertainty, with_error
 from piazzi.noise.base import NoiseOptions
 from piazzi.pipeline.estimation import Estimation
 from piazzi.pipeline.scales import OWN_SCALES
 from piazzi.present.names import data_names, heading
-from piazzi.present.numbers import interval_text, probability, significant, to_uncertainty, with_error
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
 
@@ -63,7 +63,7 @@ def summarise_fit(
     """`method` is that of the intervals."""
     model = problem.model
     roles = [
-        *name_roles(model),
+        *_name_roles(model),
         ("parameters", listed(model.parameters, str)),
         ("readings" if model.is_stacked else "rows", f"{solution.nobs:,}"),
     ]
@@ -108,7 +108,7 @@ def _derived_table(derived: Sequence[Estimate], header: list[str]) -> Listing:
     return Listing("Derived", ["derived", *header[1:4]], [_cells(row, False)[:4] for row in rows])
 
 
-def name_roles(model: Model) -> list[tuple[str, str]]:
+def _name_roles(model: Model) -> list[tuple[str, str]]:
     """Which names are data; and in a system, which are states, and which of the data are fitted."""
     system, roles = model.system, {"data": data_names(model)}
     if system and system.dynamics:
@@ -184,7 +184,7 @@ def as_json(
                 if derived
                 else {}
             ),
-            **excluded_fields(problem),
+            **_excluded_fields(problem),
             "findings": [finding._asdict() for finding in findings],
             "notes": [*problem.notes, *coding_notes(problem)],
         }
@@ -199,7 +199,7 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def excluded_fields(problem: Estimation) -> dict[str, Any]:
+def _excluded_fields(problem: Estimation) -> dict[str, Any]:
     found = problem.excluded
     return {"excluded": {"where": found.where or None, "exclude": found.exclude, "count": found.total}} if found else {}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from piazzi.console import legible
 from piazzi.inference.cross_validation import HeldOut
-from piazzi.present.numbers import significant
+from piazzi.inference.rounding import significant
 
 if TYPE_CHECKING:
     import polars as pl

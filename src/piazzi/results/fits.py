@@ -6,7 +6,7 @@ import operator
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from piazzi.forking import require_polars_threads
 from piazzi.formula.names import listed
 from piazzi.inference.estimate import NUMBERS
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.pipeline.batch.keys import key_list
 from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label
 from piazzi.present.batch import summarise_batch
 from piazzi.present.summary import Summary
 from piazzi.present.text import report_text
 from piazzi.results.fit import Expressions, Fit
+from piazzi.results.plot_options import GridOptions
 from piazzi.solve.optimum import Finding
 
 if TYPE_CHECKING:
@@ -30,23 +32,6 @@ if TYPE_CHECKING:
 
 _MOST_KEYS_COMPARED = 1000
 _MOST_PRINTED, _MOST_REPORTED = 384, 20_000  # Curves that are all listed. The first is a whole plate.
-
-
-class GridOptions(TypedDict, total=False):
-    """The options of `Fits.plot`."""
-
-    title: str | None
-    size: tuple[float, float]
-    columns: int
-    share_y: bool
-    bands: bool
-    level: float
-    replicates: Literal["points", "sem", "sd"]
-    log_x: bool
-    log_y: bool
-    components: bool
-    excluded: bool
-    color: Any
 
 
 class Fits:
@@ -91,9 +76,7 @@ class Fits:
 
     @cached_property
     def _key_list(self) -> list[Any]:
-        if self._keys is None:
-            return list(range(len(self)))
-        return self._keys.to_series().to_list() if self._keys.width == 1 else self._keys.rows()
+        return list(range(len(self))) if self._keys is None else key_list(self._keys)
 
     @property
     def params(self) -> dict[str, Floats]:

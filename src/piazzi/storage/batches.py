@@ -11,15 +11,14 @@ import numpy as np
 from piazzi.atomic import write_atomically
 from piazzi.data.curves import Curves, spans_of
 from piazzi.errors import DataError, FitError, PiazziError
-from piazzi.inference.region import LEVEL, region_of
+from piazzi.inference.region import whole_verdict
 from piazzi.pipeline.batch.problem import Batch
 from piazzi.pipeline.batch.results import BatchResults
-from piazzi.pipeline.verdict import findings_of
 from piazzi.progress import Progress
 from piazzi.solve.optimum import Finding
-from piazzi.storage.envelope import LARGEST_FILE, require_path, seal
+from piazzi.storage.envelope import LARGEST_FILE, Fields, require_path, seal
 from piazzi.storage.reading import findings_from, fit_from, reading
-from piazzi.storage.writing import fields_of
+from piazzi.storage.writing import fields_of, finding_fields
 
 if TYPE_CHECKING:
     import polars as pl
@@ -52,14 +51,14 @@ def save_batch(batch: WholeBatch, path: str | os.PathLike[str]) -> None:
         "keys": None if batch.keys is None else list(map(_key_fields, batch.keys)),
         "notes": batch.notes,
         "status": batch.status,
-        "findings": [finding._asdict() for finding in batch.findings],
+        "findings": finding_fields(batch.findings),
     }
     if len(content := seal({"batch": whole, "curves": fits})) > LARGEST_FILE:
         raise DataError("The saved batch would be over 1 GiB, which cannot be opened.", _REMEDY)
     write_atomically(path, content)
 
 
-def _curve(results: BatchResults, index: int) -> dict[str, Any]:
+def _curve(results: BatchResults, index: int) -> Fields:
     if fault := results.faults.get(index):
         rows = int(results.batch.curves.lengths[index])
         return {
@@ -71,12 +70,10 @@ def _curve(results: BatchResults, index: int) -> dict[str, Any]:
             }
         }
     problem, solution = results.solved(index)
-    if results.is_saved:
-        return fields_of(problem, solution, solution.findings)
-    return fields_of(problem, solution, findings_of(problem, solution, region_of(problem, solution, LEVEL).findings))
+    return fields_of(problem, solution, solution.findings if results.is_saved else whole_verdict(problem, solution))
 
 
-def _key_fields(keys: pl.Series) -> dict[str, Any]:
+def _key_fields(keys: pl.Series) -> Fields:
     """As text, since the checksum takes every number for a float, and whole numbers may be longer."""
     import polars as pl
 
@@ -94,7 +91,7 @@ def _key_fields(keys: pl.Series) -> dict[str, Any]:
     return {"name": keys.name, "type": kind, "values": keys.cast(str).to_list()}
 
 
-def _keys(fields: dict[str, Any]) -> pl.Series:
+def _keys(fields: Fields) -> pl.Series:
     import polars as pl
 
     words, kind = pl.Series(fields["name"], fields["values"], pl.String), fields["type"]
@@ -118,7 +115,7 @@ def _keys(fields: dict[str, Any]) -> pl.Series:
         raise ValueError from None
 
 
-def read_batch(saved: dict[str, Any], path: str | os.PathLike[str]) -> WholeBatch:
+def read_batch(saved: Fields, path: str | os.PathLike[str]) -> WholeBatch:
     import polars as pl
 
     with reading(path):
@@ -139,5 +136,5 @@ def read_batch(saved: dict[str, Any], path: str | os.PathLike[str]) -> WholeBatc
         return WholeBatch(results, keys, notes, status, findings_from(whole["findings"]))
 
 
-def _fault(fields: dict[str, Any]) -> PiazziError:
+def _fault(fields: Fields) -> PiazziError:
     return (DataError if fields["of_data"] else FitError)(str(fields["cause"]), str(fields["remedy"]))

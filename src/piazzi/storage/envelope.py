@@ -14,6 +14,8 @@ import numpy as np
 from piazzi import __version__
 from piazzi.errors import DataError
 
+Fields = dict[str, Any]
+
 FORMAT = "piazzi-fit"
 VERSION = 2
 LARGEST_FILE = 1 << 30  # Bytes. A fit with the most parameters allowed needs a fifth of this.

@@ -28,12 +28,11 @@ from piazzi.noise.registry import choices, choose_noise
 from piazzi.pipeline.estimation import Estimation, Solved
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Freedom, OwnScale, Solution
-from piazzi.storage.envelope import NOT_FINITE, damaged
+from piazzi.storage.envelope import NOT_FINITE, Fields, damaged
 from piazzi.storage.systems import read_system
 from piazzi.storage.terms import with_regression
 
 T = TypeVar("T")
-Fields = dict[str, Any]
 
 
 def _problem(saved: Fields) -> Estimation:

@@ -14,8 +14,7 @@ from piazzi.model.groups import Groups
 from piazzi.model.systems.branches import Branch
 from piazzi.model.systems.evaluator import Learnt, SystemEvaluator
 from piazzi.model.systems.experiments import Experiment
-
-Fields = dict[str, Any]
+from piazzi.storage.envelope import Fields
 
 
 def system_fields(evaluator: SystemEvaluator, values: Mapping[str, float]) -> Fields:

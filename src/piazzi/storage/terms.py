@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from piazzi.formula.terms import Effect, Effects
 from piazzi.inference.adjusted import Adjusted, adjusted_r2
 from piazzi.kernels.rows import AbsentRows
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.solution import Solution
+from piazzi.storage.envelope import Fields
 
 
-def regression_fields(problem: Estimation, solution: Solution) -> dict[str, Any]:
+def regression_fields(problem: Estimation, solution: Solution) -> Fields:
     (r2, about_zero), terms = adjusted_r2(problem, solution), problem.coding.terms
     effects = [
         {"label": effect.label, "factors": sorted(effect.factors), "parameters": effect.parameters}
@@ -26,7 +26,7 @@ def regression_fields(problem: Estimation, solution: Solution) -> dict[str, Any]
     }
 
 
-def with_regression(problem: Estimation, fields: dict[str, Any] | None) -> Estimation:
+def with_regression(problem: Estimation, fields: Fields | None) -> Estimation:
     if fields is None:
         return problem
     assert isinstance(problem.rows, AbsentRows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from piazzi.atomic import write_atomically
@@ -16,20 +17,14 @@ from piazzi.model.systems.evaluator import SystemEvaluator
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.optimum import Coordinates, Finding
 from piazzi.solve.solution import Solution
-from piazzi.storage.envelope import require_path, seal
+from piazzi.storage.envelope import Fields, require_path, seal
 from piazzi.storage.systems import system_fields
 from piazzi.storage.terms import regression_fields
-
-Fields = dict[str, Any]
 
 
 def save(problem: Estimation, solution: Solution, findings: tuple[Finding, ...], path: str | os.PathLike[str]) -> None:
     require_path(path)
-    write_atomically(path, file_content(problem, solution, findings))
-
-
-def file_content(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> bytes:
-    return seal(fields_of(problem, solution, findings))
+    write_atomically(path, seal(fields_of(problem, solution, findings)))
 
 
 def fields_of(problem: Estimation, solution: Solution, findings: tuple[Finding, ...]) -> Fields:
@@ -54,7 +49,7 @@ def fields_of(problem: Estimation, solution: Solution, findings: tuple[Finding, 
             {"name": name, "estimate": solution.params[name], "stderr": solution.stderr[name]}
             for name in model.parameters
         ],
-        "findings": [{"code": f.code, "message": f.message, "names": f.names} for f in findings],
+        "findings": finding_fields(findings),
         "statistics": _statistics(solution),
         "options": _options(problem),
         "data": {"rows": problem.rows.count, "dropped": problem.dropped, "notes": problem.notes},
@@ -72,6 +67,10 @@ def fields_of(problem: Estimation, solution: Solution, findings: tuple[Finding, 
         "working": None if solution.working is solution.user else _coordinates(solution.working),
         "profiles": [_profile(problem, solution, level) for level in SAVED_LEVELS],
     }
+
+
+def finding_fields(findings: Sequence[Finding]) -> list[Fields]:
+    return [{"code": f.code, "message": f.message, "names": f.names} for f in findings]
 
 
 def _profile(problem: Estimation, solution: Solution, level: float) -> Fields:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,11 @@ def group_rows(columns: Mapping[str, pl.Series]) -> Grouping:
     members = groups[place]
     order = members.explode().to_numpy().astype(np.int64)
     return Grouping(groups.drop(place), members.list.len().to_numpy().astype(np.int64), order)
+
+
+def key_list(keys: pl.DataFrame) -> list[Any]:
+    """Each group's value, or its tuple of values."""
+    return keys.to_series().to_list() if keys.width == 1 else keys.rows()
 
 
 def as_written(keys: pl.DataFrame) -> pl.DataFrame:

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.formula.peaks import axis_of, peaks_of
-from piazzi.inference.coefficients import critical_value
+from piazzi.inference.coefficients import checked_level
+from piazzi.inference.rounding import significant, to_uncertainty
 from piazzi.pipeline.estimation import Estimation
-from piazzi.present.numbers import significant, to_uncertainty
 from piazzi.present.plots.canvas import SERIES, Picture, name_axes, next_colour, residual_axis, starts_row
 from piazzi.present.plots.components import draw_terms, terms_to_draw
 from piazzi.present.plots.marks import checked_colour, checked_summary
@@ -37,7 +37,7 @@ def fit(
     excluded: bool = True,
 ) -> None:  # fmt: skip
     """A panel for each response; but a curve through points lies in its plane, and a complex response in its own."""
-    critical_value(solution, level)
+    checked_level(level)
     shown, system = PlotData(picture, problem, solution), problem.model.system
     if residuals is None:  # The user's axes hold them only if there are two for each response.
         residuals = not picture.borrowed or len(picture.borrowed) == 2 * len(shown.outputs)
@@ -132,7 +132,7 @@ def has_effects(problem: Estimation) -> bool:
 
 def effects(picture: Picture, problem: Estimation, solution: Solution, level: float = 0.95) -> None:
     """A panel for each predictor, with the others held at typical values."""
-    critical_value(solution, level)
+    checked_level(level)
     if not has_effects(problem):
         cause = "The effects plot needs one response that depends on its own row alone."
         raise FormulaError(cause, 'Use kind="fit", which suits this model.')

@@ -16,6 +16,7 @@ from matplotlib.colors import to_rgba
 from piazzi.errors import FormulaError
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import Node
+from piazzi.inference.rounding import significant
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
 from piazzi.model.evaluator import Evaluator
@@ -23,10 +24,9 @@ from piazzi.model.parameters import Values, finite_number, named_values, require
 from piazzi.model.problem import weighted_residual
 from piazzi.model.sums import totals
 from piazzi.pipeline.estimation import Estimation
-from piazzi.present.numbers import significant
 from piazzi.present.plots.canvas import AMBER, BLUE, INK, QUIET, Picture, annotate, dots, name_axes
 from piazzi.present.plots.lettering import shortened
-from piazzi.present.plots.plot_data import PlotData
+from piazzi.present.plots.plot_data import PlotData, row_numbers
 from piazzi.solve.optimum import Coordinates
 from piazzi.solve.solution import Solution
 
@@ -80,7 +80,7 @@ def squares(
     elif problem.model.predictors:
         x, label, places, curve = fitted, f"fitted {shown.left_label}", np.sort(fitted), np.sort(fitted)
     else:
-        x, label = shown.rows.number(np.arange(shown.rows.count)).astype(np.float64), "row"
+        x, label = row_numbers(shown.rows), "row"
         places, curve = np.array([x.min() - 0.5, x.max() + 0.5]), fitted[[0, 0]]
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     shades = [to_rgba(AMBER, 0.06 + (0.5 if np.ptp(root) else 0.2) * share) for share in (root / root.max()) ** 2]

@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from piazzi.errors import FitError
-from piazzi.inference.coefficients import critical_value
+from piazzi.inference.coefficients import checked_level
 from piazzi.inference.goodness import has_scatter
 from piazzi.inference.profile import Profile, profile_intervals, profile_of
 from piazzi.inference.refits import gathered, is_quadratic
+from piazzi.inference.rounding import significant, to_uncertainty
 from piazzi.kernels.compile import Floats
 from piazzi.model.parameters import UNBOUNDED
 from piazzi.pipeline.estimation import Estimation
-from piazzi.present.numbers import significant, to_uncertainty
 from piazzi.present.plots.canvas import BLUE, INK, QUIET, Picture, name_axes, starts_row
 from piazzi.present.plots.plot_data import chosen_parameters
 from piazzi.solve.solution import Solution
@@ -32,7 +32,7 @@ def likelihood(
     level: float = 0.95,
 ) -> None:
     """For one parameter, several, or by default the first six."""
-    critical_value(solution, level)
+    checked_level(level)
     names = chosen_parameters(problem, solution, parameter, _MOST_PANELS)
     if len(names) > _MOST_PANELS:
         picture.remarks.append(f"The first {_MOST_PANELS} of {len(names):,} parameters.")

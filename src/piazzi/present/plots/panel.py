@@ -15,7 +15,7 @@ from piazzi.kernels.rows import Rows
 from piazzi.present.plots.canvas import AMBER, BLUE, EXCLUDED, INK, QUIET, SERIES, SHAPES, Picture, dots
 from piazzi.present.plots.lines import Drawn, at_levels, trace
 from piazzi.present.plots.marks import SUMMARIES, draw_excluded, draw_means
-from piazzi.present.plots.plot_data import PlotData
+from piazzi.present.plots.plot_data import PlotData, row_numbers
 from piazzi.present.plots.scales import date_offset, mark_gap, set_labels, set_scale, wants_log, zero_gap
 
 _MOST_BANDS = 4  # Groups. The bands of more would hide each other.
@@ -133,15 +133,15 @@ class Panel:
     def _cross_out(self, along: str) -> None:
         if self.style.excluded and (excluded := self.shown.excluded()):
             rows, y, named = excluded
-            x = rows[along] + self.offset if along else rows.number(np.arange(rows.count)).astype(np.float64)
+            x = rows[along] + self.offset if along else row_numbers(rows)
             if drawn := draw_excluded(self.axes, x, y, named, self.among, self.style.colour):
                 self.picture.key(EXCLUDED, drawn)
 
     def by_row(self) -> tuple[Floats, str]:
         shown = self.shown
-        x = shown.rows.number(np.arange(shown.rows.count)).astype(np.float64)
+        x = row_numbers(shown.rows)
         if shown.predictors:
-            runs = [np.arange(len(x))[self.members(k)] for k in range(len(self.labels))]
+            runs = [np.arange(len(x))[members] for members in self.each_group()]
             lines = [at_levels(shown, run, {}, self.level, readings=True)._replace(x=x[run]) for run in runs]
         else:
             ends = at_levels(shown, np.array([0, 0]), {}, self.level, readings=True)
@@ -228,7 +228,7 @@ class Panel:
         lengths = np.array([y - ends[0], ends[1] - y])
         lengths[:, (lengths < 0).any(axis=0)] = np.nan  # The bar would pass through a pole, as of 1/y.
         for k in range(len(self.labels)):
-            own, colour = self.members(k), QUIET if len(self.labels) == 1 else SERIES[k % len(SERIES)]
+            own, colour = self.members(k), QUIET if len(self.labels) == 1 else self.colour(k)
             width = 0.9 if len(x) < 200 else 0.4
             self.axes.errorbar(x[own], y[own], lengths[:, own], fmt="none", ecolor=colour, elinewidth=width, zorder=2.5)
 

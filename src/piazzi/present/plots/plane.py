@@ -16,10 +16,10 @@ from piazzi.formula.graph import ONE, column
 from piazzi.formula.system import Surface
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.present.plots.canvas import AMBER, SERIES, Picture, name_axes, residual_axis, starts_row
+from piazzi.present.plots.canvas import AMBER, Picture, name_axes, residual_axis, starts_row
 from piazzi.present.plots.lines import quantity
 from piazzi.present.plots.panel import Panel, Style
-from piazzi.present.plots.plot_data import PlotData
+from piazzi.present.plots.plot_data import PlotData, row_numbers
 
 _CELLS = 400  # Across the view, and up.
 _MOST_CURVES = 20
@@ -38,7 +38,7 @@ def through_points(picture: Picture, shown: PlotData, surface: Surface, level: f
     pairs = list(itertools.combinations(names, 2)) if len(names) <= 3 else []
     if len(pairs) == 1:
         views = picture.panels((6.4, 5.2 + residuals), 1 + residuals, height_ratios=(4, 1)[: 1 + residuals])
-        across = {"row": rows.number(np.arange(rows.count)).astype(np.float64)}
+        across = {"row": row_numbers(rows)}
     else:
         across = {name: rows[name] for name in names[:_MOST_COORDINATES]} if residuals or not pairs else {}
         if pairs:
@@ -104,7 +104,7 @@ def _curves(panel: Panel, surface: Surface, names: tuple[str, str]) -> None:
             low, high = points.min(axis=1), points.max(axis=1)
         rows, (values, *slopes) = mapped(members, low - 0.1 * spans, high + 0.1 * spans)
         x, y = (rows[name].reshape(values.shape) for name in names)
-        colour, hidden, limits = SERIES[k % len(SERIES)], _at_poles(values, slopes), axes.dataLim.frozen()
+        colour, hidden, limits = panel.colour(k), _at_poles(values, slopes), axes.dataLim.frozen()
         drawn = [axes.contour(x, y, np.ma.array(values, mask=hidden), [0], colors=colour, linewidths=1.8, zorder=2)]
         if len(panel.labels) == 1:
             panel.picture.keys = {"fit": Line2D([], [], color=colour, linewidth=1.8)} | panel.picture.keys

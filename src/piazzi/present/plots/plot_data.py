@@ -73,7 +73,7 @@ class PlotData:
         if self.whole and OUTPUT in rows.names:
             rows = rows.take(np.flatnonzero(rows[OUTPUT] == self.rows[OUTPUT][0]))
         observed = evaluate([self.problem.model.left], rows)[0] if self.response is None else rows[self.response]
-        return rows, observed, np.isin(rows.number(np.arange(rows.count)), found.exclude)
+        return rows, observed, np.isin(row_numbers(rows), found.exclude)
 
     def part(self, index: Integers) -> PlotData:
         """Some of the rows, whose groups keep their numbers."""
@@ -111,7 +111,7 @@ class PlotData:
         if not signals:
             return ""
         group = self.groups(self.categories)[0]
-        order = np.lexsort([self.rows.number(np.arange(self.rows.count)), group])
+        order = np.lexsort([row_numbers(self.rows), group])
         within = np.diff(group[order]) == 0
         names = [leaf.name for leaf in variables_in(*signals) if leaf.name in self.numbers] + self.numbers
         steps = ((name, np.diff(self.rows[name][order])[within]) for name in names)
@@ -190,6 +190,10 @@ class PlotData:
         """Columns that `sigma` or `weights` needs, and that the model knows nothing of."""
         weights, model = self.problem.weights, self.problem.model
         return [name for name in columns_in(weights.node) if name not in model.columns] if weights else []
+
+
+def row_numbers(rows: Rows) -> Floats:
+    return rows.number(np.arange(rows.count)).astype(np.float64)
 
 
 def chosen_parameters(problem: Estimation, solution: Solution, given: Any, most: int) -> list[str]:

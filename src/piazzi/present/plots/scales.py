@@ -15,8 +15,8 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullForm
 from matplotlib.transforms import IdentityTransform
 
 from piazzi.errors import FormulaError
+from piazzi.inference.rounding import significant
 from piazzi.kernels.compile import Floats
-from piazzi.present.numbers import significant
 from piazzi.present.plots.canvas import QUIET
 from piazzi.present.plots.lettering import plainly, shortened
 

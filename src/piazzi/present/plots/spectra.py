@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from piazzi.errors import FormulaError
 from piazzi.formula.graph import Node, apply
 from piazzi.formula.names import suggest
-from piazzi.inference.coefficients import critical_value
+from piazzi.inference.coefficients import checked_level
 from piazzi.kernels.compile import Floats
 from piazzi.pipeline.estimation import Estimation
 from piazzi.present.plots.canvas import SERIES, SHAPES, Picture, dots, name_axes, residual_axis
 from piazzi.present.plots.lines import Drawn, quantity, rows_along, trace
 from piazzi.present.plots.panel import Panel, Style
-from piazzi.present.plots.plot_data import PlotData
+from piazzi.present.plots.plot_data import PlotData, row_numbers
 from piazzi.present.plots.scales import set_scale
 from piazzi.solve.solution import Solution
 
@@ -25,8 +25,8 @@ class ComplexPlots:
     """The rows that have both parts of a complex response, and the places at which each group's curve is drawn."""
 
     def __init__(self, picture: Picture, parts: Sequence[PlotData], level: float | None, log_x: bool | None) -> None:
-        numbers = (part.rows.number(np.arange(part.rows.count)) for part in parts)
-        chosen = np.intersect1d(*numbers, return_indices=True)[1:]
+        first, second = (row_numbers(part.rows) for part in parts)
+        chosen = np.intersect1d(first, second, return_indices=True)[1:]
         self.real, self.imaginary = map(PlotData.part, parts, chosen)
         self.picture, self.level, self.log_x = picture, level, log_x
         self.name = self.real.course or self.real.numbers[0]
@@ -155,7 +155,7 @@ def bode(
     bands: bool = True, log_x: bool | None = None,
 ) -> None:  # fmt: skip
     """The modulus and the phase against the predictor."""
-    critical_value(solution, level)
+    checked_level(level)
     _chosen(picture, problem, solution, response, level if bands else None, log_x).bode(*picture.panels((7.2, 5.8), 2))
 
 
