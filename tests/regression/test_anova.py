@@ -91,6 +91,24 @@ def test_sparse_cells_whatever_the_origin_and_units(seed):
         assert (row["df"], row["sum_sq"]) == pytest.approx((small.df_resid - large.df_resid, small.ssr - large.ssr))
 
 
+@pytest.mark.parametrize("right", ["a*b + x", "a*b*x", "a*b + a*poly(x, 2)"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_empty_cell_costs_no_digits_far_from_zero(survey, right, stream):
+    data = survey[(survey["a"] != "r") | (survey["b"] != "v")]
+    data = pl.DataFrame({name: data[name].tolist() for name in "abxy"}).with_columns(
+        (pl.col("x") * 1024).round() / 1024
+    )
+    near, far = (pz.fit(f"y ~ {right}", data.lazy().with_columns(pl.col("x") + at), stream=stream) for at in (0, 1e9))
+    assert far.rss == pytest.approx(near.rss, rel=1e-13)
+    assert_same(near.anova(), far.anova(), 1e-10)
+
+
+def test_a_column_whose_squares_underflow_is_no_empty_cell():
+    x, noise = np.arange(-8.0, 9.0), np.random.default_rng(0).normal(size=17)
+    fit = pz.fit("y ~ x", {"x": x * 2.0**-600, "y": 3 * x + noise})
+    assert fit.params["x"] * 2.0**-600 == pytest.approx(np.polyfit(x, 3 * x + noise, 1)[0], rel=1e-12)
+
+
 def test_many_empty_cells():
     random = np.random.default_rng(0)
     data = {"a": random.integers(150, size=900), "b": random.integers(3, size=900), "y": random.normal(size=900)}

@@ -8,17 +8,19 @@ refinement, and the RSS does not cancel.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from functools import cached_property, lru_cache, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from piazzi.formula.calculus import compensated
-from piazzi.formula.graph import ONE, ZERO, Node, column, parameter, substitute
+from piazzi.formula.graph import ONE, ZERO, Node, apply, column, parameter, substitute
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.gram import eliminate
-from piazzi.kernels.passes import QrSummary, gram_matrix, merge_grams, summarise
+from piazzi.kernels.passes import QrSummary, evaluate, gram_matrix, merge_grams, summarise
 from piazzi.kernels.rows import Rows, Source
 from piazzi.kernels.simd import WIDTH
 from piazzi.kernels.statistics import MEAN
@@ -208,7 +210,7 @@ def linear_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
     refinements = 2
     while True:
         gram = plan.gram(rows, values, exact) if exact or squared else plan.reflected_gram(rows, values)
-        if not _squarable(gram):
+        if not (_squarable(gram) or _squarable_but_for_zeros(plan, rows, values, gram)):
             refuse_not_finite(problem, plan.outputs, dict(zip(plan.slots, values.tolist(), strict=True)), "The model")
             return None
         result, misfit = plan.solve(gram, values), gram.item(0, -1, -1)
@@ -226,6 +228,19 @@ def linear_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
 def _squarable(gram: Floats) -> bool:
     *sizes, misfit = gram[0].diagonal().tolist()
     return sum(sizes) + misfit < SQUARABLE[1] and min(sizes, default=1.0) > SQUARABLE[0]
+
+
+def _squarable_but_for_zeros(plan: LinearPlan, rows: Source, values: Floats, gram: Floats) -> bool:
+    """An empty cell of a design is a column of zeros. Only the rows can tell that from one whose squares underflow."""
+    zero = np.append(gram[0].diagonal()[:-1] == 0, False)
+    if zero[:-1].all() or not _squarable(gram[:1, ~zero][:, :, ~zero]):
+        return False
+    total = sum((apply("abs", node) for node in compress(plan.outputs, zero)), ZERO)
+    return not rows.fold(partial(_is_nonzero, total, dict(zip(plan.slots, values.tolist(), strict=True))), operator.or_)
+
+
+def _is_nonzero(node: Node, values: dict[str, float], rows: Rows) -> bool:
+    return bool(evaluate([node], rows, values).any())
 
 
 def _suffices_unrefined(known: KnownGram, result: Elimination, size: float) -> bool:
