@@ -16,6 +16,6 @@ def frozen(cls: type[T]) -> type[T]:
     return made
 
 
-def changed(record: T, **fields: Any) -> T:
+def changed(record: T, /, **fields: Any) -> T:
     """`dataclasses.replace` for a `frozen` record, in a fifth of its time."""
     return type(record)(**vars(record) | fields)

@@ -10,7 +10,8 @@ from piazzi.api.options import FitOptions, make_request, spelt_out, with_covaria
 from piazzi.data.tables import SOURCES
 from piazzi.errors import FormulaError
 from piazzi.pipeline.estimation import solve, solve_unprobed
-from piazzi.pipeline.prepare import load_problem, open_data
+from piazzi.pipeline.loading import load_problem
+from piazzi.pipeline.prepare import open_data
 from piazzi.results.fit import Fit
 
 

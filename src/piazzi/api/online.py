@@ -26,7 +26,8 @@ from piazzi.model.evaluator import Evaluator
 from piazzi.model.parameters import UNCONSTRAINED, Names, finite_number
 from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Estimation, estimate, fallback
-from piazzi.pipeline.prepare import none_usable, open_data, specify
+from piazzi.pipeline.loading import none_usable
+from piazzi.pipeline.prepare import open_data, specify
 from piazzi.pipeline.queue import RowQueue
 from piazzi.pipeline.recursive import Memory, keep_summaries, memory_of, refuse_unusable
 from piazzi.pipeline.specification import Specification

@@ -19,7 +19,9 @@ from piazzi.formula.names import find_column, listed
 from piazzi.formula.tokens import quote
 from piazzi.model.parameters import UNCONSTRAINED, Names
 from piazzi.pipeline.estimation import Estimation
-from piazzi.pipeline.prepare import Request, Specification, load_problem, specify
+from piazzi.pipeline.loading import load_problem
+from piazzi.pipeline.prepare import Request, specify
+from piazzi.pipeline.specification import Specification
 
 MOST_PREDICTORS = 20
 _FEWEST_ROWS = 3

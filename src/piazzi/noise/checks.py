@@ -156,6 +156,14 @@ def _degree(unknowns: float) -> int:
     return min(int(unknowns), 4) + 1
 
 
+def medians(values: Floats, skipped: int = 0) -> Floats:
+    """Along the last axis, but for so many of the least. Reorders the values."""
+    twice = values.shape[-1] + skipped - 1
+    values.partition(twice // 2)
+    lower = values[..., twice // 2]
+    return (lower + values[..., twice // 2 + 1 :].min(axis=-1)) / 2 if twice % 2 else lower
+
+
 def row_products(first: Floats, second: Floats) -> Floats:
     """Along the last axis."""
     return np.einsum("...n,...n->...", first, second)
@@ -164,7 +172,7 @@ def row_products(first: Floats, second: Floats) -> Floats:
 def score_test(key: Floats, weight: Floats, residuals: Floats, design: Floats, dispersion: Floats) -> np.ndarray:
     """Whether a square and a cube of the key would gain, whatever the tails. `design` is (free, curves, rows)."""
     key = _spanning(key)
-    square = key * key * np.minimum(weight, 10 * np.median(weight, axis=1, keepdims=True))  # No tail decides.
+    square = key * key * np.minimum(weight, 10 * medians(weight.copy())[:, None])  # No tail decides.
     added = np.stack([square, square * key], axis=1)
     added /= np.linalg.norm(added, axis=2, keepdims=True) + 1e-300
     if len(design):

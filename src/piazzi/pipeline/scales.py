@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,13 +17,11 @@ from piazzi.formula.graph import column, constant
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.system import OUTPUT, by_output
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.model.problem import Problem
+from piazzi.model.problem import P, Problem
 from piazzi.noise.base import Noise
 from piazzi.noise.checks import NORMAL_MAD
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import OwnScale, Solution
-
-P = TypeVar("P", bound=Problem)
 
 OWN_SCALES = "by each response's own scatter"
 _WEIGHT = Weights("weights", column(HIDDEN + "precision"), OWN_SCALES)

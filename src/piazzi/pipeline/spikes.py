@@ -56,7 +56,7 @@ def without_spikes(problem: P, solver: Callable[[P], tuple[P, Solution]]) -> tup
             break
         under = wild & _is_covered(problem, solution.user.values, x)
         price = 2 * math.log(len(x)) + _CLEAR
-        if under.any() and (_cost(first[1]) - _cost(solution)) * solution.dof > price * _cost(solution):
+        if under.any() and (first[1].cost - solution.cost) * solution.dof > price * solution.cost:
             if (under != wild).any():  # The others are narrow peaks in their own right.
                 posed, solution = _resolved(problem.on_rows(~under), solver)
             first, wild = (posed, _noted(solution, problem.rows.number(np.flatnonzero(under)).tolist())), under
@@ -131,10 +131,6 @@ def _is_covered(problem: Problem, values: Mapping[str, float], x: Floats) -> np.
         _, center, *widths = (values[name] for name in peak.names)
         covered |= np.abs(x - center) < 1.5 * peak.shape.rough_fwhm(*widths)
     return covered
-
-
-def _cost(solution: Solution) -> float:
-    return solution.figures.get("deviance", solution.rss)
 
 
 def _noted(solution: Solution, numbers: list[int]) -> Solution:

@@ -24,7 +24,7 @@ from piazzi.model.baseline import baseline_from, baseline_summary
 from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
 from piazzi.pipeline.estimation import Estimation
-from piazzi.pipeline.prepare import load_problem, loaded, none_usable
+from piazzi.pipeline.loading import load_problem, loaded, none_usable
 from piazzi.pipeline.specification import Specification
 from piazzi.solve.linear import gram_key, linear_plan
 from piazzi.solve.moments import Design, Moments, moments_of

@@ -23,8 +23,7 @@ def findings_of(problem: Estimation, solution: Solution, profiled: tuple[Finding
     """All that a reader must know of one fit. `profiled` is what its profile showed."""
     found = (*solution.findings, *few_effective_clusters(problem, problem.noise, solution))
     solution = solution.classical or solution
-    cost = solution.figures.get("deviance", solution.rss)
-    evidence = evidence_of(problem, solution.working, solution.nobs, solution.dof, cost)
+    evidence = evidence_of(problem, solution.working, solution.nobs, solution.dof, solution.cost)
     evidence = evidence._replace(roots=(solution.working.root, solution.user.root), figures=solution.figures)
     null_cost = solution.tss if math.isnan(solution.null_cost) else solution.null_cost
     scatter = Scatter(np.array([solution.scale**2]), np.array([not solution.known_scale]))

@@ -160,7 +160,7 @@ class FitAttributes:
     @property
     def deviance(self) -> float:
         """The deviance of a family; for least squares, the RSS."""
-        return self._solution.figures.get("deviance", self.rss)
+        return self._solution.cost
 
     @property
     def history(self) -> Floats:

@@ -71,6 +71,11 @@ class Solution:
         return changed(self, **fields)
 
     @property
+    def cost(self) -> float:
+        """The deviance, which for least squares is the RSS."""
+        return self.figures.get("deviance", self.rss)
+
+    @property
     def is_widened(self) -> bool:
         """Whether intervals reach further in some directions than one critical value says."""
         return bool(self.own_scales) or self.freedom is not None

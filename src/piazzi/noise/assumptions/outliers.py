@@ -18,6 +18,7 @@ from piazzi.noise.assumptions.residuals import Residuals
 from piazzi.noise.checks import (
     NORMAL_MAD,
     dual_basis,
+    medians,
     outlier_cutoff,
     outliers,
     row_products,
@@ -45,8 +46,8 @@ def screened(sample: Residuals, unknowns: float, known_scale: bool) -> Screened:
     found = Screened(
         np.zeros(values.shape, dtype=bool), values.copy(), np.sqrt(row_products(values, values) / (count - unknowns))
     )
-    sizes = np.abs(values - _medians(values))
-    spread = _medians(sizes) / NORMAL_MAD
+    sizes = np.abs(values - medians(values.copy())[:, None])
+    spread = medians(sizes.copy())[:, None] / NORMAL_MAD
     # One far row can drag a small fit so near that only leaving it out shows it.
     worst = (sizes == sizes.max(axis=1, keepdims=True)) & (sizes > (2 if count < 50 else 3) * spread)
     suspects = worst | _standing_out(sizes > 4 * spread, sample.key, sizes)
@@ -72,12 +73,6 @@ def screened(sample: Residuals, unknowns: float, known_scale: bool) -> Screened:
     return found
 
 
-def _medians(values: Floats) -> Floats:
-    """Along the last axis, which is kept. Sorting short rows is several times quicker than np.median."""
-    ordered, count = np.sort(values), values.shape[-1]
-    return (ordered[..., (count - 1) // 2, None] + ordered[..., count // 2, None]) / 2
-
-
 def _standing_out(suspects: np.ndarray, key: Floats, sizes: Floats) -> np.ndarray:
     """The suspects that are far beyond their neighbours. Where the scatter is uneven, the widest rows are not."""
     which = np.flatnonzero(suspects.any(axis=1))
@@ -91,7 +86,7 @@ def _standing_out(suspects: np.ndarray, key: Floats, sizes: Floats) -> np.ndarra
     last, window = sizes.shape[1] - 1, places[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
     near = sizes[which[curves, None], order[curves[:, None], last - np.abs(last - np.abs(window))]]  # Reflected.
     found = np.zeros_like(suspects)
-    limits = np.minimum(4 * _medians(near)[:, 0] / NORMAL_MAD, edge[curves])
+    limits = np.minimum(4 * medians(near.copy()) / NORMAL_MAD, edge[curves])
     found[which[curves], order[curves, places]] = near[:, _NEIGHBOURS] > limits
     return found
 

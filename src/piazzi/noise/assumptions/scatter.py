@@ -128,8 +128,9 @@ def uneven_scatter(evidence: Evidence, sample: Residuals, residuals: Floats) -> 
         remedy = 'Give `sigma` or `weights` that follow it, or use errors="HAC" in place of the correlation.'
     elif "errors" in allowance.offers:
         remedy = f'errors="HC3" gives errors that allow for it. To gain precision too, g{remedy[1:]}'
+    factors = " to ".join(dict.fromkeys(f"{factor[0]:.2g}" for factor in (least, most)))
     message = (
         f"{'The responses differ in scatter' if by_response else changes}, so the true standard errors are "
-        f"about {least[0]:.2g} to {most[0]:.2g} times those shown. {remedy}"
+        f"about {factors} times those shown. {remedy}"
     )
     return Check(failed & ((most > MATTERS) | (least * MATTERS**2 < 1)), Finding("uneven_scatter", message, along))

@@ -13,7 +13,7 @@ from piazzi.formula.hidden import HIDDEN
 from piazzi.kernels.compile import Floats
 from piazzi.model.loss import Loss
 from piazzi.model.problem import Problem
-from piazzi.noise.checks import NORMAL_MAD
+from piazzi.noise.checks import NORMAL_MAD, medians
 from piazzi.solve.objective import Objective, objective_of
 
 SCALE, _FACTOR = HIDDEN + "scale", HIDDEN + "factor"
@@ -74,14 +74,6 @@ def median_scale(residuals: Floats, interpolated: int = 0) -> float:
 def median_scales(residuals: Floats, interpolated: int) -> Floats:
     """`median_scale` along the last axis."""
     return medians(np.abs(residuals), min(interpolated, residuals.shape[-1] - 1)) / NORMAL_MAD
-
-
-def medians(values: Floats, skipped: int = 0) -> Floats:
-    """Along the last axis, but for so many of the least. Reorders the values."""
-    twice = values.shape[-1] + skipped - 1
-    values.partition(twice // 2)
-    lower = values[..., twice // 2]
-    return (lower + values[..., twice // 2 + 1 :].min(axis=-1)) / 2 if twice % 2 else lower
 
 
 def next_scale(rho: Rho, residuals: Floats, scale: float, unknowns: int) -> float:

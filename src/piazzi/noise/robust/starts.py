@@ -20,13 +20,13 @@ from piazzi.model.baseline import baseline_of
 from piazzi.model.parameters import Names, Values
 from piazzi.model.problem import Problem, weighted_residual
 from piazzi.model.sums import values_at_each
+from piazzi.noise.checks import medians
 from piazzi.noise.robust.losses import (
     BISQUARE,
     RESISTANT,
     SCALE,
     median_scale,
     median_scales,
-    medians,
     next_scale,
     smooth_objective,
 )

@@ -32,7 +32,7 @@ from piazzi.model.parameters import Parameters
 from piazzi.pipeline.arranging import as_record, chosen_readings
 from piazzi.pipeline.batch import keys
 from piazzi.pipeline.batch.problem import Batch, no_rows
-from piazzi.pipeline.prepare import nothing_to_fit, with_flaws
+from piazzi.pipeline.loading import nothing_to_fit, with_flaws
 from piazzi.pipeline.specification import Specification
 
 if TYPE_CHECKING:

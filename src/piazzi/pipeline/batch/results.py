@@ -144,7 +144,7 @@ class BatchResults:
     def note(self, index: int, solution: Solution) -> None:
         self.params[:, index], self.stderr[:, index] = list(solution.params.values()), list(solution.stderr.values())
         self.rss[index], self.tss[index], self.dof[index] = solution.rss, solution.tss, solution.dof
-        self.deviance[index] = solution.figures.get("deviance", solution.rss)
+        self.deviance[index] = solution.cost
 
     def _fit(self, index: int) -> tuple[Mapping[str, float], float] | None:
         problem = self.batch.single(index)
