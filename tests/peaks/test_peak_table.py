@@ -5,7 +5,7 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, optimize, stats
 
 import piazzi as pz
 from piazzi.formula.calculus import gradient
@@ -112,3 +112,18 @@ def test_what_is_fixed_has_no_error_and_what_is_at_a_bound_an_unknown_one():
 def test_other_models_have_no_peaks():
     fit = pz.fit("line", {"x": X, "y": np.sin(X)})
     assert "peaks" not in fit.to_dict() and components_of(fit._problem.model) == {}
+
+
+@pytest.mark.parametrize("sigma", [1e-2, 1e-3, 1e-6])
+def test_a_tail_far_longer_than_the_front_is_measured_to_every_digit(sigma):
+    def density(x):
+        return stats.exponnorm.pdf(x, 1 / sigma, scale=sigma)
+
+    # At the top, the tail's density equals that of the Gaussian.
+    apex = optimize.brentq(lambda x: density(x) - stats.norm.pdf(x, scale=sigma), 0, 9 * sigma, xtol=1e-22)
+    front, back = (optimize.brentq(lambda x: density(x) - density(apex) / 2, apex, end, xtol=1e-22) for end in (-1, 2))
+    x = np.linspace(-1, 5, 61)
+    held = {"center1": 0.0, "sigma1": sigma, "tau1": 1.0}
+    fit = pz.fit("peaks(emg, 1)", {"x": x, "y": 2 * density(x)}, fixed=held)
+    for key, expected in {"apex": apex, "height": 2 * density(apex), "fwhm": back - front}.items():
+        assert [fit.peaks()[key][0], fit.derive(f"{key}1").value] == pytest.approx([expected] * 2, rel=1e-10, abs=0)

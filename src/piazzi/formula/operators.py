@@ -80,7 +80,8 @@ def _voigt_partials(order: int, imaginary: bool) -> Callable[..., tuple[Any, ...
             (a, b), (c, d) = parts[n], parts[n - 1]
             parts.append((-(x * a + gamma * b + n * c) / sigma**2, (gamma * a - x * b - n * d) / sigma**2))
         a, b = parts[order + 1]
-        return b if imaginary else a, sigma * parts[order + 2][imaginary], -a if imaginary else b
+        by_sigma = f("mulz" if order else "mul", sigma, parts[order + 2][imaginary])  # The recurrence divides by σ.
+        return b if imaginary else a, by_sigma, -a if imaginary else b
 
     return partials
 
@@ -180,4 +181,5 @@ OPERATORS: dict[str, Operator] = FUNCTIONS | {
 STEPS = frozenset({"lt", "le", "sign"})
 KINKS = frozenset({"abs", "min", "max"})
 PRODUCTS = frozenset({"mul", "mulz", "div", "divz"})
+LOGARITHMS = frozenset({"log", "log10", "log2"})
 PERIODIC = frozenset({"sin", "cos", "tan"})

@@ -24,6 +24,11 @@ class PeakShape(NamedTuple):
     def roles(self) -> tuple[str, ...]:
         return self.amplitude, "center", *self.widths
 
+    @property
+    def is_tailed(self) -> bool:
+        """Whether its top lies after its centre."""
+        return "tau" in self.widths
+
     def rough_fwhm(self, first: float, second: float = 0.0) -> float:
         """From the widths, well enough to guide a search."""
         if self.name == "voigt":

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import ONE, ZERO, Node, apply, rewrite, substitute, terms_of, walk
+from piazzi.formula.operators import LOGARITHMS
 
 _MOST_DERIVATIVES = 3  # (x - sin(x))/x^3 needs three rounds of l'Hôpital's rule.
 _LARGEST_OPERAND = 60  # Nodes. Each is tried as the vanishing factor, so the work is quadratic.
-_LOGARITHMS = ("log", "log10", "log2")
-_SINGULAR = frozenset({"div", "exp", *_LOGARITHMS})  # Every rule needs one of these.
+_SINGULAR = frozenset({"div", "exp", *LOGARITHMS})  # Every rule needs one of these.
 
 
 @lru_cache(maxsize=512)
@@ -55,7 +55,7 @@ def _decays_or_logarithmic(a: Node, b: Node) -> bool:
     if any(factor.op == "exp" for factor in _factors(a)):
         return True
     inner = walk([b])
-    logs = [node for node in inner if node.op in _LOGARITHMS]
+    logs = [node for node in inner if node.op in LOGARITHMS]
     if not logs or len(inner) > _LARGEST_OPERAND:
         return False
     bases = {factor.args[0] if factor.op in ("pow", "sqrt") else factor for factor in _factors(a)}

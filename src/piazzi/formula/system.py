@@ -16,6 +16,7 @@ from piazzi.formula.calculus import gradient, linear_parameters
 from piazzi.formula.graph import ZERO, Node, apply, column, columns_in, constant, substitute, walk
 from piazzi.formula.hidden import HIDDEN, SUPPLIED, supplied_column
 from piazzi.formula.inverse import solve_for
+from piazzi.formula.operators import LOGARITHMS
 
 OUTPUT = HIDDEN + "response"  # Several outputs are stacked, and this column says which one a row is a reading of.
 ORDER = HIDDEN + "order"  # A reading's place: by its output, and then along the first predictor.
@@ -142,7 +143,7 @@ class System:
     def positive(self) -> frozenset[Node]:
         """What the responses take the logarithm of."""
         nodes = walk(output.right for output in self.outputs)
-        return frozenset(node.args[0] for node in nodes if node.op in ("log", "log10", "log2"))
+        return frozenset(node.args[0] for node in nodes if node.op in LOGARITHMS)
 
     def linked(self, node: Node) -> Node:
         """The graph with the derivatives of all that is supplied to it."""

@@ -154,16 +154,14 @@ class PeakGrowth:
         shape, fwhm = kind.shape, max(fwhm, 2 * self.spectrum.narrowest(center))
         widths = [size if role == "eta" else size * fwhm for role, size in zip(shape.widths, shape.form, strict=True)]
         amplitude = kind.sign * height * (1.25 * fwhm if shape.amplitude == "area" else 1.0)
-        return self.spectrum.trial(
-            kind, np.array([amplitude, center - 0.25 * fwhm * ("tau" in shape.widths), *widths]), box
-        )
+        return self.spectrum.trial(kind, np.array([amplitude, center - 0.25 * fwhm * shape.is_tailed, *widths]), box)
 
     def _like(
         self, peak: TrialPeak, kind: PeakKind, shift: float = 0.0, narrowing: float = 1.0, share: float = 1.0
     ) -> TrialPeak:
         """A peak of this kind that resembles another, moved by so many of its FWHMs."""
         top = np.abs(peak.curve).argmax()
-        center = peak.center + 0.25 * peak.fwhm * ("tau" in peak.kind.shape.widths) + shift * peak.fwhm
+        center = peak.center + 0.25 * peak.fwhm * peak.kind.shape.is_tailed + shift * peak.fwhm
         return self._new(kind, self.boxes[kind], center, narrowing * peak.fwhm, share * float(peak.curve[top]))
 
     def _halves(self, peak: TrialPeak, kind: PeakKind) -> list[TrialPeak]:
