@@ -1,5 +1,6 @@
 """Functions that cannot be traced: how often and where they are called, and the shortcuts taken with their slopes."""
 
+import io
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from scipy import optimize, special
 from scipy.integrate import odeint
 
 import piazzi as pz
+from piazzi.solve.search import multistart
 
 X = np.linspace(0.1, 10, 200)
 NOISE = np.random.default_rng(1).normal(0, 0.03, 200)
@@ -175,3 +177,55 @@ def test_a_fit_learns_how_its_rows_depend_on_each_other_when_asked():
     fit = pz.fit(logistic_growth, {"x": X, "y": y}, start={"r": 0.9, "top": 4.2, "first": 0.3})
     assert fit.is_sequential and not pz.fit(decay, {"x": X, "y": Y}, start=START).is_sequential
     assert fit.predict(X[50:52]) == approx(logistic_growth(X, **fit.params)[50:52])
+
+
+def chain(x, first, second, dose):
+    return odeint(lambda y, _: [-first * y[0], first * y[0] - second * y[1]], [dose, 0], x)[:, 1]
+
+
+@pytest.mark.parametrize(("function", "truth"), [(logistic_growth, [1, 4, 0.3]), (chain, [1.5, 0.3, 5])])
+@pytest.mark.parametrize("seed", range(2))
+def test_an_integrator_is_spared_absurd_values_where_moderate_ones_serve(function, truth, seed):
+    def guarded(x, a, b, c):
+        log.append([float(a), b, c])
+        return function(x, a, b, c)
+
+    x, log = X[::8], []
+    y = function(x, *truth) + NOISE[::8]
+    best = function(x, *optimize.curve_fit(function, x, y, truth)[0]) - y
+    assert pz.fit(guarded, {"x": x, "y": y}, seed=seed).rss == approx(best @ best, rel=1e-5)
+    assert np.min(log) > 1e-6 and np.max(log) < 1e5
+
+
+def test_a_search_goes_on_to_extremes_where_it_must():
+    y = decay(X, 3, -0.2, 1) + NOISE
+    assert pz.fit(decay, {"x": X, "y": y}).params == approx(pz.fit("y = a*exp(-k*x) + c", {"x": X, "y": y}).params)
+
+
+@pytest.mark.parametrize(
+    ("function", "bounds", "linear"),
+    [
+        (lambda x, a, k, b, c: a * np.exp(-k * x) + b * x + c, {}, ("a", "b", "c")),
+        (lambda x, a, k, b, c: a * (1 + b * x) * np.exp(-k * x) + abs(c), {}, ("a",)),
+        (lambda x, a, k, b, c: np.sqrt(a) ** 2 * np.exp(-k * x) + b * x**c, {"a": (0, None)}, ("a", "b")),
+    ],
+)
+def test_linear_parameters_are_found_by_trial(monkeypatch, function, bounds, linear):
+    found, find = [], multistart.affine_parameters
+    monkeypatch.setattr(multistart, "affine_parameters", lambda *given: found.append(find(*given)) or found[-1])
+    y = function(X, 3, 0.9, 0.3, 1.2) + NOISE
+    fit = pz.fit(lambda x, a, k, b, c: function(x, float(a), k, b, c), {"x": X, "y": y}, bounds=bounds)
+    assert found[0] == linear
+    assert fit.rss == approx(pz.fit(function, {"x": X, "y": y}, bounds=bounds).rss)
+
+
+def test_a_search_counts_its_calls_on_a_terminal(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr("sys.stderr", terminal := Terminal())
+    monkeypatch.setattr("piazzi.progress.PATIENCE", 0)
+    pz.fit(decay, {"x": X, "y": Y})
+    assert "\rSearching, calls of the function: 1" in terminal.getvalue()
+    assert "rounds" not in terminal.getvalue() and terminal.getvalue().endswith(" \r")

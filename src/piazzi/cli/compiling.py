@@ -75,6 +75,7 @@ def _other_routes() -> None:
     pz.fit("y ~ x", pl.LazyFrame(_data()), stream=True)
     pz.Online("y ~ x", forget=0.99).update(_data()).update({"x": -1.0, "y": 2.0}).result()
     pz.fit(lambda x, a, k: a * np.exp(-k * x), _data(), start={"k": 1})
+    pz.fit(lambda x, a, k: a * np.exp(-float(k) * x) + 1, _data(), start={"a": 3, "k": 1})
     for data in (_data(), _data(300_000)):
         pz.polyval(pz.polyfit(data["x"], data["y"], 2), data["x"])
 

@@ -50,7 +50,7 @@ class Differences:
 
     def __init__(self, point: Floats, slots: Names, moving: int, columns: int, count: int) -> None:
         """For so many rows, with so many columns of their own."""
-        self.point, self.slots = point, slots
+        self.point, self.slots, self.variables = point, slots, [*map(parameter, slots[:moving])]
         self.values, self.state = np.empty((moving + 1, count)), np.zeros((STATE_ROWS, moving))
         self.curve, *self.slopes = self.values
         self.steps, self.moved, self.roles = self.state[STEP], self.state[MOVED], self.state[ROLE]
@@ -79,8 +79,8 @@ class Differences:
 
     def refill(self) -> None:
         if not self.forward:
-            moving, values = self.slots[: len(self.slopes)], dict(zip(self.slots, self.point.tolist(), strict=True))
-            self.values[:] = self.function.linearise(self.rows, values, [*map(parameter, moving)], self.bounds)[:, 0]
+            values = dict(zip(self.slots, self.point.tolist(), strict=True))
+            self.values[:] = self.function.linearise(self.rows, values, self.variables, self.bounds)[:, 0]
             return
         at, call, curve, steps = [*self.point.flat], self.call, self.curve, self.steps.tolist()
         call(curve, at)

@@ -217,7 +217,9 @@ class _Coupled(External):
         return self.inner.has_slopes
 
     def caller(self, rows: Rows, slots: Names) -> Caller:
-        whole, places = (rows, np.arange(rows.count)) if rows is self.record else self._in_record(rows)
+        if rows is self.record:
+            return self.inner.caller(rows, slots)
+        whole, places = self._in_record(rows)
         inner, everywhere = self.inner.caller(whole, slots), np.empty(whole.count)
 
         def call(out: Floats, values: list[Any]) -> None:

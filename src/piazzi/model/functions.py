@@ -6,7 +6,9 @@ import inspect
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from types import FunctionType
@@ -29,11 +31,17 @@ from piazzi.model.evaluator import Evaluator
 from piazzi.model.external import Caller, External
 from piazzi.model.parameters import Bounds, Names
 from piazzi.model.problem import P
+from piazzi.progress import Progress
 from piazzi.records import frozen
 
 _OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
 
-_FLOAT, _NOTHING = np.dtype(np.float64), np.empty(0)
+_progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
+_FLOAT = np.dtype(np.float64)
+
+# A call may offer itself as f(x, *parameters), which is quicker: f, and what gives each call its own x.
+Plain = tuple[Any, Any]
+_NOT_PLAIN: Plain = None, None
 
 
 @frozen
@@ -55,15 +63,17 @@ class PythonFunction(External):
         function, names, shape = self.call, self.parameters, (rows.count,)
         columns = {name: rows[name] for name in self.inputs}
         order = None if slots == names else [*map(slots.index, names)]
-        plain: Any = getattr(function, "plain", None)  # As f(x, *parameters), which is quicker to call.
-        x = columns[self.inputs[0]] if plain else _NOTHING
+        plain, fresh = function.plain(columns) if hasattr(function, "plain") else _NOT_PLAIN
+        progress = _progress.get()
 
         def call(out: Floats, values: list[Any]) -> None:
+            if progress:
+                progress.advance()
             if order:
                 values = [values[k] for k in order]
             try:  # The function may change its arguments, so it gets copies.
                 if plain:
-                    result = plain(x.copy(), *values)
+                    result = plain(fresh(), *values)
                 else:
                     result = function(
                         {name: v.copy() for name, v in columns.items()}, dict(zip(names, values, strict=True))
@@ -90,6 +100,17 @@ class PythonFunction(External):
             matrix = np.asarray(self.jacobian(rows.columns(), values), dtype=np.float64).reshape(rows.count, -1)
         wanted = matrix.T[[self.parameters.index(variable.name) for variable in variables]]
         return np.concatenate([self.values(rows, values), wanted])[:, None]
+
+
+@contextmanager
+def counting_calls() -> Iterator[None]:
+    """Show the calls of a model function as the progress of a search. One round of a dear one may take minutes."""
+    with Progress("Searching, calls of the function") as progress:
+        token = _progress.set(progress)
+        try:
+            yield
+        finally:
+            _progress.reset(token)
 
 
 def _real_numbers(result: np.ndarray, count: int) -> np.ndarray:
@@ -131,10 +152,10 @@ class NamedCall:
     keywords: tuple[str, ...]
     columns: Mapping[str, str]
 
-    @property
-    def plain(self) -> Callable[..., Any] | None:
-        """The function, if it takes one column and then the parameters."""
-        return self.function if not self.keywords and (*self.columns,) == self.positional[:1] != () else None
+    def plain(self, data: Mapping[str, Floats]) -> Plain:
+        if self.keywords or not (*self.columns,) == self.positional[:1] != ():
+            return _NOT_PLAIN
+        return self.function, data[self.columns[self.positional[0]]].copy
 
     def __call__(self, data: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
         given = {**values, **{name: data[source] for name, source in self.columns.items()}}

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from piazzi.errors import FitError, PiazziError
 from piazzi.formula.catalogue import meaning_of
 from piazzi.formula.peaks import is_uncounted, peaks_of, refuse_uncounted, with_peaks
@@ -93,7 +95,7 @@ def solve_unprobed(problem: Estimation) -> Solution | None:
 
 def probed(problem: Estimation, solution: Solution) -> Estimation:
     """The problem of `solve_unprobed`, as `solve` would have returned it."""
-    return fallback(problem) or fallback(problem, [solution.user.values]) or problem
+    return fallback(problem, [*_made_up(problem), solution.user.values]) or problem
 
 
 def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solved:
@@ -106,7 +108,7 @@ def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solve
         problem = with_exact_harmonics(problem, problem.rows)
     if problem.evaluator is TAPE and not problem.model.name:  # It assumes nothing.
         return solver(problem)
-    other = None if problem.evaluator.compiled else fallback(problem)
+    other = None if problem.evaluator.compiled else fallback(problem, _first_telling(problem))
     if other is None and problem.model.system and has_own_scales(problem, problem.noise):
         return with_own_scales(problem, problem.noise, solver)
     if other is None:
@@ -205,10 +207,24 @@ def _upright(
 
 def fallback(problem: Estimation, points: Sequence[Mapping[str, float]] = ()) -> Estimation | None:
     """What to fit instead, if the evaluator fails its own check at these points, or else at a few made-up ones."""
-    if not points:
-        given, names = {**problem.parameters.start, **problem.parameters.fixed}, problem.model.parameters
-        points = [
-            {name: given.get(name, size * (1 + 0.3 * j)) for j, name in enumerate(names)} for size in (0.7, 1e-3, 300)
-        ][: 1 if given.keys() >= {*names} else None]
-    found = problem.evaluator.fallback(problem.model, problem.rows, problem.record, points)
+    found = problem.evaluator.fallback(problem.model, problem.rows, problem.record, points or _made_up(problem))
     return found and replace(problem, model=found[0], evaluator=found[1], rows=found[2])
+
+
+def _made_up(problem: Estimation) -> list[dict[str, float]]:
+    """From moderate to extreme, where the user has not given every value."""
+    given, names = {**problem.parameters.start, **problem.parameters.fixed}, problem.model.parameters
+    sizes = (0.7,) if given.keys() >= {*names} else (0.7, 1e-3, 300)
+    return [{name: given.get(name, size * (1 + 0.3 * j)) for j, name in enumerate(names)} for size in sizes]
+
+
+def _first_telling(problem: Estimation) -> list[dict[str, float]]:
+    """The made-up points, as far as the first at which a function gives a curve. It is tried again at the optimum."""
+    points, rows = _made_up(problem), problem.rows
+    if problem.evaluator.is_function and not problem.evaluator.coupled and isinstance(rows, Rows):
+        for k, point in enumerate(points[:-1]):
+            with contextlib.suppress(Exception):  # It needs other rows, or has a fault that the fit will show.
+                curve = problem.evaluator.evaluate([problem.model.curve], rows, point)[0]
+                if np.isfinite(curve).all() and np.ptp(curve[len(curve) // 8 :]) > 1e-6 * np.abs(curve).max():
+                    return points[: k + 1]
+    return points

@@ -13,6 +13,7 @@ from piazzi.formula.peaks import peaks_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of, is_rounding
+from piazzi.model.functions import counting_calls
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.acceptance import null_rss, pattern_at, sound_optimum, term_count, term_gains
@@ -60,6 +61,11 @@ def _least_optimum(problem: Problem, objective: Objective, baseline: Baseline) -
         return sound
     if local is not None and not searchable(objective) and background_of(problem) is None:
         return best_optimum(problem, objective, [objective.named(local.values)])
+    with counting_calls():
+        return _searched_optimum(problem, objective, baseline, local)
+
+
+def _searched_optimum(problem: Problem, objective: Objective, baseline: Baseline, local: Minimum | None) -> Optimum:
     multistart = Multistart(problem)
     minima = _search(problem, multistart, baseline, None if local is None else objective.named(local.values))
     # Where a search is far from exhaustive, a bad result may well be its own fault.
@@ -130,12 +136,16 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         points = [objective.point(values) for values in starting_points(ordinary)[:1]]
         if minima := local_minima(objective, points, start):
             return minima
-    grown = []
+    given, grown = [] if known is None else [objective.point(known)], []
+    if points := multistart.moderate():
+        minima = local_minima(objective, [*given, *points], start, multistart.typical)
+        if minima and sound_optimum(problem, objective, minima[0], baseline):
+            return _tamed(multistart, minima)
+    multistart.unleash()
     if terms >= MANY_TERMS:
         multistart.widen()
         grown = grow(multistart)
     points, sample = grown or list(multistart.quick()[:4]), multistart.proposer.sample
-    given = [] if known is None else [objective.point(known)]
     minima = local_minima(objective, [*given, *points], start, multistart.typical, sample if grown else None)
     if not (minima and sound_optimum(problem, objective, minima[0], baseline)):
         best = [minimum.values for minimum in minima[:2]]
@@ -151,6 +161,11 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
         multistart.refuse(np.array(points))
     if objective.evaluator.precision:
         minima = with_exchanged(objective, minima, start)
+    return _tamed(multistart, minima)
+
+
+def _tamed(multistart: Multistart, minima: list[Minimum]) -> list[Minimum]:
+    objective, start = multistart.objective, dict(multistart.problem.parameters.start)
     twins = tamed_points(objective, minima, multistart.typical)
     tamed = local_minima(objective, twins, start, multistart.typical) if twins else []
     # Far from its data a model can seem redundant, as a·log(x - m) + c does. True twins fit about as well.
@@ -167,6 +182,7 @@ def _peak_minima(multistart: Multistart, known: Values | None) -> list[Minimum]:
     return local_minima(objective, points, start, None, striking)
 
 
+@counting_calls()
 def starting_points(problem: Problem) -> list[Values]:
     """Distinct least-squares optima, best first, from which another objective can be minimised."""
     multistart = Multistart(problem)

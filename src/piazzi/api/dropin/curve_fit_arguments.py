@@ -15,7 +15,7 @@ from piazzi.errors import DataError, FormulaError, PiazziError
 from piazzi.formula.tracing import Record, SymbolRows, Trace
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows
-from piazzi.model.functions import argument_names
+from piazzi.model.functions import Plain, argument_names
 from piazzi.model.parameters import UNBOUNDED, Names, Parameters
 
 _ACCEPTED = frozenset(
@@ -56,17 +56,17 @@ class ArrayCall:
     def columns(self) -> tuple[str, ...]:
         return ("xdata",) if self.shape == (1, None) else _numbered("xdata", self.shape.predictors)
 
-    @property
-    def plain(self) -> Callable[..., Any] | None:
-        """The function, if it takes one column and then the parameters."""
-        return self.function if self.shape == (1, None) and not self.transposed else None
+    def plain(self, data: Mapping[str, Floats]) -> Plain:
+        """The function and a source of its xdata. A Jacobian, which may be transposed, is never called so."""
+        return self.function, self._xdata(data).copy if self.shape.predictors else lambda: self.original
+
+    def _xdata(self, data: Mapping[str, Floats]) -> Any:
+        if self.shape.axis is not None:
+            return np.stack([data[name] for name in self.columns], axis=self.shape.axis)
+        return data["xdata"] if self.shape.predictors else self.original
 
     def __call__(self, data: Mapping[str, Floats], values: Mapping[str, float]) -> Any:
-        if self.shape.axis is not None:
-            x = np.stack([data[name] for name in self.columns], axis=self.shape.axis)
-        else:
-            x = data["xdata"] if self.shape.predictors else self.original
-        result = self.function(x, *[values[name] for name in self.names])
+        result = self.function(self._xdata(data), *[values[name] for name in self.names])
         return np.transpose(result) if self.transposed else result
 
     def record(self) -> Record | None:

@@ -81,6 +81,12 @@ class CalledDescent:
         differences.forward = False
         # A slight error is noise, as from an integrator, and central differences have some of it too.
         self._descend(boxes, limit, max(tolerance, _CENTRAL, min(error / 10, 2e-7) if _CLEAN < error < 1e-3 else 0.0))
+        # Along a redundancy, noise takes free steps, which leave the linear parameters of the last slopes out of date.
+        space = self.space
+        if limit and np.abs(space.factor[: differences.linear, -1]).max(initial=0.0) > 1e-3 * space.factor[-1, -1]:
+            outcome = space.outcomes.copy()
+            self._descend(boxes, max(self.done - 1, 0), tolerance)
+            space.outcomes[:] = outcome
 
     def _descend(self, boxes: Floats, limit: int, tolerance: float) -> float:
         """Go on from where the last stage ended, to `limit` iterations in all. Returns why it stopped."""

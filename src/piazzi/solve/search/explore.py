@@ -21,6 +21,8 @@ _DESCENTS = 10
 
 _FINALISTS = 4
 _POOL = 8
+_RIVAL = 30.0  # As a Δχ².
+_TETHER = 10.0  # The factor by which one moderate descent may change a parameter.
 _SAME = 1e-6  # Objectives closer than this share belong to one optimum.
 
 
@@ -40,11 +42,12 @@ class Exploration:
         self.costs = np.empty(0)
         self.confirmations = 0  # Descents from fresh draws that ended at the best point.
         self.rounds = self.quiet_rounds = 0
+        self.plateau = math.inf  # To end at or above this cost confirms nothing.
         self.effort = 1.0  # Of a round, as a share of the usual.
 
     def add(self, points: Floats, fresh: bool = False) -> None:
         """Descend from these points, and keep the best."""
-        costs = self.objective.minimise_each(points, 60, 1e-6)[:, COST]
+        costs = self._descend(points, 60, 1e-6)
         before = self.costs[0] if len(self.costs) else math.inf
         everything = np.concatenate([self.costs, costs])
         points = np.concatenate([self.points, points])
@@ -57,8 +60,29 @@ class Exploration:
         if len(order) and self.costs[0] * (1 + _SAME) + self.floor < before:
             self.confirmations = self.quiet_rounds = 0
             self.proposer.attend(self.objective.named(self.points[0]))
-        if len(order) and fresh:
+        if len(order) and fresh and self.costs[0] < self.plateau:
             self.confirmations += int((costs <= self.costs[0] * (1 + _SAME) + self.floor).sum())
+
+    def _descend(self, points: Floats, limit: int, tolerance: float) -> Floats:
+        """In place. Gives the costs. A parameter with little effect takes huge steps, so a moderate one is tethered."""
+        boxes, layout = None, self.objective.layout
+        if self.proposer.moderate:
+            boxes, part = self.objective.box.repeat(len(points), axis=0), slice(layout.linear, len(layout.free))
+            ends = np.sort(points[:, None, part] * [[1 / _TETHER], [_TETHER]], axis=1)
+            ends = np.where(points[:, None, part] == 0, [[-1.0], [1.0]], ends)
+            boxes[:, :, part] = ends.clip(boxes[:, :1, part], boxes[:, 1:, part])
+        return self.objective.minimise_each(points, limit, tolerance, boxes)[:, COST]
+
+    def settled(self) -> list[Floats]:
+        """The best point and its close rivals, unless a tether has held them back; none if it has the best."""
+        before = self.points[self.costs <= self.costs[0] * (1 + _RIVAL / self.proposer.sample.count)][:_FINALISTS]
+        self._descend(after := before.copy(), 4, 1e-4)
+        still = (np.abs(after - before) <= 0.1 * np.abs(after))[:, self.objective.layout.linear :].all(axis=1)
+        return list(after[still]) if still[0] else []
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.costs) > 0 and self.costs[0] <= self.floor
 
     def run(self, most_rounds: int, patience: int, wanted: int) -> None:
         """Stop once the best point has stood for `patience` rounds and been found `wanted` times."""
@@ -66,9 +90,9 @@ class Exploration:
             progress.done = self.rounds
             for _ in range(most_rounds):
                 self._round()
-                progress.advance()
-                exact = len(self.costs) and self.costs[0] <= self.floor
-                if exact or (self.quiet_rounds > patience and self.confirmations >= wanted):
+                if not self.objective.evaluator.is_function:  # Its calls are counted instead.
+                    progress.advance()
+                if self.is_exact or (self.quiet_rounds > patience and self.confirmations >= wanted):
                     return
 
     def _round(self) -> None:
@@ -85,6 +109,8 @@ class Exploration:
         else:
             self._keep_most(keep)
         points = self.proposer.draw(keep)
+        if self.objective.evaluator.is_function:
+            points = self.proposer.mildest_first(points)
         # Rounds take turns to begin with the shortest horizon and with a longer one.
         stages = self.horizons[rng.integers(len(self.horizons) + 1) if self.rounds % 4 else 0 :]
         scores = [*stages, self.objective][0].scores(points, 1e-3)
@@ -97,7 +123,7 @@ class Exploration:
             for stage in stages:
                 reached = stage.minimise_each(points, 8, 1e-3)[:, COST]
                 points = points[distinct(reached, 0.0, 1e-9)[: max(2 * len(points) // 3, 2 * _FINALISTS)]]
-            reached = self.objective.minimise_each(points, 8, 1e-4)[:, COST]
+            reached = self._descend(points, 8, 1e-4)
             self.add(
                 points[
                     np.union1d(np.argsort(reached)[: _FINALISTS - 1], distinct(reached, self.floor, 1e-3)[:_FINALISTS])

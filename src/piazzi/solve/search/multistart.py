@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
@@ -17,8 +17,10 @@ from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.model.baseline import baseline_of
 from piazzi.model.domain import refuse_not_finite
 from piazzi.model.evaluator import TAPE
+from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective, layout_of, objective_of
 from piazzi.solve.search.affine import affine_parameters
@@ -31,6 +33,7 @@ MOST_SEARCHED = 60  # Nonlinear parameters.
 _QUICK_ROWS = 256
 _THOROUGH_ROWS = 1024
 _CONFIRMED = 8
+_MOST_MODERATE, _MODERATE_ROUNDS = 8, 5  # Nonlinear parameters, and rounds.
 
 
 class Multistart:
@@ -39,6 +42,7 @@ class Multistart:
         self.sample = search_sample(problem, _QUICK_ROWS)
         self.objective = objective_of(problem)
         self.proposer = self._proposer(self.sample, problem.rows.sample(SAMPLE))
+        self.is_blind = is_opaque(problem.model.curve) and not problem.model.system
         if is_opaque(problem.model.curve) and self.proposer.names and not problem.evaluator.supplies_in_kernel:
             self._find_linear_parameters()
         self.exploration: Exploration | None = None
@@ -50,10 +54,14 @@ class Multistart:
         objective, free = self.objective, self.problem.free
         if self.problem.evaluator.linear(free) is not None:
             return
-        drawn = self.proposer.draw(np.full((len(objective.layout.nonlinear), 40), math.nan))
-        drawn[:, : objective.layout.linear] = 1.0
-        points = [objective.named(point) for point in drawn]
-        linear = affine_parameters(replace(self.problem, rows=self.sample), points)
+
+        def points() -> Iterator[Values]:
+            for self.proposer.moderate, count in (True, 12), (False, 40):
+                drawn = self.proposer.draw(np.full((len(objective.layout.nonlinear), count), math.nan))
+                drawn[:, : objective.layout.linear] = 1.0
+                yield from map(objective.named, self.proposer.mildest_first(drawn))
+
+        linear = affine_parameters(replace(self.problem, rows=self.sample), points())
         layout = layout_of(objective.loss, free, objective.layout.slots[len(free) :], linear)
         self.objective = replace(objective, layout=layout, box=layout.box(self.problem.parameters.bounds))
         self.proposer = self._proposer(self.sample, self.proposer.record)
@@ -70,6 +78,22 @@ class Multistart:
         exploration = self._exploration()
         exploration.run(rounds, patience=0, wanted=rounds)
         return exploration.points
+
+    def moderate(self) -> list[Floats]:
+        """The best points of a function that is called, if moderate trials agree on one. Draws then stay moderate.
+
+        An integrator may take hours over an absurd value, and nothing can stop it.
+        """
+        k = len(self.proposer.names)
+        if not (self.is_blind and 0 < k <= _MOST_MODERATE):
+            return []
+        self.proposer.moderate, exploration = True, self._exploration()
+        exploration.effort = 0.5
+        exploration.run(_MODERATE_ROUNDS, patience=0, wanted=3)
+        return exploration.settled() if exploration.confirmations >= 3 or exploration.is_exact else []
+
+    def unleash(self) -> None:
+        self.proposer.moderate = False
 
     def quick(self) -> Floats:
         """The best distinct points, best first."""
@@ -134,7 +158,10 @@ class Multistart:
 
     def _exploration(self) -> Exploration:
         floor = rounding_floor(self.problem, self.proposer.sample)
-        return Exploration(self.proposer, self.problem.parameters.start, floor)
+        exploration = Exploration(self.proposer, self.problem.parameters.start, floor)
+        if self.is_blind:  # Most blind draws give a flat curve, and so agree with each other.
+            exploration.plateau = 0.9 * baseline_of(replace(self.problem, rows=self.proposer.sample)).tss
+        return exploration
 
     def refuse(self, points: Floats) -> None:
         """Raise the error for a model that is finite at none of these points, from the one that fails least."""

@@ -34,6 +34,7 @@ class Proposer:
         self.objective, self.sample, self.record, self.rng = objective, sample, record, rng
         layout, self.sampled = objective.layout, record.count < problem.rows.count
         self.names = layout.nonlinear
+        self.moderate = False  # Whether blind draws keep to positive values, of the sizes that the data most suggests.
         self.recipes: tuple[Recipe, ...] = ()
         system, self.magnitudes = self.model.own_system, None
         guide = system.explicit if system and system.stages else self.model.curve
@@ -183,15 +184,29 @@ class Proposer:
         rows = self._rows(shape[1])
         which = rng.integers(min(1, len(self.data) - 1), len(self.data), size=shape)
         place, gap = self.data[which, rows[:, 0]], np.abs(self.data[which, rows[:, 0]] - self.data[which, rows[:, 1]])
-        size, height = np.exp(rng.standard_normal(shape)), self.data[0, rows[:, 0]]
+        height = self.data[0, rows[:, 0]]
         with np.errstate(all="ignore"):
-            scales = [gap, 1 / gap, gap, 1 / gap, place, 1 / place, height, 1.0, 1.0, size**6]
-            choices = [place, place, *(scale * size * np.where(rng.random(shape) < 0.2, -1, 1) for scale in scales)]
-            for (angle, _), spectra in self.spectra.items():
-                rate = draw_phases(spectra, keep.size, rng).reshape(shape) / np.ptp(self.sample[angle.name])
-                choices += [rate, rate / (2 * math.pi), 2 * math.pi / rate]
+            if self.moderate:
+                gap = np.ptp(self.data, axis=1)[which] * np.exp(-3.5 * rng.random(shape))
+                size, scales = np.exp(rng.uniform(-1.2, 1.2, shape)), [gap, 1 / gap, np.abs(height)] * 2
+                choices = [place, place, *(scale * size for scale in (*scales, 1.0, 1.0, 0.2))]
+            else:
+                size = np.exp(rng.standard_normal(shape))
+                scales = [gap, 1 / gap, gap, 1 / gap, place, 1 / place, height, np.ones(shape), np.ones(shape), size**6]
+                choices = [place, place, *(s * size * np.where(rng.random(shape) < 0.2, -1, 1) for s in scales)]
+                for (angle, _), spectra in self.spectra.items():
+                    rate = draw_phases(spectra, keep.size, rng).reshape(shape) / np.ptp(self.sample[angle.name])
+                    choices += [rate, rate / (2 * math.pi), 2 * math.pi / rate]
         drawn = np.choose(rng.integers(len(choices), size=shape), choices)
         return np.where(np.isnan(keep), np.where(np.isfinite(drawn), drawn, size), keep)
+
+    def mildest_first(self, points: Floats) -> Floats:
+        """In the order of their most extreme value, where a negative one counts as a thousand times more so."""
+        layout = self.objective.layout
+        values = points[:, layout.linear : len(layout.free)]
+        with np.errstate(divide="ignore"):
+            extremes = np.abs(np.log10(np.abs(values))) + 3 * (values < 0)
+        return points[np.argsort(extremes.max(axis=1, initial=0.0), kind="stable")]
 
     def _into_bounds(self, drawn: Floats) -> None:
         """Mirror what is outside the bounds, since a sign is often all that was wrong; or else draw within them."""

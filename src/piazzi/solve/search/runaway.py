@@ -23,6 +23,7 @@ from piazzi.formula.tokens import quote
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.passes import evaluate
+from piazzi.kernels.qr import invert_factor
 from piazzi.kernels.rows import SAMPLE
 from piazzi.kernels.steps import EPSILON
 from piazzi.model.harmonics import has_exact_harmonics
@@ -104,7 +105,8 @@ def examine(
 def tamed_points(objective: Objective, minima: list[Minimum], typical: Typical) -> list[Floats]:
     """If the model is redundant, the best few of these minima with its spare parameters at ordinary values."""
     best = minima[0]
-    trusted = objective.evaluator.compiled and _spread(best.values) < _WILD  # Differences can hide a dependence too.
+    # Differences can hide a dependence too, but not behind slopes that are far from having one.
+    trusted = (objective.evaluator.compiled or _are_distinct(objective, best)) and _spread(best.values) < _WILD
     if trusted and best.converged and covariance_at(objective, best).working.null is None:
         return []
     probes = [_Probe(objective, minimum, typical, 0.0) for minimum in minima[:3]]
@@ -112,6 +114,11 @@ def tamed_points(objective: Objective, minima: list[Minimum], typical: Typical) 
     if usual.spare.isdisjoint(objective.layout.nonlinear):
         return []
     return [probe.tamed(usual).values for probe in probes]
+
+
+def _are_distinct(objective: Objective, minimum: Minimum) -> bool:
+    p = len(minimum.factor) - 1
+    return objective.evaluator.is_function and invert_factor(minimum.factor, np.empty((p, p)), np.empty(p)) > 3e-3
 
 
 def _spread(values: Floats) -> float:
