@@ -109,6 +109,36 @@ def test_large_ids_are_groups_of_their_own(kind):
     assert pz.fit_many("y = b*x", data, by="id").keys == [2**62, 2**62 + 1]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("spellings", [("10", "9", "-2"), ("10.0", "9.0", "-2.0"), ("10,0", "9,0", "-2,0")])
+def test_a_file_s_numbers_are_levels_in_the_order_of_their_values(tmp_path, spellings, stream):
+    k = np.repeat([10, 9, -2], 20)
+    y = k**2 + alternating(60)
+    pl.DataFrame({"k": np.repeat(spellings, 20), "y": y}).write_csv(path := tmp_path / "data.csv", separator=";")
+    fit, same = pz.fit("y ~ C(k)", path, stream=stream), pz.fit("y ~ C(k)", {"k": k, "y": y})
+    assert fit.levels["k"] == spellings[::-1]
+    assert list(fit.params.values()) == approx(list(same.params.values())) == [4, 77, 96]
+    assert fit.predict([9, -2, 10]) == approx([81, 4, 100])
+    with pytest.raises(pz.DataError, match="'3' in row 1, a level that the fit has not seen"):
+        fit.predict([3])
+
+
+def test_numerals_are_in_order_once_the_only_word_is_dropped(route):
+    k = np.array(["10", "9", "none"] * 20)
+    fit = route("y ~ C(k)", pd.DataFrame({"k": k, "y": np.tile([5.0, 2.0, np.nan], 20) + alternating(60)}))
+    assert fit.params == approx({"Intercept": 2, "C(k)[T.10]": 3})
+
+
+@pytest.mark.parametrize("words", [("False", "True"), ("FALSE", "TRUE"), ("false", "true")])
+def test_a_file_s_truth_values_are_predicted_from_booleans(tmp_path, words):
+    table = pl.DataFrame({"treated": np.repeat(words, 30), "y": np.repeat([2.0, 5.0], 30) + alternating(60)})
+    table.write_csv(path := tmp_path / "data.csv")
+    fit = pz.fit("y ~ C(treated)", path)
+    for given in ([True, False], np.array([True, False]), pl.Series([True, False]), words[::-1]):
+        assert fit.predict({"treated": given}) == approx([5, 2])
+    assert fit.predict({"treated": True}) == approx([5])
+
+
 def test_a_categorical_of_numbers_is_a_category(route):
     if route is streamed:
         pytest.skip("Polars has no categories of numbers")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
-from piazzi.formula.design import Levels, level_label
+from piazzi.formula.design import Levels, level_label, level_number
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import listed
 from piazzi.formula.terms import Effects
@@ -34,6 +36,11 @@ class Coding(NamedTuple):
     @property
     def origin(self) -> dt.datetime | None:
         return min(self.origins.values(), default=None)
+
+    def label(self, name: str, code: float) -> str:
+        """The level that a category's column holds as this number."""
+        levels = self.levels[name]
+        return level_label(levels[int(code)] if is_worded(levels) else float(code))
 
     def from_reference(self, name: str) -> tuple[Any, ...]:
         """A category's levels, starting with its reference."""
@@ -99,7 +106,7 @@ def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], f
         elif worded:
             import polars as pl
 
-            words = [None if v != v else level_label(v) for v in values.tolist()]
+            words = _as_words(values, levels)
             values = _numbers(name, pl.Series(words, dtype=pl.String), coding, first_row)
         elif levels and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
             raise _unseen(name, level_label(float(values[unseen[0]])), first_row + int(unseen[0]), levels)
@@ -107,12 +114,28 @@ def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], f
     return columns
 
 
+def _as_words(values: Floats, levels: Levels) -> list[str | None]:
+    """Each number or truth value as the level that spells it, such as "2.0" or "TRUE", if only one does."""
+    spellings: dict[float, list[Any]] = {}
+    for level in levels:
+        spellings.setdefault(level_number(level), []).append(level)
+    words = {number: found[0] for number, found in spellings.items() if len(found) == 1 and abs(number) < 2**53}
+    return [None if v != v else words.get(v) or level_label(v) for v in values.tolist()]
+
+
+def in_order(levels: Iterable[Any]) -> Levels:
+    """Sorted. Text that is all numerals goes by value, so that a file's levels lie as those of its numbers would."""
+    ordered = tuple(sorted(levels))
+    numbers = list(takewhile(math.isfinite, map(level_number, ordered))) if is_worded(ordered) else []
+    return tuple(ordered[k] for k in np.argsort(numbers, kind="stable")) if len(numbers) == len(ordered) else ordered
+
+
 def is_worded(levels: Levels) -> bool:
     return bool(levels) and isinstance(levels[0], str)
 
 
 def merge_levels(first: Mapping[str, Levels], second: Mapping[str, Levels]) -> dict[str, Any]:
-    return {name: tuple(sorted({*found, *second[name]})) for name, found in first.items()}
+    return {name: in_order({*found, *second[name]}) for name, found in first.items()}
 
 
 def recoded(columns: Mapping[str, Floats], old: Mapping[str, Levels], new: Mapping[str, Levels]) -> dict[str, Floats]:
@@ -137,7 +160,7 @@ def without_empty_levels(columns: dict[str, Floats], coding: Coding) -> Coding:
     kept: dict[str, Any] = {}
     for name, levels in coding.levels.items():
         present = np.unique(columns[name]).tolist()
-        kept[name] = tuple(levels[int(code)] for code in present) if is_worded(levels) else tuple(present)
+        kept[name] = in_order(levels[int(code)] for code in present) if is_worded(levels) else tuple(present)
     columns |= recoded(columns, coding.levels, kept)
     return coding._replace(levels=kept)
 
@@ -146,7 +169,7 @@ def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label:
     import polars as pl
 
     if label or (series.dtype == pl.String and name in roles.categories):
-        levels = tuple(series.cast(pl.String).drop_nulls().unique().sort().to_list())
+        levels = in_order(series.cast(pl.String).drop_nulls().unique().sort().to_list())
         return coding._replace(levels={**coding.levels, name: levels})
     if name in coding.seconds or not series.count():
         return coding

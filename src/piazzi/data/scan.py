@@ -66,7 +66,7 @@ class Scan(NamedTuple):
     coding: Coding
     statistics: Floats
     sample: Sample
-    level_counts: Mapping[str, Counter[str]]  # How many rows have each level of text.
+    level_counts: Mapping[str, Counter[Any]]  # How many rows have each level of text.
 
     def merge(self, other: Scan) -> Scan:
         length = self.length + other.length
@@ -98,7 +98,8 @@ class Scan(NamedTuple):
         """The statistics, with text as its final codes: each batch was surveyed with codes of its own."""
         statistics = self.statistics.copy()
         for name, counted in self.level_counts.items():
-            counts, codes = np.array([counted[level] for level in sorted(counted)]), np.arange(len(counted))
+            counts = np.array([counted[level] for level in self.coding.levels[name]])
+            codes = np.arange(len(counts))
             mean = counts @ codes / self.used
             statistics[self.names.index(name), :DIGEST] = 0, codes[-1], mean, counts @ (codes - mean) ** 2
         return statistics
@@ -113,28 +114,14 @@ def scan_of(chunk: Chunk, before: int = 0) -> Scan:
     """`before` counts the rows of earlier tables, whose scan this one will join."""
     rows, levels = chunk.rows, chunk.coding.levels if chunk.rows.count else {}
     _check_levels(levels)
-    level_counts = {
-        name: Counter(
-            dict(
-                zip(
-                    map(str, found), np.bincount(rows[name].astype(np.intp), minlength=len(found)).tolist(), strict=True
-                )
-            )
-        )
-        for name, found in levels.items()
-        if is_worded(found)
-    }
+    level_counts = {name: _counted(rows[name], found) for name, found in levels.items() if is_worded(found)}
     mark = fingerprint(chunk)
-    return Scan(
-        rows.names,
-        chunk.length,
-        rows.count,
-        mark,
-        chunk.coding,
-        rows.statistics,
-        _draw(chunk, mark, before + chunk.first_row),
-        level_counts,
-    )
+    sample = _draw(chunk, mark, before + chunk.first_row)
+    return Scan(rows.names, chunk.length, rows.count, mark, chunk.coding, rows.statistics, sample, level_counts)
+
+
+def _counted(codes: Floats, levels: Levels) -> Counter[Any]:
+    return Counter(dict(zip(levels, np.bincount(codes.astype(np.intp), minlength=len(levels)).tolist(), strict=True)))
 
 
 def fingerprint(chunk: Chunk) -> int:

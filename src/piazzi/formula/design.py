@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -20,9 +21,22 @@ from piazzi.formula.terms import Effect, Effects
 # A text column holds the index of its level; a column of numbers holds the level itself.
 Levels = tuple[str, ...] | tuple[float, ...]
 
+_TRUTHS = {"true": "1", "false": "0"}
+_DECIMAL_COMMA = re.compile(r",(?!\d{3}$)")  # Before three digits it may separate thousands.
+
 
 def level_label(level: str | float) -> str:
     return level if isinstance(level, str) else repr(level).removesuffix(".0")
+
+
+def level_number(level: str | float) -> float:
+    """The number or truth value that a level spells, as a file's labels may; NaN if it spells none."""
+    if not isinstance(level, str):
+        return level
+    try:
+        return math.nan if "_" in level else float(_TRUTHS.get(level.lower()) or _DECIMAL_COMMA.sub(".", level))
+    except ValueError:
+        return math.nan
 
 
 def regression_model(regression: Regression, categories: tuple[tuple[str, Any], ...]) -> Model:
@@ -93,20 +107,13 @@ def _place_of(name: str, reference: str, levels: Sequence[str | float]) -> int:
         return 0
     if reference in levels:
         return levels.index(reference)
-    places = [place for place, level in enumerate(levels) if _as_number(level) == _as_number(reference)]
+    places = [place for place, level in enumerate(levels) if level_number(level) == level_number(reference)]
     if len(places) != 1:
         raise DataError(
             f"The reference {reference!r} is not a level of {name!r} in the rows used.",
             f"Its levels are {listed([level_label(level) for level in levels])}.",
         )
     return places[0]
-
-
-def _as_number(level: str | float) -> float:
-    try:
-        return float({"true": 1, "false": 0}.get(str(level).lower(), level))
-    except ValueError:
-        return math.nan
 
 
 def _is_category(factor: Factor, bare: set[str]) -> bool:

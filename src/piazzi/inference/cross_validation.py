@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.coding import is_worded
 from piazzi.data.dependence import series_of
 from piazzi.errors import DataError, FitError, FormulaError, PiazziError
-from piazzi.formula.design import level_label
 from piazzi.formula.graph import column
 from piazzi.formula.links import mean_of
 from piazzi.formula.model import JointModel
@@ -191,10 +189,8 @@ def _unpredictable(training: Estimation, rows: Rows, index: int) -> PiazziError:
     subject = f"Row {rows.number(index)} cannot be predicted from the other folds"
     for name in _categories(training):
         if name in training.model.predictors and (code := float(rows[name][index])) not in training.loaded[name]:
-            levels = training.coding.levels[name]
-            level = level_label(levels[int(code)] if is_worded(levels) else code)
             return DataError(
-                f"{subject}: none of their rows has the level {level!r} of {name!r}.",
+                f"{subject}: none of their rows has the level {training.coding.label(name, code)!r} of {name!r}.",
                 "Merge rare levels, leave them out with `where`, or drop the category from the formula.",
             )
     return FitError(

@@ -9,7 +9,6 @@ import numpy as np
 
 from piazzi.data.curves import Curves
 from piazzi.errors import DataError
-from piazzi.formula.design import level_label
 from piazzi.formula.graph import parameter, substitute
 from piazzi.formula.model import JointModel, Model
 from piazzi.model.groups import Groups
@@ -29,10 +28,8 @@ def split_rows(problem: Problem, columns: tuple[str, ...]) -> tuple[Groups, Curv
     edges[1:-1] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
     ends = edges.nonzero()[0]
     keys = keys.take(ends[:-1], axis=1)
-    words = []
-    for name, codes in zip(columns, keys.tolist(), strict=True):
-        levels = problem.coding.levels[name]
-        words.append([level_label(levels[int(code)] if isinstance(levels[0], str) else code) for code in codes])
+    label = problem.coding.label
+    words = [[label(name, code) for code in codes] for name, codes in zip(columns, keys.tolist(), strict=True)]
     labels = list(map(", ".join, zip(*words, strict=True)))
     curves = Curves(data, np.array([ends[:-1], ends[1:]]).T, rows.number(order) - 1)
     return Groups(columns, keys.T.copy(), labels), curves

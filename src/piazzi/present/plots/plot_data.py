@@ -12,7 +12,6 @@ import numpy as np
 
 from piazzi.errors import FormulaError
 from piazzi.formula.comparisons import comparison_of
-from piazzi.formula.design import level_label
 from piazzi.formula.graph import column, columns_in
 from piazzi.formula.inverse import solve_for
 from piazzi.formula.lags import lag_of
@@ -175,8 +174,7 @@ class PlotData:
     def level(self, name: str, code: float) -> str:
         if name not in self.problem.coding.levels and (found := comparison_of(name)):
             return f"{found.source} {_SIGNS[found.operator][not code]} {found.text}"
-        levels = self.problem.coding.levels[name]
-        return levels[int(code)] if isinstance(levels[0], str) else level_label(float(code))
+        return self.problem.coding.label(name, code)
 
     def typical(self, name: str) -> float:
         """A column's median, or its commonest level."""
