@@ -97,7 +97,8 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
         return None, None
     point = objective.point(start)
     local = _local_minimum(objective, point, baseline)
-    challenge = partial(withstands, problem, objective, local) if problem.model.system else None
+    is_dear = (system := problem.model.system) and (system.stages or problem.model.is_stacked)
+    challenge = partial(withstands, problem, objective, local) if is_dear else None
     optimum = sound_optimum(problem, objective, local, baseline, point, challenge)
     if optimum is None or keeps_labelling(objective, optimum.working.values, start):
         return local, optimum
