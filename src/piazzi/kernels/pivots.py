@@ -147,3 +147,23 @@ def make_pivots(
         _eliminate(curved, shares, j)
         basis[j], made = entering, made + 1
     return made
+
+
+@kernel
+def renew_edges(rows: Floats, basis: Integers, edges: Floats, work: Floats, entering: Integers) -> None:
+    """Invert the basis afresh, by Gauss-Jordan with partial pivoting. That reorders it, and clears the idle marks."""
+    p, row, shares = len(basis), work[0], work[1]
+    for j in range(p):
+        entering[j], basis[j], work[2, j] = basis[j], -1, 0.0
+        for k in range(p):
+            edges[j, k] = j == k
+    for i in range(p):
+        for k in range(p):
+            row[k] = rows[k, entering[i]]
+        j = -1
+        for k in range(p):
+            shares[k] = _dot(edges[k], row)
+            if basis[k] < 0 and (j < 0 or abs(shares[k]) > abs(shares[j])):
+                j = k
+        _eliminate(edges, shares, j)
+        basis[j] = entering[i]

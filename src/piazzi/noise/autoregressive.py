@@ -69,15 +69,17 @@ class FirstOrder(Correlated):
         (slope, rise, variance), rho, count = tangent.doubt, tangent.figures["rho"], baseline.nobs
         shape, known, variance = tangent.shape, problem.known_scale, min(variance, 1e6)
         falls, axes = (dsyev(shape.T.dot(slope).dot(shape)) if len(shape) else np.linalg.eigh(shape))[:2]
-        slopes = -falls - (0.0 if known else rise / count)  # An estimated scale moves with ρ too.
-        spread = slopes**2 * variance / 2 + (0.0 if known else 1 / max(count - optimum.effective, 1))
-        shift = variance * (float(slopes.sum()) / 2 + rho)
-        dofs = 1 / np.minimum(spread + 1e-12, 1 / _LEAST_DOF)
-        biases = np.exp(np.minimum(np.maximum(slopes * shift, 0.0), math.log(_MOST_BIAS)))
+        drift = 0.0 if known else rise / count  # An estimated scale moves with ρ too.
+        slopes = [-fall - drift for fall in falls.tolist()]
+        least = 0.0 if known else 1 / max(count - optimum.effective, 1)
+        spreads, shift = [s * s * variance / 2 + least for s in slopes], variance * (sum(slopes) / 2 + rho)
+        dofs = np.array([1 / min(spread + 1e-12, 1 / _LEAST_DOF) for spread in spreads])
+        biases = [math.exp(min(max(s * shift, 0.0), math.log(_MOST_BIAS))) for s in slopes]
         solution = self.solution(problem, optimum.reshaped(axes), baseline)
-        findings = (_persistent(rho, count),) if (spread * biases > 1 / _LEAST_DOF).any() else ()
+        persistent = any(spread * bias > 1 / _LEAST_DOF for spread, bias in zip(spreads, biases, strict=True))
+        findings = (_persistent(rho, count),) if persistent else ()
         return solution.changed(
-            figures={"rho": rho}, counted=solution.counted + 1, freedom=Freedom(dofs, biases),
+            figures={"rho": rho}, counted=solution.counted + 1, freedom=Freedom(dofs, np.array(biases)),
             errors=f"for AR(1) errors, {'from the given sigma' if known else 'with the scale estimated'}",
             findings=solution.findings + findings,
         )  # fmt: skip

@@ -159,6 +159,9 @@ def _degree(unknowns: float) -> int:
 def medians(values: Floats, skipped: int = 0) -> Floats:
     """Along the last axis, but for so many of the least. Reorders the values."""
     twice = values.shape[-1] + skipped - 1
+    if values.shape[-1] <= 256:  # Then sorting is quicker.
+        values.sort()
+        return (values[..., twice // 2] + values[..., (twice + 1) // 2]) / 2
     values.partition(twice // 2)
     lower = values[..., twice // 2]
     return (lower + values[..., twice // 2 + 1 :].min(axis=-1)) / 2 if twice % 2 else lower

@@ -69,7 +69,7 @@ def tangent_columns(problem: Problem, at: Coordinates, rows: Rows, centre: float
     centre = float(values[-1, 0]) if centre is None else centre
     values[-1] -= centre
     values[-1] *= values[-2]
-    values[p - rank : p] = at.root.T @ values[:p]
+    values[p - rank : p] = at.root.T.dot(values[:p])
     return values[p - rank :], centre
 
 
@@ -101,9 +101,9 @@ class Correlated(Normal):
         plain = least_squares(problem, baseline)
         tangent = self.tangent(problem, plain.working, is_rounding(plain.cost, baseline.size))
         shape = tangent.shape
-        step, cost = shape @ tangent.factor[:-1, -1], float(tangent.factor[-1, -1] ** 2)
-        user, working = (_moved(at, step) for at in (plain.user, plain.working))
-        return plain._replace(user=user, working=working, cost=cost, history=(cost,)).reshaped(shape), tangent
+        step, cost = shape.dot(tangent.factor[:-1, -1]), tangent.factor.item(-1, -1) ** 2
+        user, working = _moved(plain.user, step, shape), _moved(plain.working, step, shape)
+        return Optimum(user, working, cost, (cost,), *plain[4:]), tangent
 
     def _nonlinear(self, problem: Problem, baseline: Baseline) -> tuple[Optimum, TangentFit]:
         """Least squares proposes starts, and the likelihood judges where they lead."""
@@ -179,9 +179,12 @@ class Correlated(Normal):
         return white._replace(draw=lambda random, stretches: colour(white.draw(random, stretches)) / root_weight)
 
 
-def _moved(at: Coordinates, step: Floats) -> Coordinates:
-    changes = zip(at.free, (at.root @ step).tolist(), strict=True)
-    return at._replace(values=at.values | {name: at.values[name] + change for name, change in changes})
+def _moved(at: Coordinates, step: Floats, shape: Floats) -> Coordinates:
+    """By a step along the columns of its root, which is then multiplied by `shape`."""
+    values = dict(at.values)
+    for name, change in zip(at.free, at.root.dot(step).tolist(), strict=True):
+        values[name] += change
+    return Coordinates(at.curve, values, *at[2:]).with_root(at.root.dot(shape))
 
 
 def _agree(found: Figures, before: Figures, tolerance: float) -> bool:

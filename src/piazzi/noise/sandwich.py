@@ -64,9 +64,8 @@ def sandwiched(problem: Problem, noise: Noise, solution: Solution) -> Solution:
     # Roots are kept relative to the scale, which intervals for a new observation still need.
     scale = solution.scale if 0 < solution.scale < math.inf else 1.0
     # What one row or cluster decides leaves no residual, so the sum is singular. Only then is it looked for.
-    pivots = [abs(pivot) for pivot in meat.diagonal().tolist()]
-    least = _UNSEEN * max([*pivots, scale])
-    singular = dof > 0 and min(pivots, default=least) < least
+    pivots = [*map(abs, meat.diagonal().tolist())] or [scale]
+    singular = dof > 0 and min(pivots) < (least := _UNSEEN * max(*pivots, scale))
     if singular and (decided := _decided(problem, scores, options.cluster, meat, least)).size:
         user = solution.user
         shares = zip(user.free, np.hypot.reduce(user.root @ decided, axis=1), user.norms, strict=True)

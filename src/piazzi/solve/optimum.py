@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ class Coordinates(NamedTuple):
 
 def _row_norms(root: Floats) -> list[float]:
     if len(root) <= 10:  # NumPy takes longer to start.
-        return [math.hypot(*row) for row in root.tolist()]
+        return [*starmap(math.hypot, root.tolist())]
     return np.hypot.reduce(root, axis=1, initial=0.0).tolist()
 
 

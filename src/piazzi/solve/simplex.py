@@ -10,13 +10,14 @@ artificial rows, δ_j = 0, that cost nothing on either; one that stays marks a d
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
 from piazzi.errors import FitError
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.pivots import FIELDS, first_state, make_pivots
+from piazzi.kernels.pivots import FIELDS, first_state, make_pivots, renew_edges
 
 _PIVOTS_PER_INVERSION = 25
 _FEW_ROWS = 2000
@@ -86,8 +87,12 @@ def _pivot(
         if made < 0:
             return None
         if not made:  # Edges that no pivot has blurred confirm the optimum.
-            return np.linalg.solve(rows[:, basis].T, targets[basis])
-        edges = np.linalg.inv(rows[:, basis])
+            step = (wanted := targets.take(basis)).dot(edges)
+            step += (wanted - step.dot(rows.take(basis, axis=1))).dot(edges)  # An inverse alone is not stable.
+            if not math.isfinite(sum(step.tolist())):
+                break
+            return step
+        renew_edges(rows, basis, edges, work, met)
     raise _lost()
 
 
