@@ -1,8 +1,10 @@
 # ruff: noqa: E501  # The models are a table, with a line each.
 """Nonlinear fits with standard errors, from a start and without one."""
 
+from functools import partial
+
 import numpy as np
-from scipy import optimize
+from scipy import integrate, optimize
 
 import piazzi as pz
 
@@ -80,13 +82,20 @@ def cases():
             if count == 10**6:
                 yield f"{name}, 1M points, no start", "itself, from a start", 1 / 3, no_start, formula, check
 
-    x = np.linspace(0, 10, 200)
-    y = np.convolve(3 * np.exp(-x / 2), np.ones(9) / 9, "same") + np.random.default_rng(0).normal(0, 0.05, 200)
-    ours, theirs = (
-        lambda fit=fit: through(fit, blurred_decay, x, y, [2.5, 2.3]) for fit in (pz.curve_fit, optimize.curve_fit)
-    )
-    yield "A function that cannot be traced, 200 points", "curve_fit", 1, ours, theirs, check
+    for name, function, truth, start, count in [
+        ("A function that cannot be traced, 200 points", blurred_decay, [3, 2], [2.5, 2.3], 200),
+        ("A function that cannot be traced, 20k points", blurred_decay, [3, 2], [2.5, 2.3], 20_000),
+        ("A function that calls odeint, 200 points", logistic_growth, [1, 4, 0.3], [0.9, 4.4, 0.27], 200),
+    ]:
+        x = np.linspace(0, 10, count)
+        y = function(x, *truth) + np.random.default_rng(0).normal(0, 0.05, count)
+        ours, theirs = (partial(through, fit, function, x, y, start) for fit in (pz.curve_fit, optimize.curve_fit))
+        yield name, "curve_fit", 1, ours, theirs, check
 
 
 def blurred_decay(x, a, t):
     return np.convolve(a * np.exp(-x / t), np.ones(9) / 9, "same")
+
+
+def logistic_growth(x, r, top, first):
+    return integrate.odeint(lambda y, _: r * y * (1 - y / top), first, x)[:, 0]
