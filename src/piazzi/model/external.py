@@ -113,7 +113,7 @@ class External(Evaluator):
                 "The model function needs all the rows at once, but this data is streamed.",
                 "Load it with pz.read, or write the model so that each row's value depends on that row alone.",
             )
-        rows = rows.with_columns({POSITION: rows.number(np.arange(rows.count)).astype(np.float64)})
+        rows = with_positions(rows)
         return _Coupled(**self._shape(), inner=self, record=record or rows, points=points), rows
 
     def _shape(self) -> dict[str, Any]:
@@ -181,10 +181,19 @@ class External(Evaluator):
         return slope if not 0.2 < error < math.inf else np.zeros_like(centre)  # No step resolves a jump.
 
 
+def with_positions(rows: Rows) -> Rows:
+    return rows.with_columns({POSITION: rows.number(np.arange(rows.count)).astype(np.float64)})
+
+
+def supplied_in(nodes: Sequence[Node]) -> list[str]:
+    """The supplied columns that these graphs read."""
+    return [name for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
+
+
 @lru_cache(maxsize=256)
 def _wanted(nodes: tuple[Node, ...], outputs: int) -> tuple[tuple[Node, ...], Names]:
     """The variables along which these graphs read a derivative, and the names of the columns to supply."""
-    read = [name for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
+    read = supplied_in(nodes)
     variables = variables_read(read)
     names = (supplied_column(k, variable).name for variable in (None, *variables) for k in range(outputs))
     return variables, tuple(names) if read else ()

@@ -14,6 +14,12 @@ from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
 
 
+def alike_rows(table: Floats) -> tuple[Floats, list[Integers]]:
+    """The distinct rows of a table, in sorted order, and the indices of those that equal each."""
+    kinds, owner = np.unique(table, axis=0, return_inverse=True)
+    return kinds, np.split(np.argsort(owner.ravel(), kind="stable"), np.bincount(owner.ravel()).cumsum()[:-1])
+
+
 @dataclass(frozen=True)
 class Groups:
     """The combinations of levels that occur, in sorted order."""
@@ -27,8 +33,7 @@ class Groups:
 
     def split(self, rows: Rows) -> Iterator[tuple[int, Integers]]:
         """Each group that has some of these rows, with their indices."""
-        keys, owner = np.unique(np.column_stack([rows[name] for name in self.columns]), axis=0, return_inverse=True)
-        members = np.split(np.argsort(owner.ravel(), kind="stable"), np.bincount(owner.ravel()).cumsum()[:-1])
+        keys, members = alike_rows(np.column_stack([rows[name] for name in self.columns]))
         for key, index in zip(map(tuple, keys.tolist()), members, strict=False):
             if key in self._numbers:
                 yield self._numbers[key], index

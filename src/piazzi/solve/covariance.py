@@ -19,7 +19,7 @@ def covariance_at(objective: Objective, minimum: Minimum, redundant: Collection[
     layout, values, factor = objective.layout, objective.named(minimum.values), minimum.factor
     findings: tuple[Finding, ...] = ()
     if objective.box is not layout.open_box or layout.jumps:
-        for j, (name, ends) in enumerate(zip(layout.free, objective.box[0].T.tolist(), strict=True)):
+        for j, (name, ends) in enumerate(objective.bounds.items()):
             spare = redundant is None or name in redundant
             if values[name] in ends and not (spare and _made_up_for(objective, minimum, j)):
                 findings += (_at_bound(name, values[name]),)

@@ -1,4 +1,4 @@
-"""A local fit of a short curve, with all that depends only on the model worked out beforehand.
+"""A local fit of a short curve or a called function, with all that depends only on the model worked out beforehand.
 
 Such a fit spends less time in the kernels than Python needs to prepare them. The plan holds no rule of its own: it
 applies those of `acceptance`, and leaves any case that they do not settle at once to `nonlinear`.

@@ -34,10 +34,9 @@ class WhitenedObjective(Objective):
     def sweep(self, values: Floats, factor: Floats) -> float:
         assert isinstance(self.rows, Rows)
         outputs, named = self._outputs(len(factor) - 1), self.named(values)
-        bounds = dict(zip(self.layout.free, self.box[0].T.tolist(), strict=True))
         with np.errstate(all="ignore"):
             white = self.whitener.whiten(
-                evaluate(outputs, self.evaluator.supplied(outputs, self.rows, named, bounds), named)
+                evaluate(outputs, self.evaluator.supplied(outputs, self.rows, named, self.bounds), named)
             )
             cost = float(white[-1] @ white[-1])
         factor[:] = 0.0

@@ -15,7 +15,7 @@ import numpy as np
 from piazzi.errors import PiazziError
 from piazzi.formula.calculus import parameters_under
 from piazzi.formula.graph import Node, column, columns_in, parameter, substitute, walk
-from piazzi.formula.hidden import SUPPLIED, supplied_column, variables_read
+from piazzi.formula.hidden import supplied_column, variables_read
 from piazzi.formula.model import Model
 from piazzi.formula.operators import STEPS
 from piazzi.formula.system import Convolution, Dynamics, Root, Stage, Surface, System, linear_through_convolutions
@@ -25,9 +25,8 @@ from piazzi.kernels.integrator import Integration
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows, Source
 from piazzi.kernels.statistics import locate_rows
-from piazzi.kernels.tape import primitive
 from piazzi.model.evaluator import Evaluator, Supply
-from piazzi.model.external import POSITION
+from piazzi.model.external import POSITION, supplied_in, with_positions
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import Bounds, Names
 from piazzi.model.systems.branches import Branch, branch_of
@@ -161,8 +160,8 @@ class SystemEvaluator(Evaluator):
         if self.record is not None or not self.system.stages:
             return None
         assert isinstance(rows, Rows)
-        placed = _placed(rows)
-        return model, replace(self, record=_placed(record) if record else placed), placed
+        placed = with_positions(rows)
+        return model, replace(self, record=with_positions(record) if record else placed), placed
 
     def supplied(self, nodes: Sequence[Node], rows: Rows, values: Mapping[str, float], bounds: Bounds) -> Rows:
         along, stages = _needs(self.system, tuple(nodes))
@@ -294,7 +293,7 @@ class SystemEvaluator(Evaluator):
 @lru_cache(maxsize=256)
 def _needs(system: System, nodes: tuple[Node, ...]) -> tuple[tuple[Node, ...], tuple[Stage, ...]]:
     """The variables along which these graphs read a supplied derivative, and the stages that they need."""
-    read = [name for name in columns_in(*primitive(nodes)) if name.startswith(SUPPLIED)]
+    read = supplied_in(nodes)
     wanted, stages = {column(name.split(" ")[0]) for name in read}, []
     for stage in reversed(system.stages):
         values = [state.value for state in stage.states] if isinstance(stage, Dynamics) else [stage.value]
@@ -314,10 +313,6 @@ def _is_smooth(system: System) -> bool:
 @lru_cache(maxsize=256)
 def _is_stretched(system: System) -> bool:
     return any(node.op in _STRETCHING for output in system.outputs for node in walk(output[1:]))
-
-
-def _placed(rows: Rows) -> Rows:
-    return rows.with_columns({POSITION: rows.number(np.arange(rows.count)).astype(np.float64)})
 
 
 @lru_cache(maxsize=256)

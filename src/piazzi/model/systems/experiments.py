@@ -12,6 +12,7 @@ from piazzi.formula.graph import columns_in
 from piazzi.formula.system import Dynamics
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows
+from piazzi.model.groups import alike_rows
 from piazzi.model.systems.schedule import Run, changes_of
 
 _BY = "If the rows are several experiments, name the column that parts them with `by`."
@@ -96,7 +97,5 @@ def runs_of(
             _require_history(dynamics, known, float(times.min()))
             yield Run(g, *experiment_of(dynamics, rows, members, known.start), times, members)
         elif len(members):
-            kinds, owner = np.unique(held, axis=0, return_inverse=True)
-            shares = np.split(np.argsort(owner.ravel(), kind="stable"), np.bincount(owner.ravel()).cumsum()[:-1])
-            for values, share in zip(kinds, shares, strict=True):
+            for values, share in zip(*alike_rows(held), strict=True):
                 yield Run(g, known.start, times[:1], values[None], times[share], members[share])

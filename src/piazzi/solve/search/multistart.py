@@ -107,7 +107,7 @@ class Multistart:
         for pilot in system.pilots if system else ():
             if len(points := self._pilot_points(pilot)):
                 exploration.add(points)
-        exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
+        _run_quickly(exploration)
         if len(exploration.points) == 0:
             self.refuse(self.proposer.draw(np.full((k, 32), math.nan)))
         return exploration.points
@@ -146,7 +146,7 @@ class Multistart:
         if self.exploration is None:
             self.exploration = self._exploration()
             self.exploration.add(known.copy())
-            self.exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
+            _run_quickly(self.exploration)
         else:
             self.exploration.run(2 + 4 * min(k, 8), patience=min(2 * k, 10), wanted=_CONFIRMED)
         return self.exploration.points
@@ -179,6 +179,11 @@ class Multistart:
             "The model's derivatives are not finite for any value of the parameters tried.",
             "Rescale the data, or give `start`.",
         )
+
+
+def _run_quickly(exploration: Exploration) -> None:
+    k = len(exploration.start)
+    exploration.run(2 + 2 * min(k, 8), patience=min(k // 2, 3), wanted=3)
 
 
 @lru_cache(maxsize=128)

@@ -228,8 +228,7 @@ class _Probe:
     def _held_at(self, j: int, values: Floats) -> tuple[Floats, Floats, Floats]:
         points = np.repeat(self.minimum.values[None], len(values), axis=0)
         points[:, j] = values
-        boxes = np.repeat(self.objective.box, len(values), axis=0)
-        boxes[:, :, j] = self.objective.clip(points)[:, j, None]
+        boxes = self.objective.holding(points, [j] * len(values))
         return self.objective.minimise_each(points, self.objective.patience, 1e-10, boxes)[:, COST], points, boxes
 
     def _ordinary(self, names: Collection[str]) -> Floats:
