@@ -9,7 +9,7 @@ from pytest import approx
 from support import alternating
 
 import piazzi as pz
-from piazzi.data import tables
+from piazzi.data import batching
 
 DAY = np.datetime64("2024-03-01")
 DAYS = np.arange(60)
@@ -48,7 +48,7 @@ def in_a_batch(model, frame):
 
 @pytest.fixture(params=[pz.fit, streamed, on_dask, online, row_by_row, merged, in_a_batch])
 def route(request, monkeypatch):
-    monkeypatch.setattr(tables, "_BATCH_ROWS", 8)
+    monkeypatch.setattr(batching, "BATCH_ROWS", 8)
     return request.param
 
 
@@ -74,7 +74,7 @@ def test_day_0_is_the_earliest_date_wherever_it_stands(route, order):
 
 
 def test_a_seasonal_model_follows_day_0_or_refuses(monkeypatch):
-    monkeypatch.setattr(tables, "_BATCH_ROWS", 8)
+    monkeypatch.setattr(batching, "BATCH_ROWS", 8)
     model, frame = "y = a + b*sin(day/9)", pd.DataFrame({"day": DAY + DAYS, "y": 1 + 2 * np.sin(DAYS / 9)})[::-1]
     assert streamed(model, frame).params == approx({"a": 1, "b": 2})
     with pytest.raises(pz.DataError, match="`origin`"):

@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 import piazzi as pz
-from piazzi.data.files import delimited, open_table, read, typed
+from piazzi.data import batching
+from piazzi.data.files import delimited, open_table, read
 from piazzi.data.files.blocks import ColumnError
 from piazzi.errors import DataError
 
@@ -117,7 +118,7 @@ def test_labels_that_look_alike_are_pointed_out(slip):
 
 
 def test_wide_tables_come_in_shorter_batches(monkeypatch):
-    monkeypatch.setattr(typed, "BATCH_CELLS", 1000)
+    monkeypatch.setattr(batching, "BATCH_CELLS", 1000)
     pl.DataFrame({f"x{k}": range(300) for k in range(20)}).write_parquet(data := io.BytesIO())
     heights = [batch.height for batch in open_table(io.BytesIO(data.getvalue())).batches()]
     assert sum(heights) == 300

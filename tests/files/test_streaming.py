@@ -6,7 +6,8 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from piazzi.data.files import delimited, open_table, read, typed
+from piazzi.data import batching
+from piazzi.data.files import delimited, open_table, read
 from piazzi.errors import DataError
 
 N = 1500
@@ -16,7 +17,7 @@ N = 1500
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "FIRST_CHUNK", 3000)
     monkeypatch.setattr(delimited, "LARGEST_CHUNK", 3000)
-    monkeypatch.setattr(typed, "BATCH_ROWS", 400)
+    monkeypatch.setattr(batching, "BATCH_ROWS", 400)
 
 
 def table(usual, last, header="x,y", encoding="utf-8"):

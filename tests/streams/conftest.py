@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from piazzi.data import tables
+from piazzi.data import batching
 from piazzi.data.feeds import LocalFeed
 
 
@@ -11,7 +11,7 @@ def batch_rows(monkeypatch):
     """Set the number of rows in a LazyFrame's batches, which starts at 500."""
 
     def choose(rows):
-        monkeypatch.setattr(tables, "_BATCH_ROWS", rows)
+        monkeypatch.setattr(batching, "BATCH_ROWS", rows)
 
     choose(500)
     return choose

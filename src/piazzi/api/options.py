@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from numpy.typing import ArrayLike
 
-from piazzi.data.dependence import covariance_of, is_matrix
+from piazzi.data.covariance import covariance_of, is_matrix
 from piazzi.errors import FormulaError
 from piazzi.formula.names import suggest
 from piazzi.model.parameters import BY_NAME, UNCONSTRAINED, Parameters, named_values, require_number

@@ -11,9 +11,9 @@ from piazzi.errors import PiazziError
 from piazzi.formula.graph import column
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import link_of, mean_of
+from piazzi.inference.synthetic import synthetic_rows
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows
-from piazzi.model.external import POSITION
 from piazzi.model.parameters import Parameters
 from piazzi.pipeline.estimation import Estimation, Solved, estimate
 from piazzi.solve.solution import Solution
@@ -71,21 +71,9 @@ def _nearby_values(problem: Estimation, solution: Solution) -> dict[str, float]:
 def _common_points(small: Estimation, large: Estimation) -> tuple[Rows, Rows] | None:
     """The same points, as each problem codes them."""
     if isinstance(small.rows, AbsentRows) or isinstance(large.rows, AbsentRows):
-        rows = _invented_points(large)
+        rows = synthetic_rows(large)
     else:
         own, rows = small.rows.sample(SAMPLE), large.rows.sample(SAMPLE)
         if np.array_equal(own[small.model.columns[0]], rows[large.model.columns[0]]):
             return own, rows
     return (rows, rows) if set(small.model.predictors) <= set(rows.names) else None
-
-
-def _invented_points(problem: Estimation) -> Rows:
-    """Points within the range of each column, for a fit that has no rows."""
-    rng, count, columns = np.random.default_rng(0), max(256, 20 * len(problem.free)), {}
-    for name in (name for name in problem.rows.names if name != POSITION):
-        if levels := problem.coding.levels.get(name):
-            codes = range(len(levels)) if isinstance(levels[0], str) else levels
-            columns[name] = rng.choice(np.array(codes, dtype=np.float64), count)
-        else:
-            columns[name] = rng.uniform(*problem.column_range(name), count)
-    return Rows(columns, count)

@@ -1,15 +1,15 @@
-"""What the data says of how its rows are related: their order in a series, their clusters, or their covariance."""
+"""What the data says of how its rows are related: their order in a series, and their clusters."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from piazzi.data.history import sequences_of
-from piazzi.errors import DataError, FormulaError
+from piazzi.data.values import is_single
+from piazzi.errors import FormulaError
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import find_column
 from piazzi.kernels.compile import Floats, Integers
@@ -18,7 +18,6 @@ from piazzi.kernels.rows import Rows
 CLUSTER = HIDDEN + "cluster"  # The column of clusters that were given as an array.
 PLACE = HIDDEN + "place"  # That of each row's place in its group, counted before any row is left out.
 APART = 1 << 31  # The places of two groups differ by more than half of this.
-MOST_CORRELATED = 20_000  # Rows of a covariance matrix: 3 GB.
 
 
 def group_places(groups: Sequence[Floats]) -> Floats:
@@ -61,7 +60,7 @@ def bind_cluster(given: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> 
         given = given[0]
     if isinstance(given, str):
         return find_column(given, names)
-    if not hasattr(given, "__len__") or isinstance(given, dict) or getattr(given, "ndim", 1) == 0:
+    if is_single(given) or isinstance(given, dict):
         raise FormulaError(f"cluster is {given!r}.", "Name a column, or give an array with a label for each row.")
     arrays[CLUSTER] = given
     return CLUSTER
@@ -74,65 +73,3 @@ def is_exact_number(stored: Any) -> bool:
         return dtype.kind == "f" or int(np.abs(np.asarray(stored)).max(initial=0)) < 2**53
     is_whole = getattr(dtype, "is_integer", None)  # Polars.
     return bool(is_whole and is_whole() and max(stored.max() or 0, -(stored.min() or 0)) < 2**53)
-
-
-@dataclass(frozen=True, eq=False)
-class Covariance:
-    """A known covariance of the table's rows, as standard deviations and correlations."""
-
-    deviations: Floats
-    correlations: Floats
-
-    def require_length(self, length: int) -> None:
-        if (size := len(self.deviations)) != length:
-            raise DataError(
-                f"`sigma` is a {size:,} × {size:,} matrix, but the data has {length:,} rows.",
-                "Give it a row and a column for each row of the data, including any that is left out.",
-            )
-
-
-def is_matrix(sigma: Any) -> bool:
-    """A single row or column is a list of standard deviations."""
-    if isinstance(sigma, (list, tuple)):
-        return len(sigma) > 1 and isinstance(sigma[0], (list, tuple, np.ndarray)) and np.size(sigma[0]) > 1
-    return len(shape := getattr(sigma, "shape", ())) == 2 and min(shape) > 1
-
-
-def covariance_of(given: Any) -> Covariance:
-    """Whether it is positive definite shows when it is factored, for the rows that are fitted."""
-    if (size := max(getattr(given, "shape", None) or [len(given)])) > MOST_CORRELATED:
-        cause = f"`sigma` is a matrix of {size:,} rows; the limit is {MOST_CORRELATED:,}."
-        raise DataError(cause, 'Use correlation="ar1", errors="HAC" or `cluster`, which take any number.')
-    try:
-        matrix = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
-        matrix = matrix.astype(np.float64, casting="unsafe" if matrix.dtype == object else "same_kind")
-    except (TypeError, ValueError):
-        raise DataError("`sigma` is not a matrix of real numbers.", "Give equally long rows of numbers.") from None
-    if matrix.shape != (size, size):
-        raise DataError(
-            f"`sigma` has shape {matrix.shape}, but a covariance matrix is square.",
-            "Give a row and a column for each row of the data, or one standard deviation for each.",
-        )
-    if not np.isfinite(matrix).all():
-        i, j = np.argwhere(~np.isfinite(matrix))[0]
-        raise DataError(f"`sigma` is {matrix[i, j]} in row {i + 1}, column {j + 1}.", "Give finite covariances.")
-    if matrix.diagonal().min() <= 0:
-        i = int(matrix.diagonal().argmin())
-        raise not_definite(f"its variance in row {i + 1} is {matrix[i, i]:g}")
-    deviations = np.sqrt(matrix.diagonal())
-    matrix /= deviations
-    matrix /= deviations[:, None]
-    if (skew := np.abs(matrix - matrix.T)).max() > 1e-6:
-        i, j = sorted(divmod(int(skew.argmax()), size))
-        raise DataError(
-            f"`sigma` is not symmetric: row {i + 1}, column {j + 1} differs from row {j + 1}, column {i + 1}.",
-            "Give the whole covariance matrix, not a triangle or a factor of it.",
-        )
-    return Covariance(deviations, matrix)
-
-
-def not_definite(reason: str) -> DataError:
-    return DataError(
-        f"`sigma` must be positive definite, but {reason}.",
-        "Check that it is a covariance matrix. If it is singular, add each row's own variance to the diagonal.",
-    )

@@ -10,7 +10,7 @@ import numpy as np
 from piazzi.data.cleaning import common_length
 from piazzi.errors import DataError
 from piazzi.formula.system import ORDER, OUTPUT
-from piazzi.formula.systems.binding import part_names
+from piazzi.formula.systems.complex import part_names
 from piazzi.kernels.compile import Floats, Integers
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from piazzi.data.batching import batch_height
 from piazzi.errors import DataError, PiazziError
 from piazzi.forking import require_polars_threads
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
     from piazzi.data.files import ReadOptions, TableFile
 
-_BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 22
 _BARE_SCAN = re.compile(r"(simple π.*\n\s*)?Parquet SCAN.*(\n\s*(PROJECT|ESTIMATED ROWS).*)*\s*")
 _TEXT_OPTIONS = {"decimal", "day_first", "year_first", "clock"}  # These serve for text in any data.
 
@@ -102,7 +102,7 @@ class LazyTable(IndexedTable):
         """At least one, even if there are no rows."""
         import polars as pl
 
-        query, most = self._selected(names), min(_BATCH_CELLS // len(names) + 1, _BATCH_ROWS)
+        query, most = self._selected(names), batch_height(len(names))
         held: list[pl.DataFrame] = []
         height, empty = 0, True
         with computing("Polars"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import Any
 
 from piazzi.errors import FormulaError
@@ -15,7 +15,7 @@ from piazzi.formula.names import Naming, find_column, is_pi, listed
 from piazzi.formula.regression import Regression, parse_regression
 from piazzi.formula.systems.binding import bind_system, is_plain
 from piazzi.formula.systems.lines import TypedLine, parse_lines, refuse_second_derivative
-from piazzi.formula.tokens import tokenize
+from piazzi.formula.tokens import calls_peaks, tokenize
 
 _CATALOGUE_NAME = re.compile(r"\s*[\w -]{1,60}")
 
@@ -25,7 +25,7 @@ def _kind_of(text: str) -> str:
     if _CATALOGUE_NAME.fullmatch(text):
         return "catalogue"
     tokens = tokenize(text)
-    if any(a.kind == "name" and a.text.lower() == "peaks" and b[:2] == ("symbol", "(") for a, b in pairwise(tokens)):
+    if calls_peaks(tokens):
         return "peaks"
     return "regression" if any(token[:2] == ("symbol", "~") for token in tokens) else "equation"
 
@@ -82,8 +82,6 @@ def _replicated(lines: list[TypedLine], chosen: tuple[str, ...], others: set[str
 
 def bind(model: Any, naming: Naming, x: str | None, y: str | None, reserved: tuple[str, ...]) -> Model | Regression:
     """`reserved` names the columns that hold weights or groups, which are never taken for predictors."""
-    if isinstance(model, Model):
-        return model
     if not isinstance(model, str) or not model.strip():
         found = "empty" if isinstance(model, str) else type(model).__name__
         raise FormulaError(

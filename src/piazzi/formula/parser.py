@@ -289,13 +289,6 @@ def parse_expression(text: str) -> Expression:
 def parse_equation(text: str) -> tuple[Expression, Expression]:
     parser = Parser(text)
     left = parser.expression()
-    if parser.next.kind == "end":
-        raise FormulaError(
-            "The model has no '='.",
-            "Write the response on the left, as in y = a + b*x, or name a model from `piazzi models`.",
-            text,
-            (0, len(text)),
-        )
     if not parser.accept("="):
         raise parser.unexpected()
     right = parser.expression()

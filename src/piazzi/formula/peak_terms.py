@@ -15,7 +15,7 @@ from piazzi.formula.names import Naming, find_column, is_pi, listed, suggest
 from piazzi.formula.parser import PI, Parser
 from piazzi.formula.peaks import MOST_PEAKS, Background, PeakKind, peak_model
 from piazzi.formula.shapes import SHAPES
-from piazzi.formula.tokens import Token, quote, tokenize
+from piazzi.formula.tokens import Token, calls_peaks, quote, tokenize
 
 _USAGE = "Write, for example, peaks(voigt, 3) + line, or peaks(voigt) to let the data choose the count."
 _OTHER_NAMES = {
@@ -73,11 +73,6 @@ def _terms(text: str, tokens: list[Token]) -> list[_Term]:
         elif i and mark:
             raise FormulaError(f"A term is missing after {mark.text!r}.", _USAGE, text, mark.span)
     return terms
-
-
-def _calls_peaks(term: _Term) -> bool:
-    pairs = zip(term.tokens, term.tokens[1:], strict=False)
-    return any(a.kind == "name" and a.text.lower() == "peaks" and b[:2] == ("symbol", "(") for a, b in pairs)
 
 
 def _call(text: str, term: _Term) -> _Call:
@@ -142,10 +137,10 @@ def _entry_name(text: str, term: _Term, naming: Naming) -> str | None:
 def bind_peaks(text: str, naming: Naming, x: str | None, y: str | None, reserved: tuple[str, ...]) -> Model:
     sides, columns = split_sides(text), naming.columns
     terms = _terms(text, sides[1])
-    calls = [_call(text, term) for term in terms if _calls_peaks(term)]
+    calls = [_call(text, term) for term in terms if calls_peaks(term.tokens)]
     if not calls:
         raise FormulaError("peaks(...) belongs on the right side.", _USAGE, text, _Term(1, sides[0]).span)
-    kinds, others = _kinds(calls), [(t, _entry_name(text, t, naming)) for t in terms if not _calls_peaks(t)]
+    kinds, others = _kinds(calls), [(t, _entry_name(text, t, naming)) for t in terms if not calls_peaks(t.tokens)]
 
     x, left, response = _agreed("x", [x, *(call.x for call in calls)], columns), None, ""
     if sides[0] and not ([token.text for token in sides[0]] == ["y"] and "y" not in columns and y is not None):

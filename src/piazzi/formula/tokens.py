@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from piazzi.errors import FormulaError
@@ -65,6 +67,10 @@ def tokenize(text: str) -> list[Token]:
             raise _bad_character(text, at)
         tokens.append(Token(kind, word, (start, end)))
     return [*tokens, Token("end", "", (len(text.rstrip()), len(text.rstrip()) + 1))]
+
+
+def calls_peaks(tokens: Sequence[Token]) -> bool:
+    return any(a.kind == "name" and a.text.lower() == "peaks" and b[:2] == ("symbol", "(") for a, b in pairwise(tokens))
 
 
 def quote(name: str) -> str:

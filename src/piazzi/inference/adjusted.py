@@ -6,15 +6,12 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from piazzi.data.coding import is_worded
 from piazzi.errors import PiazziError
 from piazzi.formula.calculus import jacobian_of
-from piazzi.formula.comparisons import comparison_of
 from piazzi.formula.graph import ONE, ZERO, parameter, substitute
 from piazzi.formula.model import JointModel
-from piazzi.kernels.rows import SAMPLE, AbsentRows, Rows, Source
+from piazzi.inference.synthetic import synthetic_rows
+from piazzi.kernels.rows import SAMPLE, AbsentRows, Source
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.pipeline.estimation import Estimation
 from piazzi.solve.linear import gram_key, linear_optimum
@@ -89,16 +86,4 @@ def _lacks_constant(problem: Estimation) -> bool:
 
     if not isinstance(rows, AbsentRows):
         return misses(rows.sample(SAMPLE)) or (rows.count > SAMPLE and misses(rows))
-    return misses(rows.specimens[0] if rows.specimens else _made_up(problem))
-
-
-def _made_up(problem: Estimation) -> Rows:
-    """Rows with every level, and numbers within the data's ranges, for a fit that has kept none of its own."""
-    random, count, columns = np.random.default_rng(0), 20 * len(problem.free) + 100, {}
-    for name in problem.rows.names:
-        if levels := problem.coding.levels.get(name):
-            columns[name] = random.choice(np.arange(float(len(levels))) if is_worded(levels) else levels, count)
-        else:
-            ends = problem.column_range(name)
-            columns[name] = random.choice(ends, count) if comparison_of(name) else random.uniform(*ends, count)
-    return Rows(columns, count)
+    return misses(rows.specimens[0] if rows.specimens else synthetic_rows(problem))

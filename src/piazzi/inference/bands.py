@@ -130,7 +130,7 @@ def _with_tails(problem: Estimation, solution: Solution, rows: Rows, ends: Ends,
         change = np.fmax(change, np.abs(moved / error - 1) / 2)  # About how far an end moves, in reaches.
     if not len(bent := np.flatnonzero((change > NEARLY) & (error > 0))):
         return ends
-    slices, near, widened = further_slices(problem, solution, level), (ends[0][bent], ends[1][bent]), []
+    slices, near, wider = further_slices(problem, solution, level), (ends[0][bent], ends[1][bent]), []
     if problem.evaluator.compiled:
         far: Sequence[Floats] = _envelope(problem, solution, rows.take(bent), near, slices, critical)
     else:  # It may need every row.
@@ -138,9 +138,9 @@ def _with_tails(problem: Estimation, solution: Solution, rows: Rows, ends: Ends,
     for end, before, after in zip(ends, near, far, strict=True):
         # The change is phased in, so that the band stays continuous.
         share = np.clip(np.minimum(change[bent], np.abs(after - before) / (critical * error[bent])) / NEARLY - 1, 0, 1)
-        widened.append(end.copy())
-        widened[-1][bent] = np.where(share > 0, before + share * (after - before), before)
-    return widened[0], widened[1]
+        wider.append(end.copy())
+        wider[-1][bent] = np.where(share > 0, before + share * (after - before), before)
+    return wider[0], wider[1]
 
 
 def mean_and_slope(solution: Solution, right: Floats) -> Floats:

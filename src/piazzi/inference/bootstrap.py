@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from piazzi.data.curves import Curves
-from piazzi.errors import DataError, FitError, FormulaError
-from piazzi.formula.calculus import jacobian_of, step_parameters
+from piazzi.errors import FitError, FormulaError
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import column
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.links import mean_of
@@ -21,17 +21,16 @@ from piazzi.inference.diagnostics import influence
 from piazzi.inference.prediction import on_fitted_rows
 from piazzi.inference.profile import profile_of, rough_intervals
 from piazzi.inference.refits import (
-    MOST_GATHERED,
     MOST_REFITTED,
-    gathered,
+    in_memory,
     is_quadratic,
     require_few_parameters,
     undetermined_intervals,
 )
 from piazzi.inference.refitter import Refitter
+from piazzi.inference.region import steps_of
 from piazzi.inference.whitening import needs_whitening, whitened
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import Rows
 from piazzi.model.parameters import UNBOUNDED, checked_seed
 from piazzi.model.penalty import penalty_rows
 from piazzi.noise.resampling import Resampler
@@ -55,12 +54,8 @@ def bootstrap_intervals(problem: Estimation, solution: Solution, level: float, r
         remedy = f"Give a whole number up to {MOST_RESAMPLES:,}; the level {level:g} needs at least {fewest:,}."
         raise FormulaError(f"resamples is {resamples!r}.", remedy)
     random = np.random.default_rng(checked_seed(seed))
-    problem = gathered(problem)
-    if not isinstance(problem.rows, Rows):
-        raise DataError(
-            f"The bootstrap holds its rows in memory, and the limit for streamed data is {MOST_GATHERED:,} values.",
-            'With so many rows the "wald" interval serves, or errors="HC3" if the noise is uneven.',
-        )
+    remedy = 'With so many rows the "wald" interval serves, or errors="HC3" if the noise is uneven.'
+    problem = in_memory(problem, "The bootstrap", remedy)
     if not problem.free or (solution.scale == 0 and problem.noise.resistant):
         return wald_intervals(problem, solution, level) | undetermined_intervals(problem, solution)
     with np.errstate(all="ignore"):
@@ -68,9 +63,8 @@ def bootstrap_intervals(problem: Estimation, solution: Solution, level: float, r
         resampler = problem.noise.draws(problem, solution, influence(problem, solution), weight)
         refits, found = _refits(problem, solution, resampler, level)
         share, parts = max(_CELLS // max(problem.rows.count, min(len(problem.free), MOST_REFITTED) ** 2), 1), []
-        share = (
-            share if problem.evaluator.compiled and problem.noise.batches else min(share, 100)
-        )  # So that progress shows.
+        if not (problem.evaluator.compiled and problem.noise.batches):  # So that progress shows.
+            share = min(share, 100)
         with Progress("Bootstrap", resamples) as progress:
             for first in range(0, resamples, share):
                 parts.append(refits(random, resampler.stretches(random, min(share, resamples - first))))
@@ -108,7 +102,7 @@ def _refits(problem: Estimation, solution: Solution, resampler: Resampler, level
         raise FitError("The fit has no scale to refit its resamples at.", 'Use method="wald".')
     steps: Intervals = {}
     anchors: list[Floats] = []
-    stepped = [name for name in step_parameters(problem.model.right) if name in solution.pinned]
+    stepped = steps_of(problem, solution)
     if stepped and (profile := profile_of(problem, solution, level)) is not None:
         rough, hollows = rough_intervals(profile)
         steps = {name: rough[name] for name in stepped}

@@ -13,7 +13,7 @@ from piazzi.formula.links import mean_of
 from piazzi.formula.model import JointModel
 from piazzi.inference.diagnostics import influence
 from piazzi.inference.prediction import RIGHT_SIDE, on_fitted_rows, right_side
-from piazzi.inference.refits import MOST_GATHERED, gathered, is_quadratic
+from piazzi.inference.refits import in_memory, is_quadratic
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
@@ -43,12 +43,8 @@ class HeldOut(NamedTuple):
 def held_out(problem: Estimation, solution: Solution, folds: Any, seed: Any) -> HeldOut:
     random = np.random.default_rng(checked_seed(seed))
     _refuse_unsuited(problem)
-    problem = gathered(problem)
-    if not isinstance(rows := problem.rows, Rows):
-        raise DataError(
-            f"Cross-validation holds its rows in memory, and the limit for streamed data is {MOST_GATHERED:,} values.",
-            "Fit with stream=False, or fit a sample of the rows.",
-        )
+    problem = in_memory(problem, "Cross-validation", "Fit with stream=False, or fit a sample of the rows.")
+    rows = problem.loaded
     fold, unit = _folds(problem, folds, random)
     count = int(fold.max()) + 1
     left, weight = on_fitted_rows(problem, solution, [problem.model.left, problem.root_weight])

@@ -107,7 +107,7 @@ def _outwards(ray: Ray, first: Trial, tangent: Floats) -> Search:
 
 
 def _stride(ray: Ray, first: Trial, inside: Trial, aim: float) -> float:
-    """The next place to try while no end is in shown."""
+    """The next place to try while no end is in sight."""
     distance = inside.place - first.place
     growth = 2.5 if distance < 30 * ray.reach else 10.0 if distance < 1e12 * ray.reach else 1e4
     place = min(aim, first.place + max(growth * distance, 0.7 * ray.reach), ray.side * ray.bound)

@@ -3,13 +3,10 @@
 The standard error is the delta method's, and so is the interval while the fit and the function are nearly
 straight across it. Where the fit is not, the interval is the function's profile. Where only the function bends,
 one of a single quantity carries that quantity's interval over, and a ratio gets Fieller's.
-
-Fieller (1954), J. R. Stat. Soc. B 16(2), 175-185.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -17,7 +14,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from piazzi.errors import FitError, FormulaError
-from piazzi.formula.graph import ONE, Node, column, constant, parameter, parameters_in, substitute, walk
+from piazzi.formula.graph import Node, column, constant, parameter, parameters_in, substitute
 from piazzi.formula.model import JointModel, Model
 from piazzi.formula.names import is_pi, listed, suggest
 from piazzi.formula.parser import PI, parse_expression
@@ -27,8 +24,9 @@ from piazzi.inference.coefficients import Intervals, critical_value
 from piazzi.inference.estimate import Estimate
 from piazzi.inference.extrapolation import warn
 from piazzi.inference.profile import intervals_along, profile_of
+from piazzi.inference.propagation import carried, chain_of, fieller_interval, image
 from piazzi.inference.quadratic import NEARLY
-from piazzi.inference.region import LEVEL, affordable, region_of, widened
+from piazzi.inference.region import LEVEL, affordable, region_of, stricter
 from piazzi.inference.restating import linearised, restate
 from piazzi.inference.slices import bending, further_slices, slices_of
 from piazzi.inference.widening import stretched, widening
@@ -40,7 +38,6 @@ from piazzi.solve.optimum import Coordinates
 from piazzi.solve.solution import Solution
 
 _MOST_CANCELLATION = 1e12
-_HUGE = 1e250
 _RUNAWAY = 30.0  # In reaches of the Wald interval.
 _NAMED = re.compile(r"""\s*([^=<>!"'`\[]*[^=<>!"'`\[\s])\s*=(?!=)(.*)""", re.DOTALL)
 
@@ -140,7 +137,7 @@ def _derived(
     low, high = profiled or (value - reach, value + reach)
     if reach > 0 and bends and not profiled:
         tangents = {name: _tangent(at, graph) for name, graph in measures.items()}  # Their inner steps are no ratios.
-        bent = _bent_interval(solution, substitute(typed, held | tangents), critical)
+        bent = fieller_interval(solution, substitute(typed, held | tangents), critical)
         if max(abs(bent[0] - low), abs(bent[1] - high)) > NEARLY * reach:
             low, high = bent
     if solution.is_widened:
@@ -195,82 +192,19 @@ def _tangent(at: Coordinates, node: Node) -> Node:
     return sum((slope * (parameter(name) - at.values[name]) for name, slope in terms if slope), constant(value))
 
 
-def _bent_interval(solution: Solution, node: Node, critical: float) -> tuple[float, float]:
-    chain = _chain(node)
-    return _carried(chain, _fieller(solution, *_fraction(chain[-1]), critical))
-
-
-def _chain(node: Node) -> list[Node]:
-    """From the node inwards, for as long as each has one uncertain argument."""
-    chain = [node]
-    while len(uncertain := {a for a in chain[-1].args if a.has_parameters}) == 1:
-        chain.extend(uncertain)
-    return chain
-
-
-def _carried(chain: list[Node], ends: tuple[float, float]) -> tuple[float, float]:
-    """The interval of a chain's first node, from that of its last."""
-    for outer, inner in reversed(list(itertools.pairwise(chain))):
-        ends = _image(outer, inner, ends)
-    return ends
-
-
-def _fraction(root: Node) -> tuple[Node, Node]:
-    """The node over one denominator."""
-    parts: dict[Node, tuple[Node, Node]] = {}
-    for node in walk([root]):
-        parts[node] = node, ONE
-        if node.has_parameters and node.op in ("add", "sub", "mul", "div", "neg"):
-            (a, b), (c, d) = parts[node.args[0]], parts[node.args[-1]]
-            if node.op in ("add", "sub"):
-                c = c if node.op == "add" else -c
-                parts[node] = (a + c, b) if b is d else (a * d + c * b, b * d)
-            else:
-                parts[node] = (-a, b) if node.op == "neg" else (a * c, b * d) if node.op == "mul" else (a * d, b * c)
-    return parts[root]
-
-
-def _fieller(solution: Solution, top: Node, bottom: Node, critical: float) -> tuple[float, float]:
-    """The ratios r for which top - r·bottom is within `critical` standard errors of zero."""
-    (above, above_slopes), (below, below_slopes) = linearised(solution.user, top), linearised(solution.user, bottom)
-    with np.errstate(all="ignore"):
-        ratio, root = np.float64(above) / below, solution.user.root * (critical * solution.scale)
-        # With r = ratio + δ the condition is δ² ≤ |u - δ·v|², in which nothing large cancels.
-        u, v = (above_slopes - ratio * below_slopes) @ root / below, below_slopes @ root / below
-        firmness, size = 1 - v @ v, math.hypot(*u)
-        if not firmness > 0:
-            return UNBOUNDED
-        lean = float(u @ v) / size if size else 0.0
-        half = math.sqrt(lean * lean + firmness)
-        return float(ratio + size * (-lean - half) / firmness), float(ratio + size * (-lean + half) / firmness)
-
-
-def _image(outer: Node, inner: Node, ends: tuple[float, float]) -> tuple[float, float]:
-    """The least and greatest values of `outer` as `inner`, the only uncertain thing in it, runs between its ends."""
-    low, high = ends
-    # Except in tan, each pole and each edge of a domain is at one of these.
-    edges = [point for point in (-1.0, -1e-307, 0.0, 1.0) if low < point < high]
-    grid = np.concatenate([np.linspace(max(low, -_HUGE), min(high, _HUGE), 513), ends, edges])
-    values = evaluate([substitute(outer, {inner: column("u")})], Rows({"u": grid}, len(grid)))[0]
-    if outer.op == "tan" and np.floor(low / math.pi + 0.5) != np.floor(high / math.pi + 0.5):
-        return UNBOUNDED
-    values = np.where(np.abs(values) > _HUGE, np.copysign(math.inf, values), values)
-    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-
-
 def _from_profile(problem: Estimation, solution: Solution, node: Node, level: float) -> tuple[float, float] | None:
     """The function's range over the confidence region. None where Wald's form serves, or is all that there is."""
-    region, chain = region_of(problem, solution, level), _chain(node)
+    region, chain = region_of(problem, solution, level), chain_of(node)
     inner, names = chain[-1], parameters_in(node)
     if not region.intervals:
         return None
     if len(names) == 1:
         ends = region.intervals[names[0]]
-        return _carried(chain, ends if inner.op == "parameter" else _image(inner, parameter(names[0]), ends))
+        return carried(chain, ends if inner.op == "parameter" else image(inner, parameter(names[0]), ends))
     cheap = None if isinstance(problem.rows, AbsentRows) or solution.classical else affordable(problem, solution)
     if cheap and (restated := restate(cheap, solution, inner, level)):
-        profile = profile_of(restated.problem, restated.solution, widened(level) if region.faint else level)
-        return profile and _carried(chain, intervals_along(profile, [restated.name])[restated.name])
+        profile = profile_of(restated.problem, restated.solution, stricter(level) if region.faint else level)
+        return profile and carried(chain, intervals_along(profile, [restated.name])[restated.name])
     if not (slices := [*slices_of(problem, solution, level), *further_slices(problem, solution, level)]):
         return None
     values, reach = [], critical_value(solution, level) * solution.scale
@@ -288,7 +222,7 @@ def _from_profile(problem: Estimation, solution: Solution, node: Node, level: fl
             "For the exact one, derive it from the fit to the data.",
             UserWarning,
         )
-    return _carried(chain, (float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))
+    return carried(chain, (float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))
 
 
 def _is_factor(value: float, ends: tuple[float, float]) -> bool:

@@ -11,9 +11,11 @@ from piazzi.formula.graph import ZERO, column, parameter
 from piazzi.formula.model import Model
 from piazzi.inference.coefficients import Intervals, critical_value
 from piazzi.inference.profile import profile_of, rough_parameters
+from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.rows import Rows
 from piazzi.pipeline.estimation import NORMAL, Estimation
+from piazzi.solve.objective import Objective
 from piazzi.solve.solution import Solution
 
 NEARLY = 0.1  # Of an interval's reach. Ends that are out by this much change its coverage by about a point.
@@ -28,13 +30,9 @@ def is_nearly_quadratic(problem: Estimation, solution: Solution, level: float) -
     noise = NORMAL if problem.noise.resistant else problem.noise  # Only the curve's own bending is in question.
     if (objective := noise.objective(problem, solution)) is None:
         return True
-    objective, at = objective if rough_parameters(problem) else objective.thinned(), solution.user
-    known = np.array([solution.stderr[name] > 0 for name in at.free], dtype=bool)
-    here, p = objective.measured(objective.point(at.values)), len(objective.layout.free)
-    steps = np.zeros((known.sum(), len(here.values)))
-    steps[:, [*map(objective.layout.free.index, at.free)]] = (at.root / np.c_[at.norms])[known] @ at.root.T
-    steps = np.concatenate([steps, -steps]) * (critical_value(solution, level) * solution.scale)
-    points = objective.clip(here.values + steps)
+    objective = objective if rough_parameters(problem) else objective.thinned()
+    here, p = objective.measured(objective.point(solution.user.values)), len(objective.layout.free)
+    points = objective.clip(_wald_ends(solution, objective, here.values, level)[1])
     moves = (points - here.values)[:, :p] @ here.factor[:p, :p].T
     rises = np.array([*map(objective.cost, points)]) - here.cost + 2 * moves @ here.factor[:p, p]
     return bool((np.abs(np.sqrt(rises / np.square(moves).sum(axis=1)) - 1) <= 0.7 * NEARLY).all())
@@ -45,14 +43,11 @@ def plain_intervals(problem: Estimation, solution: Solution, level: float) -> In
 
     That takes one short refit for each end, where a whole profile takes several exact ones.
     """
-    at = solution.user
-    if solution.classical or at.null is not None or (profile := profile_of(problem, solution, level)) is None:
+    if solution.classical or solution.user.null is not None or not (profile := profile_of(problem, solution, level)):
         return {}
-    objective, known = profile.objective, np.array([solution.stderr[name] > 0 for name in at.free], dtype=bool)
-    order = np.array([*map(objective.layout.free.index, at.free)])
-    steps, slots = np.zeros((known.sum(), len(profile.origin))), np.tile(order[known], 2)
-    steps[:, order] = (at.root / np.c_[at.norms])[known] @ at.root.T * (profile.critical * solution.scale)
-    wanted, each = profile.origin + np.concatenate([-steps, steps]), np.arange(len(slots))
+    objective = profile.objective
+    names, wanted = _wald_ends(solution, objective, profile.origin, level)
+    slots, each = np.array([*map(objective.layout.free.index, names * 2)], dtype=np.int64), np.arange(len(wanted))
     points = objective.clip(wanted.copy())
     inside = (points[each, slots] == wanted[each, slots]).reshape(2, -1).all(axis=0)
     heights, again = np.full(len(slots), math.nan), np.flatnonzero(np.tile(inside, 2))
@@ -64,8 +59,17 @@ def plain_intervals(problem: Estimation, solution: Solution, level: float) -> In
     ends = profile.origin[slots] + (wanted - profile.origin)[each, slots] / heights
     ends = np.clip(ends, *objective.box[0][:, slots]).reshape(2, -1).T.tolist()
     plain = inside & (np.abs(heights - 1) <= 0.5 * NEARLY).reshape(2, -1).all(axis=0)
-    names = itertools.compress(at.free, known)
     return {name: (low, high) for name, (low, high), own in zip(names, ends, plain, strict=True) if own}
+
+
+def _wald_ends(solution: Solution, objective: Objective, origin: Floats, level: float) -> tuple[list[str], Floats]:
+    """The parameters that have an error, and the points of the ellipsoid where each is least, and then greatest."""
+    at = solution.user
+    known = np.array([solution.stderr[name] > 0 for name in at.free], dtype=bool)
+    steps = np.zeros((known.sum(), len(origin)))
+    steps[:, [*map(objective.layout.free.index, at.free)]] = (at.root / np.c_[at.norms])[known] @ at.root.T
+    steps *= critical_value(solution, level) * solution.scale
+    return list(itertools.compress(at.free, known)), origin + np.concatenate([-steps, steps])
 
 
 def quadratic_form(problem: Estimation, solution: Solution) -> Estimation | None:

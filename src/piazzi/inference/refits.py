@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from piazzi.errors import FormulaError
+from piazzi.errors import DataError, FormulaError
 from piazzi.inference.coefficients import Intervals
 from piazzi.kernels.rows import Rows, joined
 from piazzi.model.parameters import UNBOUNDED
@@ -25,6 +25,14 @@ def gathered(problem: Estimation) -> Estimation:
     if isinstance(source, Rows) or source.count * len(source.names) > MOST_GATHERED:
         return problem
     return replace(problem, rows=joined(source.fold(_copied, operator.add)))
+
+
+def in_memory(problem: Estimation, subject: str, remedy: str) -> Estimation:
+    """`gathered`, for work that cannot be done in passes."""
+    if not isinstance((problem := gathered(problem)).rows, Rows):
+        cause = f"{subject} holds its rows in memory, and the limit for streamed data is {MOST_GATHERED:,} values."
+        raise DataError(cause, remedy)
+    return problem
 
 
 def _copied(rows: Rows) -> list[Rows]:

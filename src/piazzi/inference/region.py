@@ -144,11 +144,12 @@ def break_levels(problem: Estimation, solution: Solution, level: float) -> dict[
     68(3). A kink's has no closed form. In simulations a faint one misses 1.7 times as often as its level says.
     """
     step = 2 * NormalDist().cdf(math.sqrt(-2 * math.log1p(-math.sqrt(level)))) - 1
-    levels = dict.fromkeys(rough_parameters(problem), widened(level))
+    levels = dict.fromkeys(rough_parameters(problem), stricter(level))
     return levels | dict.fromkeys(steps_of(problem, solution), min(step, 1 - 1e-15))
 
 
-def widened(level: float) -> float:
+def stricter(level: float) -> float:
+    """The level that misses half as often."""
     return 1 - (1 - level) / 2
 
 
@@ -198,7 +199,7 @@ def _profiled(problem: Estimation, solution: Solution, level: float) -> Region:
     wider = {own: profile_intervals(problem, solution, own, []) for own in set(levels.values())}
     breaks = {name: wider[own][name] for name, own in levels.items() if name in wider[own] and name in names}
     if faint := _is_faint(problem, solution, breaks):
-        found = profile_intervals(problem, solution, widened(level), names)
+        found = profile_intervals(problem, solution, stricter(level), names)
     found = {name: breaks.get(name, found[name]) for name in names}
     limit = math.inf if is_wald_exact(problem) else _VERY_WEAK if solution.pinned or problem.noise.resistant else WEAK
     return Region(

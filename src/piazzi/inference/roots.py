@@ -14,9 +14,8 @@ Function = Callable[[Floats], np.ndarray]
 Gaps = Callable[[Floats, Integers], Floats]  # At a point in each of these brackets: zero at its root.
 
 _GRID = 4097
-_DISTANCES = np.append(
-    np.geomspace(1e-13, 1e-3, 30, endpoint=False), np.geomspace(1e-3, 1e15, 700)
-)  # In widths of the range.
+# In widths of the range.
+_DISTANCES = np.append(np.geomspace(1e-13, 1e-3, 30, endpoint=False), np.geomspace(1e-3, 1e15, 700))
 _TOWARDS_ZERO = np.append(np.geomspace(1e-12, 1.0, 200), np.geomspace(1e-200, 1e-12, 50))
 _STRIDE = 128
 _MOST_CROSSINGS = 200  # Poles and jumps that are examined before giving up.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from piazzi.formula.systems.binding import part_names
+from piazzi.formula.systems.complex import part_names
 from piazzi.inference.extrapolation import flag_extrapolation
 from piazzi.inference.feedback import fed_responses, fed_rows
 from piazzi.inference.prediction import new_rows, predictions, right_side

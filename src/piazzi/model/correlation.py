@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from piazzi.data.dependence import not_definite, require_single_readings, series_of
+from piazzi.data.covariance import not_definite
+from piazzi.data.dependence import require_single_readings, series_of
 from piazzi.kernels.autoregression import autoregress
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.rows import Rows

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights, bind_weights, chosen_option
 from piazzi.data.coding import Roles
-from piazzi.data.dependence import Covariance, bind_cluster
+from piazzi.data.covariance import Covariance
+from piazzi.data.dependence import bind_cluster
 from piazzi.data.history import find_lags
 from piazzi.data.indicators import find_indicators
 from piazzi.data.replicates import Replicates

@@ -14,7 +14,7 @@ from piazzi.formula.model import Model
 from piazzi.formula.names import listed, suggest
 from piazzi.formula.regression import Regression
 from piazzi.formula.system import OUTPUT, Output, by_output
-from piazzi.formula.systems.binding import part_names
+from piazzi.formula.systems.complex import part_names
 from piazzi.model.parameters import Names
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights
 from piazzi.data.coding import Coding, Roles
+from piazzi.data.covariance import Covariance
 from piazzi.data.decoding import Decoder
-from piazzi.data.dependence import Covariance
 from piazzi.data.history import History, Lags
 from piazzi.data.indicators import Indicators
 from piazzi.data.readings import Readings, split_complex

@@ -11,7 +11,7 @@ from piazzi.formula.graph import Node
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.model import Model
 from piazzi.formula.peaks import peaks_of
-from piazzi.formula.systems.binding import part_names
+from piazzi.formula.systems.complex import part_names
 from piazzi.formula.systems.lines import parse_lines, split_lines
 
 _SIGNS = {

@@ -26,7 +26,7 @@ from piazzi.api.dropin.curve_fit_calls import CallbackError, Watcher, WholeCall
 from piazzi.api.dropin.curve_fit_losses import refit_with_loss, total_loss
 from piazzi.api.dropin.side_effects import keeps_arguments
 from piazzi.data.cleaning import Weights
-from piazzi.data.dependence import covariance_of
+from piazzi.data.covariance import covariance_of
 from piazzi.formula.graph import column
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import Rows

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import polars as pl
 
+from piazzi.data.batching import batch_height
 from piazzi.data.files.blocks import Block, Cells, Description, clean_name, distinct_names
 from piazzi.data.files.sources import ByteSource, reporting
 
-BATCH_ROWS, BATCH_CELLS = 1 << 18, 1 << 22
 _PARQUET, _ARROW, _STREAM = "Parquet", "Arrow", "an Arrow stream"
 SIGNATURES = {b"PAR1\x15": _PARQUET, b"PAR1\x00": _PARQUET, b"ARROW1\0": _ARROW, b"\xff\xff\xff\xff": _STREAM}
 _FAMILIES: tuple[set[type], ...] = ({int, float}, {date, datetime}, {time, timedelta}, {bool})
@@ -34,9 +34,8 @@ class ColumnarBlock(Block):
 
     def pieces(self, positions: Sequence[int], as_text: Sequence[int], *, at_once: bool) -> Iterator[list[Cells]]:
         scan = self._scan.select(pl.nth(position).alias(str(position)) for position in positions)
-        rows = min(BATCH_ROWS, BATCH_CELLS // len(positions) + 1)
         with reporting(self._what):
-            for frame in [scan.collect()] if at_once else scan.collect_batches(chunk_size=rows):
+            for frame in [scan.collect()] if at_once else scan.collect_batches(chunk_size=batch_height(len(positions))):
                 yield list(map(Cells, frame))
 
 

@@ -13,7 +13,7 @@ from piazzi.formula.model import Model, check_parameter_count
 from piazzi.formula.names import Naming, is_pi, listed, match_system, suggest, unknown_column
 from piazzi.formula.parser import FORMS
 from piazzi.formula.system import Dynamics, Output, Root, Stage, State, Surface, System, by_output
-from piazzi.formula.systems.complex import Value
+from piazzi.formula.systems.complex import part_names
 from piazzi.formula.systems.lines import TypedLine, parse_lines
 from piazzi.formula.systems.resolution import Resolver
 from piazzi.formula.tokens import Token
@@ -21,11 +21,6 @@ from piazzi.formula.tokens import Token
 MOST_STATES = 100
 MOST_OUTPUTS = 100
 _MOST_VARIABLES = 256  # Of a differential equation: its sensitivities lie side by side in one block.
-
-
-def part_names(name: str) -> tuple[str, str]:
-    """The columns that a complex one is split into."""
-    return f"real({name})", f"imag({name})"
 
 
 @lru_cache(maxsize=256)
@@ -245,5 +240,5 @@ class _Binder:
         )
 
 
-def _modulus(parts: Iterable[Node] | Value) -> Node:
+def _modulus(parts: Iterable[Node]) -> Node:
     return apply("sqrt", sum((part * part for part in parts), ZERO))

@@ -91,5 +91,10 @@ RULES: dict[str, Callable[..., Value]] = {
 }  # fmt: skip
 
 
+def part_names(name: str) -> tuple[str, str]:
+    """The columns that a complex one is split into."""
+    return f"real({name})", f"imag({name})"
+
+
 def paired(value: Value) -> Pair:
     return value[0], value[1] if len(value) > 1 else ZERO
