@@ -143,7 +143,7 @@ def test_the_operators_of_the_format_keep_their_names():
 
 def test_a_new_field_is_not_forgotten():
     """Whoever adds one to these must decide how it is saved."""
-    assert [len(kind._fields) for kind in (Parameters, NoiseOptions, Coding, Coordinates)] == [5, 13, 5, 7]
+    assert [len(kind._fields) for kind in (Parameters, NoiseOptions, Coding, Coordinates)] == [5, 13, 6, 7]
     assert [len(dataclasses.fields(kind)) for kind in (Estimation, Solution)] == [16, 23]
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +132,9 @@ def _unnamed_columns(names: Sequence[str], model: str, by: Sequence[str], option
     texts = [value for key in ("where", "sigma", "weights", "cluster") if isinstance(value := options.get(key), str)]
     named = {*by, *texts, options.get("x", "")}
     named |= {token.text for text in (model, *texts) if text not in names for token in tokenize(text)}
+    left = tokenize(re.split("[=~＝～]", model)[0])
+    if len(own := {a.text for a, b in pairwise(left) if a.kind in ("name", "quoted") and b.text != "("}) == 1:
+        named -= own  # The name on the left stands for each column, and for its own too.
     if "x" not in options and not set(model) & set("=~＝～"):
         options["x"] = next((name for name in names if name not in named), "")
         named.add(options["x"])

@@ -19,6 +19,7 @@ from piazzi.data.tables import Table
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.graph import columns_in
 from piazzi.formula.names import find_column, listed
+from piazzi.inference.prediction import require_units
 from piazzi.present.spreadsheet import inert_frame
 from piazzi.present.summary import strict
 from piazzi.results.fit import parts_of
@@ -40,6 +41,8 @@ def inversions(
     if len(names) > 1 and "replicates" in options:
         raise FormulaError("--replicates is given with several --y, which are counted.", "Leave it out.")
     readings = np.where(wrong, np.inf, readings)
+    if len(fit.responses) == 1:
+        require_units(parts_of(fit)[0], table, [(fit.responses[0], name) for name in names])
     held = _held(fit, table, names, x, at or {}, [options.get("sigma"), options.get("weights")])
     found = fit.invert(readings.T if len(names) > 1 else readings[0], at=held.pop("at"), **options | held)
     for note in table.notes:
@@ -79,6 +82,7 @@ def _held(
     }
     labels = [column for name, column in own.items() if name in fit.predictors and name not in numbers]
     fetched = table.fetch(list(own.values()), labels) if own else {}
+    require_units(parts_of(fit)[0], table, own.items())
     held: dict[str, Any] = {"at": {name: fetched[column] for name, column in own.items()} | at}
     for option, given in zip(("sigma", "weights"), spreads, strict=True):
         if given and given.casefold() in present:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from piazzi.data.manners import Manner, manners_in, on_nearest_turn, require_unit
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label, level_number
@@ -32,6 +33,11 @@ class Coding(NamedTuple):
     levels: Mapping[str, Levels] = {}
     within: tuple[str, ...] = ()  # The columns of the groups that lags stay within.
     terms: Effects | None = None  # Those of a ~ formula.
+    manners: Mapping[str, Manner] = {}
+
+    def with_manners(self, notes: Iterable[str]) -> Coding:
+        found = manners_in(notes)
+        return self._replace(manners={**self.manners, **found}) if found else self
 
     @property
     def origin(self) -> dt.datetime | None:
@@ -73,6 +79,7 @@ def learn(
     For a batch, `coding` has the origin so far, which an earlier date moves, and `first_row` is its place in the table.
     """
     columns, uncoded = {}, []
+    notes: list[str] = []
     for name, values in raw.items():
         if type(values) is np.ndarray and values.dtype is FLOAT64 and values.ndim == 1:
             label = name in roles.labels
@@ -80,7 +87,7 @@ def learn(
             values = label_values(name.lstrip(HIDDEN), values)
             values = without_blanks(values) if name == roles.cluster else values
         else:
-            values = typed_values(name.lstrip(HIDDEN), values, roles.reading)
+            values = typed_values(name.lstrip(HIDDEN), values, roles.reading, notes=notes)
         if not isinstance(values, np.ndarray):
             coding = _extended(coding, name, values, roles, label)
             uncoded.append(name)
@@ -90,26 +97,33 @@ def learn(
         columns[name] = values
     for name in uncoded:  # Only now is the origin known.
         columns[name] = _numbers(name, columns[name], coding, first_row)
-    return columns, coding
+    return columns, coding.with_manners(notes) if notes else coding
 
 
-def encode(raw: Mapping[str, Any], coding: Coding, reading: Mapping[str, Any], first_row: int = 0) -> dict[str, Floats]:
-    """New data in the numbers that the fit used. `first_row` is its place in the table, for messages."""
+def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tuple[float, float]]) -> dict[str, Floats]:
+    """New data in the numbers that the fit used. `range_of` gives the range that a column had in the fit."""
     columns = {}
+    notes: list[str] = []
     for name, stored in raw.items():
         levels = coding.levels.get(name, ())
         worded = is_worded(levels)
         shown = name.lstrip(HIDDEN)
-        values = label_values(shown, stored) if worded else typed_values(shown, stored, reading)
+        values = label_values(shown, stored) if worded else typed_values(shown, stored, {}, notes=notes)
+        if notes:
+            require_unit(shown, manners_in(notes).get(shown), coding.manners.get(name))
         if not isinstance(values, np.ndarray):
-            values = _numbers(name, values, coding, first_row)
+            import polars as pl
+
+            dial = coding.manners.get(name, Manner()).dial if values.dtype == pl.Time else 0
+            values = _numbers(name, values, coding, 0)
+            values = on_nearest_turn(values, dial, *range_of(name)) if dial else values
         elif worded:
             import polars as pl
 
             words = _as_words(values, levels)
-            values = _numbers(name, pl.Series(words, dtype=pl.String), coding, first_row)
+            values = _numbers(name, pl.Series(words, dtype=pl.String), coding, 0)
         elif levels and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
-            raise _unseen(name, level_label(float(values[unseen[0]])), first_row + int(unseen[0]), levels)
+            raise _unseen(name, level_label(float(values[unseen[0]])), int(unseen[0]), levels)
         columns[name] = values
     return columns
 

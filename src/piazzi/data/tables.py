@@ -51,6 +51,7 @@ class IndexedTable:
     """A mapping, a structured array, or a pandas, Polars or Arrow table: whatever gives a column for a key."""
 
     notes = ()
+    read_from: Table | None = None  # A file's table, if these are its columns.
 
     def __init__(self, data: Any, keys: Collection[Any]) -> None:
         self.data = data

@@ -20,8 +20,13 @@ FLOAT64 = np.dtype(np.float64)
 _MISSING = frozenset({"MaskedConstant", "NAType", "NaTType"})  # By name, so that pandas need not be imported.
 
 
-def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool = False) -> Floats | pl.Series:
-    """Numbers with NaN where missing, or a Series of dates, times or text. Text stays text if it is `labels`."""
+def typed_values(
+    name: str, raw: Any, reading: Mapping[str, Any], labels: bool = False, notes: list[str] | None = None
+) -> Floats | pl.Series:
+    """Numbers with NaN where missing, or a Series of dates, times or text. Text stays text if it is `labels`.
+
+    `notes` gains those on how text was read.
+    """
     library = type(raw).__module__.partition(".")[0]
     if library == "polars":
         if type(raw).__name__ == "DataFrame" and raw.width > 1:
@@ -39,7 +44,7 @@ def typed_values(name: str, raw: Any, reading: Mapping[str, Any], labels: bool =
                 return np.ma.filled(array.astype(np.float64), np.nan)
             return np.asarray(array, dtype=np.float64)
         series = _to_series(name, array)
-    return _from_series(name, series, reading, labels)
+    return _from_series(name, series, reading, labels, [] if notes is None else notes)
 
 
 def label_values(name: str, raw: Any) -> Floats | pl.Series:
@@ -153,7 +158,9 @@ def _to_series(name: str, array: np.ndarray) -> pl.Series:
         return pl.Series(name, [None if c is None else str(int(c) if isinstance(c, bool) else c) for c in cells])
 
 
-def _from_series(name: str, series: pl.Series, reading: Mapping[str, Any], labels: bool) -> Floats | pl.Series:
+def _from_series(
+    name: str, series: pl.Series, reading: Mapping[str, Any], labels: bool, notes: list[str]
+) -> Floats | pl.Series:
     import polars as pl
 
     if type(series.dtype) is pl.Float64:
@@ -166,7 +173,9 @@ def _from_series(name: str, series: pl.Series, reading: Mapping[str, Any], label
         from piazzi.data.files.blocks import Cells
         from piazzi.data.files.columns import ColumnReader
 
-        series = ColumnReader(name, read_options(reading)).read(Cells(series))
+        reader = ColumnReader(name, read_options(reading))
+        series = reader.read(Cells(series))
+        notes += reader.notes
     if series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null):
         return series.cast(pl.Float64).to_numpy()
     if series.dtype == pl.String or series.dtype.is_temporal():

@@ -15,7 +15,7 @@ from piazzi.formula.names import Naming, find_column, is_pi, listed
 from piazzi.formula.regression import Regression, parse_regression
 from piazzi.formula.systems.binding import bind_system, is_plain
 from piazzi.formula.systems.lines import TypedLine, parse_lines, refuse_second_derivative
-from piazzi.formula.tokens import calls_peaks, tokenize
+from piazzi.formula.tokens import calls_peaks, quote, tokenize
 
 _CATALOGUE_NAME = re.compile(r"\s*[\w -]{1,60}")
 
@@ -47,8 +47,15 @@ def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> t
     if not isinstance(model, str) or not model.strip() or _lacks_left_side(model):
         return "y" if "y" not in others else chosen[0], chosen, False
     lines = parse_lines(model, columns) if _kind_of(model) == "equation" else []
-    if len(lines) > 1 or any(line.kind == "rate" for line in lines):
-        return _replicated(lines, chosen, others), chosen, True
+    is_system = len(lines) > 1 or any(line.kind == "rate" for line in lines)
+    name = _replicated(lines, chosen, others) if is_system else _on_the_left(model, chosen, others)
+    if name in others and name != "y":  # The option is called y, so that name is always its own.
+        cause = f"`y` lists the replicates {listed(chosen)}, but the model is of another column, {name!r}."
+        raise FormulaError(cause, f"Put {quote(chosen[0])} in its place, or fit it without these replicates.")
+    return name, chosen, True
+
+
+def _on_the_left(model: str, chosen: tuple[str, ...], others: set[str]) -> str:
     tokens = list(takewhile(lambda token: token[:2] not in (("symbol", "="), ("symbol", "~")), tokenize(model)))
     names = {
         token.text
@@ -58,7 +65,7 @@ def name_replicates(model: Any, columns: tuple[str, ...], y: Iterable[Any]) -> t
     if len(found := names - others or names) != 1:
         cause = f"The left side must have one name that stands for the replicates {listed(chosen)}."
         raise FormulaError(cause, "Write, for example, y = a + b*x.")
-    return found.pop(), chosen, True
+    return found.pop()
 
 
 def _replicated(lines: list[TypedLine], chosen: tuple[str, ...], others: set[str]) -> str:

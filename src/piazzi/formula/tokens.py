@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -77,6 +77,14 @@ def quote(name: str) -> str:
     """A column's name as a formula must spell it."""
     plain = _is_name(name) and name != "pi" and set(name).isdisjoint(_OTHERS)
     return name if plain else "`" + name.replace("`", "``") + "`"
+
+
+def renamed(text: str, names: Mapping[str, str]) -> str:
+    """With new names for some. Those in backticks stay as they are."""
+    for token in reversed(tokenize(text)):
+        if token.kind == "name" and token.text in names:
+            text = text[: token.span[0]] + quote(names[token.text]) + text[token.span[1] :]
+    return text
 
 
 def _is_name(word: str) -> bool:

@@ -167,6 +167,11 @@ def inverted(line: Line, y: Floats, options: Inversion, kind: str, reading: Read
 
 
 def unknown_predictor(problem: Estimation, given: Mapping[str, Any]) -> str:
+    if problem.model.is_stacked:
+        cause = "The model has several responses, and only a curve of one can be inverted."
+        raise DataError(
+            cause, "Fit the response that was read by itself, with any parameters that it cannot tell held."
+        )
     predictors = without_comparisons(problem.model.predictors)
     known = without_comparisons(name for name in problem.rows.names if name.isprintable())
     supplied = {find_column(name, known) for name in given}

@@ -49,10 +49,10 @@ class Estimate:
     @property
     def dates(self) -> tuple[dt.datetime | None, ...]:
         """(value, low, high) as dates: None for one that is not a date, or is beyond the calendar."""
-        return tuple(_date(self.origin, days) for days in (self.value, self.low, self.high))
+        return tuple(date_after(self.origin, days) for days in (self.value, self.low, self.high))
 
 
-def _date(origin: dt.datetime | None, days: float) -> dt.datetime | None:
+def date_after(origin: dt.datetime | None, days: float) -> dt.datetime | None:
     try:
         return None if origin is None else origin + dt.timedelta(days)
     except (OverflowError, ValueError):

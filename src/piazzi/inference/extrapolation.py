@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
+from piazzi.data.manners import clock_text
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.statistics import HIGH, LOW
 from piazzi.pipeline.estimation import Estimation
@@ -40,9 +42,10 @@ def flag_extrapolation(problem: Estimation, rows: Rows) -> bool:
             origin = problem.coding.origins.get(name)
             unit = "" if origin is None else f" days from {origin:%Y-%m-%d}"
             place = f" in row {rows.number(first)} ({outside.sum():,} of {rows.count:,} rows)" * (rows.count > 1)
+            spelt: Callable[[float], str] = clock_text if name in problem.coding.seconds else "{:.10g}".format
             warn(
-                f"{name!r} is {values[first]:.10g}{unit}{place}, outside the fitted range of {low:.10g} to "
-                f"{high:.10g}. The answer holds only if the model does there."
+                f"{name!r} is {spelt(float(values[first]))}{unit}{place}, outside the fitted range of {spelt(low)} to "
+                f"{spelt(high)}. The answer holds only if the model does there."
             )
             return True
     return False

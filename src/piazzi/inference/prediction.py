@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from piazzi.data.cleaning import common_length, refuse_infinity
 from piazzi.data.coding import encode
 from piazzi.data.history import find_lags, sequences_of
 from piazzi.data.indicators import find_indicators
+from piazzi.data.manners import manners_in, require_unit
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import FileTable, IndexedTable, Table, as_table
 from piazzi.data.values import is_single
@@ -106,18 +107,27 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
     labels = {*problem.coding.levels, *(indicators.labels if indicators else ())}
     worded = [key for name, key in zip(names, found, strict=True) if name in labels]
     fetched = table.fetch(found or table.names[:1], worded)
+    if problem.coding.manners:
+        require_units(problem, table, zip(names, found, strict=True))
     raw = {name: fetched[key] for name, key in zip(names, found, strict=True)} | dict(arrays or {})
     raw = indicators.filled(raw, {}) if indicators else raw
     if not raw:
         return Rows({}, max((np.size(values) for values in fetched.values()), default=1))
     single = [name for name, values in raw.items() if is_single(values)]
-    columns = encode(raw | {name: [raw[name]] for name in single}, problem.coding, {})
+    columns = encode(raw | {name: [raw[name]] for name in single}, problem.coding, problem.column_range)
     count = common_length({name: values for name, values in columns.items() if name not in single} or columns)
     rows = Rows(columns | {name: np.broadcast_to(columns[name], count) for name in single}, count)
     if not (count and rows.all_finite()):
         for name, values in columns.items():
             refuse_infinity(name, values)
     return rows
+
+
+def require_units(problem: Estimation, table: Table, pairs: Iterable[tuple[str, str]]) -> None:
+    """Each pair is a column of the fit, and the column of the table that has been fetched for it."""
+    given = manners_in(table.notes)
+    for name, key in pairs:
+        require_unit(key, given.get(key), problem.coding.manners.get(name))
 
 
 def lag_columns(problem: Estimation, data: Any) -> dict[str, Floats]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from piazzi.data.flaws import numbers_among
+from piazzi.data.manners import clock_text
 from piazzi.data.values import is_single, key_series
 from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.inference.calibration import (
@@ -20,7 +22,7 @@ from piazzi.inference.calibration import (
     reading_scatter,
     unknown_predictor,
 )
-from piazzi.inference.estimate import NUMBERS
+from piazzi.inference.estimate import NUMBERS, date_after
 from piazzi.inference.extrapolation import sides_outside
 from piazzi.inference.readings import Reading, is_absolute
 from piazzi.kernels.compile import Floats, Integers
@@ -49,7 +51,7 @@ def invert_each(problem: Estimation, solution: Solution, readings: Any, options:
         spread = np.zeros(len(y))
     numbers = np.full((len(NUMBERS), len(y)), math.nan)
     codes = np.where(wrong, _CODE["not_a_number"], _CODE["missing"])
-    unknown_predictor(problem, options.at)
+    name = unknown_predictor(problem, options.at)
     groups, errors = list(_settings(options, np.flatnonzero(np.isfinite(y)), len(y))), []
     with Progress("Inverting readings", len(y)) as progress:
         for members, own in groups:
@@ -61,7 +63,23 @@ def invert_each(problem: Estimation, solution: Solution, readings: Any, options:
             progress.advance(len(members))
     if groups and len(errors) == len(groups):  # Then the options are at fault, and no one reading.
         raise errors[0]
-    return pl.DataFrame(dict(zip(NUMBERS, numbers, strict=True)) | {"status": pl.Series(STATUSES).gather(codes)})
+    table = pl.DataFrame(dict(zip(NUMBERS, numbers, strict=True)) | {"status": pl.Series(STATUSES).gather(codes)})
+    origin = problem.coding.origins.get(name)
+    if origin or name in problem.coding.seconds:
+        ends = {"when": "value", "when_low": "low", "when_high": "high"}
+        return table.with_columns(
+            pl.Series(title, [_moment(origin, number) for number in table[end]], pl.String)
+            for title, end in ends.items()
+        )
+    return table
+
+
+def _moment(origin: dt.datetime | None, number: float) -> str | None:
+    """Days after an origin as a date, or else seconds as a time."""
+    if origin is None:
+        return clock_text(number) if math.isfinite(number) else None
+    date = date_after(origin, number + 0.5 / 86_400)  # To the nearest second.
+    return date.isoformat(" ", "seconds") if date else None
 
 
 def _pooled(readings: Any, options: Inversion) -> tuple[Floats, np.ndarray, Floats, Inversion]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -30,6 +32,7 @@ from piazzi.formula.names import Naming, find_column
 from piazzi.formula.peaks import axis_of, peaks_of
 from piazzi.formula.regression import Regression
 from piazzi.formula.systems.binding import bind_system
+from piazzi.formula.tokens import renamed
 from piazzi.model.evaluator import TAPE, Evaluator
 from piazzi.model.functions import bind_function
 from piazzi.model.parameters import Names, Parameters, checked_seed, require_known
@@ -58,11 +61,13 @@ class Request(NamedTuple):
 def open_data(model: Any, data: Any, request: Request) -> tuple[Table, Specification]:
     """The data as a table, or the table of a file that has the model's columns, with the model bound to it."""
     table = as_table(data, request.reading)
-    if type(table) is not FileTable:
+    file: Table | None
+    if type(table) is FileTable:
+        table = file = choose_table(table, lambda names: specify(model, names, request).needed)
+    elif (file := getattr(table, "read_from", None)) is None:
         return table, specify(model, table.names, request)
-    table = choose_table(table, lambda names: specify(model, names, request).needed)
     plan = specify(model, table.names, request)
-    return table, plan._replace(other_tables=other_tables(table, plan.needed))
+    return table, plan._replace(other_tables=other_tables(file, plan.needed))
 
 
 class _ByName(dict[str, Any]):
@@ -120,6 +125,10 @@ def _with_replicates(model: Any, names: Names, request: Request) -> Specificatio
         raise FormulaError(
             "`y` lists replicates, and the model has several responses.", "Give replicates as more rows."
         )
+    if written and isinstance(plan.draft, Model) and "parameters" not in options:
+        for name in set(aside).intersection(plan.draft.parameters):
+            cause = f"`y` lists {name!r} as a replicate, and the model uses it as well."
+            raise FormulaError(cause, "Take it out of one or the other.")
     needed = (*chosen, *(name for name in plan.needed if name != response and name not in chosen))
     lags, own = plan.lags, tuple(lag.rows for lag in plan.lags.each if lag.source == response) if plan.lags else ()
     if lags:
@@ -146,12 +155,15 @@ def _resolved(
     if clusters:
         noise_options["cluster"] = clusters[0]
     (option, given), naming = chosen_option(sigma, weights), Naming(names, _names(parameters), mentioned)
+    groups = tuple(find_column(name, names) for name in _names(by))
+    if stand_ins := _stand_ins(given, names):
+        with contextlib.suppress(FormulaError):  # The fault is told when the model or the expression is bound.
+            given = renamed(given, _axes(_bound(model, naming, x, y, groups)[0], stand_ins))
     each = bind_each(option, given, names, arrays) if isinstance(given, Mapping) else {}
     if isinstance(given, Mapping):
         stated: Weights | None = joined(option, each, _bound(model, naming, x, y, ())[0])
     else:
         stated = None if given is None else bind_weights(option, given, names, arrays)
-    groups = tuple(find_column(name, names) for name in _names(by))
     if not (x_sigma is None or isinstance(x_sigma, Mapping)):
         x_sigma = {_only_predictor(_bound(model, naming, x, y, _reserved(groups, [stated]))[0]): x_sigma}
     x_sigma = {
@@ -160,8 +172,7 @@ def _resolved(
     }
     noise = _noise(noise_options, x_sigma, (*others, stated.option) if stated else others, covariance)
     all_weights = [stated, *x_sigma.values()] if stated else [*x_sigma.values()]
-    # In `where`, x and y may stand for the columns that a named model takes, which are not known yet.
-    stand_ins = [name for name in "xy" if name not in map(str.casefold, names + aside)] if where is not None else []
+    stand_ins = _stand_ins(where, names + aside)
     selection = bind_selection(where, exclude, (*names, *aside, *stand_ins), arrays)
     draft, evaluator = _bound(
         model, naming, x, y, _reserved((*groups, *clusters, *(selection.pinned if selection else ())), all_weights)
@@ -224,6 +235,13 @@ def _roles(plan: Specification, origin: Any) -> Roles:
 
 
 _resolved_once = lru_cache(maxsize=256, typed=True)(_resolved)
+
+
+def _stand_ins(text: Any, names: Names) -> list[str]:
+    """In an expression, x and y may stand for the columns that a named model takes, which are not known yet."""
+    if not isinstance(text, str) or text.strip() in names:
+        return []
+    return [name for name in "xy" if re.search(rf"(?i)\b{name}\b", text) and name not in map(str.casefold, names)]
 
 
 def _axes(draft: Model | Regression, wanted: Sequence[str]) -> dict[str, str]:

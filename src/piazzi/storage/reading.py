@@ -12,6 +12,7 @@ import numpy as np
 
 from piazzi.data.cleaning import Weights
 from piazzi.data.coding import Coding
+from piazzi.data.manners import Manner
 from piazzi.data.selection import Excluded
 from piazzi.formula.design import Levels
 from piazzi.formula.graph import Node, columns_in, parameters_in, unflatten
@@ -76,6 +77,7 @@ def _problem(saved: Fields) -> Estimation:
             seconds=_texts(coding["seconds"]),
             levels=_each(_levels, coding["levels"]),
             within=_texts(coding.get("within", ())),  # Version 1 has none.
+            manners=_each(lambda own: Manner(_text(own["unit"]), _number(own["dial"])), coding.get("manners", {})),
         ),
         dropped=int(data["dropped"]),
         excluded=_optional(_excluded, saved.get("excluded")),  # Version 1 has none.

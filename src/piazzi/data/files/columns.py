@@ -171,6 +171,12 @@ class ColumnReader:
         return cells.replace(distinct.filter(changed), clean.filter(changed)) if changed.any() else cells
 
 
+def as_written(values: pl.Series) -> pl.Series:
+    """Cells as text, with none taken for missing but the empty ones."""
+    text = values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
+    return text.str.strip_chars(PADDING).replace("", None)
+
+
 def _is_plain_word(cell: str) -> bool:
     is_tidy = cell.isascii() and cell.isprintable() and not cell.endswith(" ")
     return is_tidy and not re.search(_NOT_A_WORD, cell) and kind_of_cell(cell) is Kind.TEXT

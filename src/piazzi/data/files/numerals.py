@@ -8,6 +8,7 @@ import polars as pl
 from piazzi.data.files.blocks import CellParser, Cells
 from piazzi.data.files.options import GIVE_DECIMAL
 from piazzi.data.files.spelling import CURRENCY, QUANTITY, UNIT, Kind, kind_of_cell
+from piazzi.data.manners import Manner, column_note
 
 _OTHER = {".": ",", ",": "."}
 # For each mark, the numbers in which it must be the decimal mark, and those in which it may group thousands.
@@ -67,8 +68,10 @@ class NumberParser(CellParser):
 
     def notes(self) -> list[str]:
         notes = ["Numbers were read with a decimal comma."] if self.convention == "," else []
-        reading = "as fractions: 5% is 0.05" if self.unit == "%" else f"without its unit, {self.unit}"
-        return [*notes, f"Column {self.name!r} was read {reading}."] if self.unit else notes
+        if unit := self.unit or self._currency:
+            reading = "as fractions: 5% is 0.05" if unit == "%" else f"without its unit, {unit}"
+            notes.append(column_note(f"Column {self.name!r} was read {reading}.", self.name, Manner(unit)))
+        return notes
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import polars as pl
 
 from piazzi.data.files.blocks import Block, Cells, ColumnError, Context, distinct_names
-from piazzi.data.files.columns import ColumnReader, kind_of_first
+from piazzi.data.files.columns import ColumnReader, as_written, kind_of_first
 from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import Kind, quoted
+from piazzi.data.manners import manners_in, require_unit
 from piazzi.errors import DataError
 from piazzi.formula.names import listed
 
@@ -91,6 +92,17 @@ class TableFile:
             raise no_rows(self.files[0].source)
         return pl.DataFrame([_joined(columns) for columns in zip(*tables, strict=True)])
 
+    def written(self, names: Sequence[str], rows: int | None = None) -> pl.DataFrame:
+        """The cells of these columns as text, with the codes for missing values too; or only their first `rows`."""
+        frames, height = list[pl.DataFrame](), 0
+        for piece in (piece for part in list(self.parts()) for piece in self._pieces(part, names, names)):
+            named = zip(names, piece, strict=True)
+            frames.append(pl.DataFrame({name: as_written(cells.values.slice(0, rows)) for name, cells in named}))
+            height += frames[-1].height
+            if rows is not None and height >= rows:
+                break
+        return pl.concat(frames).slice(0, rows)
+
     def batches(self, names: Names | None = None, text: Names = ()) -> Iterator[pl.DataFrame]:
         """The values that `load` gives, in batches that all have the same types."""
         names = self._checked(names)
@@ -161,7 +173,11 @@ class TableFile:
             pieces = (piece for p, names in groups for piece in self._pieces(p, names, names))
             shown = next(filter(None, (self._conventions(piece, kind) for piece in pieces)), set())
             values = reader.read(cells, hint=shown.pop() if len(shown) == 1 else None)
-        self._column_notes |= dict.fromkeys(reader.notes)
+        for name, manner in manners_in(notes := reader.notes).items():
+            require_unit(
+                name, manner, manners_in(self._column_notes).get(name), f"before {part} of {part.file.source.label}"
+            )
+        self._column_notes |= dict.fromkeys(notes)
         return values
 
     def _conventions(self, piece: list[Cells], kind: Kind) -> set[str]:

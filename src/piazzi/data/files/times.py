@@ -9,6 +9,7 @@ import polars as pl
 from piazzi.data.files.blocks import CellParser, Cells
 from piazzi.data.files.options import GIVE_CLOCK
 from piazzi.data.files.spelling import CALENDAR, DAY_AND_MONTH, HALF_DAY, HALF_DAYS, MONTHS, WEEKDAY, ZONE, Kind
+from piazzi.data.manners import Manner, column_note
 
 _DIALS = {"h:mm": 86_400_000_000, "m:ss": 3_600_000_000}  # Where a clock starts again.
 _FIELDS = (
@@ -35,7 +36,7 @@ class ClockParser(CellParser):
 
     kind = Kind.CLOCK
     _last: int | None = None  # The last reading so far, and the turns that the clock had made by then.
-    _turns = 0
+    _turns = _dial = 0
     _has_turned = _goes_back = False
 
     def parse(self, cells: Cells) -> pl.Series:
@@ -56,7 +57,7 @@ class ClockParser(CellParser):
             known = pl.Series([self._last], dtype=pl.Int64).append(times).forward_fill().backward_fill()
             dial = _DIALS["m:ss" if self.convention == "m:ss" and (known < _DIALS["m:ss"]).all() else "h:mm"]
             turns = self._turns + _turns(known, dial).cum_sum().slice(1)
-            self._last, self._turns = known[-1], turns[-1]
+            self._last, self._turns, self._dial = known[-1], turns[-1], dial
             self._has_turned |= (turns != 0).any()
             self._goes_back |= (known.diff() < 0).any()
             times += turns * dial
@@ -69,6 +70,10 @@ class ClockParser(CellParser):
         turn = "the hour" if self.convention == "m:ss" else "midnight"
         course = f" that run on past {turn}" if self._has_turned else f" that never pass {turn}" * self._goes_back
         return fields + course
+
+    def notes(self) -> list[str]:
+        manner = Manner(dial=self._dial / 1e6)
+        return [column_note(note, self.name, manner) if self._has_turned else note for note in super().notes()]
 
 
 def elapsed(cells: pl.Series, convention: str | None) -> pl.Series:
