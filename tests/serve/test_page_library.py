@@ -12,9 +12,10 @@ from .workbench import CELLS, csv_of
 
 def test_a_sheet_with_two_tables(bench):
     bench.open("Run A\n" + CELLS + "\nRun B\nx\ty\n1\t1\n2\t3\n3\t2\n")
-    bench.expect("#findings").to_contain_text("Only table 1 of the file is fitted")
+    bench.expect("#findings").to_contain_text("was fitted, but these columns are also in table 2")
     bench.expect("#reader-notes").to_contain_text("Of several tables, table 1")
-    assert "Of several tables, table 1" in bench.download("Report").read_text(encoding="utf-8")
+    report = bench.download("Report").read_text(encoding="utf-8")
+    assert "Of several tables, table 1" in report and "these columns are also in table 2" in report
     bench.click_point(4, 10)
     bench("#table").select_option("2")
     bench.expect("#source-size").to_have_text("3 rows")
@@ -33,7 +34,7 @@ def test_a_book_with_two_sheets(bench):
     book.save(content := io.BytesIO())
     bench.open(content.getvalue(), "book.xlsx")
     bench.expect("#table option >> nth=1").to_contain_text("Later")
-    bench.expect("#findings").to_contain_text("another has these columns too")
+    bench.expect("#findings").to_contain_text("these columns are also in table 2")
     bench.choose_file("bad.xlsx", b"PK\x03\x04junk")
     bench.expect("#data-error").to_be_visible()
     bench.unfold("reading")

@@ -80,7 +80,7 @@ def test_replicates_and_a_pasted_column_of_unknowns(bench):
     assert bench.estimates() == pytest.approx(fit.params)
     assert sum(bench.drawn("unfitted")) == 3 and len(bench.drawn("y")) == 24
     assert pz.read(bench.download("CSV"))["fitted OD3"].drop_nulls().to_list() == pytest.approx(fit.fitted[14:])
-    bench.copy("0.5\nS2\t0.9\t1.1\nOVER\n9")
+    bench.copy("0.5\nS2\t0.98\t1.02\nOVER\n9")
     bench("#unknowns").clear()
     bench("#unknowns").press("Control+v")
     bench.expect("#solved .doubt").to_have_text(["", "", "not a number", "above curve"])

@@ -1,7 +1,5 @@
 import ast
-import base64
 import csv
-import http.client
 import importlib.util
 import io
 import json
@@ -19,44 +17,14 @@ import statsmodels.api as sm
 import piazzi as pz
 from piazzi import serve
 
+from .client import Client, estimates, floats
+
 FOUR_POINTS = "x,y\n1,6\n2,5\n3,7\n4,10\n"
-
-
-class Client:
-    def __init__(self, port):
-        self.port = port
-
-    def send(self, path, body=None, headers=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
-        connection.request("GET" if body is None else "POST", path, body, headers or {})
-        with connection.getresponse() as response:
-            answer = response.status, response.read()
-        connection.close()
-        return answer
-
-    def upload(self, text, **query):
-        status, body = self.send(f"/api/table?{urlencode(query)}", text.encode())
-        assert status == 200, body
-        self.table = json.loads(body)
-        return self
-
-    def ask(self, path, expected=200, **question):
-        status, body = self.send(f"/api/{path}", json.dumps({"table": self.table["table"], **question}))
-        assert status == expected, body
-        return body if path.startswith("download") else json.loads(body)
 
 
 @pytest.fixture
 def client(port):
     return Client(port).upload(FOUR_POINTS)
-
-
-def floats(reply, name):
-    return np.frombuffer(base64.b64decode(reply["picture"][name]))
-
-
-def estimates(reply):
-    return [parameter["value"] for parameter in reply["parameters"]]
 
 
 def test_a_fit_carries_the_curve_and_both_bands(client):
@@ -123,7 +91,7 @@ def test_each_kind_of_model_gets_its_picture_and_its_sliders(client, model, opti
     trial = client.ask("trial", model=model, excluded=[4], values=values, **options)
     assert floats(trial, "fitted") == pytest.approx(floats(reply, "fitted"))
     assert trial["objective"]["value"] == pytest.approx(reply["objective"]["value"])
-    at = {predictor["name"]: predictor["middle"] for predictor in reply["predictors"]}
+    at = {predictor["name"]: predictor["usual"] for predictor in reply["predictors"]}
     assert client.ask("predict", model=model, excluded=[4], at=at, **options)["warnings"] == []
 
 
@@ -230,6 +198,9 @@ def test_it_imports_only_the_public_library():
     assert {name for name in modules if name.startswith("piazzi.") and not name.startswith("piazzi.serve")} == {
         "piazzi.present.spreadsheet",  # It writes CSV, and knows nothing of fits.
         "piazzi.data.tables",  # It opens a file once for many fits, with the reader's notes.
+        *("piazzi.data.values", "piazzi.data.manners"),  # They read a typed value as they read a cell.
+        *("piazzi.formula.catalogue", "piazzi.formula.tokens"),  # They spell a model out, even if it cannot be fitted.
+        "piazzi.kernels.waiting",  # It says when the compiler runs.
     }
 
 

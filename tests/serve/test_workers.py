@@ -1,5 +1,8 @@
 import asyncio
+import shutil
+from pathlib import Path
 
+import piazzi
 from piazzi.serve.examples import example, opening_job
 from piazzi.serve.messages import Job
 from piazzi.serve.sources import source_of
@@ -26,5 +29,25 @@ def test_a_slow_fit_holds_up_nothing_and_its_process_ends_when_it_is_not_wanted(
         finally:
             await pool.close()
         assert spare.returncode is not None
+
+    asyncio.run(scenario())
+
+
+def test_a_worker_says_that_it_compiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    shutil.copytree(Path(piazzi.__file__).parent, tmp_path / "piazzi", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PIAZZI_THREADS", "1")  # So that no second process outlives it.
+
+    async def scenario():
+        pool = Pool("fit", 1)
+        try:
+            pool.grow()
+            assert not pool.is_compiling
+            while not (pool.is_compiling or pool.has_started.is_set()):
+                await asyncio.sleep(0.05)
+            assert pool.is_compiling
+        finally:
+            await pool.close()
 
     asyncio.run(scenario())

@@ -105,21 +105,23 @@ class Workbench:
         mouse.move(box["x"] + end, box["y"] + 40, steps=3)
         mouse.up()
 
-    def download(self, label):
+    def download(self, label, pause=0):
+        """The file from a button that is held down for so many milliseconds, or from some other action."""
+        ask = label if callable(label) else lambda: self.button(label).click(delay=pause)
         if os.environ.get("PIAZZI_BROWSER") == "firefox":
-            return self._download_unannounced(label)
+            return self._download_unannounced(ask)
         with self.page.expect_download() as waiting:
-            self.button(label).click()
+            ask()
         waiting.value.save_as(path := self.folder / waiting.value.suggested_filename)
         return path
 
-    def _download_unannounced(self, label):
+    def _download_unannounced(self, ask):
         """Firefox tells its driver nothing of a file that the page has made, so the folder is watched."""
-        self.button(label).click()
+        ask()
         deadline = time.monotonic() + self.PATIENCE / 1000
         while time.monotonic() < deadline:
             self.page.wait_for_timeout(100)
             files = list(self._downloads.iterdir())
             if len(files) == 1 and files[0].suffix != ".part" and files[0].stat().st_size:
                 return files[0].rename(self.folder / files[0].name)
-        raise TimeoutError(f"{label} gave no file.")
+        raise TimeoutError("No file came.")

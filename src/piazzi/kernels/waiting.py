@@ -8,6 +8,7 @@ import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ _SAME_PAUSE = 2.0  # Seconds. Compiling that resumes sooner than this needs no s
 
 class _Notice(event.Listener):
     wanted, depth, began, latest, told = True, 0, 0.0, -math.inf, False
+    watcher: Callable[[bool], object] | None = None
 
     def notify(self, happened: Any) -> None:
         if (happened.data["dispatcher"].py_func.__module__ or "").startswith("piazzi."):
@@ -40,6 +42,8 @@ class _Notice(event.Listener):
         if self.depth == 0 and now > self.latest + _SAME_PAUSE:
             self.began, self.told = now, False
         self.depth, self.latest = self.depth + deeper, now
+        if self.watcher and self.depth == (deeper > 0):
+            self.watcher(self.depth > 0)
         if self.wanted and not self.told and now >= self.began + patience:
             self.told = True
             tell("Piazzi is compiling what this job needs, and will keep it. `piazzi compile` does it all ahead.")
@@ -90,6 +94,11 @@ class _SecondProcess:
 def silence() -> None:
     """For a process that compiles on purpose, or whose parent says so for it."""
     _notice.wanted, second_process.tried = False, True
+
+
+def watch(watcher: Callable[[bool], object]) -> None:
+    """Have this told whenever compiling begins, with True, and ends."""
+    _notice.watcher = watcher
 
 
 _notice, second_process = _Notice(), _SecondProcess()

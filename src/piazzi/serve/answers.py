@@ -11,10 +11,10 @@ import numpy as np
 import piazzi as pz
 from piazzi.serve import pictures
 from piazzi.serve.axes import finite
-from piazzi.serve.description import other_tables
 from piazzi.serve.predictions import predictor
 from piazzi.serve.question import Question
 from piazzi.serve.remedies import remedies_for
+from piazzi.serve.unknowns import sought_in
 from piazzi.serve.view import View
 from piazzi.serve.wording import reworded
 
@@ -28,22 +28,22 @@ def fit(question: Question) -> dict[str, Any]:
     fitted_rows = np.zeros(view.height, dtype=bool)
     for each in [View(question, response=name) for name in view.names] or [view]:
         fitted_rows[each.used % view.height] = True
+    own = (*question.words, *result.params)
     findings = [
-        {"message": reworded(finding.message), "remedies": remedies_for(finding, question.options)}
+        {"message": reworded(finding.message, own), "remedies": remedies_for(finding, question)}
         for finding in result.findings
     ]
-    columns = [name for name in (*result.responses, *result.predictors) if name in question.table.columns]
     return {
         "model": result.model,
         "responses": view.names or result.responses,
-        "predictors": [predictor(view, name) for name in result.predictors],
+        "predictors": [predictor(view, name) for name in view.inputs],
         "system": bool(result.outputs),
         "predicts": bool(result.responses) and not result.is_sequential,
-        "invertible": len(result.responses) == 1 and bool(result.predictors) and not view.names,
+        "sought": sought_in(view),
         "nobs": len(view.used),
         "unfitted": np.flatnonzero(~fitted_rows[:_MOST_MARKED]).tolist(),
-        "findings": [*other_tables(question.table, columns), *findings],
-        "notes": list(map(reworded, notes)),
+        "findings": findings,
+        "notes": notes,
         "figures": summary.figures,
         "tables": [listing._asdict() for listing in summary.tables],
         "parameters": [

@@ -43,10 +43,8 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 def make_app(port: int) -> ASGIApp:
     shelf: Shelf[SentFile] = Shelf()
-    fitters, searchers = (
-        Pool("fit", _MOST_FITTERS),
-        Pool("suggest", _MOST_SEARCHERS),
-    )  # A search must not crowd out a fit.
+    fitters = Pool("fit", _MOST_FITTERS)
+    searchers = Pool("suggest", _MOST_SEARCHERS)  # A search must not crowd out a fit.
     menus = {
         "models": [{"name": m.name, "formula": m.formula, "description": m.description} for m in pz.models()],
         "examples": list(EXAMPLES),
@@ -71,6 +69,10 @@ def make_app(port: int) -> ASGIApp:
         pool = searchers if task == "suggest" else fitters
         return await pool.run(Job(task, source.key, asked), source, subject_of(asked))
 
+    async def compiling(request: Request) -> Response:
+        pools = {"fit": fitters.is_compiling, "suggest": searchers.is_compiling}
+        return _response(Reply(200, json.dumps(pools).encode()))
+
     async def start_workers() -> None:
         """In turn, so that the second finds the kernels that the first has compiled."""
         fitters.grow()
@@ -89,6 +91,7 @@ def make_app(port: int) -> ASGIApp:
     routes = [
         *_asset_routes(),
         Route("/api/menus", _constant(json.dumps(menus).encode(), "application/json")),
+        Route("/api/compiling", compiling),
         Route("/api/table", _endpoint(upload, LARGEST_UPLOAD), methods=["POST"]),
         Route("/api/example", _endpoint(open_example, _LARGEST_QUESTION), methods=["POST"]),
         *(Route(f"/api/{task}", _endpoint(partial(ask, task), _LARGEST_QUESTION), methods=["POST"]) for task in _TASKS),

@@ -25,7 +25,7 @@ def packed(values: Any) -> str:
 
 
 def axis_of(name: str, column: Column) -> tuple[np.ndarray, dict[str, Any]]:
-    """A column's positions along an axis: numbers, milliseconds for dates, or the index of each label."""
+    """A column's positions along an axis: numbers, milliseconds for dates, seconds for times, or labels' indices."""
     axis: dict[str, Any] = {"label": name, "kind": kind_of(column)}
     if isinstance(column, np.ndarray):
         return column, axis
@@ -35,7 +35,7 @@ def axis_of(name: str, column: Column) -> tuple[np.ndarray, dict[str, Any]]:
         column = words.rank("dense") - 1
     elif axis["kind"] == "date":
         column = column.dt.epoch("us") / 1e3
-    elif column.dtype.is_temporal():
+    elif axis["kind"] == "time":
         column = column.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
     return column.cast(pl.Float64).to_numpy(), axis
 
@@ -56,5 +56,4 @@ def steps_over(column: Column) -> Column:
     least = low or values[values > 0].min(initial=high) / 100  # A zero dose stands a little below the others.
     if 0 < 20 * least < high:
         steps = np.union1d(steps, np.geomspace(least, high, _STEPS // 2))
-    timed = isinstance(column, pl.Series) and column.dtype.is_temporal()
-    return pl.Series((steps * 1e6).round().astype("timedelta64[us]")) if timed else steps
+    return pl.Series((steps * 1e6).round().astype("timedelta64[us]")) if axis["kind"] == "time" else steps

@@ -3,33 +3,62 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import json
+import math
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 import piazzi as pz
-from piazzi.serve.tables import Upload
+from piazzi.data.manners import Manner, manners_in
+from piazzi.data.values import typed_values
+from piazzi.serve.tables import Column, Upload
 
 _CONVENTIONS: dict[str, tuple[Any, Any]] = {
     "decimal": (".", ","), "day_first": (True, False), "year_first": (True, False), "clock": ("h:mm", "m:ss"),
 }  # fmt: skip
 
 
-def read_cell(table: Upload, name: str, text: str) -> pl.Series:
-    """One value for this column. A spelling that the file does not use will do if it can mean only one thing."""
-    cell = text.strip()
+class UnitError(pz.DataError):
+    """A typed value has a unit that its column has not."""
+
+
+def read_cell(table: Upload, name: str, text: str) -> Column:
+    """One value for this column. A spelling that the file does not use will do if it can mean only one thing.
+
+    With no `name`, it is for no column, and may be a number or a percentage.
+    """
+    cell, missing = text.strip(), tuple(table.source.reading.get("missing", ()))
     conventions = {} if cell.lstrip("-").isdecimal() else _conventions(table, name)
-    with contextlib.suppress(pz.DataError):
-        return _read(name, cell, **conventions)
-    return _read(name, cell)
+    try:
+        value, unit = _read(name, cell, missing=missing, **conventions)
+    except pz.DataError:
+        value, unit = _read(name, cell, missing=missing)
+    if unit and unit != (own := manners_in(table.notes).get(name, Manner("" if name else "%")).unit):
+        cause = f"{cell[:40]!r} is in {unit}, and the cells of {name!r} {f'are in {own}' if own else 'have no unit'}."
+        raise UnitError(cause, f"Units are not converted: give {f'it in {own}' if own else 'the number alone'}.")
+    return value
 
 
-@lru_cache(maxsize=256)
-def _read(name: str, cell: str, **conventions: Any) -> pl.Series:
-    return pz.read(io.BytesIO(json.dumps({"cell": [cell]}).encode()), **conventions).to_series().alias(name)
+def read_number(table: Upload, text: str) -> float | None:
+    """For a field that belongs to no column. A point is always the decimal mark there, since sliders write one."""
+    try:
+        value = float(text.replace("−", "-"))
+    except ValueError:
+        value = math.nan
+        with contextlib.suppress(pz.DataError):
+            if "," in text and isinstance(read := read_cell(table, "", text), np.ndarray):
+                value = float(read[0])
+    return value if math.isfinite(value) else None
+
+
+@lru_cache(maxsize=4096)
+def _read(name: str, cell: str, **reading: Any) -> tuple[Column, str]:
+    """The value, and its unit."""
+    notes: list[str] = []
+    value = typed_values(name, pl.Series([cell]), reading, notes=notes)
+    return value, manners_in(notes).get(name, Manner()).unit
 
 
 @lru_cache(maxsize=16)

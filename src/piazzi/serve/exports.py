@@ -11,10 +11,9 @@ import numpy as np
 import polars as pl
 
 from piazzi.present.spreadsheet import inert_frame
-from piazzi.serve import predictions
 from piazzi.serve.question import Question
 from piazzi.serve.sources import SentFile
-from piazzi.serve.tables import Upload
+from piazzi.serve.unknowns import unknowns as solve
 from piazzi.serve.view import View
 
 _LARGEST_EMBEDDED = 100_000  # Bytes of a file that the script holds; a larger one is read by its name.
@@ -62,7 +61,9 @@ def _keywords(options: Any) -> str:
 def csv(question: Question) -> bytes:
     """The table, with the fitted value and the residual of each reading that was used."""
     table, first = question.table, View(question)
-    columns = [_as_it_was(table, column) for column in table.frame]
+    labels = {*first.whole.levels, question.options.get("by"), question.options.get("cluster")}
+    written = zip(table.file.file.written(table.names), table.frame, strict=True)
+    columns = [cells if cells.name in labels else _as_it_was(cells, column) for cells, column in written]
     for view in [View(question, response=name) for name in first.names] or [first]:
         added = np.full((2, view.copies * view.height), np.nan)
         added[:, view.used] = view.fitted, view.residuals
@@ -72,9 +73,8 @@ def csv(question: Question) -> bytes:
     return _spreadsheet(columns)
 
 
-def _as_it_was(table: Upload, column: pl.Series) -> pl.Series:
-    """The file's own spelling, such as 007 or 09:00. Numbers such as 1,5 are written as the added ones are."""
-    cells = table.cells(column.name)
+def _as_it_was(cells: pl.Series, column: pl.Series) -> pl.Series:
+    """The file's own spelling, such as 007, 09:00 or <LOD. Numbers such as 1,5 are written as the added ones are."""
     if not column.dtype.is_numeric():
         return cells
     differs = cells.cast(pl.Float64, strict=False).ne_missing(column.cast(pl.Float64)) & column.is_not_null()
@@ -82,8 +82,16 @@ def _as_it_was(table: Upload, column: pl.Series) -> pl.Series:
 
 
 def unknowns(question: Question) -> bytes:
-    table, sought = predictions.unknowns(question)
-    return _spreadsheet([column.alias(sought) if column.name == "value" else column for column in table.fill_nan(None)])
+    """Each line as it was pasted, the other predictors, and the answer."""
+    sought, unit, held, samples, readings, found = solve(question)
+    columns = [] if samples is None else [pl.Series("sample", samples)]
+    width = max(map(len, readings))
+    for k in range(width):
+        cells = [line[k] if k < len(line) else None for line in readings]
+        columns.append(pl.Series(f"reading {k + 1}" if width > 1 else "reading", cells, pl.String))
+    columns += [pl.Series(name, [text]) for name, text in held.items()]
+    names = {"value": sought, "stderr": f"stderr ({unit})" if unit else "stderr"}
+    return _spreadsheet([*columns, *(column.alias(names.get(column.name, column.name)) for column in found)])
 
 
 def peaks(question: Question) -> bytes:

@@ -18,7 +18,8 @@ _OF_THE_FIT: dict[str, Any] = {
     "range": {str: str}, "settings": {str: {str: str}},
 }  # fmt: skip
 _OF_ONE_TASK: dict[str, Any] = {
-    "values": {str: float}, "at": {str: str}, "unknowns": str, "effort": float, "candidates": [str],
+    "values": {str: float}, "at": {str: str}, "unknowns": str, "first": str,
+    "effort": float, "candidates": [str],
 }  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from piazzi.serve.sources import SentFile
 
 PREFIX = 8  # Bytes that give the length of a message.
 TABLE_UNKNOWN = 410  # A worker says this to the server, and the server to the page. The data is then sent again.
+COMPILING, COMPILED = 102, 103  # A worker may send these at any time before its reply.
 
 
 class Job(NamedTuple):

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import math
 import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import piazzi as pz
+from piazzi.formula.catalogue import bind_catalogue
+from piazzi.formula.tokens import quote, renamed
+from piazzi.serve.cells import read_number
 from piazzi.serve.fields import OPTIONS, malformed
 from piazzi.serve.tables import Upload, kind_of
 from piazzi.serve.wording import SettingError
 
 _BY_PARAMETER = ("fixed", "bounds", "start")
+_EXPRESSIONS = ("sigma", "weights", "where")
 _OF_ERRORS = ("errors", "cluster", "lags")  # They leave the curve as it is.
 
 
@@ -24,6 +28,18 @@ class Question(NamedTuple):
     y: str
     options: dict[str, Any]  # Of `pz.fit`.
     asked: dict[str, Any]  # The request, for the fields of one task.
+    spelt: str = ""  # The equation, if the model was asked for by its name in the catalogue.
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The user's own names and text, which a message may repeat."""
+        texts = (self.options.get(name, "") for name in _EXPRESSIONS)
+        return (
+            *self.table.names,
+            *re.split("[\n;]", self.spelt or self.model),
+            *texts,
+            *self.asked.get("settings", ()),
+        )
 
     @property
     def replicates(self) -> list[str]:
@@ -56,7 +72,8 @@ def _fit(table: Upload, model: str, written: str) -> tuple[pz.Fit, dict[str, Any
     options = json.loads(written)
     while True:
         try:
-            return pz.fit(model, table, **options), options
+            fit = pz.fit(model, table, **options)
+            break
         except pz.FormulaError as error:
             settings = ((kind, name) for kind in _BY_PARAMETER for name in options.get(kind, ()))
             unknown = [(k, n) for k, n in settings if error.cause.startswith(f"{k} names {n!r}, which is not a param")]
@@ -65,6 +82,12 @@ def _fit(table: Upload, model: str, written: str) -> tuple[pz.Fit, dict[str, Any
             kind, name = unknown[0]
             del options[kind][name]
             options = {option: value for option, value in options.items() if value != {}}
+    replicates = options.get("y")
+    if isinstance(replicates, list) and "y" in fit.responses and "y" in table.names and "y" not in replicates:
+        # To the library, y always stands for the replicates. Here it is also a column in the menus.
+        cause = f"`y` lists the replicates {', '.join(map(repr, replicates))}, but the model is of another column, 'y'."
+        raise pz.FormulaError(cause, f"Put {quote(replicates[0])} in its place, or fit it without these replicates.")
+    return fit, options
 
 
 def parse_question(asked: dict[str, Any], table: Upload) -> Question:
@@ -76,35 +99,61 @@ def parse_question(asked: dict[str, Any], table: Upload) -> Question:
     if not named <= {"", *table.columns}:
         raise malformed("it names a column that the table does not have")
 
-    options: dict[str, Any] = {}
-    if model and not set(re.sub(r"peaks\([^)]*\)", "", model)) & set("=~＝～"):  # Names from the catalogue.
-        options = {"x": x or None, "y": y or None}
+    options: dict[str, Any] = {name: asked[name] for name in OPTIONS if asked.get(name, []) != []}
+    for name in {"sigma", "weights"}.intersection(options):
+        if "," in (text := options[name]) and text not in table.names and (size := read_number(table, text)):
+            options[name] = repr(size)
+    spelt, clashes = _spelt_out(model, table, x, y)
+    if clashes:  # What is fitted must be what is shown, and an equation has no x or y that stands for a column.
+        roles = {role: name for role, name in (("x", x), ("y", y)) if role not in map(str.casefold, table.names)}
+        model, options = spelt, options | {n: renamed(options[n], roles) for n in _EXPRESSIONS if n in options}
+    elif model and not set(re.sub(r"peaks\([^)]*\)", "", model)) & set("=~＝～"):  # Names from the catalogue.
+        options = {"x": x or None, "y": y or None} | options
     elif re.search(r"peaks\([^)=]*\)", model) and x:
-        options = {"x": x}
-    options |= {name: asked[name] for name in OPTIONS if asked.get(name, []) != []}
+        options = {"x": x} | options
     conditions = [text for text in (_within(asked.get("range", {}), table), options.pop("where", "").strip()) if text]
     given = {
         "y": list(dict.fromkeys([y, *replicates])) if replicates else None,
         "where": " & ".join(f"({text})" for text in conditions) if conditions[1:] else "".join(conditions),
         "exclude": [row + 1 for row in excluded],
-        **_by_parameter(asked.get("settings", {})),
+        **_by_parameter(asked.get("settings", {}), table),
     }
-    return Question(table, model, x, y, options | {name: value for name, value in given.items() if value}, asked)
+    options |= {name: value for name, value in given.items() if value}
+    return Question(table, model, x, y, options, asked, spelt)
+
+
+def _spelt_out(model: str, table: Upload, x: str, y: str) -> tuple[str, bool]:
+    """The equation for a name in the catalogue, and whether a parameter had to be renamed in it."""
+    if x and y and re.fullmatch(r"[\w -]{1,60}", model.strip()):
+        with contextlib.suppress(pz.FormulaError):
+            named = bind_catalogue(model.strip(), table.names, x, y)
+            text = told_apart(named.text, named.parameters, table.names)
+            return text, text != named.text
+    return "", False
+
+
+def told_apart(model: str, parameters: tuple[str, ...], columns: tuple[str, ...]) -> str:
+    """With other names for the parameters that would be taken for columns if this text were typed."""
+    taken, names = set(map(str.casefold, columns)), {}
+    for name in parameters:
+        other = name
+        while other.casefold() in taken:
+            other = names[name] = f"{other}_"
+    return renamed(model, names) if names else model
 
 
 def _within(span: dict[str, str], table: Upload) -> str:
     """The condition for a range that was dragged on the plot."""
     if not (column := span.get("column")):
         return ""
-    name = column if column.isidentifier() and column != "pi" else f"`{column.replace('`', '``')}`"
-    spell = json.dumps if kind_of(table.columns[column]) == "date" else str
+    name, spell = quote(column), json.dumps if kind_of(table.columns[column]) == "date" else str
     return f"{name} >= {spell(span.get('low', ''))} & {name} <= {spell(span.get('high', ''))}"
 
 
-def _by_parameter(settings: dict[str, dict[str, str]]) -> dict[str, dict[str, Any]]:
+def _by_parameter(settings: dict[str, dict[str, str]], table: Upload) -> dict[str, dict[str, Any]]:
     options: dict[str, dict[str, Any]] = {kind: {} for kind in _BY_PARAMETER}
     for name, own in settings.items():
-        hold, low, high, start = (_number(name, own.get(key, "")) for key in ("hold", "low", "high", "start"))
+        hold, low, high, start = (_number(table, name, own.get(key, "")) for key in ("hold", "low", "high", "start"))
         if hold is not None:  # Its bounds and start wait until it is free again.
             options["fixed"][name] = hold
             continue
@@ -115,12 +164,12 @@ def _by_parameter(settings: dict[str, dict[str, str]]) -> dict[str, dict[str, An
     return options
 
 
-def _number(name: str, text: str) -> float | None:
+def _number(table: Upload, name: str, text: str) -> float | None:
     if not text.strip():
         return None
-    try:
-        if math.isfinite(value := float(text.replace("−", "-"))):
-            return value
-    except ValueError:
-        pass
-    raise SettingError(f"{text[:40]!r} is no number, and is given for {name!r}.", "Write it as 1.5 or 2e-3.")
+    if (value := read_number(table, text)) is not None:
+        return value
+    raise SettingError(
+        f"{text[:40]!r} is no number, or can be read in two ways, and is given for {name!r}.",
+        "Write it as 1.5 or 2e-3.",
+    )

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import piazzi as pz
+from piazzi.serve.question import Question
 
 # The options that a finding may advise, as it spells them.
 _ADVISED: dict[str, tuple[str, dict[str, str]]] = {
@@ -22,8 +23,9 @@ def remedy(label: str, **changes: Any) -> dict[str, Any]:
     return {"label": label, "changes": changes}
 
 
-def remedies_for(finding: pz.Finding, options: dict[str, Any]) -> list[dict[str, Any]]:
+def remedies_for(finding: pz.Finding, question: Question) -> list[dict[str, Any]]:
     """The library knows which option suits the fit, and its message names it."""
+    options = question.options
     lags = re.search(r"\blags=(\d+)", finding.message)
     found = [
         remedy(label, **changes, **({"lags": lags[1]} if lags and "HAC" in advice else {}))
@@ -38,6 +40,8 @@ def remedies_for(finding: pz.Finding, options: dict[str, Any]) -> list[dict[str,
     elif finding.code == "sigma_mismatch" and "sigma" in options:
         weights = f"1/({options['sigma']})^2"
         found.append(remedy("Estimate the scale", spread="weights", spreadText=weights))
+    elif finding.code == "other_tables":
+        found += [remedy("Stack them all", table="all"), remedy("Keep it", table=str(question.table.reading["table"]))]
     elif finding.code in ("residual_pattern", "poor_fit"):
         found.append(remedy("Look for a better formula", finding=True))
     return found

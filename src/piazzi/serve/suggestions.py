@@ -9,7 +9,7 @@ import numpy as np
 
 import piazzi as pz
 from piazzi.serve.axes import axis_of, finite, thinned
-from piazzi.serve.question import Question
+from piazzi.serve.question import Question, told_apart
 from piazzi.serve.wording import reworded
 
 _MOST_FOUND = 8
@@ -37,7 +37,8 @@ def suggest(question: Question) -> dict[str, Any]:
     if by not in table.columns:
         ranking = pz.discover(data(rows), x=xs, effort=effort, **options)
         found = zip(ranking[:_MOST_FOUND], ranking.table()["delta"], strict=False)
-        return {"found": [_offer(fit, xs, delta) for fit, delta in found], "notes": list(map(reworded, ranking.notes))}
+        notes = [reworded(note, question.words) for note in ranking.notes]
+        return {"found": [_offer(fit, xs, delta, table.names) for fit, delta in found], "notes": notes}
 
     codes = axis_of("", table.columns[by][rows])[0]
     levels, sizes = np.unique(codes[np.isfinite(codes)], return_counts=True)
@@ -45,7 +46,7 @@ def suggest(question: Question) -> dict[str, Any]:
     for level in levels[np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]]:
         with contextlib.suppress(pz.PiazziError):
             for fit in pz.discover(data(rows[codes == level]), x=xs, effort=effort, **options)[:_BEST_OF_A_GROUP]:
-                offers.setdefault(fit.name, _offer(fit, xs, 0))
+                offers.setdefault(fit.name, _offer(fit, xs, 0, table.names))
     ranked = _ranked_jointly(list(offers.values()), data(rows), xs[0], options | {"by": by})
     return {"found": ranked[:_MOST_FOUND], "notes": [f"Ranked by BIC, with a curve for each {by}."]}
 
@@ -63,9 +64,10 @@ def _ranked_jointly(offers: list[Any], data: Any, x: str, options: dict[str, Any
     return [kept[k] | {"delta": finite(scores[k] - scores.min())} for k in np.argsort(scores, kind="stable")]
 
 
-def _offer(fit: pz.Fit, xs: list[str], delta: float) -> dict[str, Any]:
+def _offer(fit: pz.Fit, xs: list[str], delta: float, columns: tuple[str, ...]) -> dict[str, Any]:
     """`use` is what the page fits: the name in the catalogue where that is the whole of it, or else the formula."""
     is_named = fit.name != fit.model
     is_plain = len(xs) == 1 and not fit.model.startswith(("log(", "sqrt("))
     label = fit.name.replace("_", " ") if is_named else fit.model.partition("=")[2].strip()
-    return {"label": label, "model": fit.model, "use": fit.name if is_plain else fit.model, "delta": finite(delta)}
+    model = told_apart(fit.model, tuple(fit.params), columns)
+    return {"label": label, "model": model, "use": fit.name if is_named and is_plain else model, "delta": finite(delta)}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -16,6 +18,7 @@ from piazzi.serve.sources import SentFile
 
 _MOST_STRAYS = 20  # Different words in a column of values.
 _MOST_FETCHES = 16
+_TO_LIST = re.compile(r"; pz\.tables \(piazzi tables\) lists them\.$")  # The page has a menu for that.
 _LAYOUT = ("sheet", "encoding", "separator", "decimal", "header_row")  # The options of `pz.tables`.
 
 # Numbers are held by NumPy, whose small operations cost a refit far less than Polars'.
@@ -33,7 +36,8 @@ class Upload(IndexedTable):
     """`frame` and `columns` are for drawing: a stray word is missing there, and an unreadable column is text."""
 
     def __init__(self, source: SentFile) -> None:
-        self.source, self.file = source, _opened(source, source.reading)
+        self.source = source
+        self.file = self.read_from = _opened(source, source.reading)
         self.faults: dict[str, Fault] = {}
         self._fetched: dict[Any, dict[str, Column]] = {}
         self._cells: dict[str, pl.Series] = {}
@@ -42,7 +46,7 @@ class Upload(IndexedTable):
             raise pz.DataError("The table has no rows.", "Copy the cells below the header too.")
         self.columns = {series.name: _column(series) for series in self.frame}
         super().__init__(self.columns, self.columns)
-        self.notes: Any = tuple(note.replace("; pz.tables (piazzi tables) lists them", "") for note in self.file.notes)
+        self._take_notes()
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         """What a fit calls. The file is parsed only once for each choice of columns."""
@@ -52,10 +56,11 @@ class Upload(IndexedTable):
                 self._fetched.clear()
             read = self.file.fetch(names, labels).items()
             self._fetched[key] = {name: _column(series) if series.dtype.is_float() else series for name, series in read}
+            self._take_notes()  # Without the column of dates, a clock runs on past midnight.
         return dict(self._fetched[key])
 
     def cells(self, name: str) -> pl.Series:
-        """A column as the file spells it."""
+        """A column as a fit takes it for labels: 007 is then no number."""
         if name not in self._cells:
             self._cells[name] = self.file.fetch([name], [name])[name]
         return self._cells[name]
@@ -77,6 +82,18 @@ class Upload(IndexedTable):
     def reading(self) -> dict[str, Any]:
         """The options that give this table, whatever the model."""
         return ({"table": self.file.file.number} if self.tables.height > 1 else {}) | self.source.reading
+
+    def places(self) -> dict[int, str]:
+        """By number, a name for each of the file's tables that stays the same when a sheet is chosen."""
+        sheets = Counter[str]()
+        places = {}
+        for number, block in self.file.file.files[0]:
+            sheets[block.about.sheet] += 1
+            places[number] = f"{block.about.sheet}:{sheets[block.about.sheet]}"
+        return places
+
+    def _take_notes(self) -> None:
+        self.notes: Any = tuple(_TO_LIST.sub(".", note) if _TO_LIST.search(note) else note for note in self.file.notes)
 
     def _read_all(self) -> pl.DataFrame:
         errors: dict[str, pz.DataError] = {}
@@ -115,13 +132,9 @@ def _column(series: pl.Series) -> Column:
 
 
 def kind_of(column: Column) -> str:
-    if (
-        isinstance(column, np.ndarray)
-        or column.dtype.is_numeric()
-        or column.dtype in (pl.Boolean, pl.Duration, pl.Time)
-    ):
+    if isinstance(column, np.ndarray) or column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return "number"
-    return "date" if column.dtype in (pl.Date, pl.Datetime) else "text"
+    return "date" if column.dtype in (pl.Date, pl.Datetime) else "time" if column.dtype.is_temporal() else "text"
 
 
 def as_text(column: Column) -> list[str]:

@@ -11,7 +11,7 @@ import polars as pl
 
 import piazzi as pz
 from piazzi.serve.question import Question
-from piazzi.serve.tables import Column, as_text, is_present
+from piazzi.serve.tables import Column, as_text, is_present, kind_of
 
 
 class View:
@@ -40,10 +40,23 @@ class View:
         own = (left for left in lefts if all(name in left for name in self.responses) and "#" not in left)
         return next(own, self.name or lefts[0])
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """What says where on which curve: the predictors, and the groups even if only one of them is left."""
+        by = self.question.options.get("by")
+        return (*self.predictors, by) if by in self.table and by not in self.predictors else self.predictors
+
     @cached_property
     def table(self) -> dict[str, Column]:
         """The table's columns, with each category spelt as the fit knows it: 007 is then no number."""
         upload, columns = self.question.table, dict(self.question.table.columns)
+        used = [name for name in (*self.predictors, *self.responses) if name in columns]
+        if clocks := [name for name in used if kind_of(columns[name]) == "time"]:
+            # Whether a clock runs on past midnight depends on whether dates are read with it.
+            options = " ".join(value for value in self.question.options.values() if isinstance(value, str))
+            dates = [name for name in columns if kind_of(columns[name]) == "date" and (name in used or name in options)]
+            read = upload.fetch([name for name in (*clocks, *dates) if name not in upload.faults])
+            columns |= {name: read[name] for name in clocks if name in read}
         for name, levels in self.whole.levels.items():
             if name in columns and all(isinstance(level, str) for level in levels):
                 seen = set(as_text(np.unique(own) if isinstance(own := columns[name], np.ndarray) else own.unique()))

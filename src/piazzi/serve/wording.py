@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 import piazzi as pz
@@ -30,15 +32,17 @@ _ELSEWHERE = (
 )
 
 _VALUE = r"""(?:"[^"]*"|\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[\w.+-]*\w)?"""
-_QUOTED = r"(?<![\w=])'[^']*'(?!\w)"  # The user's own names and cells, which stay as they are.
+_QUOTED = r"""(?<![\w=])(?:'(?:[^'\\]|\\.)*'|"[^" ][^"]*'[^"]*")(?!\w)"""  # A name or a cell, as `repr` writes it.
 _NAMES = "|".join(_LABELS)
-_OPTION = re.compile(rf"{_QUOTED}|`(?P<bare>{_NAMES})`|\b(?P<given>{_NAMES})=(?!=)(?P<value>{_VALUE})")
+_OPTION = re.compile(rf"`(?P<bare>{_NAMES})`|\b(?P<given>{_NAMES})=(?!=)(?P<value>{_VALUE})")
 _SUBJECT = re.compile(rf"^({_NAMES})(?= (?:cannot|must|names|is|has|gives|lists|for|of) )")
 _FOREIGN = re.compile(rf"\bpz\.\w|\bpiazzi \w|`(?:{_ELSEWHERE})`|\b(?:{_ELSEWHERE})=|\bNone\b")
 _PHRASES = [
     (r" \(--[\w-]+(?:[^()]*)\)", ""),
     (r'Give decimal="," or decimal="\."', "Choose 1,5 or 1.5 under “Decimals”"),
     (r"Give (day_first|year_first|clock)=\S+ (?:[\w ]+ )?or \1=[^\s,]*[^\s,.]", r"Choose under `\1`"),
+    (r"^`y` lists (?:the replicates )?(\S+(?:, \S+)*)(?=, but| as a)", r"“Replicates of y” has \1"),
+    (r'Choose one with table=, or stack (.*) with table="all"', r"Choose one under `table`, or stack \1"),
     (r"In a file, missing=", "`missing`"),
     (r"Give a number that pz\.tables.*", "Choose one under “Table”."),
     (r"; pz\.tables \(piazzi tables\) lists", "; “Table” lists"),
@@ -59,58 +63,82 @@ class SettingError(pz.FormulaError):
     """A fault in the fields of a parameter."""
 
 
-def reworded(message: str) -> str:
+def reworded(message: str, own: Iterable[str] = (), is_cause: bool = False) -> str:
+    """Whatever is in quotes, and the user's `own` names and text, stay as they are.
+
+    Only an error's cause may begin with an option's bare name.
+    """
+    own = [text for text in map(str.strip, own) if text]
+    masked, restore = _masked(message, own)
+    if is_cause and (subject := _SUBJECT.match(masked)) and not re.search(rf"\b{subject[0]}\b", " ".join(own)):
+        masked = _SUBJECT.sub(r"`\1`", masked)
+    return restore(_in_controls(masked))
+
+
+def _masked(message: str, own: Iterable[str]) -> tuple[str, Callable[[str], str]]:
+    """The message with a mark for each text that no pattern may see, and the way back."""
+    hidden: list[str] = []
+
+    def hide(match: re.Match[str]) -> str:
+        hidden.append(match[0])
+        return f"\0{len(hidden) - 1}\0"
+
+    exposed = {text for text in own if text in message and (_in_controls(text) != text or _FOREIGN.search(text))}
+    patterns = ["\0", _QUOTED, *map(re.escape, sorted(exposed, key=len, reverse=True))]
+    masked = re.sub("|".join(patterns), hide, message)
+    return masked, partial(re.compile(r"\0(\d+)\0").sub, lambda mark: hidden[int(mark[1])])
+
+
+@lru_cache(maxsize=256)
+def _in_controls(message: str) -> str:
     """Advice that the page cannot follow is left out, unless there is no other."""
     for pattern, phrase in _PHRASES:
-        message = re.sub(rf"({_QUOTED})|{pattern}".replace(r"\1", r"\2"), _unless_quoted(pattern, phrase), message)
-    sentences = re.split(r"(?<=\.) (?=[A-Z`])", _SUBJECT.sub(r"`\1`", message))
-    kept = [sentence for sentence in sentences if not _FOREIGN.search(re.sub(_QUOTED, "", sentence))]
+        message = re.sub(pattern, phrase, message)
+    sentences = re.split(r"(?<=\.) (?=[A-Z`\0])", message)
+    kept = [sentence for sentence in sentences if not _FOREIGN.search(sentence)]
     return _OPTION.sub(_as_control, " ".join(kept or sentences)).strip()
-
-
-def _unless_quoted(pattern: str, phrase: str) -> Any:
-    return lambda match: match[1] or re.sub(pattern, phrase, match[0])
 
 
 def _as_control(match: re.Match[str]) -> str:
     option, value = match["bare"] or match["given"], (match["value"] or "").strip('"')
-    if not option:
-        return match[0]
     if value in _CHOICES:
         return f"{_CHOICES[value]} under “{_LABELS[option]}”"
     return f"“{_LABELS[option]}”" + f" ({value.strip('{}')})" * (value not in ("", "..."))
 
 
-def for_the_page(error: pz.PiazziError, asked: dict[str, Any]) -> dict[str, Any]:
+def for_the_page(error: pz.PiazziError, asked: dict[str, Any], own: Collection[str] = ()) -> dict[str, Any]:
     """The fields of a refusal. `control` is the option at fault, beside whose control the page shows it."""
-    remedy = reworded(error.remedy)
-    if _FOREIGN.search(re.sub(_QUOTED, "", remedy)):
+    cause, remedy = reworded(error.cause, own, is_cause=True), reworded(error.remedy, own)
+    if _FOREIGN.search(_masked(remedy, own)[0]):
         remedy = "The page has no control for the remedy, but the library and the command line do."
-    told: dict[str, Any] = {"cause": reworded(error.cause), "remedy": remedy, "control": _control(error, asked)}
+    told: dict[str, Any] = {"cause": cause, "remedy": remedy, "control": _control(error, asked, own)}
     if isinstance(error, pz.FormulaError) and error.span:
         line, text, span = error.excerpt()
         told |= {"line": line, "text": text, "span": span}
     return told | {"column": getattr(error, "column", None)}
 
 
-def _control(error: pz.PiazziError, asked: dict[str, Any]) -> str:
+def _control(error: pz.PiazziError, asked: dict[str, Any], own: Collection[str]) -> str:
     if isinstance(error, SettingError):
         return "fixed"
     if text := getattr(error, "text", "").strip():
         if text == asked.get("model", "").strip():
             return "model"
         for name in ("sigma", "weights", "where"):
-            if (own := asked.get(name, "").strip()) and own in text:
+            if (given := asked.get(name, "").strip()) and given in text:
                 return name
-    in_cause = _options_in(_SUBJECT.sub(r"`\1`", error.cause))
-    in_cause += [name for name in ("sigma", "weights") if name in asked and name[:-1] in error.cause.lower()]
-    in_cause += ["family"] * bool((family := asked.get("family")) and family in error.cause.lower())
-    in_cause += [name for words, name in _OPENINGS.items() if error.cause.startswith(words)]
-    if isinstance(error, pz.FormulaError) and re.search(r"\b(bounds?|start|fixed)\b", error.cause):
+    cause, remedy = (_masked(message, own)[0] for message in (error.cause, error.remedy))
+    if cause.startswith("`y` lists") and asked.get("replicates"):
+        return "replicates"
+    in_cause = _options_in(_SUBJECT.sub(r"`\1`", cause))
+    in_cause += [name for name in ("sigma", "weights") if name in asked and name[:-1] in cause.lower()]
+    in_cause += ["family"] * bool((family := asked.get("family")) and family in cause.lower())
+    in_cause += [name for words, name in _OPENINGS.items() if cause.startswith(words)]
+    if isinstance(error, pz.FormulaError) and re.search(r"\b(bounds?|start|fixed)\b", cause):
         in_cause += ["fixed"] * bool(asked.get("settings"))
-    in_remedy = [name for name in _options_in(error.remedy) if name in _READING]
+    in_remedy = [name for name in _options_in(remedy) if name in _READING]
     return next(iter(in_cause + in_remedy), "model")
 
 
 def _options_in(message: str) -> list[str]:
-    return [name for match in _OPTION.finditer(message) if (name := match["bare"] or match["given"])]
+    return [match["bare"] or match["given"] for match in _OPTION.finditer(message)]

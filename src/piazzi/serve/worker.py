@@ -15,10 +15,11 @@ from collections.abc import Callable
 from typing import Any
 
 import piazzi as pz
-from piazzi.serve import answers, exports, pictures, predictions
+from piazzi.kernels.waiting import watch
+from piazzi.serve import answers, exports, pictures, predictions, unknowns
 from piazzi.serve.description import describe
 from piazzi.serve.examples import opening_job
-from piazzi.serve.messages import PREFIX, TABLE_UNKNOWN, Job, Reply, framed, refusal
+from piazzi.serve.messages import COMPILED, COMPILING, PREFIX, TABLE_UNKNOWN, Job, Reply, framed, refusal
 from piazzi.serve.question import Question, parse_question
 from piazzi.serve.sources import Shelf
 from piazzi.serve.suggestions import suggest
@@ -31,7 +32,7 @@ _TASKS: dict[str, Callable[[Question], Any]] = {
     "fit": answers.fit,
     "trial": answers.trial,
     "predict": predictions.predict,
-    "invert": predictions.invert,
+    "invert": unknowns.invert,
     "suggest": suggest,
     "download/report": exports.report,
     "download/fit": exports.saved_fit,
@@ -44,16 +45,19 @@ _tables: Shelf[Upload] = Shelf(3)
 
 
 def respond(job: Job) -> Reply:
+    question = None
     try:
         table = _tables.add(job.table, Upload(job.source)) if job.source else _tables.get(job.table)
         if table is None:
             return Reply(TABLE_UNKNOWN, b"")
-        answer = _TASKS[job.task](parse_question(job.asked, table))
+        answer = _TASKS[job.task](question := parse_question(job.asked, table))
         if isinstance(answer, bytes):
             return Reply(200, answer, "application/octet-stream")
         return Reply(200, json.dumps(answer, allow_nan=False).encode())
     except pz.PiazziError as error:
-        return refusal(422, **for_the_page(error, job.asked))
+        if question is None:
+            return refusal(422, **for_the_page(error, job.asked))
+        return refusal(422, **for_the_page(error, job.asked, question.words), model=question.spelt)
     except Exception:
         logging.getLogger(__name__).exception("A request for %s failed.", job.task)
         return refusal(500, "Piazzi failed on this request.", "The terminal shows where; please report it.")
@@ -73,11 +77,15 @@ def main(role: str) -> None:
     os.dup2(2, 1)  # Nothing that is printed may pass for a reply.
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[jobs], daemon=True).start()
-    reply = respond(opening_job(role))  # This loads the kernels, or compiles them.
-    while True:
+
+    def send(reply: Reply) -> None:
         replies.write(framed(reply))
         replies.flush()
-        reply = respond(pickle.loads(jobs.get()))
+
+    watch(lambda is_compiling: send(Reply(COMPILING if is_compiling else COMPILED, b"")))
+    send(respond(opening_job(role)))  # This loads the kernels, or compiles them.
+    while True:
+        send(respond(pickle.loads(jobs.get())))
 
 
 if __name__ == "__main__":

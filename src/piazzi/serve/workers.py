@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
 import pickle
 import sys
@@ -11,11 +12,12 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from piazzi.serve.messages import PREFIX, TABLE_UNKNOWN, Job, Reply, framed, refusal
+from piazzi.serve.messages import COMPILED, COMPILING, PREFIX, TABLE_UNKNOWN, Job, Reply, framed, refusal
 from piazzi.serve.sources import SentFile
 
 _MOST_GRACE = 10.0  # Seconds.
 _SLOW = 0.5  # Seconds of work after which a spare process is started.
+_BETWEEN_KERNELS = 1.0  # Seconds.
 _DIED = refusal(500, "The process that was fitting ended, perhaps for lack of memory.", "Try fewer rows or terms.")
 _GONE = (asyncio.IncompleteReadError, ConnectionError)
 
@@ -27,12 +29,23 @@ class Worker:
         self.is_busy = True  # At first with its imports and kernels.
         self.is_wanted = False  # Someone waits for what it is doing.
         self.grace = 0.0  # Unwanted work may go on for as long as a new process would take to start.
+        self._compiled_at = -math.inf  # When it was last compiling; infinite while it is.
         self._is_killed = False
+
+    @property
+    def is_compiling(self) -> bool:
+        """Or is between two kernels."""
+        return self.is_busy and time.monotonic() < self._compiled_at + _BETWEEN_KERNELS
 
     async def receive(self) -> Reply:
         assert self.process.stdout
-        length = int.from_bytes(await self.process.stdout.readexactly(PREFIX))
-        return pickle.loads(await self.process.stdout.readexactly(length))
+        while True:
+            length = int.from_bytes(await self.process.stdout.readexactly(PREFIX))
+            reply: Reply = pickle.loads(await self.process.stdout.readexactly(length))
+            if reply.status not in (COMPILING, COMPILED):
+                self._compiled_at = -math.inf
+                return reply
+            self._compiled_at = math.inf if reply.status == COMPILING else time.monotonic()
 
     async def ask(self, job: Job, source: SentFile) -> Reply:
         assert self.process.stdin
@@ -62,6 +75,10 @@ class Pool:
         self._changed = asyncio.Event()
         self._chores: set[asyncio.Task[None]] = set()
         self.has_started = asyncio.Event()
+
+    @property
+    def is_compiling(self) -> bool:
+        return any(worker.is_compiling for worker in self.workers)
 
     def grow(self) -> None:
         """Start a worker if none is free."""
@@ -116,6 +133,8 @@ class Pool:
 
     async def _release(self, worker: Worker, work: asyncio.Future[Reply]) -> None:
         await asyncio.wait([work], timeout=worker.grace)
+        while worker.is_compiling and not work.done():  # The next fit would only begin that again.
+            await asyncio.wait([work], timeout=_BETWEEN_KERNELS)
         if work.done() and not work.exception():
             worker.is_busy = worker.is_wanted = False
         else:

@@ -7,6 +7,9 @@ export class Refusal extends Error {
   }
 }
 
+const listeners = [];
+export const onAnswer = (listener) => listeners.push(listener);
+
 export async function post(path, body, signal) {
   let response;
   try {
@@ -14,6 +17,7 @@ export async function post(path, body, signal) {
   } catch {
     throw new Refusal(0, { cause: "The workbench does not answer.", remedy: "Start it again with: piazzi serve" });
   }
+  for (const listener of listeners) listener();
   if (!response.ok) throw new Refusal(response.status, await response.json());
   return response;
 }

@@ -3,23 +3,32 @@
 import { $ } from "./dom.js";
 
 const NOTICEABLE = 250; // Milliseconds.
+const ASK_AGAIN = 1000;
+const COMPILING = { fit: "Compiling what this needs. It is done only once…", suggest: "Compiling the search. It is done only once…" };
 
 const channels = [];
 let timer = 0;
+let poll = 0;
+let compiling = {}; // By pool of workers.
 
 /** Replies to any request but the newest are dropped, whenever they come. Hanging up makes the server end the work. */
 export class Channel {
   #current = null;
   #timer = 0;
 
-  /** With `words`, the page is busy while it waits, and Stop calls `onStop`. */
-  constructor(words = "", onStop = () => {}) {
-    Object.assign(this, { words, onStop });
+  /** With `words`, the page is busy while it waits, and Stop calls `onStop`. `pool` names the workers that answer. */
+  constructor(words = "", onStop = () => {}, pool = "fit") {
+    Object.assign(this, { words, onStop, pool });
     channels.push(this);
   }
 
   get waiting() {
     return this.#current !== null;
+  }
+
+  /** Until no reply is due, though one request has led to another. */
+  async idle() {
+    while (this.waiting) await new Promise((done) => setTimeout(done, 20));
   }
 
   cancel() {
@@ -55,13 +64,26 @@ const awaited = () => channels.filter(({ words, waiting }) => words && waiting);
 function showWaiting() {
   const [first] = awaited();
   if (document.body.ariaBusy !== String(Boolean(first))) document.body.ariaBusy = String(Boolean(first));
-  const show = () => {
-    $("busy").textContent = awaited()[0]?.words ?? "";
-    $("stop").hidden = !$("busy").textContent;
-  };
+  if (channels.some(({ waiting }) => waiting)) poll ||= setTimeout(askWhy, ASK_AGAIN);
+  else [poll, compiling] = [clearTimeout(poll), {}];
   if (!first) timer = clearTimeout(timer);
-  if (!first || !$("stop").hidden) show();
-  else timer ||= setTimeout(show, NOTICEABLE);
+  if (!first || !$("stop").hidden) showWords();
+  else timer ||= setTimeout(showWords, NOTICEABLE);
+}
+
+function showWords() {
+  const [first] = awaited();
+  const heldUp = (first ? [first] : channels).find(({ waiting, pool }) => waiting && compiling[pool]);
+  const words = COMPILING[heldUp?.pool] ?? first?.words ?? "";
+  if ($("busy").textContent !== words) $("busy").textContent = words;
+  if ($("stop").hidden !== !first) $("stop").hidden = !first;
+}
+
+/** A long wait may be for the compiler. */
+async function askWhy() {
+  compiling = await fetch("api/compiling").then((response) => response.json()).catch(() => ({}));
+  poll = clearTimeout(poll);
+  showWaiting();
 }
 
 export function stopAll() {

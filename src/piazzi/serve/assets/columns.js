@@ -5,12 +5,17 @@ import { isEquation, mentions, renamed, spelt } from "./formula.js";
 import { state } from "./state.js";
 
 export const namesOf = (table, keep = () => true) => table.columns.filter(keep).map(({ name }) => name);
-export const isNumber = ({ kind }) => kind === "number";
-const isText = (table, name) => table.columns.find((column) => column.name === name)?.kind === "text";
+export const isNumber = ({ kind }) => kind === "number" || kind === "time";
+const columnOf = (table, name) => table.columns.find((column) => column.name === name) ?? {};
+const isText = (table, name) => columnOf(table, name).kind === "text";
 
 export function firstChoices(table, noise = "normal") {
   const [all, numbers, measured] = [namesOf(table), namesOf(table, isNumber), namesOf(table, ({ kind }) => kind !== "text")];
   const called = (letter) => all.find((name) => name.toLowerCase() === letter);
+  const [outcome] = namesOf(table, ({ outcome }) => outcome);
+  if (outcome && measured.length === 1 && measured[0] !== called("y")) {
+    return { x: measured[0], y: outcome, model: simplestModel(table, measured[0], outcome, "binomial"), typed: false, noise: "binomial" };
+  }
   const first = called("x") ?? (numbers.length > 1 ? measured[0] : all.find((name) => name !== numbers[0]));
   const y = called("y") ?? numbers.find((name) => name !== first) ?? all.at(-1);
   const x = (first === y ? all.find((name) => name !== y) : first) ?? "";
@@ -23,8 +28,21 @@ function simplestModel(table, x, y, noise) {
   return isText(table, x) || noise === "binomial" ? `${spelt(y)} ~ ${spelt(x)}` : "line";
 }
 
+/** Binomial makes the opening model logistic; and of a pair of words, if y cannot be a share. */
 export function withNoise(noise) {
-  return noise === "binomial" && doc.model === "line" ? { noise, model: simplestModel(state.table, doc.x, doc.y, noise), typed: false } : { noise };
+  const { table } = state;
+  if (noise !== "binomial" || doc.model !== simplestModel(table, doc.x, doc.y, "normal")) return { noise };
+  const [own, other] = [columnOf(table, doc.y), columnOf(table, doc.x)];
+  const [x, y] = other.pair && !own.share && !own.pair ? [doc.y, doc.x] : [doc.x, doc.y];
+  return { noise, x, y, model: simplestModel(table, x, y, noise), typed: false };
+}
+
+/** With a name from the catalogue, x and y stand for its columns. An equation needs their own names. */
+export function withTyped(model) {
+  if (isEquation(doc.model) || !isEquation(model)) return { model, typed: true };
+  const taken = namesOf(state.table).map((name) => name.toLowerCase());
+  const names = new Map(["x", "y"].filter((axis) => doc[axis] && !taken.includes(axis) && !mentions(model, axis)).map((axis) => [axis, doc[axis]]));
+  return { model, typed: true, where: renamed(doc.where, names), spreadText: renamed(doc.spreadText, names) };
 }
 
 /** The changes for a choice of x or y. A column that the model has already is only another view of it. */
@@ -41,7 +59,9 @@ export function withColumn(axis, name) {
   if (axis === "y" && !swapped && isIn(name)) names.set(name, doc.y); // A predictor and the response trade places.
   const keeps = doc.x && chosen.x && !fit?.system && (isText(table, doc.x) === isText(table, chosen.x) || doc.model.includes("~"));
   const model = !keeps ? simplestModel(table, chosen.x, chosen.y, doc.noise) : isEquation(doc.model) ? renamed(doc.model, names) : doc.model;
-  return { ...chosen, model, typed: false, switches: {}, replicates: doc.replicates.filter((each) => each !== chosen.x && each !== chosen.y) };
+  const readings = [doc.y, ...doc.replicates]; // They are not replicates of any other y.
+  const replicates = readings.includes(chosen.y) && !swapped ? readings.filter((each) => each !== chosen.x && each !== chosen.y) : [];
+  return { ...chosen, model, typed: false, switches: {}, replicates };
 }
 
 /** The changes that carry the work over to another reading of the same file. Columns that are renamed are followed. */

@@ -1,6 +1,6 @@
 // The plain controls: each shows one field of the document, and changes it.
 
-import { isNumber, namesOf, withColumn, withNoise } from "./columns.js";
+import { isNumber, namesOf, withColumn, withNoise, withTyped } from "./columns.js";
 import { change, doc, redo, steps, undo } from "./document.js";
 import { $, counted, element, note, option, reveal, setValue, showTicks, watchMenu } from "./dom.js";
 import { spelt } from "./formula.js";
@@ -17,6 +17,7 @@ const CHOSEN = {
   noise: withNoise,
   spread: (spread) => ({ spread }),
   stderr: (stderr) => ({ stderr }),
+  first: (first) => ({ first }),
   squares: (squares) => ({ squares }),
   bands: (bands) => ({ bands }),
 };
@@ -41,22 +42,24 @@ function showTable() {
   $("y").replaceChildren(...options());
   $("by").replaceChildren(option("", "none"), ...options(({ groups, name }) => groups || name === doc.by));
   $("clusters").replaceChildren(...options(undefined, "cluster="));
-  showReading();
   showRows();
 }
 
 export function showControls() {
   if (tableShown !== state.table) showTable();
+  showReading();
   for (const id of [...TYPED, ...Object.keys(CHOSEN)]) setValue($(id), doc[id]);
   reveal("shared", Boolean(doc.by));
   reveal("spreadText", Boolean(doc.spread));
   reveal("lags", doc.stderr === "errors=HAC");
+  reveal("first", doc.unknowns.includes("\t"));
   $("spread-hint").hidden = !doc.spread || Boolean(doc.spreadText.trim());
   const spare = namesOf(state.table, isNumber).filter((name) => name !== doc.x && name !== doc.y).slice(0, MOST_TICKS);
-  $("spreads").replaceChildren(...spare.map((name) => option(spelt(name))), ...(doc.spread === "weights" ? [option(`1/${spelt(doc.y)}^2`)] : []));
+  const response = spelt(doc.replicates.length ? (state.fit?.responses[0] ?? "y") : doc.y);
+  $("spreads").replaceChildren(...spare.map((name) => option(spelt(name))), ...(doc.spread === "weights" ? [option(`1/${response}^2`)] : []));
   $("replicating").hidden = !spare.length;
   showTicks($("replicates"), spare, doc.replicates, (replicates) => change({ replicates }));
-  for (const [id, isSet] of [["replicating", doc.replicates.length], ["rows", doc.where], ["inverse", doc.unknowns]]) {
+  for (const [id, isSet] of [["replicating", doc.replicates.length], ["rows", doc.where], ["inverse", doc.unknowns], ["reading", Object.keys(doc.drafts).length]]) {
     if (isSet && !wasSet.has(id)) $(id).open = true; // So that nothing shapes the fit unseen.
     wasSet[isSet ? "add" : "delete"](id);
   }
@@ -64,10 +67,9 @@ export function showControls() {
   markRows();
 }
 
-/** A name from the catalogue is spelt out once it is fitted. */
+/** A name from the catalogue is spelt out once the server has answered. */
 export function showFormula() {
-  const isSpeltOut = !doc.typed && state.fit?.asked.model === doc.model && !state.stale;
-  setValue($("formula"), isSpeltOut ? state.fit.model : doc.model);
+  setValue($("formula"), !doc.typed && state.spelt?.model === doc.model ? state.spelt.text : doc.model);
   $("formula").rows = Math.min($("formula").value.split("\n").length, 5); // Not every browser sizes it by itself.
 }
 
@@ -86,7 +88,7 @@ export function watchControls({ models }) {
     $(id).addEventListener("change", ({ target }) => change(changesFor(target.type === "checkbox" ? target.checked : target.value)));
   }
   $("spread").addEventListener("change", () => doc.spread && !doc.spreadText && $("spreadText").focus());
-  $("formula").addEventListener("input", ({ target }) => change({ model: target.value, typed: true }, typing("model")));
+  $("formula").addEventListener("input", ({ target }) => change(withTyped(target.value), typing("model")));
   $("formula").addEventListener("keydown", (event) => event.key === "Enter" && !event.shiftKey && event.preventDefault());
 
   const byName = models.toSorted((a, b) => a.name.localeCompare(b.name));

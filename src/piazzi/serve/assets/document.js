@@ -3,6 +3,7 @@
 export const BLANK = Object.freeze({
   source: { id: "", label: "", file: "", simulated: false }, // The bytes are stored under `id`.
   reading: {}, // The text of each option of the reader.
+  drafts: {}, // Text that is typed for such an option, and not yet tried.
   x: "",
   y: "",
   replicates: [], // More columns of y.
@@ -24,6 +25,7 @@ export const BLANK = Object.freeze({
   switches: {}, // Those of the plot that the user has set. The others suit the data.
   at: {},
   unknowns: "",
+  first: "", // Whether the first column of the unknowns is a "name" or a "reading".
   finding: false,
   candidates: [], // The columns that a found formula may use.
 });
@@ -51,7 +53,7 @@ export function change(changes, { merge = "", manner = "" } = {}) {
   const [next, time] = [{ ...doc, ...changes }, performance.now()];
   if (same(next, doc)) return;
   const continues = merge && merge === gesture.name && time - gesture.time < PAUSE;
-  if (doc.source.id && !continues) past = [...past.slice(1 - MOST_STEPS), doc];
+  if (doc.source.id && !continues) past = [...past.slice(1 - MOST_STEPS), { ...doc, drafts: {} }]; // An undo must not try them again.
   [future, gesture] = [[], { name: merge, time }];
   become(next, manner);
 }
@@ -84,7 +86,7 @@ const isRecord = (value) => typeof value === "object" && value !== null && !Arra
 const all = (test) => (value) => Object.values(value).every(test);
 const texts = all((item) => typeof item === "string");
 const CHECKS = {
-  ...Object.fromEntries(["reading", "range", "at", "replicates", "candidates"].map((key) => [key, texts])),
+  ...Object.fromEntries(["reading", "drafts", "range", "at", "replicates", "candidates"].map((key) => [key, texts])),
   source: ({ label, file }) => texts([label, file]),
   excluded: all((rows) => Array.isArray(rows) && rows.every(Number.isInteger)),
   settings: all((setting) => isRecord(setting) && texts(setting)),

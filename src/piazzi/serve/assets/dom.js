@@ -65,3 +65,12 @@ export function toStep(value, step) {
   const decimals = -Math.floor(Math.log10(step));
   return value && decimals > 0 && decimals < 12 && /^[-\d.]+$/.test(text) ? value.toFixed(decimals) : text;
 }
+
+/** Seconds as h:mm:ss, with enough decimals to show a change of one `step`. */
+export function clockText(seconds, step) {
+  if (!Number.isFinite(seconds)) return "n/a";
+  const decimals = Math.min(Math.max(-Math.floor(Math.log10(step)), 0), 6);
+  const [whole, fraction] = Math.abs(seconds).toFixed(decimals).split(".");
+  const [minutes, rest] = [Math.floor(whole / 60) % 60, whole % 60].map((field) => String(field).padStart(2, "0"));
+  return `${seconds < 0 ? "-" : ""}${Math.floor(whole / 3600)}:${minutes}:${rest}${fraction ? `.${fraction}` : ""}`;
+}

@@ -5,9 +5,9 @@ import { doc } from "./document.js";
 import { $, element } from "./dom.js";
 import { showRefusal } from "./errors.js";
 import { fits } from "./fitting.js";
-import { typedValues } from "./predict.js";
+import { withUnknowns } from "./predict.js";
 import { request } from "./question.js";
-import { isRead } from "./reading.js";
+import { isRead, whenRead } from "./reading.js";
 import { state } from "./state.js";
 import { workAsFile } from "./workfile.js";
 
@@ -19,18 +19,23 @@ function saveAs(blob, suffix) {
 }
 
 async function fetchFile(kind, signal) {
-  // The file must be of the latest choices.
-  while ((fits.waiting || !isRead()) && !signal.aborted) await new Promise((done) => setTimeout(done, 30));
-  if (state.stale) return null;
-  return (await request(`download/${kind}`, { ...state.fit.asked, at: typedValues(), unknowns: doc.unknowns }, signal)).blob();
+  await whenRead(); // The file must be of the latest choices.
+  await fits.idle();
+  if (state.stale || !isRead()) return null; // The page says why.
+  return (await request(`download/${kind}`, withUnknowns(), signal)).blob();
 }
 
 export function watchDownloads() {
   for (const control of document.querySelectorAll("[data-download]")) {
     const [{ download, suffix }, channel] = [control.dataset, new Channel("Preparing the file…")];
-    control.addEventListener("click", () => channel.send((signal) => fetchFile(download, signal), (blob) => blob && saveAs(blob, suffix), showRefusal));
+    const save = (blob) => {
+      if (!blob) return;
+      showRefusal(null);
+      saveAs(blob, suffix);
+    };
+    control.addEventListener("click", () => channel.send((signal) => fetchFile(download, signal), save, showRefusal));
   }
-  const save = () => workAsFile().then((blob) => saveAs(blob, ".piazzi"), showRefusal);
+  const save = () => whenRead().then(workAsFile).then((blob) => saveAs(blob, ".piazzi"), showRefusal);
   $("save").addEventListener("click", save);
   addEventListener("keydown", (event) => {
     if (!(event.ctrlKey || event.metaKey) || event.key !== "s") return;

@@ -7,7 +7,7 @@ const FIELDS = { sigma: "spreadText", weights: "spreadText", family: "noise", lo
 /** The control for an option of the library, if it is on the page. */
 export function controlFor(option) {
   const control = $(FIELDS[option] ?? option);
-  return control?.matches("input, select, #parameters") && !control.hidden ? control : null;
+  return control?.matches("input, select, #parameters, #replicates") && !control.hidden ? control : null;
 }
 
 function excerpt({ text, span, line }) {
@@ -41,6 +41,6 @@ export function showRefusal(refusal, actions = []) {
   if (!refusal) return;
   if (control) showBeside("fit", control, refusal);
   const goThere = () => (control.labels ? control : control.querySelector("input"))?.focus();
-  const words = control ? [`${refusal.cause} See `, button(control.labels?.[0].textContent ?? "the parameters", goThere, { className: "link" }), "."] : [refusal.message, ...excerpt(refusal)];
+  const words = control ? [`${refusal.cause} See `, button(control.labels?.[0].textContent ?? `the ${control.id}`, goThere, { className: "link" }), "."] : [refusal.message, ...excerpt(refusal)];
   $("formula-error").replaceChildren(...words, element("div", { className: "actions" }, ...actions));
 }

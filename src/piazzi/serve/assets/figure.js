@@ -2,7 +2,7 @@
 
 import { Chart, palette } from "./chart.js";
 import { change, doc, withKey } from "./document.js";
-import { $, counted, element } from "./dom.js";
+import { $, clockText, counted, element } from "./dom.js";
 import { sharesScale } from "./overlays.js";
 import { excludedRows } from "./question.js";
 import { putBack } from "./rows.js";
@@ -40,7 +40,7 @@ export function showView() {
 }
 
 function whyNotLog(values, { kind, label }) {
-  if (kind !== "number") return `${label} holds ${kind === "date" ? "dates" : "labels"}, so it has no log axis.`;
+  if (kind === "date" || kind === "text") return `${label} holds ${kind === "date" ? "dates" : "labels"}, so it has no log axis.`;
   const { low, high } = extent(values);
   return low < 0 ? `${label} has negative values, so it has no log axis.` : high > 0 ? "" : `${label} is all zero, so it has no log axis.`;
 }
@@ -89,10 +89,12 @@ function showLegend() {
 function showLeftOut() {
   const [{ picture, table, fit }, count, { column, low, high }] = [state, excludedRows().length, doc.range];
   const sampled = picture.x.length < (fit?.nobs ?? table.rows) ? `${counted(picture.x.length, "point")} are drawn. ` : "";
+  const isTime = table.columns.some(({ name, kind }) => name === column && kind === "time");
+  const written = (end) => (isTime ? clockText(Number(end), 10 ** -(end.split(".")[1]?.length ?? 0)) : end);
   const hint = column ? "" : `Click a point to leave it out${canDrag() ? ", or drag a range" : ""}.`;
   $("left-out").textContent = sampled + (count ? `${counted(count, "row")} left out.` : hint);
   $("restore").hidden = !count;
-  $("range").textContent = column ? `Only ${column} from ${low} to ${high}.` : "";
+  $("range").textContent = column ? `Only ${column} from ${written(low)} to ${written(high)}.` : "";
   $("range").hidden = $("whole").hidden = !column;
 }
 

@@ -45,14 +45,14 @@ export function refit(manner = "") {
   fits.send(ask("fit", asked), settle((fit) => showFit({ ...fit, asked })), settle(refuse), delay);
 }
 
-/** Nothing of another table's fit may be clicked or downloaded. */
+/** Nothing of another table's fit may be clicked. A download waits for the new one, so its button stays. */
 function forget() {
   cancelTrial();
   sketches.cancel();
   Object.assign(state, { fit: null, picture: null });
   setStale(true);
   showRefusal(null);
-  $("results").inert = true;
+  $("estimates").inert = true;
   redraw();
 }
 
@@ -60,16 +60,22 @@ function setStale(stale) {
   state.stale = stale;
   $("naming").hidden = true;
   document.body.classList.toggle("stale", stale);
-  for (const download of document.querySelectorAll("[data-download]")) download.disabled = stale;
+}
+
+/** Whether or not there is a fit. `text` is the model in full, if that is known. */
+function conclude(isFitted, text) {
+  cancelTrial();
+  setStale(!isFitted);
+  $("estimates").inert = false;
+  for (const download of document.querySelectorAll("[data-download]")) download.disabled = !isFitted;
+  state.spelt = text ? { model: latest.asked.model, text } : null;
 }
 
 function showFit(fit) {
-  cancelTrial();
   sketches.cancel();
   state.fit = fit;
-  setStale(false);
+  conclude(true, fit.model);
   document.body.classList.remove("empty");
-  $("results").inert = false;
   const drawn = { x: fit.picture.along || doc.x, y: fit.picture.response || doc.y };
   if (!isDue && (drawn.x !== doc.x || drawn.y !== doc.y)) {
     latest.asked = fit.asked = question({ ...doc, ...drawn });
@@ -87,10 +93,9 @@ function showFit(fit) {
 
 /** The last fit stays, faded, unless it was of other columns. */
 function refuse(refusal) {
-  cancelTrial();
-  setStale(true);
-  $("results").inert = false;
   if (state.fit && !["x", "y"].every((axis) => state.fit.asked[axis] === doc[axis])) state.fit = null;
+  conclude(false, refusal.model || (state.fit?.asked.model === doc.model && state.fit.model));
+  showFormula();
   document.body.classList.toggle("empty", !state.fit);
   const fault = state.table.faults.find(({ column }) => column === refusal.column);
   const again = () => {

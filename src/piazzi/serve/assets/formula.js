@@ -1,6 +1,6 @@
 // Column names within the text of a formula.
 
-const NAME = /`(?:[^`]|``)*`|[\p{L}\p{N}_.]+/gu;
+const NAME = /`(?:[^`]|``)*`|"[^"\n]*"|'[^'\n]*'|[\p{L}\p{N}_.]+/gu; // Text in quotes is passed over.
 
 /** A column's name as a formula spells it. */
 export const spelt = (name) => (/^[\p{L}_][\p{L}\d_]*$/u.test(name) && name !== "pi" ? name : `\`${name.replaceAll("`", "``")}\``);

@@ -11,7 +11,7 @@ import { fits, refit } from "./fitting.js";
 import { showSettings, watchParameters } from "./parameters.js";
 import { watchPointer } from "./pointer.js";
 import { showPredictions } from "./predict.js";
-import { followSource, isRead, watchReading } from "./reading.js";
+import { followSource, isRead, tryDrafts, watchReading } from "./reading.js";
 import { keepWork, keptWork } from "./storage.js";
 import { suggest, watchSuggestions } from "./suggestions.js";
 
@@ -25,6 +25,7 @@ onChange((manner) => {
     showView();
     suggest();
     if (!fits.waiting) showPredictions();
+    tryDrafts();
   });
   showHistory();
   keepWork();

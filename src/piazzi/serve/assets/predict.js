@@ -1,26 +1,27 @@
 // Predictions at typed values, and the predictor behind pasted readings.
 
 import { Channel } from "./channel.js";
-import { change, doc, own, same, withKey } from "./document.js";
-import { $, element, note, option, pairs, setValue, significant, table, toStep } from "./dom.js";
+import { amend, change, doc, own, same, withKey } from "./document.js";
+import { $, clockText, element, note, option, pairs, setValue, significant, table, toStep } from "./dom.js";
 import { ask } from "./question.js";
 import { state } from "./state.js";
 
 const predictions = new Channel();
-const inversions = new Channel("Solving…", () => $("solved").replaceChildren(note("quiet")("Stopped.")));
-const STATUS = { ok: "", above_range: "above the standards", below_range: "below the standards" };
+const inversions = new Channel("Solving…", () => showSolved(note("quiet")("Stopped.")));
+const STATUS = { ok: "", above_range: "above the standards", below_range: "below the standards", other_unit: "not in the data's unit" };
 
 let fieldsShown = null;
 let latest = {};
 
-const refuseIn = (id) => ({ message }) => $(id).replaceChildren(note("error")(message));
+/** What the user has typed, or else a usual value of the data. */
+const typedValues = () => Object.fromEntries(state.fit.predictors.map(({ name, usual }) => [name, own(doc.at, name) ?? usual]));
 
-/** What the user has typed, or else a value from the middle of the data. */
-export function typedValues() {
-  return Object.fromEntries(state.fit.predictors.map(({ name, middle, levels }) => {
-    const text = own(doc.at, name);
-    return [name, text === undefined || (levels.length && !levels.includes(text)) ? middle : text];
-  }));
+export const withUnknowns = () => ({ ...state.fit.asked, at: typedValues(), unknowns: doc.unknowns, first: doc.first });
+
+/** A request for the first of these values that is empty, if one is. */
+function lacking(values) {
+  const [name] = values.find(([, text]) => !text.trim()) ?? [];
+  return name === undefined ? null : note("quiet")(`Type a value of ${name} under Predict.`);
 }
 
 export function showPredictions() {
@@ -28,16 +29,22 @@ export function showPredictions() {
   if (!fit || state.stale) return;
   $("predicting").hidden = !fit.predicts;
   if (!fit.predicts) return;
-  const [at, signature] = [typedValues(), fit.predictors.map(({ name, levels }) => [name, levels])];
-  if (!same(signature, fieldsShown)) $("at").replaceChildren(...fit.predictors.flatMap(field));
-  fieldsShown = signature;
-  fit.predictors.forEach(({ name }, k) => setValue($(`at-${k}`), at[name]));
-  $("inverse").hidden = !fit.invertible;
+  const at = typedValues();
+  const held = Object.entries(at).filter(([name]) => name !== fit.sought);
+  const isAsked = Boolean(doc.unknowns.trim() && fit.sought);
+  // Usual values follow the rows that are fitted, and must not take the unknowns to another curve.
+  if (isAsked && held.some(([name]) => own(doc.at, name) === undefined)) return amend({ at: { ...doc.at, ...Object.fromEntries(held) } });
+
+  const fields = fit.predictors.map(({ name, levels }) => ({ name, levels: levels.length ? [...new Set([...levels, at[name]])] : [] }));
+  if (!same(fields, fieldsShown)) $("at").replaceChildren(...fields.flatMap(field));
+  fieldsShown = fields;
+  fields.forEach(({ name }, k) => setValue($(`at-${k}`), at[name]));
+  $("inverse").hidden = !fit.sought;
 
   const isNew = latest.fit !== fit || !same(latest.at, at);
-  if (isNew) predictions.send(ask("predict", { ...fit.asked, at }), showPrediction, refuseIn("prediction"), 60);
-  if (isNew || latest.unknowns !== doc.unknowns) invert(at);
-  latest = { fit, at, unknowns: doc.unknowns };
+  if (isNew) predict(at);
+  if (isNew || latest.unknowns !== doc.unknowns || latest.first !== doc.first) invert(isAsked, held);
+  latest = { fit, at, unknowns: doc.unknowns, first: doc.first };
 }
 
 function field({ name, levels }, k) {
@@ -46,34 +53,61 @@ function field({ name, levels }, k) {
   return [element("label", { htmlFor: `at-${k}` }, name), Object.assign(input, { id: `at-${k}`, oninput })];
 }
 
-/** Writes numbers with the digits that an interval warrants. */
-function writer(value, [low, high] = []) {
-  const width = low === null || high === null ? NaN : high - low;
-  return (number) => (typeof number === "string" ? number : width > 1e-12 * Math.abs(value) ? toStep(number ?? NaN, width / 40) : significant(number, 8));
+/** The least change worth showing in a value with this interval, which may be open, or this error. 0 if it is exact. */
+function stepFor(value, ends = [], stderr = null) {
+  const reaches = ends.filter((end) => end !== null).map((end) => Math.abs(end - value));
+  const reach = reaches.length ? reaches.reduce((a, b) => a + b) / reaches.length : ends.length ? Math.min(2 * stderr || Infinity, Math.abs(value) / 5) : 0;
+  return reach > 1e-12 * Math.abs(value) ? reach / 20 : 0;
+}
+
+const written = (number, step) => (step ? toStep(number ?? NaN, step) : significant(number, 8));
+
+function predict(at) {
+  const show = (...nodes) => $("prediction").replaceChildren(...nodes);
+  const request = lacking(Object.entries(at));
+  if (!request) return predictions.send(ask("predict", { ...state.fit.asked, at }), showPrediction, ({ message }) => show(note("error")(message)), 60);
+  predictions.cancel();
+  show(request);
 }
 
 function showPrediction({ value, confidence, prediction, warnings }) {
   if (!state.fit) return;
-  const write = writer(value, confidence);
+  const [{ label, kind }, step] = [state.fit.picture.yAxis, stepFor(value, confidence)];
+  const write = (number) => (kind === "time" ? clockText(number, step || 1) : written(number, step));
   const spans = [["95% for the curve", confidence], ["95% for a new point", prediction]].filter(([, ends]) => ends?.some((end) => end !== null));
-  const lines = [[state.fit.picture.yAxis.label, write(value)], ...spans.map(([name, ends]) => [name, ends.map(write).join(" to ")])];
+  const lines = [[label, write(value)], ...spans.map(([name, ends]) => [name, ends.map(write).join(" to ")])];
   $("prediction").replaceChildren(element("dl", {}, ...pairs(lines).flat()), ...warnings.map(note("finding")));
 }
 
-function invert(at) {
-  const isAsked = Boolean(doc.unknowns.trim()) && !$("inverse").hidden;
-  $("unknowns-csv").hidden = !isAsked;
-  if (isAsked) return inversions.send(ask("invert", { ...state.fit.asked, at, unknowns: doc.unknowns }), showUnknowns, refuseIn("solved"), 150);
-  inversions.cancel();
-  $("solved").replaceChildren();
+/** Only a table of answers can be downloaded. */
+function showSolved(...nodes) {
+  $("solved").replaceChildren(...nodes);
+  $("unknowns-csv").hidden = !$("solved").querySelector("table");
 }
 
-function showUnknowns({ sought, rows }) {
-  const cells = rows.map(([reading, value, , low, high, status]) => {
-    const [write, remark] = [writer(value, [low, high]), STATUS[status] ?? status.replaceAll("_", " ")];
-    const interval = value === null ? "" : [low, high].map((end) => (end === null ? "no limit" : write(end))).join(" to ");
-    const doubt = element("div", { className: "doubt" }, remark);
-    return [reading.replaceAll("\t", " "), value === null ? "" : write(value), element("div", {}, interval, doubt)];
+function invert(isAsked, held) {
+  const request = isAsked && lacking(held);
+  if (isAsked && !request) return inversions.send(ask("invert", withUnknowns()), showUnknowns, ({ message }) => showSolved(note("error")(message)), 150);
+  inversions.cancel();
+  showSolved(...(request ? [request] : []));
+}
+
+/** Dates and times come as text, and lose the fields that their error does not support. */
+function writerFor({ value, stderr, low, high }, unit) {
+  if (unit === "days") return (date) => date.slice(0, stderr >= 3 ? 10 : stderr * 1440 >= 3 ? 16 : 19);
+  if (unit) return (time) => clockText((time.startsWith("-") ? -1 : 1) * time.split(":").reduce((sum, field) => 60 * sum + Math.abs(field), 0), stderr / 2 || 1);
+  return (number) => written(number, stepFor(value, [low, high], stderr));
+}
+
+function showUnknowns({ sought, unit, held, samples, readings, found }) {
+  const rows = found.map((answer, k) => {
+    const [{ value, low, high, status }, write] = [answer, writerFor(answer, unit)];
+    const ends = [low, high].map((end) => (end === null ? "no limit" : write(end)));
+    const interval = value === null ? "" : low === null && high === null ? "no limits" : ends.join(" to ");
+    const doubt = element("div", { className: "doubt" }, STATUS[status] ?? status.replaceAll("_", " "));
+    const given = element("div", {}, element("div", {}, samples?.[k] ?? ""), element("div", { className: samples ? "quiet" : "" }, readings[k].join(" ")));
+    return [given, value === null ? "" : write(value), element("div", {}, interval, doubt)];
   });
-  $("solved").replaceChildren(table(["reading", sought, "95%"], cells));
+  const places = Object.entries(held).map(([name, text]) => `${name} = ${text}`).join(", ");
+  showSolved(...(places ? [note("quiet")(`On the curve for ${places}.`)] : []), table([samples ? "sample" : "reading", sought, "95%"], rows));
 }

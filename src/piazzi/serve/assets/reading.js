@@ -1,17 +1,19 @@
 // Having the server read the document's data. Only what can be read becomes a step, so a bad file changes nothing.
 
+import { onAnswer } from "./api.js";
 import { Channel } from "./channel.js";
 import { carriedOver, firstChoices } from "./columns.js";
 import { BLANK, amend, change, doc, own, same, withKey } from "./document.js";
-import { $, button, element } from "./dom.js";
+import { $, button, element, setValue } from "./dom.js";
 import { clearBeside, controlFor, showBeside } from "./errors.js";
 import { upload } from "./question.js";
 import { state } from "./state.js";
 import { fileOf, keepFile } from "./storage.js";
 
 const following = new Channel("Reading…", () => offerAgain("The reading was stopped."));
-const opening = new Channel("Reading…", () => showReading());
+const opening = new Channel("Reading…", () => giveUp());
 let wanted = null; // The options that are being tried, so that a second change adds to the first.
+let isUnanswered = false; // The failure on show is that the server was down.
 
 export const isRead = () => state.table?.source.id === doc.source.id && same(state.table.reading, doc.reading);
 
@@ -24,6 +26,7 @@ function showFailure(message, ...more) {
 const offerAgain = (message) => showFailure(message, element("div", { className: "actions" }, button("Try again", () => amend({}))));
 
 function clearFailures() {
+  isUnanswered = false;
   $("data-error").hidden = true;
   clearBeside("reading");
 }
@@ -31,8 +34,20 @@ function clearFailures() {
 function adopt(table, source, reading, changes) {
   clearFailures();
   following.cancel();
+  const drafts = wanted ? untried() : (changes.drafts ?? {});
   state.table = { ...table, source, reading };
-  change({ ...changes, source, reading });
+  wanted = null;
+  change({ ...changes, source, reading, drafts });
+}
+
+/** The drafts that have been typed since the last options were sent. */
+const untried = () => Object.fromEntries(Object.entries(doc.drafts).filter(([id, text]) => !wanted || text !== (wanted[id] ?? "")));
+
+function giveUp() {
+  if (!wanted) return;
+  const drafts = untried();
+  wanted = null;
+  amend({ drafts });
 }
 
 /** After a reload, an undo or a redo, the table may be another than the one on show. */
@@ -57,10 +72,12 @@ export function openData(source, load, options = {}) {
     const table = await upload(bytes, named.file, reading, signal);
     return [table, { ...named, id: await keepFile(bytes) }, reading, { ...BLANK, ...firstChoices(table), ...choices }];
   };
-  const refuse = ({ message, control }) => {
+  const refuse = ({ message, control, status }) => {
+    isUnanswered = status === 0;
     const retry = (value) => openData(source, load, { ...options, [control]: value });
     showFailure(`${source.label} was not opened. ${message}`, ...retryField(control, options, retry));
   };
+  wanted = null;
   opening.send(read, (parts) => adopt(...parts), refuse);
 }
 
@@ -78,13 +95,39 @@ export function reread(changes) {
   const base = opening.waiting && wanted ? wanted : doc.reading;
   const options = Object.entries({ ...base, ...("sheet" in changes && { table: "" }), ...changes }).filter(([, value]) => value);
   const [{ source }, reading] = [doc, (wanted = Object.fromEntries(options))];
-  const read = async (signal) => upload(await fileOf(source.id), source.file, reading, signal);
-  opening.send(read, (table) => {
+  const read = async (signal) => {
+    const file = await fileOf(source.id);
+    const table = await upload(file, source.file, reading, signal);
+    const again = "sheet" in changes && withTableShown(table, reading);
+    return again ? [await upload(file, source.file, again, signal), again] : [table, reading];
+  };
+  opening.send(read, ([table, reading]) => {
     adopt(table, source, reading, { ...carriedOver(state.table, table), excluded: excludedIn(table, reading) });
   }, (refusal) => {
-    showReading();
+    giveUp();
+    isUnanswered = refusal.status === 0;
     showBeside("reading", $(Object.keys(changes)[0]), { message: `${refusal.message} The table is as it was.` });
   });
+}
+
+/** Tables are numbered within the sheet that is named. These options keep to the one shown, if that needs any. */
+function withTableShown({ tables, number }, reading) {
+  const shown = tables.find(({ place }) => state.table.place.split("\n").includes(place));
+  if (!shown || (shown.number === number && !doc.reading.table)) return null;
+  return { ...reading, table: doc.reading.table === "all" ? "all" : String(shown.number) };
+}
+
+/** Try what is typed for the options. Unless `all`, not that in which the cursor still is. */
+export function tryDrafts(all = false) {
+  const due = Object.entries(opening.waiting ? untried() : doc.drafts).filter(([id]) => isReadingOption(id) && (all || $(id) !== document.activeElement));
+  if (due.length && !(opening.waiting && !wanted)) reread(Object.fromEntries(due));
+}
+
+/** Until the table is as the controls say, or cannot be. */
+export async function whenRead() {
+  await following.idle();
+  tryDrafts(true);
+  await opening.idle();
 }
 
 /** Another header line adds or removes rows at the top, so those that are left out get other numbers. */
@@ -99,10 +142,16 @@ const fields = () => [$("table"), ...$("reading").querySelectorAll("input, selec
 export const isReadingOption = (name) => fields().some(({ id }) => id === name);
 
 export function showReading() {
-  for (const field of fields()) field.value = doc.reading[field.id] ?? "";
-  $("table").value = state.table?.number;
+  const shown = { ...(opening.waiting && wanted ? wanted : { ...doc.reading, table: String(state.table.number) }), ...doc.drafts };
+  for (const field of fields()) setValue(field, shown[field.id] ?? "");
 }
 
 export function watchReading() {
-  for (const field of fields()) field.addEventListener("change", () => reread({ [field.id]: field.value }));
+  for (const field of fields()) {
+    const { id, tagName } = field;
+    const draft = () => amend({ drafts: withKey(doc.drafts, id, field.value === (doc.reading[id] ?? "") && !opening.waiting ? undefined : field.value) });
+    if (tagName === "SELECT") field.addEventListener("change", () => reread({ [id]: field.value }));
+    else for (const [event, handle] of [["input", draft], ["change", () => tryDrafts(true)], ["blur", () => tryDrafts()]]) field.addEventListener(event, handle);
+  }
+  onAnswer(() => isUnanswered && clearFailures());
 }

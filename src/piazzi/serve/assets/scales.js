@@ -1,8 +1,9 @@
 // From values to pixels, with ticks.
 
-import { significant, toStep } from "./dom.js";
+import { clockText, significant, toStep } from "./dom.js";
 
 const DAY = 864e5;
+const ROUND_SECONDS = [1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800, 1209600];
 
 export function extent(...arrays) {
   let low = Infinity, high = -Infinity, least = Infinity;
@@ -38,6 +39,7 @@ export function makeScale(range, axis, logarithmic, start, end, tickCount) {
   scale.format = (value) => {
     if (axis.levels) return axis.levels[value] ?? significant(value, 3);
     if (axis.kind === "date") return dateLabel(value, (high - low) / 300);
+    if (axis.kind === "time") return clockText(value, (logarithmic ? value : high - low) / 300);
     return logarithmic ? significant(value, 4) : toStep(value, (high - low) / 1000);
   };
   if (zero > -Infinity) {
@@ -46,7 +48,9 @@ export function makeScale(range, axis, logarithmic, start, end, tickCount) {
   } else if (axis.levels) scale.ticks = levelTicks(axis.levels, tickCount);
   else if (axis.kind === "date") scale.ticks = dateTicks(low, high, Math.ceil(tickCount * 0.7));
   else if (logarithmic && high - low > 0.9) scale.ticks = logTicks(low, high, tickCount);
+  else if (axis.kind === "time") scale.ticks = timeTicks(backward(low), backward(high), tickCount);
   else scale.ticks = linearTicks(backward(low), backward(high), axis.whole ? Math.min(tickCount, high - low) : tickCount);
+  if (axis.kind === "time" && logarithmic) scale.ticks = scale.ticks.map(({ value }) => tick(value, clockText(value, value || 1)));
   return scale;
 }
 
@@ -81,6 +85,12 @@ function levelTicks(levels, count) {
   return levels.map((label, value) => ({ value, label: short(label) })).filter(({ value }) => value % every === 0);
 }
 
+function timeTicks(low, high, count) {
+  const rough = (high - low) / count;
+  const step = rough < 1 ? roundStep(rough) : (ROUND_SECONDS.find((length) => length >= rough) ?? 3600 * roundStep(rough / 3600));
+  return multiples(step, low, high).map((value) => tick(value, clockText(value, step)));
+}
+
 function dateTicks(low, high, count) {
   const rough = (high - low) / count;
   if (rough > 14 * DAY) {
@@ -90,8 +100,7 @@ function dateTicks(low, high, count) {
       .map((months) => Date.UTC(1970, months - 1970 * 12))
       .map((value) => ({ value, label: new Date(value).toISOString().slice(0, step < 12 ? 7 : 4) }));
   }
-  const seconds = [1, 5, 15, 60, 300, 900, 3600, 10800, 21600, 43200, 86400, 172800, 604800, 1209600];
-  const step = 1000 * seconds.find((length) => 1000 * length >= rough);
+  const step = 1000 * ROUND_SECONDS.find((length) => 1000 * length >= rough);
   return multiples(step, low, high).map((value) => ({ value, label: dateLabel(value, step).slice(step < DAY ? 5 : 0) }));
 }
 

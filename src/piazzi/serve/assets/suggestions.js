@@ -14,8 +14,8 @@ const NONE = { found: [], notes: [] };
 const MOST_CHIPS = 4;
 const MOST_CANDIDATES = 100;
 
-const hints = new Channel();
-const searches = new Channel("Searching…", () => ($("search-state").textContent = "Stopped. These are the best so far."));
+const hints = new Channel("", undefined, "suggest");
+const searches = new Channel("Searching…", () => ($("search-state").textContent = "Stopped. These are the best so far."), "suggest");
 let latest = {};
 
 export function suggest() {
