@@ -137,6 +137,7 @@ def test_a_file_s_truth_values_are_predicted_from_booleans(tmp_path, words):
     for given in ([True, False], np.array([True, False]), pl.Series([True, False]), words[::-1]):
         assert fit.predict({"treated": given}) == approx([5, 2])
     assert fit.predict({"treated": True}) == approx([5])
+    assert list(pz.fit("y ~ C(treated) - 1", path, where="treated == 1").params.values()) == approx([5])
 
 
 def test_a_categorical_of_numbers_is_a_category(route):

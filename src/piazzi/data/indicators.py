@@ -13,6 +13,7 @@ from piazzi.data.coding import moment_of
 from piazzi.data.values import is_single, label_values, typed_values
 from piazzi.errors import DataError
 from piazzi.formula.comparisons import TextComparison, comparisons_in
+from piazzi.formula.design import level_number
 from piazzi.formula.lags import sources_of
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
@@ -22,7 +23,6 @@ _TESTS = {
 }  # fmt: skip
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d.*)?")
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?")
-_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 class Indicators(NamedTuple):
@@ -91,10 +91,8 @@ def _indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, An
     if isinstance(values, np.ndarray):
         if np.isnan(values).all():
             return values
-        try:
-            number = _TRUTHS[text.lower()] if text.lower() in _TRUTHS else float(text)
-        except ValueError:
-            raise DataError(f"{name!r} holds numbers, and is compared with {text!r}.", "Write a number.") from None
+        if np.isnan(number := level_number(text)) and text.lower() != "nan":
+            raise DataError(f"{name!r} holds numbers, and is compared with {text!r}.", "Write a number.")
         return np.where(np.isnan(values), np.nan, test(values, number))
     if values.dtype == pl.String:
         if sign not in ("==", "!="):

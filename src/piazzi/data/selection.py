@@ -14,6 +14,7 @@ from piazzi.data.coding import Coding, is_worded
 from piazzi.data.values import is_single
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.comparisons import comparisons_in
+from piazzi.formula.design import level_number
 from piazzi.formula.equation import bind_data_expression
 from piazzi.formula.graph import ONE, Node, apply, column, columns_in, rewrite, substitute
 from piazzi.formula.hidden import HIDDEN
@@ -94,11 +95,10 @@ class Selection(NamedTuple):
 
     def _as_numbers(self, name: str, levels: Collection[Any], codes: Floats) -> Floats:
         """The groups of `by` are read as text, even if they are numbers."""
-        try:
-            numbers = np.array([*map(float, levels), np.nan])
-        except ValueError:
+        numbers = np.array([*map(level_number, levels), np.nan])
+        if np.isnan(numbers[:-1]).any():
             remedy = f'Put text in quotes, as in {name} == "{next(iter(levels))}".'
-            raise DataError(f"`where` takes {name!r} for a number, and it holds text.", remedy) from None
+            raise DataError(f"`where` takes {name!r} for a number, and it holds text.", remedy)
         return numbers[np.nan_to_num(codes, nan=len(levels)).astype(np.intp)]
 
     def chosen(self, columns: Mapping[str, Floats], coding: Coding, numbers: Integers | int = 0) -> np.ndarray:

@@ -64,6 +64,12 @@ class Line(NamedTuple):
             return across_holes(function, float(np.ptp(self.problem.column_range(self.name))))
         return function if self.problem.evaluator.compiled else point_by_point(function)
 
+    def inner_response(self, rows: Rows) -> str | None:
+        """The response, if readings are in its own units and these rows lack it: the left side is a function of it."""
+        own = self.problem.model.own_response
+        is_inner = self.scale == "response" and own not in rows.names and response_graph(self.problem, self.solution)
+        return own if is_inner else None
+
     def predict(self, x: Floats) -> Floats:
         rows = self.rows(x)
         right = right_side(self.problem, self.solution, rows)[0]
@@ -221,23 +227,18 @@ def reading_scatter(line: Line, x: Floats, y: Floats, reading: Reading) -> Float
     problem, solution, rows = line.problem, line.solution, line.rows(x)
     right = right_side(problem, solution, rows)[0]
     roots = root_weights(problem, solution, rows, right, reading)
-    found, own = (
-        deviations(problem, solution, mean_and_slope(solution, right)[0], roots, reading),
-        problem.model.own_response,
-    )
-    if line.scale == "response" and own and own not in rows.names and response_graph(problem, solution):
-        stretch = gradient(problem.model.left, [column(own)])
-        return found / np.abs(
-            problem.evaluator.evaluate(stretch, rows.with_columns({own: y}), solution.working.values)[0]
-        )
+    found = deviations(problem, solution, mean_and_slope(solution, right)[0], roots, reading)
+    if own := line.inner_response(rows):
+        slope = gradient(problem.model.left, [column(own)])
+        stretch = problem.evaluator.evaluate(slope, rows.with_columns({own: y}), solution.working.values)[0]
+        return found / np.abs(stretch)
     return found
 
 
 def _slope(line: Line, rows: Rows, y: Floats) -> Floats:
     problem, solution = line.problem, line.solution
     equation = mean_of(solution.working.curve, solution.link)
-    own = problem.model.own_response
-    if line.scale == "response" and own and own not in rows.names and response_graph(problem, solution):
+    if own := line.inner_response(rows):
         # The left side may hold x too, as y/x does.
         equation, rows = equation - problem.model.left, rows.with_columns({own: y})
     return problem.evaluator.evaluate(gradient(equation, [column(line.name)]), rows, solution.working.values)[0]
