@@ -30,6 +30,7 @@ X = np.linspace(1, 5, COUNT)
 NUMBERS = {"x": X, "y": 3 * np.exp(-0.7 * X) + np.random.default_rng(0).normal(0, 0.01, COUNT)}
 MIXED = NUMBERS | {
     "site": ["a", "b", "c"] * (COUNT // 3),
+    "late": X > 3,
     "k": np.arange(COUNT) % 3,
     "day": [dt.date(2020, 1, 1) + dt.timedelta(j) for j in range(COUNT)],
 }
@@ -81,7 +82,7 @@ def made(tmp_path_factory):
 WORKS = {
     "arrays": lambda m: pz.fit(DECAY, NUMBERS).params,
     "pandas": lambda m: pz.fit(DECAY, pd.DataFrame(NUMBERS)).params,
-    "Polars numbers": lambda m: pz.fit("y = a*exp(-b*x) + c*k", m["frame"]).params,
+    "Polars numbers": lambda m: pz.fit("y = a*exp(-b*x) + c*k + d*late", m["frame"]).params,
     "Polars in pieces": lambda m: pz.fit(DECAY, m["pieces"]).params,
     "curve_fit": lambda m: pz.curve_fit(lambda x, a, b: a * np.exp(-b * x), *NUMBERS.values())[0].tolist(),
     "2-D batch": lambda m: pz.fit_many(DECAY, {"x": X, "y": np.array([NUMBERS["y"]] * 2)}).table().rows(),

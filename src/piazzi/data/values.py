@@ -165,7 +165,7 @@ def _from_series(
 
     if type(series.dtype) is pl.Float64:
         return series.to_numpy()
-    if not series.dtype.is_numeric():
+    if not (series.dtype.is_numeric() or series.dtype == pl.Boolean):
         require_polars_threads()
     if series.dtype in (pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
