@@ -90,11 +90,17 @@ def _attempt(
     else:
         objective = GramObjective.of(problem, loss, penalty=centred.penalty(scale), plain=plain)
 
+    # A canonical link makes the steps Newton's, which arrive sooner than the descent expects. The last sweep checks.
+    tolerance = objective.tolerance
+    hasty = family.discrete and objective.compiled and not (firth or given.bounds)
+    minimum = _descend(problem, objective, start, 1 if firth else _PATIENCE, tolerance**0.75 if hasty else tolerance)
     if firth:
-        minimum = _converged(firth_objective(problem, predictor), _descend(problem, objective, start, 1))
-    else:
-        minimum = _descend(problem, objective, start, _PATIENCE)
+        minimum = _converged(firth_objective(problem, predictor), minimum)
     misfit = _ordinary_misfit(objective, minimum, plain, extreme)
+    if hasty and minimum.converged and (misfit is None or not _has_arrived(minimum.factor, tolerance)):
+        rest = objective.minimise(minimum.values, _PATIENCE, tolerance)
+        minimum = rest._replace(history=[*minimum.history, *rest.history[1:]])
+        misfit = _ordinary_misfit(objective, minimum, plain, extreme)
     if misfit is None:
         minimum = minimum if firth else _finite_minimum(family, centred.original, problem, objective, minimum)
         objective.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
@@ -125,6 +131,12 @@ def _ordinary_misfit(objective: Objective, minimum: Minimum, plain: Node, extrem
     return Misfit(deviance, pearson * pearson, rss * rss)
 
 
+def _has_arrived(factor: Floats, tolerance: float) -> bool:
+    """Whether the next step would move the curve by less than this share of the residual."""
+    *step, residual = factor[:, -1].tolist()
+    return math.hypot(*step) <= tolerance * residual
+
+
 def _finite_minimum(
     family: Distribution, original: Problem, problem: Problem, objective: Objective, minimum: Minimum
 ) -> Minimum:
@@ -138,11 +150,11 @@ def _finite_minimum(
     return minimum if minimum.converged else _converged(objective, minimum)
 
 
-def _descend(problem: Problem, objective: Objective, start: dict[str, float], limit: int) -> Minimum:
+def _descend(problem: Problem, objective: Objective, start: dict[str, float], limit: int, tolerance: float) -> Minimum:
     """From the first of the starts at which the deviance is finite."""
     guessed = objective.point(start)
     for point in (_piloted(objective, guessed), guessed, objective.point({})):
-        if point is not None and (minimum := objective.minimise(point, limit, objective.tolerance)).cost < math.inf:
+        if point is not None and (minimum := objective.minimise(point, limit, tolerance)).cost < math.inf:
             return minimum
     raise unbounded_design(problem, objective.named(guessed))
 
