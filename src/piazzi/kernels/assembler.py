@@ -156,39 +156,15 @@ def _fit_programs(
         program = programs[ends[k] : ends[k + 1]]
         p, linear = _assemble(program, rules, table.shape[0], slots, registers, code), 0
         height, width = _work_shape(p)
-        point, box, outcome = (
-            room[0, :p].reshape((1, p)),
-            room[1, : 2 * p].reshape((1, 2, p)),
-            room[2, :4].reshape((1, 4)),
-        )
-        factor, work = (
-            room[3, : width * width].reshape((1, width, width)),
-            room[4, : height * width].reshape((height, width)),
-        )
+        point, box = room[0, :p].reshape((1, p)), room[1, : 2 * p].reshape((1, 2, p))
+        outcome, factor = room[2, :4].reshape((1, 4)), room[3, : width * width].reshape((1, width, width))
+        work = room[4, : height * width].reshape((height, width))
         for j in range(p):
             point[0, j], box[0, 0, j], box[0, 1, j] = program[slots[j], 1], -math.inf, math.inf
             linear += int(program[slots[j], 2])
-        call_at(
-            minimiser,
-            (
-                code,
-                table,
-                span,
-                0,
-                1,
-                point,
-                box,
-                linear,
-                limit,
-                tolerance,
-                factor,
-                outcome,
-                room[5],
-                work,
-                memory,
-                0,
-            ),
-        )
+        call_at(minimiser, (
+            code, table, span, 0, 1, point, box, linear, limit, tolerance, factor, outcome, room[5], work, memory, 0
+        ))  # fmt: skip
         costs[k] = outcome[0, COST]
         for j in range(p):
             program[slots[j], 1] = point[0, j]

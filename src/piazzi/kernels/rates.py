@@ -54,23 +54,18 @@ def run_instructions(
         else:
             u, v = load(memory, a), load(memory, b)
             if op == MULZ:
-                store(memory, out, select(u == 0.0, 0.0, select(v == 0.0, 0.0, u * v)))
-            else:
-                store(
-                    memory,
-                    out,
-                    u * v
-                    if op == MUL
-                    else u + v
-                    if op == ADD
-                    else u - v
-                    if op == SUB
-                    else u / v
-                    if op == DIV
-                    else 0.0 - u
-                    if op == NEG
-                    else u,
-                )
+                u = select(u == 0.0, 0.0, select(v == 0.0, 0.0, u * v))
+            elif op == MUL:
+                u = u * v
+            elif op == ADD:
+                u = u + v
+            elif op == SUB:
+                u = u - v
+            elif op == DIV:
+                u = u / v
+            elif op == NEG:
+                u = 0.0 - u
+            store(memory, out, u)
 
 
 @routine
