@@ -33,7 +33,6 @@ from piazzi.solve.search.terms import contrasts_of, nonlinear_terms
 
 _SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
 _POOR_SHARE = 0.5
-_SLIGHT_SHARE = 0.05
 _FEW_ROWS = 25
 _NEEDED = 25.0  # A Wald χ² that a term which only fits noise seldom reaches.
 _DISTINCT = 1e3  # One that no other term can make up for.
@@ -145,13 +144,11 @@ def faint(objective: Objective, optimum: Optimum, size: float) -> list[str]:
 
 
 def sound_optimum(
-    problem: Problem, objective: Objective, minimum: Minimum, baseline: Baseline, start: Floats | None = None,
-    withstands: Callable[[], bool] | None = None,
-) -> Optimum | None:  # fmt: skip
+    problem: Problem, objective: Objective, minimum: Minimum, baseline: Baseline, start: Floats | None = None
+) -> Optimum | None:
     """The optimum at this minimum of one fit, if no more search is needed. With no `start`, a search found it.
 
-    Where only a pattern in small residuals speaks against it, it is enough that it `withstands` a brief search.
-    No size of the residuals would do alone: two arcs that have traded places can leave a thousandth of the data.
+    A pattern counts however small the residuals are: two arcs that have traded places can leave a thousandth.
     """
     if not minimum.converged or (start is not None and strayed(objective, start.tolist(), minimum.values.tolist())):
         return None
@@ -163,8 +160,6 @@ def sound_optimum(
     sound = explains(objective.layout, minimum.cost, null, baseline.size, baseline.nobs, pattern, wald, start is None)
     if start is None and wald < min(gain / 4, _DISTINCT / baseline.nobs) and term_count(objective) > 1:
         return None  # Terms that can nearly stand in for each other share out the curve in several ways.
-    if withstands and not sound and minimum.cost < _SLIGHT_SHARE * null:
-        sound = explains(objective.layout, minimum.cost, null, baseline.size, baseline.nobs, 0.0, wald) and withstands()
     return optimum if sound else None
 
 

@@ -23,7 +23,6 @@ from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.pure_shapes import with_open_shapes
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
-from piazzi.solve.search.challenge import withstands
 from piazzi.solve.search.exchange import with_exchanged
 from piazzi.solve.search.growth import MANY_TERMS, grow, regrow
 from piazzi.solve.search.minima import chi_square, local_minima, relabelled
@@ -97,9 +96,7 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
         return None, None
     point = objective.point(start)
     local = _local_minimum(objective, point, baseline)
-    is_dear = (system := problem.model.system) and (system.stages or problem.model.is_stacked)
-    challenge = partial(withstands, problem, objective, local) if is_dear else None
-    optimum = sound_optimum(problem, objective, local, baseline, point, challenge)
+    optimum = sound_optimum(problem, objective, local, baseline, point)
     if optimum is None or keeps_labelling(objective, optimum.working.values, start):
         return local, optimum
     typical = partial(typical_points, problem, objective)
