@@ -63,7 +63,7 @@ def test_a_level_of_one_row_has_no_hc3_error(statistics):
 
 
 @pytest.mark.parametrize(
-    ("options", "kind"), [({}, "HC9"), ({}, None), ({"ridge": 1}, "HC1"), ({"loss": "huber"}, "HC3")]
+    ("options", "kind"), [({}, "HC9"), ({}, 3), ({"ridge": 1}, "HC1"), ({"loss": "huber"}, "HC3")]
 )
 def test_what_has_no_sandwich_is_refused(statistics, options, kind):
     with pytest.raises(pz.FormulaError, match="HC"):
