@@ -103,3 +103,25 @@ def test_the_csv_keeps_cells_as_they_were(bench):
     _, *rows = csv.reader(bench.download("CSV").read_text(encoding="utf-8-sig").splitlines())
     assert [row[1:4] for row in rows[:2]] == [["6", "007", "09:00"], ["-5.5", "010", "13:30"]]
     assert "needs no file" in bench.download("Python").read_text()
+
+
+def test_a_finger_drags_a_range_and_taps_a_point(bench, page):
+    if page.context.browser.browser_type.name != "chromium":
+        pytest.skip("only Chromium lets its driver drag a finger")
+    page.set_viewport_size({"width": 390, "height": 800})
+    bench.open(csv_of(x=range(6), y=[50, 6, 5, 7, 10, 90]))
+    screen = page.context.new_cdp_session(page)
+
+    def touch(*places):
+        bench("#chart").scroll_into_view_if_needed()
+        box = bench("#chart").bounding_box()
+        pixels = [bench.evaluate(f"[chart.x({x}), chart.y({y})]") for x, y in places]
+        points = [[{"x": box["x"] + x, "y": box["y"] + y}] for x, y in pixels]
+        for kind, fingers in [("Start", points[0]), *(("Move", each) for each in points[1:]), ("End", [])]:
+            screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": fingers})
+
+    touch((0.5, 40), (1.5, 40), (3, 42), (4.5, 40))
+    bench.expect_sum(4.2)
+    touch((4, 10))
+    bench.expect_sum(1.5)
+    screen.detach()

@@ -58,10 +58,8 @@ def run(
     else:
         result = pz.fit(model, file, **options)
     is_batch = isinstance(result, pz.Fits)
-    shown = {
-        "method": confint if is_batch else method,
-        "derive": derive,
-    }  # A batch may be too large to profile unasked.
+    # A batch may be too large to profile unasked.
+    shown = {"method": confint if is_batch else method, "derive": derive}
     fields, texts = assessments(result, anova, cross_validate, options.get("seed", 0))
     if as_json:
         print(json.dumps(result.to_dict(**shown) | fields | discovery, allow_nan=False))
@@ -132,10 +130,14 @@ def _unnamed_columns(names: Sequence[str], model: str, by: Sequence[str], option
     texts = [value for key in ("where", "sigma", "weights", "cluster") if isinstance(value := options.get(key), str)]
     named = {*by, *texts, options.get("x", "")}
     named |= {token.text for text in (model, *texts) if text not in names for token in tokenize(text)}
-    left = tokenize(re.split("[=~＝～]", model)[0])
-    if len(own := {a.text for a, b in pairwise(left) if a.kind in ("name", "quoted") and b.text != "("}) == 1:
+    left_side, *right_side = re.split("[=~＝～]", model)
+    left = tokenize(left_side)
+    if (
+        right_side
+        and len(own := {a.text for a, b in pairwise(left) if a.kind in ("name", "quoted") and b.text != "("}) == 1
+    ):
         named -= own  # The name on the left stands for each column, and for its own too.
-    if "x" not in options and not set(model) & set("=~＝～"):
+    if "x" not in options and not right_side:
         options["x"] = next((name for name in names if name not in named), "")
         named.add(options["x"])
     taken = {name.strip().casefold() for name in (*by, options.get("x", ""))}

@@ -9,10 +9,9 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 import piazzi as pz
-from piazzi.cli.predict import given_table, saved_fit
+from piazzi.cli.predict import as_series, given_table, saved_fit
 from piazzi.data.flaws import readings_in
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import Table
@@ -36,7 +35,7 @@ def inversions(
     fit, wanted = saved_fit(saved, group), [y] if isinstance(y, str) else y
     table = table_with(given_table(inputs, reading), wanted or fit.responses)
     names = [find_column(name, table.names) for name in wanted] if wanted else [_response(fit, table)]
-    cells = {name: _text(values) for name, values in table.fetch(table.names, table.names).items()}
+    cells = as_series(table.fetch(table.names, table.names))
     readings, wrong = np.array([readings_in(table, name, reading) for name in names]).transpose(1, 0, 2)
     if len(names) > 1 and "replicates" in options:
         raise FormulaError("--replicates is given with several --y, which are counted.", "Leave it out.")
@@ -44,7 +43,7 @@ def inversions(
     if len(fit.responses) == 1:
         require_units(parts_of(fit)[0], table, [(fit.responses[0], name) for name in names])
     held = _held(fit, table, names, x, at or {}, [options.get("sigma"), options.get("weights")])
-    found = fit.invert(readings.T if len(names) > 1 else readings[0], at=held.pop("at"), **options | held)
+    found = fit.invert(readings.T if len(names) > 1 else readings[0], **options | held)
     for note in table.notes:
         warnings.warn(note, stacklevel=1)
     if others := Counter(status for status in found["status"] if status != "ok"):
@@ -52,12 +51,8 @@ def inversions(
         print(f"piazzi: {others.total():,} of {len(found):,} readings are marked: {tally}.", file=sys.stderr)
     if as_json:
         return json.dumps(strict(found.to_dict(as_series=False))) + "\n"
-    given = [values.alias(f"{name}_given" if name in found.columns else name) for name, values in cells.items()]
+    given = [own.alias(f"{own.name}_given") if own.name in found.columns else own for own in cells]
     return inert_frame([*given, *found.fill_nan(None)]).write_csv()
-
-
-def _text(cells: Any) -> pl.Series:
-    return cells if isinstance(cells, pl.Series) else pl.Series(cells if isinstance(cells, list) else [cells])
 
 
 def _response(fit: pz.Fit, table: Table) -> str:

@@ -89,11 +89,13 @@ def _csv(fit: pz.Fit, table: Table, columns: list[tuple[str, Any]]) -> str:
     names = [find_column(name, table.names) for name in sources]
     compared = [each.source for each in comparisons_in(parts_of(fit)[0].model.predictors)]
     labels = [own for own, name in zip(names, sources, strict=True) if name in fit.levels or name in compared]
-    given = [
-        pl.Series(name, cells if isinstance(cells, (list, pl.Series)) else [cells])
-        for name, cells in table.fetch(names, labels).items()
-    ]
+    given = as_series(table.fetch(names, labels))
     return inert_frame([*given, *(pl.Series(name, values, nan_to_null=True) for name, values in columns)]).write_csv()
+
+
+def as_series(columns: dict[str, Any]) -> list[pl.Series]:
+    """Those of a `given_table`, in which NAME=VALUE is a bare value."""
+    return [pl.Series(name, own if isinstance(own, (list, pl.Series)) else [own]) for name, own in columns.items()]
 
 
 def given_table(inputs: list[str], reading: dict[str, Any]) -> Table:

@@ -26,7 +26,7 @@ def fit(question: Question) -> dict[str, Any]:
     summary, picture = result.summary(), pictures.picture(view)
     notes = [note for note in (*summary.notes, *summary.methods) if note not in question.table.notes]
     fitted_rows = np.zeros(view.height, dtype=bool)
-    for each in [View(question, response=name) for name in view.names] or [view]:
+    for each in view.each_response():
         fitted_rows[each.used % view.height] = True
     own = (*question.words, *result.params)
     findings = [
@@ -82,18 +82,18 @@ def _reaches(result: pz.Fit) -> list[float | None]:
 def _objective(question: Question, result: pz.Fit) -> dict[str, Any]:
     """The figure that the fit makes least, by name."""
     options = question.options
+    family, loss = options.get("family"), options.get("loss")
     weighted = "sigma" in options or "weights" in options
-    if options.get("family") in ("binomial", "poisson", "gamma"):
+    own_scales = len(result.outputs) > 1 and not weighted  # Each response may have one.
+    if family in ("binomial", "poisson", "gamma"):
         name, value = "Deviance", result.deviance
-    elif "correlation" in options:
-        name, value = "Minus the log-likelihood", -result.loglik
-    elif len(result.outputs) > 1 and options.get("loss") in (None, "absolute") and not weighted:
-        name, value = "Minus the log-likelihood", -result.loglik  # Each response may have a scale of its own.
-    elif options.get("loss") == "absolute" and not weighted:
+    elif loss == "absolute" and not (weighted or own_scales):
         name, value = "Sum of absolute residuals", float(abs(result.residuals).sum())
-    elif options.get("loss") == "absolute" or options.get("family") in ("student", "laplace"):
+    elif (
+        "correlation" in options or family in ("student", "laplace") or loss == "absolute" or (own_scales and not loss)
+    ):
         name, value = "Minus the log-likelihood", -result.loglik
-    elif "loss" in options:  # Its scale moves with the parameters, so no single sum is least at the optimum.
+    elif loss:  # Its scale moves with the parameters, so no single sum is least at the optimum.
         return {"name": "Median absolute residual", "value": finite(np.median(abs(result.residuals))), "least": False}
     else:
         name = "χ²" if "sigma" in options else "Weighted sum of squares" if "weights" in options else "Sum of squares"

@@ -64,7 +64,7 @@ def csv(question: Question) -> bytes:
     labels = {*first.whole.levels, question.options.get("by"), question.options.get("cluster")}
     written = zip(table.file.file.written(table.names), table.frame, strict=True)
     columns = [cells if cells.name in labels else _as_it_was(cells, column) for cells, column in written]
-    for view in [View(question, response=name) for name in first.names] or [first]:
+    for view in first.each_response():
         added = np.full((2, view.copies * view.height), np.nan)
         added[:, view.used] = view.fitted, view.residuals
         for name, pair in zip(question.replicates or [view.name], np.hsplit(added, view.copies), strict=True):

@@ -39,7 +39,7 @@ def picture(view: View) -> Picture:
         return _through_points(view)
     scene = scene_of(view)
     drawn: Picture = {"rows": packed(scene.readings % view.height), "y": packed(scene.y), "yAxis": scene.y_axis}
-    drawn |= _model(scene, view, view) | {"unfitted": packed(~np.isin(scene.readings, view.used))}
+    drawn |= _model(scene, view, view) | {"unfitted": packed(~view.is_used[scene.readings])}
     response = view.responses[0] if len(view.responses) == 1 and not question.replicates else ""
     drawn["response"] = response if response in question.table.columns else ""
     drawn["along"] = scene.along if scene.along in question.table.columns else ""
@@ -84,7 +84,7 @@ def model_at(view: View, held: View) -> Picture:
 
 def _model(scene: Scene, view: View, model: View) -> Picture:
     """The model at the points and along the grid."""
-    is_used = np.isin(scene.readings, view.used)
+    is_used = view.is_used[scene.readings]
     if model.whole.is_sequential:
         fitted = np.tile(model.predict(view.table), view.copies)[scene.readings]
     else:
@@ -120,7 +120,7 @@ def _coordinates(view: View) -> list[str]:
 def _through_points(view: View) -> Picture:
     x, y = _coordinates(view)
     drawn = points(view.question._replace(x=x, y=y)) | {"outline": outline(view, x, y), "isotropic": True}
-    return drawn | {"unfitted": packed(~np.isin(thinned(np.arange(view.height)), view.used))}
+    return drawn | {"unfitted": packed(~view.is_used[thinned(np.arange(view.height))])}
 
 
 def _is_complex_plane(view: View) -> bool:

@@ -33,6 +33,16 @@ class View:
             self.name = wanted if (wanted := response or question.y) in self.names else self.names[0]
             self.responses, self._own = (self.name,), readings.filter(response=self.name)
 
+    def each_response(self) -> list[View]:
+        return [View(self.question, self.whole, name) for name in self.names] or [self]
+
+    @cached_property
+    def is_used(self) -> np.ndarray:
+        """For each reading, whether it was fitted."""
+        flags = np.zeros(self.height * self.copies, dtype=bool)
+        flags[self.used] = True
+        return flags
+
     @property
     def label(self) -> str:
         """The left side, as it was typed."""

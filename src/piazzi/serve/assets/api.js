@@ -1,6 +1,6 @@
 // Talking to the server.
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, { cause, remedy, ...details }) {
     super(`${cause} ${remedy}`.trim());
     Object.assign(this, { status, cause, ...details });

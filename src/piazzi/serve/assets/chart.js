@@ -8,7 +8,16 @@ const MOST_OUTLINES = 300;
 const CROWD = 400; // More points would hide the curve, so it goes over them.
 const NUMBER = { kind: "number" };
 
+export const darkScheme = matchMedia("(prefers-color-scheme: dark)");
+const palettes = new Map();
+
+/** Read once for each scheme, since that makes the browser work out every style. */
 export function palette() {
+  if (!palettes.has(darkScheme.matches)) palettes.set(darkScheme.matches, readPalette());
+  return palettes.get(darkScheme.matches);
+}
+
+function readPalette() {
   const style = getComputedStyle(document.documentElement);
   const read = (name) => style.getPropertyValue(`--${name}`).trim();
   const names = ["ink", "quiet", "line", "grid", "square", "card", "bad"];

@@ -2,7 +2,7 @@
 
 import { isNumber, namesOf, withColumn, withNoise, withTyped } from "./columns.js";
 import { change, doc, redo, steps, undo } from "./document.js";
-import { $, counted, element, note, option, reveal, setValue, showTicks, watchMenu } from "./dom.js";
+import { $, counted, element, fill, note, option, reveal, setValue, showTicks, watchMenu } from "./dom.js";
 import { spelt } from "./formula.js";
 import { showReading } from "./reading.js";
 import { finding } from "./remedies.js";
@@ -56,7 +56,7 @@ export function showControls() {
   $("spread-hint").hidden = !doc.spread || Boolean(doc.spreadText.trim());
   const spare = namesOf(state.table, isNumber).filter((name) => name !== doc.x && name !== doc.y).slice(0, MOST_TICKS);
   const response = spelt(doc.replicates.length ? (state.fit?.responses[0] ?? "y") : doc.y);
-  $("spreads").replaceChildren(...spare.map((name) => option(spelt(name))), ...(doc.spread === "weights" ? [option(`1/${response}^2`)] : []));
+  fill($("spreads"), ...spare.map((name) => option(spelt(name))), ...(doc.spread === "weights" ? [option(`1/${response}^2`)] : []));
   $("replicating").hidden = !spare.length;
   showTicks($("replicates"), spare, doc.replicates, (replicates) => change({ replicates }));
   for (const [id, isSet] of [["replicating", doc.replicates.length], ["rows", doc.where], ["inverse", doc.unknowns], ["reading", Object.keys(doc.drafts).length]]) {
@@ -70,7 +70,8 @@ export function showControls() {
 /** A name from the catalogue is spelt out once the server has answered. */
 export function showFormula() {
   setValue($("formula"), !doc.typed && state.spelt?.model === doc.model ? state.spelt.text : doc.model);
-  $("formula").rows = Math.min($("formula").value.split("\n").length, 5); // Not every browser sizes it by itself.
+  const rows = Math.min($("formula").value.split("\n").length, 5); // Not every browser sizes it by itself.
+  if ($("formula").rows !== rows) $("formula").rows = rows;
 }
 
 export function showHistory() {
@@ -78,7 +79,7 @@ export function showHistory() {
   [$("undo").disabled, $("redo").disabled] = [!past.length, !future.length];
   const earlier = past.at(-1)?.source;
   $("back").hidden = !earlier || earlier.id === doc.source.id || earlier.simulated;
-  $("back").textContent = `Back to ${earlier?.label}`;
+  fill($("back"), `Back to ${earlier?.label}`);
 }
 
 export function watchControls({ models }) {

@@ -14,7 +14,15 @@ export const pairs = (entries) => entries.map(([name, value]) => [element("dt", 
 
 /** Show or hide a field together with its label. */
 export function reveal(id, shown) {
+  if ($(id).hidden !== shown) return;
   for (const node of [$(id), ...$(id).labels]) node.hidden = !shown;
+}
+
+/** Most refits leave most of the page as it is, and what is not replaced need not be laid out and painted again. */
+export function fill(holder, ...children) {
+  const isSame = (child, node) => (typeof child === "string" ? node.data === child : node.isEqualNode(child));
+  const shown = holder.childNodes;
+  if (shown.length !== children.length || !children.every((child, k) => isSame(child, shown[k]))) holder.replaceChildren(...children);
 }
 
 export const button = (label, onclick, properties = {}) => element("button", { type: "button", onclick, ...properties }, label);

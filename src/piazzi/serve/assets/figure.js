@@ -1,8 +1,8 @@
 // The chart with its legend and switches.
 
-import { Chart, palette } from "./chart.js";
+import { Chart, darkScheme, palette } from "./chart.js";
 import { change, doc, withKey } from "./document.js";
-import { $, clockText, counted, element } from "./dom.js";
+import { $, clockText, counted, element, fill } from "./dom.js";
 import { sharesScale } from "./overlays.js";
 import { excludedRows } from "./question.js";
 import { putBack } from "./rows.js";
@@ -11,7 +11,10 @@ import { state } from "./state.js";
 
 export const chart = new Chart($("chart"));
 export const pointer = { hovered: -1, marks: [], span: null }; // A point, the curves at its x, and a drag.
+const QUICK_FIT = 80; // Milliseconds.
+
 let switches = {};
+let interim = 0;
 
 export function redraw() {
   const { picture, trial, stale } = state;
@@ -27,16 +30,18 @@ export function showPicture(picture) {
   pointer.marks = [];
   $("tip").hidden = true;
   picture.suited ??= { logX: spansDecades(picture.x, true), logY: spansDecades(picture.y), others: sharesScale(picture) };
-  showSwitches();
-  redraw();
+  showView();
 }
 
-/** Follow the document. The chart itself can wait for the next frame, by when a quick fit has come. */
-export function showView() {
-  if (!state.picture) return;
-  showSwitches();
-  const { picture } = state;
-  requestAnimationFrame(() => picture === state.picture && redraw());
+/** Follow the document. If a fit is on its way, a quick one is drawn in place of this. */
+export function showView(isFitting = false) {
+  const show = () => {
+    interim = clearTimeout(interim);
+    if (state.picture) showSwitches();
+    redraw();
+  };
+  if (isFitting) interim ||= setTimeout(show, QUICK_FIT);
+  else show();
 }
 
 function whyNotLog(values, { kind, label }) {
@@ -56,9 +61,9 @@ function showSwitches() {
   });
   $("view-note").textContent = reasons.join(" ").trim();
   $("others").parentNode.hidden = !picture.overlays?.length;
-  $("others-name").textContent = picture.overlays?.[0]?.kind === "peak" ? "Peaks" : "All curves";
+  fill($("others-name"), picture.overlays?.[0]?.kind === "peak" ? "Peaks" : "All curves");
   $("squares").parentNode.hidden = !picture.fitted;
-  $("squares-name").textContent = picture.squares === false ? "Residuals" : "Squares";
+  fill($("squares-name"), picture.squares === false ? "Residuals" : "Squares");
   $("bands").parentNode.hidden = !picture.confidence;
   showLegend();
   showLeftOut();
@@ -79,7 +84,8 @@ function showLegend() {
   const excluded = new Set(excludedRows());
   const hasUnfitted = !state.stale && picture.unfitted?.some((flag, i) => flag && !excluded.has(picture.rows[i]));
   const remarks = [picture.caption, hasUnfitted && "○ not fitted", picture.gaps?.length && "▴ no value"].filter(Boolean);
-  $("legend").replaceChildren(
+  fill(
+    $("legend"),
     ...remarks.map((remark) => element("span", {}, remark)),
     ...(lines.length <= 8 ? lines : []).map((label, k) => key(label, colours.series(k), 1, "3px")),
     ...bands.map(([kind, opacity]) => key(`95% ${kind}`, tone, opacity)),
@@ -92,7 +98,7 @@ function showLeftOut() {
   const isTime = table.columns.some(({ name, kind }) => name === column && kind === "time");
   const written = (end) => (isTime ? clockText(Number(end), 10 ** -(end.split(".")[1]?.length ?? 0)) : end);
   const hint = column ? "" : `Click a point to leave it out${canDrag() ? ", or drag a range" : ""}.`;
-  $("left-out").textContent = sampled + (count ? `${counted(count, "row")} left out.` : hint);
+  fill($("left-out"), sampled + (count ? `${counted(count, "row")} left out.` : hint));
   $("restore").hidden = !count;
   $("range").textContent = column ? `Only ${column} from ${written(low)} to ${written(high)}.` : "";
   $("range").hidden = $("whole").hidden = !column;
@@ -104,6 +110,6 @@ export function watchFigure() {
   for (const id of ["logX", "logY", "others"]) $(id).addEventListener("change", ({ target }) => change({ switches: withKey(doc.switches, id, target.checked) }));
   $("restore").addEventListener("click", putBack);
   $("whole").addEventListener("click", () => change({ range: {} }));
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showView);
+  darkScheme.addEventListener("change", () => showView());
   new ResizeObserver(redraw).observe($("chart"));
 }

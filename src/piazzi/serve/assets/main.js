@@ -22,7 +22,7 @@ onChange((manner) => {
     refit(manner);
     showControls();
     showSettings();
-    showView();
+    showView(fits.waiting);
     suggest();
     if (!fits.waiting) showPredictions();
     tryDrafts();

@@ -6,9 +6,10 @@ export const overlaidValues = (picture) => (picture.overlays ?? []).flatMap(({ c
 
 /** Whether the other curves can share the y axis, and none be flattened. */
 export function sharesScale(picture) {
-  const height = (...arrays) => extent(...arrays).high - extent(...arrays).low;
+  const height = ({ low, high }) => high - low;
   const others = (picture.overlays ?? []).filter(({ kind }) => kind !== "peak").map(({ curve }) => curve);
-  return [picture.y, ...others].every((values) => 10 * height(values) >= height(picture.y, ...others));
+  const whole = height(extent(picture.y, ...others));
+  return [picture.y, ...others].every((values) => 10 * height(extent(values)) >= whole);
 }
 
 /** A system's other responses and its states, or each peak with its number. */

@@ -59,7 +59,7 @@ export function keepWork() {
   const { past, doc, future } = steps();
   const write = (depth) => attempt(() => {
     localStorage.setItem(key, JSON.stringify({ time: Date.now(), past: past.slice(past.length - Math.min(depth, past.length)), doc, future: future.slice(0, depth) }));
-    sessionStorage.setItem(PREFIX, key);
+    if (sessionStorage.getItem(PREFIX) !== key) sessionStorage.setItem(PREFIX, key);
     return true;
   });
   $("unkept").hidden = [Infinity, 20, 0].some(write) && !unkept.has(doc.source.id);
