@@ -37,7 +37,6 @@ def test_a_worker_says_that_it_compiles(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     shutil.copytree(Path(piazzi.__file__).parent, tmp_path / "piazzi", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PIAZZI_THREADS", "1")  # So that no second process outlives it.
 
     async def scenario():
         pool = Pool("fit", 1)

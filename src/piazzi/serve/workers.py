@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Coroutine
@@ -61,8 +62,11 @@ class Worker:
         assert self.process.stdout
         if not (self._is_killed or self.process.stdout.at_eof()):
             self._is_killed = True
-            with contextlib.suppress(ProcessLookupError):
-                self.process.kill()
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    self.process.kill()
+                else:  # With the process that may be helping it to compile.
+                    os.killpg(self.process.pid, signal.SIGKILL)
 
 
 class Pool:

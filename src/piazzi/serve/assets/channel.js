@@ -4,7 +4,7 @@ import { $ } from "./dom.js";
 
 const NOTICEABLE = 250; // Milliseconds.
 const ASK_AGAIN = 1000;
-const COMPILING = { fit: "Compiling what this needs. It is done only once…", suggest: "Compiling the search. It is done only once…" };
+const COMPILING = { fit: "Compiling, for this once only…", suggest: "Compiling the search, for this once only…" };
 
 const channels = [];
 let timer = 0;

@@ -105,7 +105,7 @@ function showUnknowns({ sought, unit, held, samples, readings, found }) {
     const ends = [low, high].map((end) => (end === null ? "no limit" : write(end)));
     const interval = value === null ? "" : low === null && high === null ? "no limits" : ends.join(" to ");
     const doubt = element("div", { className: "doubt" }, STATUS[status] ?? status.replaceAll("_", " "));
-    const given = element("div", {}, element("div", {}, samples?.[k] ?? ""), element("div", { className: samples ? "quiet" : "" }, readings[k].join(" ")));
+    const given = element("div", {}, element("b", {}, samples?.[k] ?? ""), element("div", {}, readings[k].join("; ")));
     return [given, value === null ? "" : write(value), element("div", {}, interval, doubt)];
   });
   const places = Object.entries(held).map(([name, text]) => `${name} = ${text}`).join(", ");
