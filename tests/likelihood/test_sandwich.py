@@ -62,9 +62,7 @@ def test_a_level_of_one_row_has_no_hc3_error(statistics):
     assert_allclose(list(errors.values()), pz.fit("normal ~ x + g", table[1:]).table("HC3")["stderr"])
 
 
-@pytest.mark.parametrize(
-    ("options", "kind"), [({}, "HC9"), ({}, 3), ({"ridge": 1}, "HC1"), ({"loss": "huber"}, "HC3")]
-)
+@pytest.mark.parametrize(("options", "kind"), [({}, "HC9"), ({}, 3), ({"ridge": 1}, "HC1"), ({"loss": "huber"}, "HC3")])
 def test_what_has_no_sandwich_is_refused(statistics, options, kind):
     with pytest.raises(pz.FormulaError, match="HC"):
         pz.fit("normal ~ x", statistics, **options).table(kind)

@@ -14,7 +14,7 @@ from piazzi.data.files.columns import ColumnReader, as_written, kind_of_first
 from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import Kind, quoted
-from piazzi.data.manners import manners_in, require_unit
+from piazzi.data.manners import Manner, manners_in, require_unit
 from piazzi.errors import DataError
 from piazzi.formula.names import listed
 
@@ -51,6 +51,7 @@ class TableFile:
         self.names = distinct_names([*self._own_names, *["table"] * (self.options.table == "all")], [])
         self.size = sum(file.source.size for file in self.files)
         self._column_notes: dict[str, None] = {}
+        self._manners: dict[str, Manner] = {}
 
     def _part(self, file: Contents, number: int) -> Part:
         return Part(file, number, (self.stacked and file[number].stacked().get(self.stacked)) or file[number])
@@ -175,7 +176,7 @@ class TableFile:
             values = reader.read(cells, hint=shown.pop() if len(shown) == 1 else None)
         for name, manner in manners_in(notes := reader.notes).items():
             require_unit(
-                name, manner, manners_in(self._column_notes).get(name), f"before {part} of {part.file.source.label}"
+                name, manner, self._manners.setdefault(name, manner), f"before {part} of {part.file.source.label}"
             )
         self._column_notes |= dict.fromkeys(notes)
         return values
