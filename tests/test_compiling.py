@@ -1,11 +1,13 @@
 """The kernel cache, what is said while compiling, and `piazzi compile`."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -128,3 +130,25 @@ print(json.dumps([kernel_signatures(), kernel_signatures("cache_misses")]))
     assert [name for name, forms in ahead.items() if not forms or missed[name]] == []
     used = [(name, form) for name, forms in kernel_signatures().items() for form in forms]
     assert [(name, form) for name, form in used if form not in ahead[name]] == []
+
+
+@linux
+def test_the_command_leaves_no_process_behind_when_it_is_killed(install):
+    def running():
+        lines = (file.read_bytes() for file in Path("/proc").glob("[0-9]*/cmdline") if os.access(file, os.R_OK))
+        with contextlib.suppress(OSError):
+            return sum(os.fsencode(install) in line for line in lines)
+        return running()
+
+    def wait_until(condition):
+        for _ in range(1200):
+            if condition():
+                return True
+            time.sleep(0.1)
+        return False
+
+    process = start(install, "from piazzi.cli import main; main(['compile'])")
+    assert wait_until(running)
+    process.terminate()
+    process.communicate()
+    assert wait_until(lambda: not running())

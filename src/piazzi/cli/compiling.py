@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 import piazzi as pz
-from piazzi.errors import DataError
+from piazzi.errors import PiazziError
 from piazzi.kernels import cache
 from piazzi.kernels.levenberg_marquardt import minimiser
-from piazzi.kernels.threads import thread_count
-from piazzi.kernels.waiting import silence
+from piazzi.kernels.threads import in_parallel
+from piazzi.kernels.waiting import python_command, silence
 from piazzi.progress import Progress
 
 _DECAY = "y = a*exp(-k*x) + c"
@@ -58,7 +58,7 @@ def _batches() -> None:
 
 
 def _noise() -> None:
-    for data in (_data(), pl.DataFrame(_data())):  # A frame's columns are read-only, which is another type.
+    for data in (_data(), pl.DataFrame(_data(300_000))):  # Borrowed columns are read-only, which is another type.
         pz.fit("y ~ x", data, cluster="g")
     pz.fit("y ~ x", _data(), errors="HAC")
     pz.fit("y ~ x", _data(), errors="HC3")
@@ -87,24 +87,27 @@ ROUNDS: tuple[tuple[Callable[[], Any], ...], ...] = (
 )
 
 
-def run_job(job: Callable[[], Any]) -> int:
-    """Returns how many kernels this process could not save."""
+def run_job(job: Callable[[], Any]) -> None:
     silence()
     with warnings.catch_warnings(action="ignore"):
         job()
-    return cache.KernelCache.unsaved
+    if cache.KernelCache.unsaved:
+        sys.exit(f"the kernels cannot be saved. {cache.REMEDY}")
 
 
 def compile_all() -> str:
-    folder, workers = cache.writable_folder(), min(thread_count(), max(map(len, ROUNDS)))
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-    try:
-        with Progress("Compiling", sum(map(len, ROUNDS))) as progress:
-            for jobs in ROUNDS:
-                for done in as_completed([pool.submit(run_job, job) for job in jobs]):
-                    if done.result():
-                        raise DataError(f"Cannot save the kernels in {folder}.", cache.REMEDY)
-                    progress.advance()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """Each job has a process of its own, which ends with it. So none is left waiting if this one is killed."""
+    folder = cache.writable_folder()
+    with Progress("Compiling", sum(map(len, ROUNDS))) as progress:
+
+        def run_apart(job: Callable[[], Any]) -> None:
+            program = f"import {__name__} as jobs; jobs.run_job(jobs.{job.__name__})"
+            ended = subprocess.run(python_command(program), capture_output=True, text=True, errors="replace")
+            if ended.returncode:
+                cause = ended.stderr.strip().rpartition("\n")[2] or f"its process ended with {ended.returncode}."
+                raise PiazziError(f"Compiling failed: {cause}", "Each fit can still compile what it needs.")
+            progress.advance()
+
+        for jobs in ROUNDS:
+            in_parallel(run_apart, [(job,) for job in jobs])
     return f"Every kernel is compiled, in {folder}."

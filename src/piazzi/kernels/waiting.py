@@ -22,9 +22,14 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 LARGEST = "levenberg_marquardt.minimise_rows"  # Half of all that a first nonlinear fit compiles.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import piazzi.kernels.levenberg_marquardt as m; m.minimiser()"
+_PROGRAM = "import piazzi.kernels.levenberg_marquardt as m; m.minimiser()"
 _LONGEST_WAIT = 120.0  # Seconds.
 _SAME_PAUSE = 2.0  # Seconds. Compiling that resumes sooner than this needs no second notice.
+
+
+def python_command(program: str) -> list[str]:
+    """For a process that imports what this one does."""
+    return [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; {program}", *map(str, sys.path)]
 
 
 class _Notice(event.Listener):
@@ -68,7 +73,7 @@ class _SecondProcess:
             return
         quiet, settings = subprocess.DEVNULL, {**os.environ, "NUMBA_CACHE_DIR": numba.config.CACHE_DIR}
         with contextlib.suppress(OSError):
-            command = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)]
+            command = python_command(_PROGRAM)
             self._process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=settings)
             atexit.register(self._stop)
 

@@ -14,10 +14,11 @@ from piazzi.kernels.levenberg_marquardt import CONVERGED, OUT_OF_ITERATIONS
 from piazzi.model.loss import Loss
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
-from piazzi.solve.objective import Objective
+from piazzi.solve.objective import Objective, objective_of
 from piazzi.solve.simplex import best_vertex
 
 _MOST_PROGRAMMES = 400
+_SLOW = 6  # Programmes, after which a descent is taken to be in a bent valley.
 
 
 class Vertex(NamedTuple):
@@ -85,6 +86,7 @@ def curved_vertex(
 
     Madsen (1975), J. Inst. Math. Appl. 16, 321-328. Where the minimum lies along a curved edge instead,
     a second programme corrects each step for the bend (Fletcher 1982), and Newton's method finishes.
+    In a bent valley the linear parameters are solved for after each step, as in variable projection.
     """
     weight, model = problem.root_weight, problem.model
     box = problem.limits if box is None else box
@@ -96,11 +98,14 @@ def curved_vertex(
     left, curve = problem.evaluate([weight * model.left], start)[0], curve_at(point)
     history = [check_loss(left - curve, quantile)]
     radius = _typical(left - curve) * math.sqrt(len(left)) or history[0]
-    last_held = np.empty(0, dtype=np.int64)
+    last_held, linear = np.empty(0, dtype=np.int64), list[int]()
     for _ in range(min(limit, _MOST_PROGRAMMES)):
         design, residuals = problem.jacobian(problem.named(point)), left - curve
         if not (np.isfinite(design).all() and history[-1] < math.inf):
             break
+        if len(history) == _SLOW:
+            layout = objective_of(problem).layout
+            linear = [problem.free.index(name) for name in layout.free[: layout.linear]]
         fence, noise = _fence(design), 2.0**-52 * float(np.abs(curve).sum() + _typical(residuals) * len(left))
         while True:
             if not radius > 1e-3 * noise / len(left):
@@ -116,6 +121,13 @@ def curved_vertex(
                 second_curve = curve_at(second)
                 if (better := _gain(residuals, second_curve - curve, quantile)) > gain:
                     trial, trial_curve, gain = second, second_curve, better
+            if linear and -math.inf < gain < 0.75 * promised:
+                third, basis = trial.copy(), problem.jacobian(problem.named(trial))[linear]
+                if np.isfinite(basis).all():
+                    unfenced = np.empty((0, len(linear)))
+                    third[linear] = _moved(trial[linear], basis, left - trial_curve, quantile, box[:, linear], unfenced)
+                    if (better := _gain(residuals, (third_curve := curve_at(third)) - curve, quantile)) > gain:
+                        trial, trial_curve, gain = third, third_curve, better
             radius = 0.25 * reach if gain < 0.25 * promised else max(radius, 3 * reach * (gain > 0.75 * promised))
             if gain > 0:
                 break

@@ -94,7 +94,8 @@ def _figures(problem: Problem, pooled: Objective, curves: Curves, which: Integer
             np.asarray(Rows({"key": key, "residual": residual}, len(key)).sample(SAMPLE).arrays)
         )
     if _has_terms(pooled) or not pooled.evaluator.compiled:
-        figures[1] = null_rss(figures[0], figures[1], _term_gains(pooled, curves, which, points))
+        with np.errstate(invalid="ignore"):  # A perfect fit has an infinite gain.
+            figures[1] = null_rss(figures[0], figures[1], _term_gains(pooled, curves, which, points))
     return figures
 
 

@@ -158,7 +158,7 @@ class Objective:
         if self.penalty is None:
             return 0.0
         misfit = self.penalty[:, -1] - self.penalty[:, :-1] @ values[: len(self.layout.free)]
-        absorb_rows(factor, np.column_stack([self.penalty[:, : len(factor) - 1], misfit]))
+        absorb_rows(factor, np.ascontiguousarray(np.column_stack([self.penalty[:, : len(factor) - 1], misfit])))
         return float(misfit @ misfit)
 
     def cost(self, point: Floats) -> float:
