@@ -92,6 +92,15 @@ def cases():
         ours, theirs = (partial(through, fit, function, x, y, start) for fit in (pz.curve_fit, optimize.curve_fit))
         yield name, "curve_fit", 1, ours, theirs, check
 
+    x = np.linspace(0, 10, 200)
+    y = 3 * np.exp(-x / 2) + np.exp(-3 * x) + np.random.default_rng(0).normal(0, 0.02, 200)
+    ours, theirs = (partial(through, fit, one_decay, x, y, [3, 2]) for fit in (pz.curve_fit, optimize.curve_fit))
+    yield "A model that leaves a pattern, 200 points", "curve_fit", 1, ours, theirs, check
+
+
+def one_decay(x, a, t):
+    return a * np.exp(-x / t)
+
 
 def blurred_decay(x, a, t):
     return np.convolve(a * np.exp(-x / t), np.ones(9) / 9, "same")

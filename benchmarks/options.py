@@ -51,7 +51,7 @@ def regressions(rows):
     ):
         ours = partial(estimates, "y ~ u + v + w", data | {"y": y}, **options)
         peer = partial(from_statsmodels, partial(make, y, design), **fitting)
-        yield f"{label}, {rows:,} × 3", "statsmodels", 2, ours, peer, agree
+        yield f"{label}, {rows:,} × 3", "statsmodels", 1 if label == "Bisquare" else 2, ours, peer, agree
 
     def ridge():
         fitted = Ridge(5.0).fit(columns, noisy)
@@ -115,8 +115,8 @@ def many_levels():
 
 def cases():
     yield from regressions(200)
+    yield from regressions(2_000)
     yield from regressions(20_000)
     yield errors_in_x()
-    yield joint(50)
-    yield joint(200)
+    yield from map(joint, (3, 10, 50, 200))
     yield many_levels()

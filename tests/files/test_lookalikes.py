@@ -182,4 +182,4 @@ def test_the_first_letter_outside_ascii_may_come_late():
     text = "t,y,unit\n" + "10000.5,20000.5,mg\n" * 100_000 + "1.5,2.5,µg\n"
     assert pz.read(io.BytesIO(text.encode("cp1252")))["unit"][-1] == "µg"
     with pytest.raises(pz.DataError, match="encoding="):
-        pz.read(io.BytesIO(text.replace("mg\n", "mg\n1.5,2.5,mg\n" * 5).encode("cp1252")))
+        pz.read(io.BytesIO(text.replace("mg\n", "mg\n" + "1.5,2.5,mg\n" * 7).encode("cp1252")))
