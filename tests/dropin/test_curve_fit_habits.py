@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import piazzi as pz
-from piazzi.api.dropin.side_effects import keeps_arguments
+from piazzi.model.side_effects import keeps_arguments
 
 X = np.linspace(0.5, 5, 12)
 Y = 3 * np.exp(-0.7 * X) + np.random.default_rng(0).normal(0, 0.02, 12)

@@ -115,7 +115,7 @@ def test_an_exception_in_a_descent_reaches_the_caller(error):
 
     with pytest.raises(type(error)) as raised:
         pz.curve_fit(called(failing, log), X, Y, [*START.values()])
-    assert raised.value is error and len(log) == 6
+    assert raised.value is error and len(log) == 6 + isinstance(error, KeyError)  # That is tried once more.
     assert pz.fit(decay, {"x": X, "y": Y}, start=START).params["k"] == approx(0.5, rel=0.02)
 
 

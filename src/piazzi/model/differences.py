@@ -78,11 +78,12 @@ class Differences:
         self.roles[:], self.offsets, self.measured = MEASURED, [], [*range(len(self.slopes))]
 
     def refill(self) -> None:
+        self.at = at = [*self.point.flat]  # Where the curve was taken.
         if not self.forward:
             values = dict(zip(self.slots, self.point.tolist(), strict=True))
             self.values[:] = self.function.linearise(self.rows, values, self.variables, self.bounds)[:, 0]
             return
-        at, call, curve, steps = [*self.point.flat], self.call, self.curve, self.steps.tolist()
+        call, curve, steps = self.call, self.curve, self.steps.tolist()
         call(curve, at)
         if not math.isfinite(curve.dot(curve) if self.doubtful else curve.item(0)):  # Slopes would be wasted.
             return

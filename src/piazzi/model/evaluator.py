@@ -15,6 +15,7 @@ from piazzi.kernels.supply import Supplier
 from piazzi.model.choices import MANY, without_choices
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import Bounds, Names
+from piazzi.model.trials import Trials
 
 _PIECE = 1 << 16  # Values held at a time: they fit the cache, and seldom wake BLAS's threads.
 
@@ -49,6 +50,11 @@ class Evaluator:
     def is_function(self) -> bool:
         """Whether it is one Python function of all the parameters, and so has a `caller`."""
         return False
+
+    @property
+    def trials(self) -> Trials | None:
+        """What is known of the Python function that it calls, if it calls one."""
+        return None
 
     @property
     def needs_groups(self) -> bool:

@@ -21,6 +21,7 @@ from piazzi.model.evaluator import Evaluator
 from piazzi.model.groups import Groups
 from piazzi.model.parameters import UNBOUNDED, Bounds, Names
 from piazzi.model.record import across_gaps, complete, place, same_among
+from piazzi.model.trials import Trials
 from piazzi.records import frozen
 
 POSITION = HIDDEN + "position"  # The column of a fitted row's number, by which it is found in the record.
@@ -222,6 +223,10 @@ class _Coupled(External):
         return self.inner.is_function
 
     @property
+    def trials(self) -> Trials | None:
+        return self.inner.trials
+
+    @property
     def has_slopes(self) -> bool:
         return self.inner.has_slopes
 
@@ -270,6 +275,10 @@ class _Grouped(External):
     @property
     def coupled(self) -> bool:
         return self.parts[0].coupled
+
+    @property
+    def trials(self) -> Trials | None:
+        return self.parts[0].trials
 
     def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
         out = np.full((1 + len(variables), self.outputs, rows.count), math.nan)

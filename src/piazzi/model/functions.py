@@ -5,12 +5,11 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -31,10 +30,10 @@ from piazzi.model.evaluator import Evaluator
 from piazzi.model.external import Caller, External
 from piazzi.model.parameters import Bounds, Names
 from piazzi.model.problem import P
+from piazzi.model.side_effects import keeps_arguments
+from piazzi.model.trials import Trials
 from piazzi.progress import Progress
 from piazzi.records import frozen
-
-_OUT_OF_DOMAIN = re.compile("domain|expected a|infs|nan|finite|bound|range|singular|positive|negative", re.IGNORECASE)
 
 _progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
 _FLOAT = np.dtype(np.float64)
@@ -50,6 +49,11 @@ class PythonFunction(External):
 
     call: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any]
     jacobian: Callable[[Mapping[str, Floats], Mapping[str, Any]], Any] | None = None
+    calls: Trials
+
+    @property
+    def trials(self) -> Trials:
+        return self.calls
 
     @property
     def is_function(self) -> bool:
@@ -60,7 +64,7 @@ class PythonFunction(External):
         return self.jacobian is not None
 
     def caller(self, rows: Rows, slots: Names) -> Caller:
-        function, names, shape = self.call, self.parameters, (rows.count,)
+        function, names, shape, trials = self.call, self.parameters, (rows.count,), self.calls
         columns = {name: rows[name] for name in self.inputs}
         order = None if slots == names else [*map(slots.index, names)]
         plain, fresh = function.plain(columns) if hasattr(function, "plain") else _NOT_PLAIN
@@ -75,17 +79,23 @@ class PythonFunction(External):
                 if plain:
                     result = plain(fresh(), *values)
                 else:
-                    result = function(
-                        {name: v.copy() for name, v in columns.items()}, dict(zip(names, values, strict=True))
-                    )
-            except (ArithmeticError, ValueError) as error:
-                if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.search(str(error)):
-                    raise  # A fault in the function, which its author needs to see.
-                result = math.nan
-            usual = type(result) is np.ndarray and result.shape == shape and result.dtype is _FLOAT
-            out[:] = result if usual else _real_numbers(np.asarray(result), len(out))
+                    result = function(_copies(columns), dict(zip(names, values, strict=True)))
+                usual = type(result) is np.ndarray and result.shape == shape and result.dtype is _FLOAT
+                out[:] = result if usual else _real_numbers(np.asarray(result), len(out))
+            except Exception as error:
+                arguments = columns, dict(zip(names, values, strict=True))
+                if not trials.excuses(error, partial(self._attempt, rows.count), arguments):
+                    raise
+                out[:] = math.nan
+            if trials.good is None and (math.isfinite(out.item(0)) or np.isfinite(out).any()):
+                trials.good = columns, dict(zip(names, values, strict=True))
 
         return call
+
+    def _attempt(self, count: int, columns: Mapping[str, Floats], values: Mapping[str, Any]) -> None:
+        """One call, with whatever it raises. A function that reads no column always has `count` rows."""
+        count = next(map(len, columns.values()), count)
+        _real_numbers(np.asarray(self.call(_copies(columns), values)), count)
 
     @np.errstate(all="ignore")
     def values(self, rows: Rows, values: Mapping[str, float]) -> Floats:
@@ -96,10 +106,21 @@ class PythonFunction(External):
     def linearise(self, rows: Rows, values: Mapping[str, float], variables: Sequence[Node], bounds: Bounds) -> Floats:
         if self.jacobian is None or not variables:
             return super().linearise(rows, values, variables, bounds)
-        with np.errstate(all="ignore"):
-            matrix = np.asarray(self.jacobian(rows.columns(), values), dtype=np.float64).reshape(rows.count, -1)
+        curve, arguments = self.values(rows, values), (rows.columns(), values)
+        matrix = np.full((rows.count, len(self.parameters)), math.nan)
+        if np.isfinite(curve).any():
+            with np.errstate(all="ignore"):
+                try:
+                    matrix = np.asarray(self.jacobian(*arguments), dtype=np.float64).reshape(rows.count, -1)
+                except Exception as error:
+                    if not self.calls.excuses(error, self.jacobian, arguments):
+                        raise
         wanted = matrix.T[[self.parameters.index(variable.name) for variable in variables]]
-        return np.concatenate([self.values(rows, values), wanted])[:, None]
+        return np.concatenate([curve, wanted])[:, None]
+
+
+def _copies(columns: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: values.copy() for name, values in columns.items()}
 
 
 @contextmanager
@@ -224,7 +245,11 @@ def bind_function(function: Any, naming: Naming, x: str | None, y: str | None) -
         return None
     arguments = argument_names(function)
     text, left, columns, inputs, parameters = _describe(getattr(function, "__name__", "f"), *arguments, naming, x, y)
-    called = PythonFunction(call=NamedCall(function, *arguments, columns), inputs=inputs, parameters=parameters)
+    called = PythonFunction(
+        call=NamedCall(function, *arguments, columns), inputs=inputs, parameters=parameters, calls=Trials()
+    )
+    if keeps_arguments(function):
+        return function_model(text, left, called, None)
     trace = Trace()
     data = {name: trace.add("column", name) for name in called.inputs}
     record = trace.record(called.call, data, {name: trace.add("parameter", name) for name in called.parameters})

@@ -25,7 +25,8 @@ def complete(rows: Rows, inputs: Sequence[str]) -> Integers:
 def same_among(function: Function, rows: Rows, index: Integers) -> bool:
     """Whether the rows that `index` picks have the same values on their own as among all."""
     try:
-        return agree(function(rows.take(index)).ravel(), function(rows)[:, index].ravel())
+        among_all = function(rows)[:, index]  # First, since the function may keep what it computes.
+        return agree(function(rows.take(index)).ravel(), among_all.ravel())
     except Exception:  # It needs certain rows, or has a fault that the fit will show.
         return False
 

@@ -116,6 +116,8 @@ def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solve
             posed, solution = solver(problem)
         except PiazziError as error:
             if (other := fallback(problem)) is None:
+                if (trials := problem.evaluator.trials) and trials.last_failure:
+                    error.add_note(trials.last_failure)
                 if isinstance(error, FitError):
                     _refuse_slope_of_wrong_sign(problem, solver, error)
                 raise

@@ -14,6 +14,7 @@ from piazzi.inference.coefficients import covariance
 from piazzi.inference.goodness import goodness
 from piazzi.inference.responses import output_names
 from piazzi.kernels.compile import Floats
+from piazzi.model.witness import Witness, witness_of
 from piazzi.pipeline.estimation import Estimation, probed
 from piazzi.pipeline.responses import whole_columns
 from piazzi.solve.optimum import Finding
@@ -23,20 +24,34 @@ from piazzi.solve.solution import Solution
 class FitAttributes:
     """All that is read from a fit without a call."""
 
+    _stated: Estimation
     _solution: Solution
+    _witness: Witness | None = None
 
     def __init__(
         self, problem: Estimation, solution: Solution, findings: tuple[Finding, ...] | None = None,
         unprobed: bool = False,
     ) -> None:  # fmt: skip
         fields = self.__dict__
-        fields["_unprobed" if unprobed else "_problem"], fields["_solution"] = problem, solution
+        fields["_stated"], fields["_solution"] = problem, solution
+        if not unprobed:
+            fields["_probed"] = problem
+        if not problem.evaluator.compiled:
+            fields["_witness"] = witness_of(problem, solution.user.values, unprobed)
         if findings is not None:
             fields["findings"] = findings
 
     @cached_property
+    def _probed(self) -> Estimation:
+        return probed(self._stated, self._solution)
+
+    @property
     def _problem(self) -> Estimation:
-        return probed(self.__dict__["_unprobed"], self._solution)
+        """For whatever may evaluate the model. `_stated` serves the rest."""
+        if self._witness and (trials := self._stated.evaluator.trials):
+            trials.estimates = frozenset(self._solution.user.values.values())
+            self._witness.check()
+        return self._probed
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("A Fit cannot be changed.")
@@ -47,34 +62,34 @@ class FitAttributes:
     @property
     def model(self) -> str:
         """The model's formula."""
-        return self._problem.model.text
+        return self._stated.model.text
 
     @property
     def name(self) -> str:
         """The model's name in the catalogue, or else its formula."""
-        return self._problem.model.name or self.model
+        return self._stated.model.name or self.model
 
     @property
     def responses(self) -> tuple[str, ...]:
         """The columns on the left side."""
-        model = self._problem.model
-        return without_comparisons(whole_columns(model, model.responses), self._problem.header)
+        model = self._stated.model
+        return without_comparisons(whole_columns(model, model.responses), self._stated.header)
 
     @property
     def predictors(self) -> tuple[str, ...]:
         """The columns on the right side. A lag is one of its own, such as "lag(u, 1)"."""
-        return without_comparisons(self._problem.model.variables, self._problem.header)
+        return without_comparisons(self._stated.model.variables, self._stated.header)
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """What a system fits in each row: each response, or the two parts of a complex one. Otherwise empty."""
-        system = self._problem.model.system
+        system = self._stated.model.system
         return tuple(output_names(system.outputs)) if system else ()
 
     @property
     def along(self) -> str | None:
         """The predictor that the curve runs along: the time of the rates, or the only one."""
-        return self._problem.model.along or None
+        return self._stated.model.along or None
 
     @property
     def is_sequential(self) -> bool:
@@ -84,7 +99,7 @@ class FitAttributes:
     @property
     def levels(self) -> dict[str, tuple[Any, ...]]:
         """The levels of each category, starting with the reference."""
-        coding = self._problem.coding
+        coding = self._stated.coding
         return {name: coding.from_reference(name) for name in coding.levels}
 
     @property
@@ -140,7 +155,7 @@ class FitAttributes:
         """1 - (RSS/dof)/(TSS/(n - 1)). As in R and statsmodels, a linear model with no intercept is set against 0."""
         from piazzi.inference.adjusted import adjusted_r2
 
-        return adjusted_r2(self._problem, self._solution).r2
+        return adjusted_r2(self._stated, self._solution).r2
 
     @property
     def loglik(self) -> float:

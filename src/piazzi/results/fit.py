@@ -67,7 +67,7 @@ class Fit(FitAttributes):
 
     def lags(self, data: Any) -> dict[str, Floats]:
         """The lags among the predictors, filled from this data, with NaN where a row has no such history."""
-        return prediction.lag_columns(self._problem, data)
+        return prediction.lag_columns(self._stated, data)
 
     def simulate(self, data: Any) -> pl.DataFrame:
         """A table of every state, definition and response, for new data. A lagged response is fed its own output."""
@@ -93,7 +93,8 @@ class Fit(FitAttributes):
         """
         from piazzi.inference.confint import confint
 
-        return confint(self._problem, self._solution, level, method, resamples, seed).intervals
+        problem = self._stated if method == "wald" else self._problem
+        return confint(problem, self._solution, level, method, resamples, seed).intervals
 
     def derive(self, expression: str, level: float = 0.95, *, method: str = "auto") -> Estimate:
         """A function of the parameters, such as "log(2)/k" or "pIC50 = -log10(ec50)", with its uncertainty.
@@ -217,5 +218,5 @@ class Fit(FitAttributes):
 
 
 def parts_of(fit: Fit) -> Solved:
-    """What a fit is a front for. This is how the rest of the library reads one."""
-    return fit._problem, fit._solution
+    """What a fit is a front for. This is how the rest of the library reads one, but not to evaluate it."""
+    return fit._probed, fit._solution

@@ -16,6 +16,7 @@ from piazzi.forking import require_polars_threads
 from piazzi.formula.names import listed
 from piazzi.inference.estimate import NUMBERS
 from piazzi.kernels.compile import Floats, Integers
+from piazzi.model.witness import Witness, witness_of
 from piazzi.pipeline.batch.keys import key_list
 from piazzi.pipeline.batch.results import BatchResults
 from piazzi.pipeline.batch.status import key_label
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_KEYS_COMPARED = 1000
+_MOST_WITNESSES = 16  # Curves on which a Python function is checked for changes.
 _MOST_PRINTED, _MOST_REPORTED = 384, 20_000  # Curves that are all listed. The first is a whole plate.
 
 
@@ -40,6 +42,7 @@ class Fits:
     _results: BatchResults
     _keys: pl.DataFrame | None
     _notes: tuple[str, ...]
+    _witnesses: tuple[Witness | None, ...] = ()
 
     def __init__(
         self,
@@ -52,6 +55,17 @@ class Fits:
         vars(self).update(_results=results, _keys=keys, _notes=tuple(notes))
         if status is not None:  # As it was saved.
             vars(self).update(_status=list(status), findings=tuple(findings))
+        if results.batch.problem.evaluator.trials:
+            fitted = [k for k in range(len(self)) if k not in results.faults]
+            chosen = fitted[:: len(fitted) // _MOST_WITNESSES + 1]
+            vars(self)["_witnesses"] = tuple(witness_of(results.batch.single(k), results.values(k)) for k in chosen)
+
+    @property
+    def _checked(self) -> BatchResults:
+        """For whatever may evaluate the model."""
+        for witness in filter(None, self._witnesses):
+            witness.check()
+        return self._results
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("Fits cannot be changed.")
@@ -129,7 +143,7 @@ class Fits:
         from piazzi.inference.screening import with_profile_findings
         from piazzi.pipeline.batch.status import statuses
 
-        return with_profile_findings(self._results, statuses(self._results))
+        return with_profile_findings(self._results, statuses(self._checked))
 
     @property
     def errors(self) -> dict[Any, str]:
@@ -144,7 +158,7 @@ class Fits:
             raise TypeError(f"Fits are taken by position. For the group {index!r}, use .group({index!r}).") from None
         except IndexError:
             raise IndexError(f"There is no fit {index}: there are {len(self):,}.") from None
-        results = self._results
+        results = self._checked
         if fault := results.faults.get(index):
             raise type(fault)(fault.cause, fault.remedy)
         problem, solution = results.solved(index)
@@ -173,7 +187,7 @@ class Fits:
         """(low, high) for each parameter, with an entry per curve: those of its own fit's `confint`, or else NaN."""
         from piazzi.inference.batches import batch_intervals
 
-        low, high = batch_intervals(self._results, level, method, resamples, seed)
+        low, high = batch_intervals(self._checked, level, method, resamples, seed)
         return dict(zip(self._results.names, zip(low, high, strict=True), strict=True))
 
     def derive(self, expression: str, level: float = 0.95, *, method: str = "auto") -> pl.DataFrame:
@@ -183,7 +197,7 @@ class Fits:
         """
         from piazzi.inference.batches import batch_derived
 
-        numbers, reasons = batch_derived(self._results, expression, level, method)
+        numbers, reasons = batch_derived(self._checked, expression, level, method)
         status = ["undefined" if index in reasons else code for index, code in enumerate(self._status)]
         return self._frame([*zip(NUMBERS, numbers, strict=True), ("status", status)], reasons)
 
@@ -233,7 +247,9 @@ class Fits:
             for text in listed_expressions(derive):
                 if (name := split_name(text)[0].strip()) in results.names:
                     raise FormulaError(f"{name!r} is a parameter already.", "Give the derived quantity another name.")
-                quantities[name], own = batch_derived(results, text, level, "wald" if method == "wald" else "auto")
+                quantities[name], own = batch_derived(
+                    self._checked, text, level, "wald" if method == "wald" else "auto"
+                )
                 reasons = own | reasons
         return quantities, reasons
 
@@ -262,7 +278,7 @@ class Fits:
     def _grid(self, curves: Sequence[Any] | None, **options: Any) -> Figure:
         from piazzi.present.plots.grid import MOST_PANELS, Cell, grid
 
-        results = self._results
+        results = self._checked
         chosen = (
             range(len(self)) if curves is None else list(map(self._position, [curves] if is_single(curves) else curves))
         )
@@ -343,7 +359,7 @@ class Fits:
 
         columns = () if self._keys is None else self._keys.head(_MOST_KEYS_COMPARED)
         keys = {column.name: list(dict.fromkeys(column)) for column in columns}
-        return (*batch_findings(self._results, self._key_list, self._status), *similar_levels(keys))
+        return (*batch_findings(self._checked, self._key_list, self._status), *similar_levels(keys))
 
     def summary(self, *, method: str | None = None, derive: Expressions = ()) -> Summary:
         """The cells of the printed report, for other layouts. The options are as for `table`."""

@@ -74,25 +74,35 @@ def term_gains(objective: Objective, minimum: Minimum) -> tuple[float, float]:
 
 
 def _tried(objective: Objective, minimum: Minimum) -> Integers:
-    """With no graph to read, a weak parameter is an amplitude if at 0 it leaves another with no effect."""
-    found, work = [], np.empty(len(minimum.factor))
+    """With no graph to read, each weak parameter is tried as an amplitude."""
+    found, work, rows = [], np.empty(len(minimum.factor)), objective.rows.sample(SAMPLE)
+
+    def curve_at(point: Floats) -> Floats:
+        return objective.evaluator.evaluate([objective.loss.curve], rows, objective.named(point))[0]
+
     for j in range(len(objective.layout.free)):
         contrast, point = np.array([[j, j, -1]]), minimum.values
         if weakest_term(minimum.factor, point, contrast, 0, work)[1] < 1:
-            found += [contrast[0]] * is_amplitude(objective.cost, point, objective.box[0], j)
+            found += [contrast[0]] * is_amplitude(curve_at, point, objective.box[0], j)
     return np.array(found, dtype=np.int64).reshape(-1, 3)
 
 
-def is_amplitude(response: Callable[[Floats], Any], point: Floats, box: Floats, j: int) -> bool:
-    """Whether, with parameter j at 0, the `response` (a cost or a curve) is blind to a move in some other one."""
+def is_amplitude(curve_at: Callable[[Floats], Floats], point: Floats, box: Floats, j: int) -> bool:
+    """Whether parameter j scales a term that can hide behind the rest of the curve, as those of `contrasts_of` can.
+
+    So it does if at 0 it leaves another with no effect, and more than a constant. Otherwise, like the first value
+    of a growth curve, it carries the whole curve, whose worth the TSS shows however loose the parameter is.
+    """
     point = np.where(np.arange(len(point)) == j, 0.0, point)
-    if not (box[0, j] <= 0 <= box[1, j] and np.isfinite(there := response(point)).all()):
+    if not (box[0, j] <= 0 <= box[1, j] and np.isfinite(there := curve_at(point)).all()):
+        return False
+    if np.ptp(there) <= 1e-12 * np.abs(there).max():
         return False
 
     def beside(k: int, step: float) -> Any:
         moved = point.copy()
         moved[k] = np.clip(point[k] + step, *box[:, k])
-        return response(moved)
+        return curve_at(moved)
 
     for k, (low, high) in enumerate(box.T.tolist()):
         step = math.copysign(1e-2 * (abs(point[k]) or 1.0), 1 if high - point[k] >= point[k] - low else -1)

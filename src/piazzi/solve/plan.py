@@ -96,6 +96,8 @@ def planned_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
         descent.space.point[:] = first
         descent.run(box, _MOST_ITERATIONS, TOLERANCE)
         found = _accepted(problem, rows, baseline, plan, descent.space, first, descent.differences)
+        if found and (trials := problem.evaluator.trials):
+            trials.latest = dict(zip(layout.slots, descent.differences.at)), descent.differences.curve.copy()
         descent.release()
         return found
     space = plan.space

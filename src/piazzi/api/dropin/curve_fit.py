@@ -24,7 +24,6 @@ from piazzi.api.dropin.curve_fit_arguments import (
 )
 from piazzi.api.dropin.curve_fit_calls import CallbackError, Watcher, WholeCall
 from piazzi.api.dropin.curve_fit_losses import refit_with_loss, total_loss
-from piazzi.api.dropin.side_effects import keeps_arguments
 from piazzi.data.cleaning import Weights
 from piazzi.data.covariance import covariance_of
 from piazzi.formula.graph import column
@@ -34,6 +33,8 @@ from piazzi.model.correlation import Whitener
 from piazzi.model.functions import PythonFunction, function_model
 from piazzi.model.parameters import Parameters
 from piazzi.model.problem import Problem
+from piazzi.model.side_effects import keeps_arguments
+from piazzi.model.trials import Trials
 from piazzi.noise.base import Noise
 from piazzi.noise.correlated import KnownCovariance
 from piazzi.pipeline.estimation import NORMAL, Estimation, solve, solve_unprobed
@@ -81,7 +82,7 @@ def curve_fit(
         series = xdata if is_series(xdata) else None
         call.function, jac = WholeCall(f, series, watcher), WholeCall(jac, series) if callable(jac) else None
     jacobian = ArrayCall(jac, names, shape, xdata, bool(kwargs.get("col_deriv"))) if callable(jac) else None
-    function = PythonFunction(call=call, jacobian=jacobian, inputs=call.columns, parameters=names)
+    function = PythonFunction(call=call, jacobian=jacobian, inputs=call.columns, parameters=names, calls=Trials())
     model, evaluator = function_model(_TEXT, _RESPONSE, function, record)
     weights = _SIGMA if "sigma" in rows.names else None
     problem = Estimation(model=model, rows=rows, parameters=given, weights=weights, evaluator=evaluator, noise=noise)
@@ -152,6 +153,7 @@ def _whitened(given: Parameters, rows: Rows, function: PythonFunction, whitener:
         function,
         call=lambda data, values: whiten(function.values(Rows(data, rows.count), values)[0]),
         jacobian=jacobian and (lambda data, values: whiten(jacobian(data, values))),
+        calls=Trials(),
     )
     model, whitened = (
         function_model(_TEXT, _RESPONSE, white, None)[0],

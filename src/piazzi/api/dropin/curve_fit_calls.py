@@ -60,6 +60,7 @@ class WholeCall:
     def __call__(self, x: Any, *values: float) -> Any:
         known, result = self._last
         if values != known:
+            self._last = None, None  # It may fail.
             result = np.array(self._function(x if self._series is None else self._series, *values))
             self._last = values, result
             if self._watcher:
