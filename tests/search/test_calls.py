@@ -82,6 +82,48 @@ def test_shortcuts_never_show_in_the_result(function, truth, start, sigma):
     assert covariance.diagonal() == approx(exact.diagonal(), rel=1e-4)
 
 
+@pytest.mark.parametrize("origin", [1e9, 1.7e9, 1e11])
+def test_a_peak_at_epoch_seconds(origin):
+    def peak(x, a, m, s, c):
+        return a * np.exp(-(((x - float(m)) / s) ** 2)) + c
+
+    data, start = {"x": X + origin, "y": peak(X, 3, 5, 1, 0.1) + NOISE}, {"a": 3, "m": origin + 5.2, "s": 1.2, "c": 0}
+    fit, formula = (pz.fit(model, data, start=start) for model in (peak, "y = a*exp(-((x - m)/s)^2) + c"))
+    assert fit.params["m"] - origin == approx(formula.params["m"] - origin, abs=1e-4)
+    assert fit.stderr == approx(formula.stderr, rel=1e-3) and fit.findings == formula.findings
+
+
+@pytest.mark.parametrize("b", [0.1, 1.1, 10])
+def test_a_redundancy_is_seen_at_a_bound(b):
+    def model(x, a, k, b, c):
+        return decay(x, a, k / b, c)
+
+    start, bounds = {"a": 3, "k": b / 2, "b": b, "c": 1}, {"k": (0.01, 10), "b": (0.1, 10)}
+    fit = pz.fit(model, {"x": X, "y": Y}, start=start, bounds=bounds)
+    assert [(finding.code, finding.names) for finding in fit.findings] == [("unidentifiable", ("k", "b"))]
+    assert fit.dof == len(X) - 3
+
+
+@pytest.mark.parametrize(
+    ("function", "truth", "start"),
+    [
+        (lambda x, a, k, b, q, c: a * np.exp(-k * x) + b * np.exp(-q * x) + c, [3, 0.5, 2, 1.2, 1], start)
+        for start in ([1, 0.3, 1, 2, 0], [1, 0.1, 1, 5, 0], [1, 2, 1, 0.3, 0], [1, 0.4, 5, 1, 0], [5, 5, 1, 0.1, 0])
+    ]
+    + [
+        (lambda x, c, a, b, k, q: a * np.exp(-k * x) + b * np.exp(-q * x) + c, [1, 3, 2, 0.5, 1.2], [0, 1, 1, 0.3, 2]),
+        (
+            lambda x, a, s, m, b, t, n: a * np.exp(-(((x - m) / s) ** 2)) + b * np.exp(-(((x - n) / t) ** 2)),
+            [3, 0.5, 3, 1, 0.8, 7],
+            [1, 0.9, 3.1, 2, 0.6, 6.9],
+        ),
+    ],
+)
+def test_components_follow_the_order_of_the_start(function, truth, start):
+    y = function(X, *truth) + NOISE / 15
+    assert pz.curve_fit(called(function), X, y, start)[0] == approx(pz.curve_fit(function, X, y, start)[0], rel=1e-5)
+
+
 def test_a_large_fit_agrees_with_its_formula():
     x = np.linspace(0, 10, 150_000)
     data = {"x": x, "y": decay(x, 3, 0.5, 1) + np.random.default_rng(0).normal(0, 0.1, len(x))}

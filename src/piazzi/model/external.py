@@ -152,10 +152,18 @@ class External(Evaluator):
 
         def attempt(step: Any) -> tuple[float, Floats]:
             up, down = (at + step, at - step) if is_column else (min(at + step, high), max(at - step, low))
-            above = moved(up)
-            rise = above - moved(down)
+            above, below = moved(up), moved(down)
+            rise = above - below
             slope = rise / (up - down)
             bend, change = above - centre - slope * (up - at), np.vdot(rise, rise)
+            if not is_column and (up == high or down == low):
+                # At a bound the difference is one-sided, and a value halfway removes its first-order error.
+                half = (up + down) / 2
+                middle = moved(half)
+                second = ((above - middle) / (up - half) - (middle - below) / (half - down)) / (up - down)
+                correction = second * 2 * (at - half)
+                if np.linalg.norm(correction) < _GOOD_ENOUGH * np.linalg.norm(slope):
+                    slope = slope + correction
             error = math.sqrt((np.vdot(bend, bend) + 1e-24 * size) / change) if change > 0 else math.inf
             return error if error == error else math.inf, slope
 
@@ -163,8 +171,18 @@ class External(Evaluator):
             """Across a kink, unlike a jump, the mean slope is the same at any step."""
             return bool(np.linalg.norm(attempt(step / 8)[1] - slope) < 0.01 * np.linalg.norm(slope))
 
+        def overshoots(step: float) -> bool:
+            """Whether it changes the curve grossly, as it does that of a peak whose position is in epoch seconds."""
+            change = moved(min(at + step, high)) - centre
+            return bool(np.vdot(change, change) > 1e-6 * centre.size * centre.var() + 1e-18 * size)
+
         first = _STEP * (unit + (unit == 0))
         error, slope = attempt(first)
+        if error > 0.6 and not is_column and overshoots(first):
+            for step in first / 64.0 ** np.arange(1, _MOST_RESIZES + 1):
+                if (trial := attempt(step))[0] < 0.2:
+                    first, (error, slope) = step, trial
+                    break
         if 0.2 < error < math.inf and steady(first, slope):
             return slope
         # A value that is all but zero says nothing of its scale.

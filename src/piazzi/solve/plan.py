@@ -43,6 +43,7 @@ from piazzi.solve.optimum import Coordinates, Optimum
 from piazzi.solve.search.canonical import keeps_order
 from piazzi.solve.search.symmetries import symmetries_of
 from piazzi.solve.search.terms import contrasts_of
+from piazzi.solve.search.twins import in_order_of_start
 
 _MOST_PARAMETERS = 40
 _MOST_ITERATIONS = 60
@@ -134,6 +135,8 @@ def _accepted(
     if (bounds and any(values[name] in ends for name, ends in bounds.items())) or (
         plan.symmetries and not keeps_order(plan.symmetries, values, problem.parameters.start)
     ):
+        return None
+    if calls and in_order_of_start(problem.evaluator, rows, values, problem.parameters.start, bounds) is not values:
         return None
     keyed = np.empty((2, count))
     evaluate_rows(plan.code, space.point, calls.table if calls else rows.table, 0, count, plan.memory, keyed)

@@ -19,8 +19,10 @@ from piazzi.formula.graph import Node, column, columns_in, constant, parameters_
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.model.parameters import Values
 from piazzi.solve.objective import Minimum, Objective
 from piazzi.solve.search.symmetries import Angle, Component, Symmetries, symmetries_of
+from piazzi.solve.search.twins import in_order_of_start
 
 _MOST_EXCHANGED = 6  # Nonlinear parameters. The exchanges to try grow as the fourth power.
 _REVERSED = 10**7  # The blame for `top` below `bottom`, which outweighs that for any signs.
@@ -51,7 +53,15 @@ def keeps_labelling(objective: Objective, values: Mapping[str, float], start: Ma
     symmetries = symmetries_of(
         objective.evaluator.explicit(objective.loss.curve), layout.free[: layout.linear], nonlinear
     )
-    return keeps_order(symmetries, values, start)
+    return keeps_order(symmetries, values, start) and not _reordered(objective, dict(values), start)
+
+
+def _reordered(objective: Objective, values: Values, start: Mapping[str, float]) -> Values:
+    """The changes that put the like components of a function that is called in the order of the start."""
+    if not objective.evaluator.is_function:
+        return {}
+    moved = in_order_of_start(objective.evaluator, objective.rows.sample(SAMPLE), values, start, objective.bounds)
+    return {} if moved is values else {name: moved[name] for name in objective.layout.free}
 
 
 def keeps_order(symmetries: Symmetries, values: Mapping[str, float], start: Mapping[str, float]) -> bool:
@@ -129,6 +139,8 @@ class Canonicaliser:
                 # In a·(exp(-x/u) - exp(-x/v)) the order decides the amplitude's sign, which counts for more.
                 if self.start.keys().isdisjoint(changes) and self._blame(self.point) > self._blame(before):
                     self.point = before
+        if changes := _reordered(self.objective, self.objective.named(self.point), self.start):
+            self._adopt([self._with(changes)], 0)
         for phase in self.symmetries.phases:
             self._within_a_turn(phase)
         if typical is not None:
