@@ -72,7 +72,8 @@ class Differences:
         self.forward, self.guessing = not self.function.has_slopes, guess
         self.unchecked, self.doubtful = 1 if check else _CHECKED_EVERY, check or not guess
         first_steps(self.point, self.state)
-        self.offsets, self.measured = list[int](), [*range(len(self.slopes))]
+        self.offsets: list[int] = []
+        self.measured = [*range(len(self.slopes))]
 
     def _measure_all(self) -> None:
         self.roles[:], self.offsets, self.measured = MEASURED, [], [*range(len(self.slopes))]

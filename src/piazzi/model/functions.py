@@ -81,7 +81,7 @@ class PythonFunction(External):
                 else:
                     result = function(_copies(columns), dict(zip(names, values, strict=True)))
                 usual = type(result) is np.ndarray and result.shape == shape and result.dtype is _FLOAT
-                out[:] = result if usual else _real_numbers(np.asarray(result), len(out))
+                out[...] = result if usual else _real_numbers(np.asarray(result), len(out))
             except Exception as error:
                 arguments = columns, dict(zip(names, values, strict=True))
                 if not trials.excuses(error, partial(self._attempt, rows.count), arguments):

@@ -17,7 +17,7 @@ class Trials:
     """What the calls of one fit have shown of a function."""
 
     good: Arguments | None = None  # The first with which it gave a number.
-    latest: tuple[Mapping[str, float], Floats] | None = None  # The values and the curve where a descent ended.
+    latest: tuple[tuple[str, ...], list[Any], Floats] | None = None  # Names, values and curve, as a descent ended.
     estimates: frozenset[float] = frozenset()  # Of the fit that is being used. They are no trial.
     excused: tuple[type, ...] = ()
     last_failure = ""

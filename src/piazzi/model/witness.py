@@ -58,7 +58,8 @@ def witness_of(problem: Problem, values: Mapping[str, float], unprobed: bool = F
     if unprobed and trials.latest and type(rows) is Rows:
         if rows.borrowed:
             rows = Rows({name: rows[name].copy() for name in problem.model.variables}, rows.count)
-        return Witness(problem, rows, *trials.latest)
+        names, point, curve = trials.latest
+        return Witness(problem, rows, dict(zip(names, point, strict=True)), curve)
     sample = rows.sample(SAMPLE)
     return Witness(problem, sample, values, _curve(problem, sample, values))
 

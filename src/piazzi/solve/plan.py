@@ -98,7 +98,7 @@ def planned_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
         descent.run(box, _MOST_ITERATIONS, TOLERANCE)
         found = _accepted(problem, rows, baseline, plan, descent.space, first, descent.differences)
         if found and (trials := problem.evaluator.trials):
-            trials.latest = dict(zip(layout.slots, descent.differences.at)), descent.differences.curve.copy()
+            trials.latest = layout.slots, descent.differences.at, descent.differences.curve.copy()
         descent.release()
         return found
     space = plan.space
