@@ -128,7 +128,7 @@ def test_a_fit_refits_nothing_until_it_is_asked():
     fit.confint()
     profiling = len(calls)
     fit.confint(), fit.table()
-    assert fitting < profiling == len(calls)
+    assert fitting + 20 < profiling == len(calls) - 2  # Each checks by one call that the function has not changed.
 
 
 @pytest.mark.parametrize("model", ["y = a + b*x", "y = a*exp(-k*x) + c"])
