@@ -162,6 +162,13 @@ def test_counts_with_no_background(baseline):
         assert centers(y, "peaks(gaussian)" + baseline, family="poisson") == pytest.approx([30, 60], abs=0.5)
 
 
+@pytest.mark.parametrize("background", [0.02, 10])
+def test_the_noise_on_tall_counts_is_no_peak(background):
+    for seed in range(6):
+        y = np.random.default_rng(seed).poisson(1e5 * bell(30, 2) + 5e4 * bell(60, 4) + background)
+        assert centers(y, "peaks(gaussian) + constant", family="poisson") == pytest.approx([30, 60], abs=0.05)
+
+
 def test_a_slight_bend_in_the_baseline_is_no_peak():
     for seed in range(6):
         y = LINE + 100 * bell(30, 2) + 50 * bell(60, 3) + 1.5 * (X / 50 - 1) ** 2

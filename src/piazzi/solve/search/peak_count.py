@@ -263,8 +263,13 @@ class _Counting:
         self.shared = self._sharing(self.now)
 
     def _family_variance(self, mean: Floats) -> Floats:
-        """Relative to the greatest, and kept clear of 0."""
-        means = (np.maximum(mean, least) for least in (np.abs(self.spectrum.y).mean() / 20, 0.0))
+        """Relative to the greatest, and kept clear of 0.
+
+        The floor gives way to a baseline that was seen. Else its rows would seem quiet, and noise would pass for peaks.
+        """
+        sizes = np.abs(self.spectrum.y)
+        seen = np.maximum(_smoothed(sizes), sizes.min(where=sizes > 0, initial=math.inf))
+        means = (np.maximum(mean, least) for least in (np.minimum(sizes.mean() / 20, seen), 0.0))
         variance, true = (np.abs(evaluate([self.variance], Rows({"mean": each}, len(mean)))[0]) for each in means)
         if not variance.max() > 0:
             return np.ones(len(mean))
