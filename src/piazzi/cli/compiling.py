@@ -65,8 +65,8 @@ def _noise() -> None:
     pz.fit(_DECAY, _data(), correlation="ar1").confint(method="bootstrap")
     pz.fit("y ~ x", _data(), correlation="ar1")
     pz.fit("y ~ x", _data(), loss="bisquare")
-    pz.fit("y ~ x", _data(), sigma=0.1, x_sigma=0.1)
-    pz.fit("y ~ x", _data(100_000), sigma=0.1, x_sigma=0.1)
+    pz.fit(_DECAY, _data(), sigma=0.1, x_sigma=0.1)
+    pz.fit(_DECAY, _data(100_000), sigma=0.1, x_sigma=0.1)
     pz.fit("n ~ x", _data(), family="poisson")
     pz.fit("n ~ x", _data(300_000), family="poisson")
 

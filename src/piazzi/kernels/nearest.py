@@ -1,4 +1,4 @@
-"""Move each row's predictors to where its χ² is least, for orthogonal distance regression."""
+"""Move each row's predictors down to a minimum of its χ², for orthogonal distance regression."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from piazzi.kernels.compile import Floats, Integers, kernel
 from piazzi.kernels.interpreter import evaluate_rows
 
 # The tape's outputs: a row's χ², its term of the objective, then the Gauss-Newton move of each predictor.
-_MISFIT, _TERM, MOVES = range(3)
+MISFIT, TERM, MOVES = range(3)
+LINEARISED, GAP = -2, -1  # Last, for `kernels.rivals`: the χ² that the move promises, and the curve less the response.
 _MOST_MOVES = 60
+_LONGEST = 16.0  # Share of a move.
 
 
 class Nearest(NamedTuple):
@@ -24,9 +26,9 @@ class Nearest(NamedTuple):
     kept: Floats  # The best places for the present parameters,
     best: Floats  # and for the best parameters so far, from which each search begins.
     trial: Floats  # The outputs at `places`,
-    found: Floats  # and at `kept`.
+    found: Floats  # and at `kept`, without the last two.
     shares: Floats  # Of its move, that each row makes. One that does not gain is shortened.
-    limits: Floats  # The least objective so far, and a move too small to be worth making.
+    limits: Floats  # The least objective so far; a move too small to be worth making; and its share of the first.
 
 
 @kernel
@@ -35,7 +37,14 @@ def advance(p: Nearest, turn: int) -> bool:
     count, predictors = len(p.shares), len(p.places)
     if turn:
         for i in range(count):
-            if turn == 1 or p.trial[_MISFIT, i] <= p.found[_MISFIT, i] * (1 + 1e-9):
+            if turn == 1 or p.trial[MISFIT, i] <= p.found[MISFIT, i] * (1 + 1e-9):
+                if turn > 1:  # Gauss-Newton overshoots above a crest and creeps below it. A secant mends both.
+                    before = change = 0.0
+                    for j in range(predictors):
+                        last = p.found[MOVES + j, i] / p.sigmas[j, i] ** 2
+                        before += last * p.found[MOVES + j, i]
+                        change += last * (p.found[MOVES + j, i] - p.trial[MOVES + j, i])
+                    p.shares[i] = min(p.shares[i] * (before / change if 2 * change > before else 2.0), _LONGEST)
                 for j in range(predictors):
                     p.kept[j, i] = p.places[j, i]
                 for j in range(len(p.found)):
@@ -50,12 +59,12 @@ def advance(p: Nearest, turn: int) -> bool:
                 size, flaws = move if move > size else size, flaws + (move != move)
         if turn == 1:
             for i in range(count):
-                worst = max(worst, p.found[_MISFIT, i])
-            p.limits[1] = max(1e-4 * size, 1e-14 * math.sqrt(worst))
+                worst = max(worst, p.found[MISFIT, i])
+            p.limits[1] = max(p.limits[2] * size, 1e-14 * math.sqrt(worst))
         if size > p.limits[1] and not flaws and turn <= _MOST_MOVES:
             return True
         for i in range(count):
-            cost += p.found[_TERM, i]
+            cost += p.found[TERM, i]
         if cost <= p.limits[0] * (1 + 1e-10) and cost < math.inf:
             p.limits[0] = cost
             for j in range(predictors):

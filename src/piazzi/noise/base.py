@@ -193,7 +193,7 @@ class Noise:
         return self.resampler(solution, rows, root_weight)
 
     def whitened(self, problem: Problem, solution: Solution) -> Floats | None:
-        """If rows are correlated: the Jacobian times the root, and the residual, in rows that are not."""
+        """The Jacobian times the root, and the residual, where no weight makes the rows independent and alike."""
         return None
 
     def reading_reach(self, solution: Solution, critical: float) -> float:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from piazzi.data.cleaning import Weights
 from piazzi.errors import FitError, FormulaError
+from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.graph import Node, column
 from piazzi.formula.hidden import HIDDEN
 from piazzi.formula.names import suggest
+from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
 from piazzi.model.baseline import Baseline, baseline_of
 from piazzi.model.parameters import Values
@@ -23,12 +26,12 @@ from piazzi.solve.centred import centred_problem
 from piazzi.solve.covariance import covariance_at, pseudo_inverse_root
 from piazzi.solve.general import unbounded_design
 from piazzi.solve.nonlinear import local_optimum, starting_points
-from piazzi.solve.objective import Objective, objective_of
-from piazzi.solve.orthogonal import effective_weight, orthogonal_objective
+from piazzi.solve.objective import Minimum, Objective, objective_of
+from piazzi.solve.orthogonal import OrthogonalObjective, orthogonal_objective
 from piazzi.solve.plan import planned_optimum
 from piazzi.solve.solution import Errors, Solution
 
-_MOST_TILTS = 2
+_MOST_TILTS, _MOST_STAGES, _MOST_HOPS, _MOST_AXES = 2, 8, 3, 4
 _SIGMA = HIDDEN + "effective sigma"
 _ERRORS = "absolute, from the given sigma and x_sigma"
 
@@ -54,10 +57,18 @@ class ErrorsInX(Normal):
         centred = centred_problem(problem)
         moved, ends = centred.problem, []
         for start in _starts(moved, baseline):
-            objective = orthogonal_objective(moved, self.sigmas)  # Each start finds its own nearest points.
+            objective = orthogonal_objective(
+                moved, self.sigmas, refits=False
+            )  # Each start finds its own nearest points.
             ends.append((objective.minimise(objective.point(start)), objective))
+            if objective.is_sharp and (eased := _eased(moved, objective, start)) is not None:
+                objective = orthogonal_objective(moved, self.sigmas)
+                if (minimum := objective.minimise(eased)).converged:  # The other may have been thrown to a faster wave.
+                    ends[-1] = minimum, objective
         least = min(minimum.cost for minimum, _ in ends)
         minimum, objective = max((e for e in ends if e[0].cost <= least * (1 + 1e-8)), key=lambda e: e[0].converged)
+        if objective.is_sharp and minimum.converged and problem.rows.count <= SAMPLE:
+            minimum = _best_nearby(objective, minimum)
         minimum = objective.measured(minimum.values)._replace(converged=minimum.converged, history=minimum.history)
         # A line that turns towards the vertical comes to rest only because χ² no longer changes.
         swing = np.linalg.norm(moved.residuals(objective.named(minimum.values))) if problem.is_linear else 0.0
@@ -82,9 +93,49 @@ class ErrorsInX(Normal):
     def objective(self, problem: Problem, solution: Solution) -> Objective:
         return orthogonal_objective(problem, self.sigmas)
 
-    def row_weights(self, problem: Problem, curve: Node) -> tuple[Node, Node]:
-        weight = effective_weight(curve, problem.root_weight, self.sigmas)
-        return weight, weight
+    def whitened(self, problem: Problem, solution: Solution) -> Floats:
+        """At each row's nearest point, where the squares of the residuals add up to χ²."""
+        at = solution.working
+        held = {name: value for name, value in at.values.items() if name not in problem.free}
+        posed = problem.with_sides(problem.model.left, at.curve)
+        objective = orthogonal_objective(posed.with_parameters(fixed=held), self.sigmas)
+        objective.cost(objective.point(at.values))
+        loss = objective.loss
+        nodes = [*jacobian_of(at.curve, at.free, loss.weight), loss.weight * loss.residual]
+        values = problem.evaluator.evaluate(nodes, objective.moved, at.values)
+        return np.vstack([at.root.T @ values[:-1], values[-1]])
+
+
+def _eased(problem: Problem, objective: OrthogonalObjective, start: Values) -> Floats | None:
+    """Another start, from descents in which the errors in y shrink from the first scatter to their own size.
+
+    Errors in x flatten the first curve. Precise rows above its crests cannot reach it, and may throw a descent far.
+    """
+    point, scatter = objective.point(start), float(np.sqrt(np.square(problem.residuals(start)).mean()))
+    if not 10 <= scatter < math.inf:
+        return None
+    for power in range(min(int(math.log10(scatter)), _MOST_STAGES), 0, -1):
+        softer = replace(objective, root_weight=objective.root_weight * 10.0**-power, refits=True)
+        point = softer.minimise(point, 40, 1e-3).values
+    return point
+
+
+def _best_nearby(objective: OrthogonalObjective, minimum: Minimum) -> Minimum:
+    """Where a row changes its minimum, χ² has a low ridge, and beyond it may be a slightly lower hollow."""
+    p = len(objective.layout.free)
+    for _ in range(_MOST_HOPS):
+        before, objective.refits = minimum, True
+        axes = pseudo_inverse_root(minimum.factor[:, :-1])[0].T[-_MOST_AXES:]  # Each is one standard error long.
+        for hop in (*axes, *-axes):
+            point = minimum.values.copy()
+            point[:p] += hop
+            found = objective.minimise(objective.clip(point), objective.patience)
+            near = np.linalg.norm(minimum.factor[:p, :p] @ (found.values - minimum.values)[:p]) < 3
+            if found.converged and near and found.cost < minimum.cost * (1 - 1e-7):
+                minimum = found._replace(history=[*minimum.history, found.cost])
+        if minimum is before:
+            break
+    return minimum
 
 
 def _starts(problem: Problem, baseline: Baseline) -> list[Values]:
