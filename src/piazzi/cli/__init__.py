@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -16,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A console may lack σ, or a column's letters.
     options = parse_options(arguments)
+    if arguments is None:  # The process is ours. At its end, the collector would only walk over all that was imported.
+        atexit.register(gc.freeze)
     try:
         from piazzi.cli import commands
 

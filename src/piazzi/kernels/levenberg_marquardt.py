@@ -11,16 +11,18 @@ Jacobian (Golub and Pereyra 1973; Kaufman 1975). The trust region follows Moré 
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from piazzi.kernels.compile import Floats, Integers, compiled_form, kernel, portable
 from piazzi.kernels.indirect import address_of
-from piazzi.kernels.qr import factor_rows
+from piazzi.kernels.pattern import serial_score, serial_scores
+from piazzi.kernels.qr import factor_rows, invert_factor
 from piazzi.kernels.steps import EPSILON, SCRATCH_VECTORS, best_step, copy_factor, inner, length, move, update_scales
 from piazzi.kernels.supply import Supplier, supply
+from piazzi.kernels.waiting import second_process
 
 CONVERGED, STALLED, OUT_OF_ITERATIONS, NOT_FINITE = range(4)
 
@@ -206,10 +208,21 @@ def minimise_rows(
         minimise(source, points[s], box, linear, limit, tolerance, factor, work, history, outcomes[s])
 
 
+_WHOLE, (_LINE, _PLANE, _CUBE) = np.empty((0, 0), np.int64), (np.empty((0,) * rank) for rank in (1, 2, 3))
+
+
 @cache
 def minimiser() -> int:
     """The address of `minimise_rows` with no supplier."""
-    whole, (line, plane, cube) = np.empty((0, 0), np.int64), (np.empty((0,) * rank) for rank in (1, 2, 3))
     return address_of(
-        minimise_rows, whole, whole, whole, 0, 0, plane, cube, 0, 0, 0.0, cube, plane, line, plane, line, 0
+        minimise_rows, _WHOLE, _WHOLE, _WHOLE, 0, 0, _PLANE, _CUBE, 0, 0, 0.0, _CUBE, _PLANE, _LINE, _PLANE, _LINE, 0
     )
+
+
+# What judges a minimum, once there is one.
+second_process.meanwhile = (
+    partial(address_of, invert_factor, _PLANE, _PLANE, _LINE),
+    partial(address_of, serial_score, _PLANE),
+    partial(address_of, factor_rows, _WHOLE, _WHOLE, 0, 0, 0, _LINE, _LINE, _PLANE),
+    partial(address_of, serial_scores, _CUBE, _LINE),
+)

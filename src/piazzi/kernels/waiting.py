@@ -8,7 +8,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +62,7 @@ class _SecondProcess:
 
     def __init__(self) -> None:
         self.tried = False
+        self.meanwhile: Sequence[Callable[[], object]] = ()  # For this process to do, rather than wait.
         self._process: Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -84,6 +85,9 @@ class _SecondProcess:
 
             _notice.note(1, patience=0.0)
             try:
+                for task in self.meanwhile:
+                    if self._process.poll() is None:
+                        task()
                 self._process.wait(_LONGEST_WAIT)
             except TimeoutExpired:
                 self._stop()
