@@ -47,6 +47,9 @@ class Parameters(NamedTuple):
                     break
             else:
                 return self
+            start = {name: finite_number(value, "start", name) for name, value in self.start.items() if name in names}
+            if len(start) == len(self.start):
+                return Parameters(start, {}, {}, {}, self.ridge)
         for option in BY_NAME:
             require_known(option, getattr(self, option), names)
         start = {name: finite_number(value, "start", name) for name, value in self.start.items()}
