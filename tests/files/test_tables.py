@@ -164,3 +164,13 @@ def test_a_grid_whose_rows_are_partly_labelled_starts_its_own_table():
 def test_starred_settings_are_no_table():
     text = "* Run = 2021-05-04 10:00 AM CET\n* Block = 96\n* Smoothing = true\n* Stage = Stage 2, Step 1\n\n"
     assert pz.tables(source(f"{text}t,y\n{rows(1)}"))["columns"].to_list() == [["t", "y"]]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_long_table_is_read_once_and_what_follows_it_is_still_told_of(stream, tmp_path, monkeypatch):
+    run = "t,y\n" + "".join(f"{i}.5,{2 * i + i % 3}.25\n" for i in range(200_000))
+    (tmp_path / "one.csv").write_text(run)
+    (tmp_path / "two.csv").write_text(f"{run}\nRun B\nt,y\n1.5,2.5\n2.5,3.5\n3.5,5.5\n")
+    assert "other_tables" in codes(pz.fit("y ~ t", tmp_path / "two.csv", stream=stream))
+    monkeypatch.setattr("piazzi.data.files.delimited.TextBlock.count", None)
+    assert pz.fit("y ~ t", tmp_path / "one.csv", stream=stream).nobs == 200_000

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -199,8 +200,9 @@ class Online:
         if isinstance(table, (FileTable, LazyTable)):
             frames = table.batches(plan.needed, plan.roles.labels)
             self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table.names)
-            if others and self._state:
-                self._state = self._state._replace(plan=plan._replace(other_tables=others))
+            if others and self._state and (found := others()):  # The answer is kept, and not the file.
+                kept: Any = partial(tuple, found)
+                self._state = self._state._replace(plan=plan._replace(other_tables=kept))
             return
         raw = table.fetch(plan.needed, plan.roles.labels)
         if not (self._queue and self._queue.offer({name: label_values(name, values) for name, values in raw.items()})):

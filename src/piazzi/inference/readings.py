@@ -69,7 +69,7 @@ def root_weights(problem: Estimation, solution: Solution, rows: Rows, right: Flo
     """1/σ or √weight for each new reading, with the prediction in place of the response. NaN where invalid."""
     stated, model = reading.weights, problem.model
     if stated is None:
-        return np.full(rows.count, math.sqrt(reading.replicates))
+        return np.broadcast_to(math.sqrt(reading.replicates), rows.count)
     own, wanted = model.own_response, [name for name in columns_in(stated.node) if name not in rows.names]
     if wanted:
         if wanted != [own] or response_graph(problem, solution) is None:

@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -67,7 +67,7 @@ def open_data(model: Any, data: Any, request: Request) -> tuple[Table, Specifica
     elif (file := getattr(table, "read_from", None)) is None:
         return table, specify(model, table.names, request)
     plan = specify(model, table.names, request)
-    return table, plan._replace(other_tables=other_tables(file, plan.needed))
+    return table, plan._replace(other_tables=partial(other_tables, file, plan.needed))
 
 
 class _ByName(dict[str, Any]):

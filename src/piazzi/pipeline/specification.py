@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights
@@ -46,7 +46,8 @@ class Specification(NamedTuple):
     groups: Names
     header: Names
     replicates: Replicates | None = None
-    other_tables: tuple[str, str] | None = None
+    # Asked once the rows are read. Before that, finding the end of a long table would take a pass of its own.
+    other_tables: Callable[[], tuple[str, str] | None] | None = None
     readings: Readings | None = None  # For several outputs.
     lags: Lags | None = None
     indicators: Indicators | None = None
@@ -126,5 +127,5 @@ class Specification(NamedTuple):
         return Estimation(
             model=model, rows=rows, parameters=parameters, weights=self.weights, evaluator=self.evaluator,
             seed=self.seed, coding=coding, dropped=dropped, notes=notes, header=self.header, noise=self.noise,
-            other_tables=self.other_tables, excluded=excluded,
+            other_tables=self.other_tables() if self.other_tables else None, excluded=excluded,
         )  # fmt: skip
