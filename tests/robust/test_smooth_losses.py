@@ -167,3 +167,15 @@ def test_rejected_rows_do_not_widen_a_new_reading():
     assert high - low == pytest.approx(2 * 1.96, rel=0.06)
     ends = fit.confint(method="profile")["x"]
     assert ends == pytest.approx(fit.confint()["x"], abs=0.05 * fit.stderr["x"])
+
+
+@pytest.mark.parametrize("seed", [47, 1475, 3501, 12917])
+def test_bisquare_withstands_a_shifted_third_of_the_rows(seed):
+    """These lie at the edge of breakdown, where a start that is refined too little ends between the two groups."""
+    rng = np.random.default_rng(seed)
+    n, p = int(rng.choice([30, 60, 200, 600])), int(rng.integers(1, 6))
+    x, slopes = rng.normal(size=(p, n)), rng.normal(size=p)
+    y = 1 + slopes @ x + rng.normal(size=n)
+    y[: int(n * rng.uniform(0, 0.45))] += 10
+    fit = pz.fit("y ~ .", {f"x{j}": values for j, values in enumerate(x)} | {"y": y}, loss="bisquare")
+    assert np.linalg.norm([*fit.params.values()] - np.r_[1, slopes]) < 1

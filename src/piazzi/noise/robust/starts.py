@@ -43,6 +43,7 @@ _BASIN = 2.0  # Scales: about where the bisquare loss stops being convex.
 _FEW, _AMPLE = 6, 30  # Rows for each unknown.
 _STEPS = 5  # Of a descent, between changes of the scale.
 _CLEARLY = 2.0  # A ratio of scales that further steps will not close.
+_STRAY, _MOST_STRAYS = 2.5, 0.12  # Scales, and the share of the rows beyond them.
 _TRIMMED = 0.6  # The share of rows that a trimmed fit keeps.
 _MOST_UNKNOWNS = 40  # Beyond this, hardly any handful of contaminated data is clean.
 
@@ -212,6 +213,8 @@ def _unrivalled(problem: Problem, candidates: list[Values], floor: float) -> Set
     apart = np.abs(heeded - heeded[best]).max(axis=1) > width * least
     if not 1e4 * floor < least < np.inf or (scales[apart] < _CLEARLY * least).any():
         return None
+    if np.count_nonzero(np.abs(residuals[best]) > _STRAY * least) > _MOST_STRAYS * problem.rows.count:
+        return None  # So many can tip the bisquare descent, and the last refinement of the scale then decides.
     scale = fixed_point(lambda scale: next_scale(RESISTANT, residuals[best], scale, p), least, 1e4 * floor, 1e-2)
     return Settled(objective.named(points[best]), scale, residuals[best], [], False) if scale > 0 else None
 
