@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import polars as pl
 import pytest
 
 import piazzi as pz
@@ -23,7 +24,10 @@ def by_every_route(model, text, folder):
     pz.fit(model, path).save(folder / "fit.json")
     yield pz.load(folder / "fit.json")
     yield pz.fit(model, path, stream=True)
-    yield pz.fit(model, {name: [row[k] for row in rows] for k, name in enumerate(header)})
+    yield pz.fit(model, cells := {name: [row[k] for row in rows] for k, name in enumerate(header)})
+    yield pz.fit(model, pl.LazyFrame(cells), stream=True)
+    yield pz.Online(model).update(path).result()
+    yield pz.Online(model).update(cells).result()
     yield pz.fit_many(model, path, y=[header[1]])[0]
 
 
@@ -51,6 +55,16 @@ def test_tables_replicates_and_currencies_that_differ_in_unit_are_refused():
         pz.fit("line", file("x,a,b\n1,2.1 mg,2.2 g\n2,3.9 mg,4.1 g\n3,6.1 mg,6.2 g\n"), x="x", y=["a", "b"])
     with pytest.raises(pz.DataError, match="is in €"):
         pz.fit("y ~ cost", file("cost,y\n$1,2\n$2,4\n$3,7\n")).predict({"cost": "€2"})
+
+
+def test_an_online_fit_refuses_rows_in_another_unit_and_loses_nothing():
+    online, other = pz.Online("signal ~ conc").update(file(DOSES)), DOSES.replace("µM", "mM")
+    for rows in (file(other), {"conc": "5 mM", "signal": 3.0}):
+        with pytest.raises(pz.DataError, match="is in mM, but was in μM"):
+            online.update(rows)
+    with pytest.raises(pz.DataError, match="is in mM, but was in μM"):
+        online.merge(pz.Online("signal ~ conc").update(file(other)))
+    assert online.update(file(DOSES)).update({"conc": 3.0, "signal": 30.0}).result().nobs == 9
 
 
 def test_a_time_of_day_is_on_the_turn_that_was_fitted(tmp_path):

@@ -13,8 +13,9 @@ import numpy as np
 from piazzi.api.options import ReadingOptions, make_request, reading_of, spelt_out
 from piazzi.console import legible
 from piazzi.data.decoding import Chunk, Decoder
+from piazzi.data.manners import manners_in
 from piazzi.data.scan import Scan, scan_of
-from piazzi.data.tables import FileTable, LazyTable, as_table
+from piazzi.data.tables import FileTable, LazyTable, Table, as_table
 from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.forking import held_across_fork
@@ -199,17 +200,17 @@ class Online:
             raise DataError(f"These rows lack {listed(missing)}.", f"Each update needs {listed(plan.needed)}.")
         if isinstance(table, (FileTable, LazyTable)):
             frames = table.batches(plan.needed, plan.roles.labels)
-            self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table.names)
+            self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table)
             if others and self._state and (found := others()):  # The answer is kept, and not the file.
                 kept: Any = partial(tuple, found)
                 self._state = self._state._replace(plan=plan._replace(other_tables=kept))
             return
         raw = table.fetch(plan.needed, plan.roles.labels)
         if not (self._queue and self._queue.offer({name: label_values(name, values) for name, values in raw.items()})):
-            self._absorb(iter([raw]), table.names)
+            self._absorb(iter([raw]), table)
 
-    def _absorb(self, batches: Iterator[dict[str, Any]], names: tuple[str, ...]) -> None:
-        state, first_row = self._settled() or self._first_state(names), 0
+    def _absorb(self, batches: Iterator[dict[str, Any]], table: Table) -> None:
+        state, first_row = self._settled() or self._first_state(table.names), 0
         for raw in batches:
             chunk, decoder = state.decoder.decode(raw, first_row)
             state = state.counted_from(chunk.coding.origin)
@@ -220,7 +221,8 @@ class Online:
             if chunk.rows.count:
                 refuse_unusable(state.design, chunk.coding.levels, chunk.rows)
             state, first_row = state._replace(decoder=decoder).taking(chunk, self._forget), first_row + chunk.length
-        self._adopt(state)
+        coding = state.decoder.coding.with_manners(manners_in(table.notes))
+        self._adopt(state._replace(decoder=state.decoder._replace(coding=coding)))
 
     def _adopt(self, state: _State) -> None:
         self._state = state
@@ -267,7 +269,7 @@ def _common_decoder(ours: _State, theirs: _State) -> Decoder:
         raise DataError(
             f"These fits count days from {min(origins)} and from {max(origins)}.", "Give both the same `origin`."
         )
-    coding = first.coding._replace(
+    coding = first.coding.with_manners(second.coding.manners)._replace(
         origins={name: min(origins) for name in (*first.coding.origins, *second.coding.origins)},
         seconds=tuple(dict.fromkeys(first.coding.seconds + second.coding.seconds)),
     )

@@ -35,8 +35,10 @@ class Coding(NamedTuple):
     terms: Effects | None = None  # Those of a ~ formula.
     manners: Mapping[str, Manner] = {}
 
-    def with_manners(self, notes: Iterable[str]) -> Coding:
-        found = manners_in(notes)
+    def with_manners(self, found: Mapping[str, Manner]) -> Coding:
+        """With those of more rows, which may not be in another unit."""
+        for name, manner in found.items():
+            require_unit(name, manner, self.manners.get(name), "in earlier rows")
         return self._replace(manners={**self.manners, **found}) if found else self
 
     @property
@@ -97,7 +99,7 @@ def learn(
         columns[name] = values
     for name in uncoded:  # Only now is the origin known.
         columns[name] = _numbers(name, columns[name], coding, first_row)
-    return columns, coding.with_manners(notes) if notes else coding
+    return columns, coding.with_manners(manners_in(notes)) if notes else coding
 
 
 def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tuple[float, float]]) -> dict[str, Floats]:

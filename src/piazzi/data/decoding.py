@@ -12,6 +12,7 @@ from piazzi.data.cleaning import Weights, common_length, usable_rows
 from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.history import History
 from piazzi.data.indicators import Indicators
+from piazzi.data.manners import manners_in
 from piazzi.data.selection import Selection
 from piazzi.data.tables import read_options
 from piazzi.data.values import label_numbers, label_values, typed_values
@@ -49,7 +50,7 @@ class Decoder(NamedTuple):
         return self._replace(history=History.empty(self.history.lags)) if self.history else self
 
     def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Chunk, Decoder]:
-        typed, kinds, readers = {}, dict(self.kinds), dict(self.readers)
+        typed, kinds, readers, coding = {}, dict(self.kinds), dict(self.readers), self.coding
         roles = self.roles._replace(labels=tuple(name for name in raw if self.roles.is_label(name, raw[name])))
         if self.indicators:
             raw = self.indicators.filled(raw, roles.reading)
@@ -58,6 +59,7 @@ class Decoder(NamedTuple):
             values = label_values(shown, stored) if name in roles.labels else typed_values(shown, stored, {}, True)
             if _kind(values) == "text" and name not in roles.labels:
                 values, readers[name] = self._interpreted(name, values, first_row)  # type: ignore[arg-type]
+                coding = coding.with_manners(manners_in(readers[name].notes))
             if kinds.get(name) != _kind(values):
                 if not _has_value(values):
                     values = np.full(len(values), np.nan)
@@ -71,7 +73,7 @@ class Decoder(NamedTuple):
         if roles.unnamed in typed:  # There may be millions of clusters.
             typed[roles.unnamed] = label_numbers(typed[roles.unnamed])
         labels = [name for name in (*roles.labels, *worded) if name != roles.unnamed]
-        columns, coding = learn(typed, roles._replace(labels=labels), self.coding, first_row)
+        columns, coding = learn(typed, roles._replace(labels=labels), coding, first_row)
         filled, early = frozenset(kinds), self.history.lacking if self.history else 0
         if history := self.history:
             common_length(columns)

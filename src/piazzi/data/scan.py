@@ -82,7 +82,7 @@ class Scan(NamedTuple):
             length,
             self.used + other.used,
             (self.fingerprint + other.fingerprint) % 2**64,
-            self.coding._replace(levels=levels),
+            self.coding._replace(levels=levels).with_manners(other.coding.manners),
             merge_statistics([self.statistics, other.statistics], [self.used, other.used]),
             sample.thinned() if len(sample.lots) > 2.5 * SAMPLE else sample,  # Thinning costs more than joining.
             {name: counted + other.level_counts[name] for name, counted in self.level_counts.items()},

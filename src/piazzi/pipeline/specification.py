@@ -11,7 +11,7 @@ from piazzi.data.covariance import Covariance
 from piazzi.data.decoding import Decoder
 from piazzi.data.history import History, Lags
 from piazzi.data.indicators import Indicators
-from piazzi.data.manners import require_unit
+from piazzi.data.manners import manners_in, require_unit
 from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
 from piazzi.data.selection import Excluded, Selection
@@ -109,7 +109,7 @@ class Specification(NamedTuple):
         if isinstance(model, Regression):
             model, coding, notes = designed(model, rows, coding, self.groups, notes)
         if notes:
-            coding = coding.with_manners(notes)
+            coding = coding.with_manners(manners_in(notes))
         if self.replicates and (manners := [coding.manners[n] for n in self.replicates.columns if n in coding.manners]):
             for name in self.replicates.columns:
                 require_unit(name, coding.manners.get(name), manners[0], "in another replicate")
