@@ -117,3 +117,17 @@ def test_firth_adds_a_half_to_each_cell_of_a_table():
 def test_firth_with_dependent_columns():
     fit = pz.fit("y ~ x + z + I(2*z)", SPLIT, family="binomial", firth=True)
     assert fit.params["x"] == pytest.approx(pz.fit("y ~ x + z", SPLIT, family="binomial", firth=True).params["x"])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_rare_level_among_heavy_weights_has_its_closed_form_or_is_separated(seed):
+    rng, rare = np.random.default_rng(seed), np.arange(3000) < 3
+    e, w = np.exp(rng.normal(size=3000)), np.round(10 ** rng.uniform(0, 4, 3000))
+    y = rng.poisson(0.5 * e)
+    data, model = {"x": rare * 1.0, "e": e, "y": y, "w": w}, "y ~ x + offset(log(e))"
+    if y[rare].any():
+        rates = [(w * y)[rows].sum() / (w * e)[rows].sum() for rows in (rare, ~rare)]
+        assert_allclose(pz.fit(model, data, family="poisson", weights="w").params["x"], np.log(rates[0] / rates[1]))
+    else:
+        with pytest.raises(pz.FitError, match="Partial separation: 'x'"):
+            pz.fit(model, data, family="poisson", weights="w")

@@ -17,7 +17,9 @@ from piazzi.kernels.tape import make_tape
 from piazzi.kernels.threads import CELLS_PER_CHUNK
 from piazzi.model.baseline import Baseline
 from piazzi.model.loss import loss_outputs
+from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
+from piazzi.model.sums import totals
 from piazzi.noise.families.distributions import Distribution, closing_graphs, deviance_loss, linked_response
 from piazzi.noise.families.firth import firth_objective
 from piazzi.noise.families.separation import (
@@ -100,7 +102,7 @@ def _attempt(
     if hasty and minimum.converged and (misfit is None or not _has_arrived(minimum.factor, tolerance)):
         rest = objective.minimise(minimum.values, _PATIENCE, tolerance)
         minimum = rest._replace(history=[*minimum.history, *rest.history[1:]])
-        misfit = _ordinary_misfit(objective, minimum, plain, extreme)
+        misfit = misfit and _ordinary_misfit(objective, minimum, plain, extreme)
     if misfit is None:
         minimum = minimum if firth else _finite_minimum(family, centred.original, problem, objective, minimum)
         objective.sweep(minimum.values, minimum.factor)  # The information at the very estimates.
@@ -141,13 +143,27 @@ def _finite_minimum(
     family: Distribution, original: Problem, problem: Problem, objective: Objective, minimum: Minimum
 ) -> Minimum:
     """The end of this descent, unless the response is separated."""
-    certain = is_certain(family, problem, mean_of(problem.model.curve, family.link))
+    # A descent cannot feel a row whose part in the deviance is lost in its rounding, and may leave it anywhere.
+    below = CERTAIN * 10.0 ** math.ceil(math.log10(max(minimum.cost, 1.0)))
+    certain = is_certain(family, problem, mean_of(problem.model.curve, family.link), below)
     sound = certain is ZERO or (
         minimum.converged and rests_on_doubtful_rows(problem, objective, minimum.values, certain)
     )
     if not sound and (separation := find_separation(family, problem, objective)):
         raise separation_error(family, original, separation, linear=True)
-    return minimum if minimum.converged else _converged(objective, minimum)
+    if minimum.converged:
+        return minimum
+    # A poor start can throw a few rows far down the flat tail of the link, from which no step returns.
+    again = objective.minimise(objective.point(_cautious_start(family, problem)))
+    return _converged(objective, again if again.cost < minimum.cost else minimum)
+
+
+def _cautious_start(family: Distribution, problem: Problem) -> Values:
+    """Least squares on the link of the response moved halfway to its mean, where heavy zeros cannot drag it down."""
+    left, weight = problem.model.left, problem.root_weight * problem.root_weight
+    total, mass = totals(problem, [weight * left, weight], {})
+    guess = _linked_fit(family, problem.with_sides((left + float(total / mass)) / 2, problem.model.curve))
+    return guess.user.values if guess else {}
 
 
 def _descend(problem: Problem, objective: Objective, start: dict[str, float], limit: int, tolerance: float) -> Minimum:
