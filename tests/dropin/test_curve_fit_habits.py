@@ -215,3 +215,17 @@ def test_a_callback_can_stop_the_fit(raised, caught):
     with pytest.raises(caught, match=r"StopIteration|negative"):
         pz.curve_fit(decay, X, Y, [1, 2], bounds=(0, 9), callback=stop)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("row", [2, 11, 30, 47])
+@pytest.mark.parametrize("loss", ["soft_l1", "cauchy"])
+def test_a_loss_passes_over_a_spike_that_least_squares_would_fit(loss, row):
+    def peak(x, a, m, s, c):
+        return a * np.exp(-0.5 * ((x - m) / s) ** 2) + c
+
+    x, truth = np.linspace(0.1, 10, 50), [3, 4, 0.8, 0.5]
+    y = peak(x, *truth) + np.random.default_rng(0).normal(0, 0.05, 50) + 10 * (np.arange(50) == row)
+    options = {"loss": loss, "f_scale": 0.1, "method": "trf"}
+    expected = optimize.curve_fit(peak, x, y, truth, **options, **TIGHT)[0]
+    for start in truth, None:
+        assert_allclose(pz.curve_fit(peak, x, y, start, **options)[0], expected, rtol=1e-5)

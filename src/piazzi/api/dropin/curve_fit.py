@@ -23,7 +23,7 @@ from piazzi.api.dropin.curve_fit_arguments import (
     to_response,
 )
 from piazzi.api.dropin.curve_fit_calls import CallbackError, Watcher, WholeCall
-from piazzi.api.dropin.curve_fit_losses import refit_with_loss, total_loss
+from piazzi.api.dropin.curve_fit_losses import fit_with_loss, total_loss
 from piazzi.data.cleaning import Weights
 from piazzi.data.covariance import covariance_of
 from piazzi.formula.graph import column
@@ -40,8 +40,7 @@ from piazzi.noise.correlated import KnownCovariance
 from piazzi.pipeline.estimation import NORMAL, Estimation, solve, solve_unprobed
 from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
-from piazzi.solve.optimum import Coordinates
-from piazzi.solve.solution import Solution
+from piazzi.solve.optimum import Coordinates, Optimum
 
 _TEXT, _RESPONSE = "ydata = f(xdata)", column("ydata")
 _SIGMA = Weights("sigma", column("sigma"), "sigma")
@@ -89,48 +88,48 @@ def curve_fit(
     problem = _coupled(problem, function) if is_whole else problem
     whitened = whitener and (lambda: _whitened(given, rows, function, whitener()))
     try:
-        problem, solution, at, cost, copies = _fitted(problem, whitened, loss, loss_scale, full_output)
+        problem, optimum, copies = _fitted(problem, whitened, loss, loss_scale, full_output)
+        at, cost = optimum.user, optimum.cost
         popt = np.array([at.values[name] for name in names])
         if watcher is not None:
             watcher.finish(popt, function.values(rows, at.values)[0])
     except CallbackError as carried:
         raise carried.args[0] from None
 
-    for finding in solution.findings:
+    for finding in optimum.findings:
         if finding.code in ("search_in_doubt", "rival_optimum"):
             _warn(finding.message.replace("`start`", "`p0`"), 3)
     spare = rows.count - len(names)
     results = popt, _covariance(at, names, copies if absolute_sigma else cost / spare if spare > 0 else math.inf)
     if not full_output:
         return results
-    details = _details(problem, solution, at)
+    details = _details(problem, optimum)
     return *results, details | {"fvec": details["fvec"][: rows.count]}, "The fit has converged.", 1
 
 
 def _fitted(
     problem: Estimation, whitened: Callable[[], Estimation] | None, loss: Any, loss_scale: Any, is_detailed: bool
-) -> tuple[Estimation, Solution, Coordinates, float, int]:
-    """The problem and its solution; the optimum and its cost, as SciPy defines them; and the copies of each point."""
+) -> tuple[Estimation, Optimum, int]:
+    """The problem; its optimum, with the cost and covariance as SciPy defines them; and the copies of each point."""
     # Solvers need a row for each parameter. Copies of the points move no optimum.
     if (copies := -(-len(problem.model.parameters) // problem.rows.count)) > 1:
         problem, whitened = whitened() if whitened else problem, None
         rows = cast(Rows, problem.rows)
         problem = replace(problem, rows=rows.take(np.tile(np.arange(rows.count), copies)))
-    # A loss is fitted afterwards, perhaps on a sample.
-    solution = None if problem.evaluator.compiled or loss != "linear" else solve_unprobed(problem)
+    if loss != "linear":
+        return *fit_with_loss(whitened() if whitened else problem, loss, loss_scale), copies
+    solution = None if problem.evaluator.compiled else solve_unprobed(problem)
     if solution is None:
         problem, solution = solve(problem)
-    if whitened and (is_detailed or solution.pinned or loss != "linear"):
+    if whitened and (is_detailed or solution.pinned):
         problem = whitened()
     at, cost = solution.user, solution.rss
-    if loss != "linear":
-        at, cost = refit_with_loss(problem, at.values, loss, loss_scale)
-    elif solution.pinned:  # SciPy's covariance takes no notice of bounds.
+    if solution.pinned:  # SciPy's covariance takes no notice of bounds.
         objective = objective_of(problem.with_parameters(bounds={}))
         unbounded = objective.measured(objective.point(at.values))
         if np.isfinite(unbounded.factor).all():  # A slope can be infinite at a bound, as that of √b is at 0.
             at = covariance_at(objective, unbounded).working
-    return problem, solution, at, cost, copies
+    return problem, Optimum(at, at, cost, solution.history, findings=solution.findings), copies
 
 
 @np.errstate(all="ignore")
@@ -188,15 +187,15 @@ def _warn(message: str, stacklevel: int) -> None:
     warnings.warn(message, OptimizeWarning, stacklevel=stacklevel)
 
 
-def _details(problem: Problem, solution: Solution, at: Coordinates) -> dict[str, Any]:
+def _details(problem: Problem, optimum: Optimum) -> dict[str, Any]:
     """MINPACK's extras: the weighted residuals, and a QR factorisation of their Jacobian, without pivoting."""
-    names, rows, objective = problem.model.parameters, problem.rows, objective_of(problem)
+    names, rows, objective, at = problem.model.parameters, problem.rows, objective_of(problem), optimum.user
     order = [*map(objective.layout.free.index, names), len(names)]
     factor = np.asarray(np.linalg.qr(objective.measured(objective.point(at.values)).factor[:, order], mode="r"))
     fjac = np.zeros((len(names), rows.count))
     fjac[:, : len(names)] = factor[:-1, :-1].T
     return {
-        "nfev": len(solution.history) + 1,
+        "nfev": len(optimum.history) + 1,
         "fvec": -problem.residuals(at.values),
         "fjac": fjac,
         "ipvt": np.arange(len(names)),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from piazzi.errors import FormulaError
+from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import gradient
 from piazzi.formula.graph import Node, apply, column
 from piazzi.kernels.compile import Floats
@@ -13,12 +14,14 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.steps import EPSILON
 from piazzi.model.loss import Loss
-from piazzi.model.parameters import finite_number
-from piazzi.model.problem import Problem
+from piazzi.model.parameters import Values, finite_number
+from piazzi.noise.base import NoiseOptions
+from piazzi.noise.registry import choose_noise
+from piazzi.pipeline.estimation import NORMAL, Estimation, fallback, solve
 from piazzi.solve.covariance import covariance_at
-from piazzi.solve.nonlinear import best_optimum
+from piazzi.solve.general import general_optimum
 from piazzi.solve.objective import objective_of
-from piazzi.solve.optimum import Coordinates
+from piazzi.solve.optimum import Optimum
 
 # ρ(z), where z is the squared residual in units of f_scale.
 _LOSSES: dict[str, Callable[[Node], Node]] = {
@@ -45,19 +48,37 @@ def total_loss(residuals: Floats, loss: Any, scale: Any) -> float:
     return scale**2 * float(evaluate([_LOSSES[loss](column("z"))], squares).sum())
 
 
-def refit_with_loss(problem: Problem, values: Mapping[str, float], loss: Any, scale: Any) -> tuple[Coordinates, float]:
-    """The optimum, with SciPy's covariance for it, and the sum of the losses."""
+def _pilots(problem: Estimation) -> tuple[Estimation, list[Values]]:
+    """The problem as it can be evaluated, and starts: p0, and the optimum of a resistant fit.
+
+    Least squares is the last resort, since one outlier can take it far off, or leave it with no optimum.
+    """
+    given = [dict(problem.parameters.start)] if problem.parameters.start else []
+    for noise in (choose_noise(NoiseOptions(loss="bisquare")), NORMAL):
+        try:
+            posed, solution = solve(replace(problem, noise=noise))
+        except (DataError, FitError):
+            if noise is NORMAL and not given:
+                raise
+        else:
+            return posed, [*given, solution.user.values]
+    return fallback(problem) or problem, given
+
+
+def fit_with_loss(problem: Estimation, loss: Any, scale: Any) -> tuple[Estimation, Optimum]:
+    """The optimum has SciPy's covariance, and the sum of the losses as its cost."""
     scale = _checked(loss, scale)
+    problem, starts = _pilots(problem)
     curve, weight = problem.model.curve, problem.root_weight
     residual = problem.model.left - curve
     z = (weight * residual / scale) ** 2
     rho = _LOSSES[loss](z)
     slope = gradient(rho, [z])[0]
     objective = objective_of(problem, Loss(curve, residual, weight * apply("sqrt", slope), scale**2 * rho))
-    starts = [dict(start) for start in (values, problem.parameters.start) if start]
-    optimum = best_optimum(problem, objective, starts)
+    optimum = general_optimum(problem, objective, starts)
 
     bend = apply("max", slope + 2 * z * gradient(slope, [z])[0], EPSILON)
     unbounded = problem.with_parameters(bounds={})
     objective = objective_of(unbounded, objective.loss._replace(weight=weight * apply("sqrt", bend)))
-    return covariance_at(objective, objective.measured(objective.point(optimum.user.values))).working, optimum.cost
+    at = covariance_at(objective, objective.measured(objective.point(optimum.user.values))).working
+    return problem, optimum._replace(user=at, working=at)
