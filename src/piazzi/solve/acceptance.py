@@ -32,8 +32,10 @@ from piazzi.solve.search.symmetries import symmetries_of
 from piazzi.solve.search.terms import contrasts_of, nonlinear_terms
 
 _SUSPECT_PATTERN = 2.5  # Lower than the verdict's threshold: a needless search costs only time.
-_POOR_SHARE = 0.5
-_FEW_ROWS = 25
+# Of the variation, that any fit may leave; a fit to few rows; and a wave.
+_POOR_SHARE, SHORT_SHARE, WAVE_SHARE = 0.5, 0.05, 0.02
+GUIDING_SHARE = 0.25  # That a start may leave, and still be the reason for where its descent ends.
+FEW_ROWS = 25
 _NEEDED = 25.0  # A Wald χ² that a term which only fits noise seldom reaches.
 _DISTINCT = 1e3  # One that no other term can make up for.
 
@@ -55,9 +57,24 @@ def explains(
     """
     share = _POOR_SHARE
     if not searched:
-        share = 0.0 if layout.jumps else 0.02 if layout.periodic else share - 0.45 * (count < _FEW_ROWS)
+        short = WAVE_SHARE if _is_multimodal(layout) else SHORT_SHARE
+        share = 0.0 if layout.jumps else WAVE_SHARE if layout.periodic else share + (short - share) * (count < FEW_ROWS)
     clear = (rss < share * null) & (pattern <= _SUSPECT_PATTERN) & (wald * count > _NEEDED)
     return (share > 0) & (is_rounding(rss, size) | clear)
+
+
+def _is_multimodal(layout: Layout) -> bool:
+    """Whether a wrong optimum can fit a few rows well, as an upside-down peak beside the true one does."""
+    return layout.periodic or len(layout.nonlinear) > 1
+
+
+def needs_guidance(layout: Layout, count: Any) -> Any:
+    return (count < FEW_ROWS) & _is_multimodal(layout)
+
+
+def unguided(layout: Layout, first: Any, null: Any, count: Any) -> Any:
+    """Whether a start that `needs_guidance` gave none. `first` is its cost, with the linear parameters solved for."""
+    return needs_guidance(layout, count) & (first > GUIDING_SHARE * null)
 
 
 def term_gains(objective: Objective, minimum: Minimum) -> tuple[float, float]:
@@ -168,6 +185,9 @@ def sound_optimum(
     pattern, (gain, wald) = pattern_at(problem, objective, minimum.values), term_gains(objective, minimum)
     null = null_rss(minimum.cost, baseline.tss, gain)
     sound = explains(objective.layout, minimum.cost, null, baseline.size, baseline.nobs, pattern, wald, start is None)
+    first = 0.0 if start is None or objective.evaluator.is_function else next(iter(minimum.history), 0.0)
+    if unguided(objective.layout, first, null, baseline.nobs):
+        return None
     if start is None and wald < min(gain / 4, _DISTINCT / baseline.nobs) and term_count(objective) > 1:
         return None  # Terms that can nearly stand in for each other share out the curve in several ways.
     return optimum if sound else None

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from piazzi.errors import FitError, FormulaError
+from piazzi.errors import FitError, FormulaError, PiazziError
 from piazzi.formula.peaks import peaks_of
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.rows import SAMPLE
@@ -21,6 +21,7 @@ from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import Minimum, Objective, objective_of
 from piazzi.solve.optimum import Finding, Optimum
 from piazzi.solve.pure_shapes import with_open_shapes
+from piazzi.solve.search.aliases import aliased_along, off_the_grid
 from piazzi.solve.search.breaks import place_breaks
 from piazzi.solve.search.canonical import keeps_labelling, resolution
 from piazzi.solve.search.exchange import with_exchanged
@@ -31,15 +32,21 @@ from piazzi.solve.search.ordinary import ordinary_problem
 from piazzi.solve.search.peak_sums import background_of
 from piazzi.solve.search.runaway import tamed_points
 from piazzi.solve.search.selection import select_optimum
+from piazzi.solve.search.suspicion import has_room_for_another, is_misled
 
 _FEW_TERMS = 3
 _FEW_PARAMETERS = 8  # Nonlinear ones. A round's effort grows no further.
 _TWINS = 30.0  # A Δχ² that rounding cannot gain by fitting the noise.
+_ALIAS = 0.5  # As a Δχ². Rounding in x parts aliases a little.
 _CLEAR_PATTERN = 4.0
 _ADVICE = "Give rough values in `start`, such as the place and width of each term."
 _FAILED = (
     "The search failed: none of its best trials settled at an optimum, though there may be one.",
     f"{_ADVICE} If the data shows fewer terms than the model has, fit fewer.",
+)
+_ALIASED = (
+    "The curve swings between the closest rows, so it may be an alias: a slower wave could fit as well. Limit the "
+    "frequency with `bounds`."
 )
 _FEWER_PEAKS = (
     "The data may show fewer peaks than the model has: leave out the count to have it chosen. Otherwise try another "
@@ -77,6 +84,8 @@ def _searched_optimum(problem: Problem, objective: Objective, baseline: Baseline
         if not fallible or (local is not None and local.cost <= minima[0].cost * (1 + 1e-4)):
             raise
         raise FitError(*_FAILED) from error
+    if aliased_along(problem, optimum.working.values):
+        optimum = optimum._replace(findings=(*optimum.findings, Finding("rival_optimum", _ALIASED)))
     if local is not None and optimum.cost >= local.cost - resolution(minima[0]):
         return optimum._replace(history=[*local.history, *optimum.history[1:]])
     if (
@@ -97,6 +106,9 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
     point = objective.point(start)
     local = _local_minimum(objective, point, baseline)
     optimum = sound_optimum(problem, objective, local, baseline, point)
+    is_called = objective.evaluator.is_function
+    if optimum and is_called and is_misled(problem, optimum.working.values, local.history, baseline):
+        return local, None
     if optimum is None or keeps_labelling(objective, optimum.working.values, start):
         return local, optimum
     typical = partial(typical_points, problem, objective)
@@ -120,6 +132,25 @@ def _local_minimum(objective: Objective, point: Floats, baseline: Baseline) -> M
 
 
 def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known: Values | None) -> list[Minimum]:
+    """Distinct minima, best first. Where a function's best is a high alias, a search off the grid finds the lowest."""
+    minima, objective = _staged_search(problem, multistart, baseline, known), multistart.objective
+    if not (gaps := aliased_along(problem, objective.named(minima[0].values))):
+        return minima
+    moved, start = off_the_grid(problem, gaps), dict(problem.parameters.start)
+    try:
+        again = Multistart(moved)
+        found = _staged_search(moved, again, baseline_of(moved), objective.named(minima[0].values))
+    except PiazziError:
+        return minima
+    lowest = again.objective.named(found[0].values)
+    if not aliased_along(problem, lowest | start):  # A start may ask for a high one.
+        for twin in local_minima(objective, [objective.point(lowest)], start):
+            if twin.converged and chi_square(objective, twin, minima[0]) < _ALIAS:
+                return [twin, *(other for other in minima if chi_square(objective, other, twin) > _ALIAS)]
+    return minima
+
+
+def _staged_search(problem: Problem, multistart: Multistart, baseline: Baseline, known: Values | None) -> list[Minimum]:
     """Distinct minima, best first: from a quick stage, and from a thorough one if that result does not look right."""
     objective, start = multistart.objective, dict(problem.parameters.start)
     if background_of(problem) is not None and (minima := _peak_minima(multistart, known)):
@@ -137,7 +168,8 @@ def _search(problem: Problem, multistart: Multistart, baseline: Baseline, known:
     given, grown = [] if known is None else [objective.point(known)], []
     if points := multistart.moderate():
         minima = local_minima(objective, [*given, *points], start, multistart.typical)
-        if minima and sound_optimum(problem, objective, minima[0], baseline):
+        sound = sound_optimum(problem, objective, minima[0], baseline) if minima else None
+        if sound and not has_room_for_another(problem, sound.working.values, sound.cost, baseline):
             return _tamed(multistart, minima)
     multistart.unleash()
     if terms >= MANY_TERMS:

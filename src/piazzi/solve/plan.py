@@ -32,6 +32,7 @@ from piazzi.solve.acceptance import (
     null_rss,
     ordered_residual,
     pattern_score,
+    unguided,
     visibility,
     watched,
 )
@@ -41,6 +42,7 @@ from piazzi.solve.objective.called import CalledDescent
 from piazzi.solve.objective.compiled import Workspace, whole_span
 from piazzi.solve.optimum import Coordinates, Optimum
 from piazzi.solve.search.canonical import keeps_order
+from piazzi.solve.search.suspicion import is_misled
 from piazzi.solve.search.symmetries import symmetries_of
 from piazzi.solve.search.terms import contrasts_of
 from piazzi.solve.search.twins import in_order_of_start
@@ -100,7 +102,7 @@ def planned_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
         if found and (trials := problem.evaluator.trials):
             trials.latest = layout.slots, descent.differences.at, descent.differences.curve.copy()
         descent.release()
-        return found
+        return None if found is None or is_misled(problem, found.working.values, found.history, baseline) else found
     space = plan.space
     space.point[:] = first
     if bounds:
@@ -142,11 +144,14 @@ def _accepted(
     evaluate_rows(plan.code, space.point, calls.table if calls else rows.table, 0, count, plan.memory, keyed)
     if count > SAMPLE:
         keyed = Rows({"key": keyed[0], "residual": keyed[1]}, count).sample(SAMPLE).arrays
-    pattern = pattern_score(keyed)
+    pattern, history = pattern_score(keyed), space.history[: int(iterations)].tolist()
 
     def is_explained(contrasts: Integers) -> bool:
         gain, wald = weakest_term(space.factor, space.point, contrasts, layout.linear, plan.norms)
-        return explains(layout, cost, null_rss(cost, baseline.tss, gain), baseline.size, count, pattern, wald)
+        null = null_rss(cost, baseline.tss, gain)
+        if calls is None and unguided(layout, history[0], null, count):
+            return False
+        return explains(layout, cost, null, baseline.size, count, pattern, wald)
 
     if not is_explained(plan.contrasts):
         if calls is None or not is_explained(plan.contrasts[:0]):
@@ -156,4 +161,4 @@ def _accepted(
         if any(is_amplitude(calls.curve_at, space.point, box, j) for j in doubted):
             return None
     at = Coordinates(problem.model.curve, values, layout.free, root, norms)
-    return Optimum(at, at, cost, space.history[: int(iterations)].tolist())
+    return Optimum(at, at, cost, history)

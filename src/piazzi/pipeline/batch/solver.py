@@ -124,6 +124,11 @@ class BatchSolver(NamedTuple):
         parts = in_jobs(self.batch.curves, which, lambda part: self.land(which[part], points[part], limit, retry))
         return Minima(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def scores(self, which: Integers, points: Floats) -> Floats:
+        """The sum of squares at each curve's point, with the linear parameters solved for."""
+        curves = self.batch.curves
+        return simd_minimise(self.scout, curves.table, curves.spans, which, points.copy(), 0)[0][:, COST]
+
     def approach(self, which: Integers, points: Floats, limit: int = 300) -> Minima:
         """`settle`, from points whose linear parameters may be anything."""
         if self.scout is not self.objective:

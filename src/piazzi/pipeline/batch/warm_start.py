@@ -19,7 +19,7 @@ from piazzi.model.baseline import LARGEST_RESPONSE, is_rounding
 from piazzi.pipeline.batch.labelling import Labelling
 from piazzi.pipeline.batch.solver import BatchSolver, Minima, best_starts
 from piazzi.progress import Progress
-from piazzi.solve.acceptance import explains, null_rss, strayed, visibility
+from piazzi.solve.acceptance import FEW_ROWS, explains, needs_guidance, null_rss, strayed, unguided, visibility
 from piazzi.solve.search.multistart import Multistart
 
 # Solves these curves one at a time. Gives each one's values and objective, or None if it has no fit.
@@ -80,6 +80,9 @@ class WarmStart:
             self.local[which] = self._grades(which, there).sound & np.logical_not(
                 strayed(self.solver.scout, starts.T, there.points.T)
             )
+            if needs_guidance(self.layout, (count := self.batch.curves.lengths[which]).min(initial=FEW_ROWS)):
+                first = self.solver.scores(which, starts)
+                self.local[which] &= ~unguided(self.layout, first, _null_rss(there.facts), count)
             pending = which[~self.local[which]]
         if len(pending):
             self._warm_start(which, pending)

@@ -20,7 +20,16 @@ from piazzi.model.sums import values_at_each
 from piazzi.pipeline.batch.warm_start import subsample
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
-from piazzi.solve.acceptance import explains, null_rss, ordered_residual, pattern_score, strayed, term_gains
+from piazzi.solve.acceptance import (
+    explains,
+    needs_guidance,
+    null_rss,
+    ordered_residual,
+    pattern_score,
+    strayed,
+    term_gains,
+    unguided,
+)
 from piazzi.solve.objective import Layout, Minimum, Objective, objective_of
 from piazzi.solve.optimum import Optimum
 from piazzi.solve.plan import planned_optimum
@@ -40,7 +49,7 @@ def short_optimum(joint: Joint, baseline: Baseline) -> Optimum | None:
     curved = not set(joint.own).isdisjoint(layout.nonlinear)  # Then a group may have a better minimum of its own.
     if layout.periodic or not start.keys() >= {*layout.nonlinear} or (curved and _has_terms(objective)):
         return None
-    if (found := planned_optimum(whole, baseline)) is None:
+    if not is_guided(joint, objective) or (found := planned_optimum(whole, baseline)) is None:
         return None
     values, which = found.user.values, np.arange(len(curves))
     copies = (
@@ -55,6 +64,20 @@ def short_optimum(joint: Joint, baseline: Baseline) -> Optimum | None:
     if curved and not explains(layout, rss, null, size, curves.lengths, patterns, math.inf).all():
         return None
     return found if _explain_together(pooled, layout, figures, curves.lengths, True) else None
+
+
+def is_guided(joint: Joint, pooled: Objective) -> bool:
+    """Whether the start chooses the optimum of each group that has few rows and a shape of its own."""
+    layout, lengths = pooled.layout, joint.curves.lengths
+    if set(joint.own).isdisjoint(layout.nonlinear) or not needs_guidance(layout, lengths.min()):
+        return True
+    which = subsample(np.flatnonzero(needs_guidance(layout, lengths)), _JUDGED)
+    own = joint.by_group(joint.whole.parameters.start, layout.slots, math.nan)[which]
+    points = np.where(np.isnan(own), pooled.point(joint.pooled.parameters.start), own)
+    linear = np.ascontiguousarray(pooled.box[:, :, : layout.linear])
+    pooled.minimise_each(points, 0, 0.0, linear, curves=joint.curves.select(which))
+    first, null = _figures(joint.pooled, pooled, joint.curves, which, points)[:2]
+    return not unguided(layout, first, null, lengths[which]).any()
 
 
 def stayed_near(pooled: Objective, values: Values, start: Mapping[str, float]) -> bool:

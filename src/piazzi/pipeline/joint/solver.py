@@ -16,7 +16,7 @@ from piazzi.model.baseline import Baseline, is_rounding
 from piazzi.model.domain import refuse_not_finite
 from piazzi.model.loss import Loss, squares
 from piazzi.pipeline.batch.fitting import fit_batch
-from piazzi.pipeline.joint.acceptance import is_sound, stayed_near
+from piazzi.pipeline.joint.acceptance import is_guided, is_sound, stayed_near
 from piazzi.pipeline.joint.problem import Joint
 from piazzi.pipeline.joint.schur import Schur
 from piazzi.pipeline.joint.starts import searched_starts
@@ -51,7 +51,7 @@ class JointSolver:
             groups.restart(start, [])
             groups.offer(own)
             minima.append(self._settled(True))
-            if self._is_sound(minimum := minima[0][0]):
+            if self._is_sound(minimum := minima[0][0]) and is_guided(joint, pooled):
                 near = stayed_near(pooled, groups.inner.named(groups.points[joint.curves.lengths.argmax()]), start)
                 return self._concluded(minimum if near else self._canonical(minimum))
         for shared, library in searched_starts(joint)[:_CONTENDERS]:

@@ -21,6 +21,7 @@ from piazzi.kernels.levenberg_marquardt import COST
 from piazzi.kernels.rows import SAMPLE, Rows
 from piazzi.model.parameters import Values
 from piazzi.solve.objective import Minimum, Objective
+from piazzi.solve.search.aliases import phases_by_trial
 from piazzi.solve.search.symmetries import Angle, Component, Symmetries, symmetries_of
 from piazzi.solve.search.twins import in_order_of_start
 
@@ -110,6 +111,8 @@ class Canonicaliser:
         self.symmetries = symmetries_of(
             objective.evaluator.explicit(objective.loss.curve), layout.free[: layout.linear], layout.nonlinear
         )
+        if objective.evaluator.is_function:
+            self.symmetries = self.symmetries._replace(phases=phases_by_trial(objective, self.rows, self.point))
         self.signs = np.array([math.copysign(1, start.get(name) or 1) for name in layout.free])
         # A sign that the user chose counts most; a phase or an offset has no right sign.
         self.stakes = np.array(

@@ -1,0 +1,44 @@
+"""Waves in functions that cannot be traced get the frequency and phase that their formulas do."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import piazzi as pz
+
+WAVES = {
+    "y = a*sin(w*x + p) + c": lambda x, a, w, p, c: a * np.sin(float(w) * x + p) + c,
+    "y = a*sin(w*x + p)^2 + c": lambda x, a, w, p, c: a * np.sin(float(w) * x + p) ** 2 + c,
+    "y = a*cos(2*pi*x/w + p) + c": lambda x, a, w, p, c: a * np.cos(2 * np.pi * x / float(w) + p) + c,
+}
+
+
+def wave_data(formula, seed, unit):
+    rng, x = np.random.default_rng(seed), np.linspace(0, unit, 80)
+    w = rng.uniform(15, 60) / unit
+    truth = {"a": 2.0, "w": 2 * np.pi / w if "/w" in formula else w, "p": rng.uniform(-1, 1), "c": 1.0}
+    return {"x": x, "y": 1e5 * (WAVES[formula](x, **truth) + rng.normal(0, 0.05, 80))}, truth
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e6])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("formula", WAVES)
+def test_no_start_gives_the_lowest_alias_and_a_phase_within_a_turn(formula, seed, unit):
+    data, truth = wave_data(formula, seed, unit)
+    fit, between = pz.fit(WAVES[formula], data), data["x"][:-1] + 0.37 * data["x"][1]
+    assert fit.params["w"] == approx(truth["w"], abs=4 * fit.stderr["w"]) and abs(fit.params["p"]) <= np.pi
+    assert fit.predict(between) == approx(1e5 * WAVES[formula](between, **truth), abs=1e4)
+
+
+def test_a_start_chooses_a_high_alias():
+    function, x = WAVES["y = a*sin(w*x + p) + c"], np.arange(50.0)
+    y = function(x, 2, 0.4 + 2 * np.pi, 0.3, 1) + np.random.default_rng(0).normal(0, 0.05, 50)
+    fit = pz.fit(function, {"x": x, "y": y}, start={"a": 0.5, "w": 6.68, "p": 0.2, "c": 1})
+    assert fit.params["w"] == approx(0.4 + 2 * np.pi, abs=0.01)
+
+
+def test_bounds_that_leave_only_high_aliases_give_a_finding():
+    function, x = WAVES["y = a*sin(w*x + p) + c"], np.arange(50.0)
+    y = function(x, 2, 0.4, 0.3, 1) + np.random.default_rng(0).normal(0, 0.05, 50)
+    fit = pz.fit(function, {"x": x, "y": y}, bounds={"w": (5, 30)})
+    assert any(finding.code == "rival_optimum" and "alias" in finding.message for finding in fit.findings)
