@@ -245,3 +245,116 @@ def test_only_a_likely_function_is_guessed_at(table, function, guess):
     with pytest.raises(pz.FormulaError) as caught:
         pz.fit(f"y = a*{function}(x)", table)
     assert (f"Did you mean {guess}" in str(caught.value)) == bool(guess)
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "reading"),
+    [
+        (["10.000", "1.000", "2.000"], "g < 5000", {}),
+        (["0,125", "1,250", "2,500"], "g > 1", {}),
+        (["0,5 mM", "2,5 mM", "10 mM"], "g > 1", {}),
+        (["5%", "50%", "70%"], "g > 0.1", {}),
+        (["001", "007", "7"], "g > 1", {}),
+        (["01/02/2024", "02/03/2024", "03/04/2024"], 'g > "2024-02-15"', {"day_first": True}),
+        (["23:00:00", "00:30:00", "02:00:00"], 'g > "23:30:00"', {}),
+    ],
+)
+def test_where_reads_labels_as_the_file_spells_values(cells, where, reading, tmp_path):
+    text = pl.DataFrame({"g": np.repeat(cells, 4), "x": [1.5, 2, 3, 4] * 3, "y": np.arange(12.0) ** 2})
+    text.write_csv(file := tmp_path / "groups.csv", separator=";", decimal_comma=True)
+    kept, comma = text[4:], reading | {"decimal": ","}
+    for data, options in [
+        (file, reading),
+        (text, comma),
+        (text.cast({"g": pl.Categorical}), comma),
+        (text.lazy(), comma),
+    ]:
+        options = options | {"where": where}
+        fit = pz.fit("y = a*x", data, by="g", **options)
+        assert fit.params == pytest.approx(pz.fit("y = a*x", kept, by="g").params)
+        assert set(fit.params) == {f"a[{cell}]" for cell in cells[1:]}
+        assert list(pz.fit_many("y = a*x", data, by="g", **options).params["a"]) == pytest.approx(
+            [fit.params[f"a[{cell}]"] for cell in cells[1:]]
+        )
+        for stream in (None, True) if data is file or isinstance(data, pl.LazyFrame) else (None,):
+            same(pz.fit("y ~ x + C(g)", data, stream=stream, **options), pz.fit("y ~ x + C(g)", kept))
+            same(
+                pz.fit("y ~ x - 1", data, cluster="g", stream=stream, **options), pz.fit("y ~ x - 1", kept, cluster="g")
+            )
+
+
+def test_a_stored_number_is_not_read_again_from_its_label(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in [("g", "x", "y"), *((g, x, g * x + x % 2) for g in (1.125, 2.125) for x in (1, 2, 3))]:
+        book.active.append(row)
+    book.save(file := tmp_path / "groups.xlsx")
+    assert list(pz.fit("y = a*x", file, by="g", where="g > 2", decimal=",").params) == ["a[2.125]"]
+
+
+def test_a_model_compares_its_labels_with_a_date(tmp_path):
+    cells, x = np.repeat(["01/02/2024", "02/03/2024", "03/04/2024"], 3), np.tile([1.0, 2, 4], 3)
+    y = x * (np.arange(9) > 2) + np.arange(9) // 3
+    pl.DataFrame({"g": cells, "x": x, "y": y, "end": "31/12/2024"}).write_csv(file := tmp_path / "days.csv")
+    model = 'y ~ C(g) + x:I(g > "2024-02-15")'
+    for fit in (pz.fit(model, file), pz.fit(model, file, stream=True), pz.Online(model).update(file).result()):
+        assert list(fit.params.values()) == pytest.approx([0, 1, 2, 1], abs=1e-9)
+        assert fit.predict(file) == pytest.approx(y, abs=1e-9)
+
+
+@pytest.fixture
+def night(tmp_path, monkeypatch):
+    """Readings from 21:00 to 03:30: their hours, their table and its file."""
+    monkeypatch.setattr("piazzi.data.batching.BATCH_ROWS", 4)
+    hours = np.arange(21, 28, 0.5)
+    cells = [f"{int(hour % 24):02}:{int(hour % 1 * 60):02}:00" for hour in hours]
+    text = pl.DataFrame({"t": cells, "y": np.sin(hours), "k": 1})
+    text.write_csv(tmp_path / "night.csv")
+    return hours, text, tmp_path / "night.csv"
+
+
+@pytest.mark.parametrize(
+    ("time", "hour"), [("22:00:00", 22), ("01:00:00", 25), ("1:00:00", 25), ("25:00:00", 25), ("20:00:00", 20)]
+)
+@pytest.mark.parametrize("model", ["y ~ t", "y ~ 1"])
+def test_a_time_is_compared_on_the_nearest_turn_of_the_clock(night, time, hour, model):
+    hours, text, file = night
+    expected = pz.fit(model, {"t": 3600 * hours, "y": text["y"]}, where=hours > hour)
+    for data, stream in [(file, None), (file, True), (text, None), (text.lazy(), None), (text.lazy(), True)]:
+        same(pz.fit(model, data, where=f't > "{time}"', stream=stream), expected)
+    for count in (1, 2, 3, 5):
+        parts = pytest.importorskip("dask.dataframe").from_pandas(text.to_pandas(), npartitions=count)
+        same(pz.fit(model, parts, where=f't > "{time}"'), expected)
+    for data in (file, text):
+        same(pz.fit_many(model, data, by="k", where=f't > "{time}"').group(1), expected)
+
+
+def test_a_model_keeps_the_turn_of_its_comparison(night, tmp_path):
+    hours, text, file = night
+    model, means = 'y = a + b*(t >= "01:00:00")', [np.sin(hours[:8]).mean(), np.sin(hours[8:]).mean()]
+    for data, stream in [(file, None), (file, True), (text, None), (text.lazy(), True)]:
+        pz.fit(model, data, stream=stream).save(tmp_path / "saved.piazzi")
+        assert pz.load(tmp_path / "saved.piazzi").predict({"t": ["23:00:00"]}) == pytest.approx(means[0])
+        assert pz.load(tmp_path / "saved.piazzi").predict({"t": ["01:00:00"]}) == pytest.approx(means[1])
+    with pytest.raises(pz.DataError, match="25:00:00"):
+        pz.Online(model).update(text[:4]).update(text[4:])
+    online = pz.Online(model.replace("01:", "25:")).update(text[:4]).update(text[4:8]).update(text[8:]).result()
+    assert online.predict({"t": ["23:00:00", "02:00:00"]}) == pytest.approx(means)
+
+
+@pytest.mark.parametrize("model", ["y = a*sin(t/3600 + b)", "y ~ t + lag(t, 2):t"])
+def test_a_clock_in_text_runs_on_alike_in_every_pass(night, model):
+    hours, text, _ = night
+    expected = pz.fit(model, {"t": 3600 * hours, "y": text["y"]})
+    parts = [pytest.importorskip("dask.dataframe").from_pandas(text.to_pandas(), npartitions=k) for k in (2, 3, 4, 5)]
+    for data in (text.lazy(), *parts):
+        assert pz.fit(model, data, stream=True).fitted == pytest.approx(expected.fitted, abs=1e-6)
+
+
+def test_a_label_in_quotes_is_not_taken_for_another_number(tmp_path):
+    (file := tmp_path / "doses.csv").write_text("g;x;y\n1;1;1,5\n1;2;3\n1.000;1;4\n1.000;2;8,5\n")
+    for model in ("y = a*x", "y = a*x*g"):
+        assert pz.fit(model, file, by="g", where='g != "1.000"').params == pytest.approx({"a[1]": 1.5})
+    with pytest.raises(pz.DataError, match="thousands"):
+        pz.fit("y = a*x*g", file, where='g != "1.000"', stream=True)

@@ -19,6 +19,7 @@ from piazzi.data.tables import FileTable, LazyTable, Table, as_table
 from piazzi.data.values import is_single, label_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.forking import held_across_fork
+from piazzi.formula.hidden import original
 from piazzi.formula.model import Model
 from piazzi.formula.names import listed
 from piazzi.formula.regression import Regression
@@ -53,6 +54,9 @@ class _State(NamedTuple):
         coding = self.decoder.coding
         if origin is None or coding.origin is None or origin == coding.origin:
             return self
+        for name in sorted(coding.origins.keys() & (self.memory.moments.levels if self.memory else ())):
+            cause = f"The levels of {name!r} are days since {coding.origin}, and other rows have an earlier date."
+            raise DataError(cause, "Give `origin`, so that day 0 stays where it is.")
         shift = coding.origins, (coding.origin - origin) / dt.timedelta(days=1)
         decoder = self.decoder._replace(coding=coding._replace(origins=dict.fromkeys(coding.origins, origin)))
         scan, memory = self.scan and self.scan.shifted(*shift), self.memory and self.memory.shifted(*shift)
@@ -195,22 +199,34 @@ class Online:
         if isinstance(table, FileTable):
             table, plan = open_data(self._model, table, self._request)
             others = plan.other_tables
-        plan = (self._state or self._first_state(table.names)).plan
-        if missing := [name for name in plan.needed if name not in table.names]:
-            raise DataError(f"These rows lack {listed(missing)}.", f"Each update needs {listed(plan.needed)}.")
+        self._take_table(table, self._state or self._first_state(table.names), others)
+
+    def _take_table(self, table: Table, state: _State, others: Callable[[], Any] | None) -> None:
+        try:
+            self._read(table, state, others)
+        except DataError as error:
+            if self._state or not (plan := state.plan.after_fault(error)):
+                raise
+            self._take_table(table, state._replace(plan=plan, decoder=plan.decoder), others)
+
+    def _read(self, table: Table, state: _State, others: Callable[[], Any] | None) -> None:
+        plan = state.plan
+        needed = [name for name in plan.needed if name == original(name)]
+        if missing := [name for name in needed if name not in table.names]:
+            raise DataError(f"These rows lack {listed(missing)}.", f"Each update needs {listed(needed)}.")
         if isinstance(table, (FileTable, LazyTable)):
-            frames = table.batches(plan.needed, plan.roles.labels)
-            self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table)
+            frames = table.batches(plan.needed, plan.roles.written)
+            self._absorb((dict(zip(plan.needed, frame, strict=True)) for frame in frames), table, state)
             if others and self._state and (found := others()):  # The answer is kept, and not the file.
                 kept: Any = partial(tuple, found)
                 self._state = self._state._replace(plan=plan._replace(other_tables=kept))
             return
-        raw = table.fetch(plan.needed, plan.roles.labels)
+        raw = table.fetch(plan.needed, plan.roles.written)
         if not (self._queue and self._queue.offer({name: label_values(name, values) for name, values in raw.items()})):
-            self._absorb(iter([raw]), table)
+            self._absorb(iter([raw]), table, state)
 
-    def _absorb(self, batches: Iterator[dict[str, Any]], table: Table) -> None:
-        state, first_row = self._settled() or self._first_state(table.names), 0
+    def _absorb(self, batches: Iterator[dict[str, Any]], table: Table, first: _State) -> None:
+        state, first_row = self._settled() or first, 0
         for raw in batches:
             chunk, decoder = state.decoder.decode(raw, first_row)
             state = state.counted_from(chunk.coding.origin)
@@ -222,6 +238,8 @@ class Online:
                 refuse_unusable(state.design, chunk.coding.levels, chunk.rows)
             state, first_row = state._replace(decoder=decoder).taking(chunk, self._forget), first_row + chunk.length
         coding = state.decoder.coding.with_manners(manners_in(table.notes))
+        if indicators := state.plan.indicators:
+            indicators.with_clocks(coding.manners).require_plain_clocks()
         self._adopt(state._replace(decoder=state.decoder._replace(coding=coding)))
 
     def _adopt(self, state: _State) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from piazzi.data.coding import encode, is_worded
 from piazzi.errors import PiazziError
 from piazzi.formula.graph import column
 from piazzi.formula.hidden import HIDDEN
@@ -76,4 +77,11 @@ def _common_points(small: Estimation, large: Estimation) -> tuple[Rows, Rows] | 
         own, rows = small.rows.sample(SAMPLE), large.rows.sample(SAMPLE)
         if np.array_equal(own[small.model.columns[0]], rows[large.model.columns[0]]):
             return own, rows
-    return (rows, rows) if set(small.model.predictors) <= set(rows.names) else None
+    if not set(small.model.predictors) <= set(rows.names):
+        return None
+    coded = (name for name in small.model.predictors if is_worded(small.coding.levels.get(name, ())))
+    values = {name: rows[name] for name in coded if not is_worded(large.coding.levels.get(name, ()))}
+    try:
+        return rows.with_columns(encode(values, small.coding, small.column_range)), rows
+    except PiazziError:
+        return None

@@ -12,6 +12,7 @@ import numpy as np
 
 import piazzi as pz
 from piazzi.cli.predict import as_series, given_table, saved_fit
+from piazzi.data.coding import is_worded
 from piazzi.data.flaws import readings_in
 from piazzi.data.table_choice import table_with
 from piazzi.data.tables import Table
@@ -75,7 +76,8 @@ def _held(
     own = {
         n: present[n.casefold()] for n in wanted if n.casefold() in present and n not in (unknown, *at, *fit.responses)
     }
-    labels = [column for name, column in own.items() if name in fit.predictors and name not in numbers]
+    valued = [*numbers, *(name for name, levels in fit.levels.items() if not is_worded(levels))]
+    labels = [column for name, column in own.items() if name in fit.predictors and name not in valued]
     fetched = table.fetch(list(own.values()), labels) if own else {}
     require_units(parts_of(fit)[0], table, own.items())
     held: dict[str, Any] = {"at": {name: fetched[column] for name, column in own.items()} | at}

@@ -27,6 +27,18 @@ class _Outcome(NamedTuple):
     error: PiazziError | None = None
 
 
+class _Clocks:
+    """How the clocks stand after some partitions, and the last readings of those that have lags."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.readers, last = decoder.clocks, decoder.history.last if decoder.history else {}
+        self.last = {name: last[name] for name in self.readers if name in last}
+
+    def set_on(self, decoder: Decoder) -> Decoder:
+        history = decoder.history and decoder.history._replace(last={**decoder.history.last, **self.last})
+        return decoder._replace(readers={**decoder.readers, **self.readers}, history=history)
+
+
 class DaskFeed:
     """Runs on the current Dask client or scheduler. Tasks have no side effects, so lost ones can be run again."""
 
@@ -34,9 +46,10 @@ class DaskFeed:
 
     def __init__(self, table: DaskTable, names: Sequence[str], decoder: Decoder) -> None:
         self.keys = {name: table.key(name) for name in names}
-        self.frame = table.data[list(self.keys.values())]
+        self.frame = table.data[list(dict.fromkeys(self.keys.values()))]
         self.decoder, self.passes = decoder, 0
         self.first_rows: list[int] = []  # Known after the first pass.
+        self.clocks: list[_Clocks] = []  # Before each partition, if any column has times as text.
 
     def fold(self, job: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         parts = self.frame.to_delayed()
@@ -55,7 +68,8 @@ class DaskFeed:
         before: list[Any] = [None] * len(parts)
         for k in range(1, len(parts)) if decoder.history else ():
             before[k] = dask.delayed(partial(_last_rows, decoder.history))(before[k - 1], parts[k - 1])
-        tasks = list(map(run, parts, firsts, before))
+        clocks = [*self.clocks, *[None] * (len(parts) - len(self.clocks))]
+        tasks = list(map(run, parts, firsts, before, clocks))
         join, leaves = dask.delayed(partial(_join, merge), pure=False), tasks
         while len(tasks) > 1:
             tasks = [join(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
@@ -65,21 +79,25 @@ class DaskFeed:
         if outcome.error and not self.first_rows:
             # Only now is it known where the faulty partition starts, and so which row to name.
             k = len(outcome.lengths)
-            raise _computed(run(parts[k], sum(outcome.lengths), before[k])).error or outcome.error
+            raise _computed(run(parts[k], sum(outcome.lengths), before[k], clocks[k])).error or outcome.error
         if outcome.error:
             raise outcome.error
         self.first_rows = [0, *accumulate(outcome.lengths[:-1])]
         return outcome.value
 
     def _settle(self, parts: Sequence[Any]) -> None:
-        """All partitions must agree on kinds and spellings, so the first ones with values decide."""
-        first_row = 0
+        """All partitions must agree on kinds and spellings, so the first ones with values decide.
+
+        Only all the earlier ones can tell how often a clock has gone round.
+        """
+        first_row, self.clocks = 0, []
         for part in parts:
+            self.clocks.append(_Clocks(self.decoder))
             outcome = _computed(dask.delayed(partial(_run, None, self.keys, self.decoder))(part, first_row))
             if outcome.error:
                 raise outcome.error
             self.decoder, first_row = outcome.value, first_row + outcome.lengths[0]
-            if self.decoder.kinds.keys() >= set(
+            if not self.decoder.clocks and self.decoder.kinds.keys() >= set(
                 self.decoder.indicators.names(self.keys) if self.decoder.indicators else self.keys
             ):
                 return
@@ -116,12 +134,13 @@ def _last_rows(history: Any, before: Any, partition: Any) -> Any:
 
 def _run(
     job: Callable[[Chunk], Any] | None, keys: dict[str, Any], decoder: Decoder, partition: Any, first_row: int,
-    before: Any = None,
+    before: Any = None, clocks: _Clocks | None = None,
 ) -> _Outcome:  # fmt: skip
     """Without a job, the value is the decoder that this partition leaves."""
     try:
         if before is not None:
             decoder = decoder.decode({name: before[key] for name, key in keys.items()}, 0)[1]
+        decoder = clocks.set_on(decoder) if clocks else decoder
         batch, decoder = decoder.decode({name: partition[key] for name, key in keys.items()}, first_row)
         return _Outcome([batch.length], decoder if job is None else job(batch))
     except PiazziError as error:

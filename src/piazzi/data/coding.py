@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.manners import Manner, manners_in, on_nearest_turn, require_unit
+from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn, require_unit
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
 from piazzi.formula.design import Levels, level_label, level_number
@@ -39,6 +39,7 @@ class Coding(NamedTuple):
         """With those of more rows, which may not be in another unit."""
         for name, manner in found.items():
             require_unit(name, manner, self.manners.get(name), "in earlier rows")
+        found = {name: manner.after(self.manners.get(name)) for name, manner in found.items()}
         return self._replace(manners={**self.manners, **found}) if found else self
 
     @property
@@ -47,8 +48,11 @@ class Coding(NamedTuple):
 
     def label(self, name: str, code: float) -> str:
         """The level that a category's column holds as this number."""
-        levels = self.levels[name]
-        return level_label(levels[int(code)] if is_worded(levels) else float(code))
+        if is_worded(levels := self.levels[name]):
+            return level_label(levels[int(code)])
+        if name in self.origins:
+            return str(self.origins[name] + dt.timedelta(days=float(code))).removesuffix(" 00:00:00")
+        return clock_text(code, 6) if name in self.seconds else level_label(float(code))
 
     def from_reference(self, name: str) -> tuple[Any, ...]:
         """A category's levels, starting with its reference."""
@@ -68,6 +72,22 @@ class Roles(NamedTuple):
     reading: Mapping[str, Any] = {}
     cluster: str = ""  # The column of the clusters, where a blank label is missing.
     unnamed: str = ""  # The same, if nothing else reads it, so that its levels need no list.
+    # Of the categories and labels, those that are computed with too. Their levels are values, and never codes.
+    numbers: Collection[str] = ()
+    slopes: Collection[str] = ()  # The labels that also stand alone in a ~ formula, where numbers are not a category.
+
+    @property
+    def written(self) -> Collection[str]:
+        """The labels that keep their spelling."""
+        if not (self.numbers or self.slopes):
+            return self.labels
+        return tuple(name for name in self.labels if name not in self.numbers and name not in self.slopes)
+
+    def is_written(self, name: str, stored: Any) -> bool:
+        """Whether the column is taken as it is spelt, and not for its values."""
+        if name in self.numbers:
+            return False
+        return (name in self.labels and name not in self.slopes) or (name in self.categories and is_categorical(stored))
 
     def is_label(self, name: str, stored: Any) -> bool:
         return name in self.labels or (name in self.categories and is_categorical(stored))
@@ -80,26 +100,34 @@ def learn(
 
     For a batch, `coding` has the origin so far, which an earlier date moves, and `first_row` is its place in the table.
     """
-    columns, uncoded = {}, []
+    columns, uncoded = {}, {}
     notes: list[str] = []
     for name, values in raw.items():
         if type(values) is np.ndarray and values.dtype is FLOAT64 and values.ndim == 1:
             label = name in roles.labels
-        elif label := roles.is_label(name, values):
+        elif label := roles.is_written(name, values):
             values = label_values(name.lstrip(HIDDEN), values)
             values = without_blanks(values) if name == roles.cluster else values
         else:
+            label = roles.is_label(name, values)
             values = typed_values(name.lstrip(HIDDEN), values, roles.reading, notes=notes)
+            if name in roles.slopes and not isinstance(values, np.ndarray):
+                raise _no_slope(name)
         if not isinstance(values, np.ndarray):
             coding = _extended(coding, name, values, roles, label)
-            uncoded.append(name)
+            uncoded[name] = label
         elif label:
-            found = tuple(np.unique(values[np.isfinite(values)]).tolist())
-            coding = coding._replace(levels={**coding.levels, name: found})
+            coding = _with_levels(coding, name, values)
         columns[name] = values
-    for name in uncoded:  # Only now is the origin known.
+    for name, label in uncoded.items():  # Only now is the origin known.
         columns[name] = _numbers(name, columns[name], coding, first_row)
+        if label and name in roles.numbers:
+            coding = _with_levels(coding, name, columns[name])
     return columns, coding.with_manners(manners_in(notes)) if notes else coding
+
+
+def _with_levels(coding: Coding, name: str, values: Floats) -> Coding:
+    return coding._replace(levels={**coding.levels, name: tuple(np.unique(values[np.isfinite(values)]).tolist())})
 
 
 def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tuple[float, float]]) -> dict[str, Floats]:
@@ -124,8 +152,9 @@ def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tup
 
             words = _as_words(values, levels)
             values = _numbers(name, pl.Series(words, dtype=pl.String), coding, 0)
-        elif levels and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
-            raise _unseen(name, level_label(float(values[unseen[0]])), int(unseen[0]), levels)
+        if levels and not worded and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
+            known = [coding.label(name, float(level)) for level in levels]
+            raise _unseen(name, coding.label(name, values[unseen[0]]), int(unseen[0]), tuple(known))
         columns[name] = values
     return columns
 
@@ -184,9 +213,12 @@ def without_empty_levels(columns: dict[str, Floats], coding: Coding) -> Coding:
 def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label: bool) -> Coding:
     import polars as pl
 
-    if label or (series.dtype == pl.String and name in roles.categories):
+    if name not in roles.numbers and (label or (series.dtype == pl.String and name in roles.categories)):
         levels = in_order(series.cast(pl.String).drop_nulls().unique().sort().to_list())
         return coding._replace(levels={**coding.levels, name: levels})
+    if series.dtype == pl.String and name in roles.numbers and series.count():
+        cause = f"{name!r} is used as a label and as a number, but holds text, such as {series.drop_nulls()[0]!r}."
+        raise DataError(cause, "Give the numbers a column of their own.")
     if name in coding.seconds or not series.count():
         return coding
     if series.dtype in (pl.Date, pl.Datetime):
@@ -213,8 +245,7 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
 
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
-    levels = coding.levels.get(name)
-    if levels:
+    if is_worded(levels := coding.levels.get(name, ())):
         words = series.cast(pl.String)
         codes = words.cast(pl.Enum(list(map(level_label, levels))), strict=False).to_physical()
         if codes.null_count() > words.null_count():
@@ -228,8 +259,7 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
         ticks = series.to_physical()  # The origin may lie outside the years that nanoseconds can count.
         return ((ticks // 1000 - origin) + ticks % 1000 / 1000).to_numpy() / _MICROSECONDS_A_DAY
     if series.dtype in (pl.Duration, pl.Time) and name in coding.seconds:
-        per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(series.dtype, "time_unit", "ns")]
-        return series.to_physical().cast(pl.Float64).to_numpy() / per_second
+        return seconds_of(series)
     row = series.is_not_null().arg_true()[0]
     found = f"{name.lstrip(HIDDEN)!r} holds {str(series[row])!r} in row {first_row + row + 1}"
     if series.dtype != pl.String:
@@ -239,6 +269,18 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
         "Text can be a category in a ~ formula, the groups of `by`, or the response of the binomial family; "
         'or be compared, as in site == "a".',
     )
+
+
+def seconds_of(times: pl.Series) -> Floats:
+    per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(times.dtype, "time_unit", "ns")]
+    return times.to_physical().cast(float).to_numpy() / per_second
+
+
+def _no_slope(name: str) -> DataError:
+    """Whoever loads the table then takes the column as labels alone."""
+    error = DataError(f"{name!r} holds numbers at first, but not throughout.", "Give it one kind of value.")
+    error.column = name
+    return error
 
 
 def _unseen(name: str, level: str, row: int, levels: Levels) -> DataError:

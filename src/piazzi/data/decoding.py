@@ -11,13 +11,13 @@ import numpy as np
 from piazzi.data.cleaning import Weights, common_length, usable_rows
 from piazzi.data.coding import PLAIN, Coding, Roles, learn, rows_without_empty_levels
 from piazzi.data.history import History
-from piazzi.data.indicators import Indicators
+from piazzi.data.indicators import Indicators, values_in
 from piazzi.data.manners import manners_in
 from piazzi.data.selection import Selection
 from piazzi.data.tables import read_options
 from piazzi.data.values import label_numbers, label_values, typed_values
 from piazzi.errors import DataError
-from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.hidden import HIDDEN, twin
 from piazzi.kernels.rows import Rows
 
 if TYPE_CHECKING:
@@ -47,17 +47,25 @@ class Decoder(NamedTuple):
 
     def restarted(self) -> Decoder:
         """For the first rows of the table."""
-        return self._replace(history=History.empty(self.history.lags)) if self.history else self
+        readers = {name: reader.restarted() for name, reader in self.readers.items()}
+        return self._replace(history=self.history and History.empty(self.history.lags), readers=readers)
+
+    @property
+    def clocks(self) -> dict[str, Any]:
+        """The readers of times, which must know the rows before: a clock runs on past midnight."""
+        return {name: reader for name, reader in self.readers.items() if reader.kind.name == "CLOCK"}
 
     def decode(self, raw: Mapping[str, Any], first_row: int) -> tuple[Chunk, Decoder]:
         typed, kinds, readers, coding = {}, dict(self.kinds), dict(self.readers), self.coding
         roles = self.roles._replace(labels=tuple(name for name in raw if self.roles.is_label(name, raw[name])))
+        roles = roles._replace(slopes=[name for name in roles.slopes if not roles.is_written(name, raw[name])])
         if self.indicators:
-            raw = self.indicators.filled(raw, roles.reading)
+            raw, coding = self._compared(self.indicators, raw, readers, first_row)
         for name, stored in raw.items():
             shown = name.lstrip(HIDDEN)
-            values = label_values(shown, stored) if name in roles.labels else typed_values(shown, stored, {}, True)
-            if _kind(values) == "text" and name not in roles.labels:
+            written = roles.is_written(name, stored)
+            values = label_values(shown, stored) if written else typed_values(shown, stored, {}, True)
+            if _kind(values) == "text" and not written:
                 values, readers[name] = self._interpreted(name, values, first_row)  # type: ignore[arg-type]
                 coding = coding.with_manners(manners_in(readers[name].notes))
             if kinds.get(name) != _kind(values):
@@ -92,6 +100,21 @@ class Decoder(NamedTuple):
             roles=roles, coding=coding._replace(levels={}), kinds=kinds, readers=readers, history=history
         )
         return Chunk(rows, coding, first_row, length, filled, excluded), decoder
+
+    def _compared(
+        self, indicators: Indicators, raw: Mapping[str, Any], readers: dict[str, Any], first_row: int
+    ) -> tuple[dict[str, Any], Coding]:
+        """With the comparisons. Dates and times in text have readers of their own, which are added to `readers`."""
+        times, coding = {}, self.coding
+        for name in indicators.timed:
+            values = typed_values(name, values_in(raw, name), {}, True)
+            if _kind(values) == "text":
+                key = HIDDEN + twin(name)
+                values, readers[key] = self._interpreted(key, values, first_row)  # type: ignore[arg-type]
+                coding = coding.with_manners(manners_in(readers[key].notes))
+            times[twin(name)] = values
+        filled = {**indicators.filled({**raw, **times}, self.roles.reading), **raw}
+        return {name: filled[name] for name in indicators.names(raw)}, coding
 
     def _interpreted(self, name: str, cells: pl.Series, first_row: int) -> tuple[Any, Any]:
         from piazzi.data.files.blocks import Cells

@@ -56,8 +56,8 @@ class LocalFeed:
         self.length = self.table.stated_length(self.names)
         if self.length is not None:
             small = 8 * len(self.names) * self.length <= limit
-            return self.table.fetch(self.names, self.decoder.roles.labels) if small else None
-        self._rest, size = self.table.batches(self.names, self.decoder.roles.labels), 0.0
+            return self.table.fetch(self.names, self.decoder.roles.written) if small else None
+        self._rest, size = self.table.batches(self.names, self.decoder.roles.written), 0.0
         with Progress("Reading rows", self.length) as progress:
             for frame in self._rest:
                 self._held.append(frame)
@@ -94,7 +94,7 @@ class LocalFeed:
     def _frames(self) -> Generator[pl.DataFrame, None, None]:
         if self._rest is None:
             table = self.table.reopened() if self.passes > 1 else self.table
-            yield from table.batches(self.names, self.decoder.roles.labels)
+            yield from table.batches(self.names, self.decoder.roles.written)
             return
         try:
             while self._held:

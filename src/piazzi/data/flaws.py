@@ -55,8 +55,11 @@ class FlawedTable(IndexedTable):
         self, table: Table, readings: Collection[str], reading: Mapping[str, Any], tests: Sequence[TextComparison]
     ) -> None:
         super().__init__(table, table.names)
-        self.readings, self.reading, self.notes = readings, reading, table.notes  # type: ignore[assignment]
-        self.tests = tests
+        self.readings, self.reading, self.tests = readings, reading, tests
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.data.notes
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         others = [name for name in names if name not in self.readings]

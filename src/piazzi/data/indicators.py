@@ -5,45 +5,96 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.coding import moment_of
+from piazzi.data.coding import moment_of, seconds_of
+from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn
 from piazzi.data.values import is_single, label_values, typed_values
 from piazzi.errors import DataError
 from piazzi.formula.comparisons import TextComparison, comparisons_in
 from piazzi.formula.design import level_number
+from piazzi.formula.hidden import twin
 from piazzi.formula.lags import sources_of
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _TESTS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d.*)?")
-_CLOCK = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?")
+_CLOCK = re.compile(r"\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_DAY, _NO_CLOCK = 86_400, Manner()
 
 
 class Indicators(NamedTuple):
     each: tuple[TextComparison, ...]
     spent: frozenset[str]  # The sources that are read only through their comparisons.
+    clocks: Mapping[str, Manner] = {}  # Of the sources whose clock ran on, once that is known.
+
+    @property
+    def timed(self) -> tuple[str, ...]:
+        """The sources that are compared with a date or a time."""
+        return tuple(dict.fromkeys(each.source for each in self.each if is_time(each.text)))
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The sources to read as they are written, so that 007 is not 7."""
-        return tuple(sorted(self.spent.difference(each.source for each in self.each if is_time(each.text))))
+        return tuple(sorted(self.spent.difference(self.timed)))
 
     def names(self, fetched: Collection[str]) -> tuple[str, ...]:
         """The columns that `filled` makes of these."""
         return (*(name for name in fetched if name not in self.spent), *(each.name for each in self.each))
 
-    def filled(self, raw: Mapping[str, Any], reading: Mapping[str, Any]) -> dict[str, Any]:
-        """`raw` has the columns as they are stored, and any comparison that had to be made before a word was lost."""
-        kept = {name: values for name, values in raw.items() if name not in self.spent}
-        return kept | {
-            e.name: raw[e.name] if e.name in raw else indicator(e, raw[e.source], reading) for e in self.each
-        }
+    def with_clocks(self, manners: Mapping[str, Manner]) -> Indicators:
+        return self._replace(clocks={name: manners[name] for name in self.timed if manners.get(name, _NO_CLOCK).dial})
+
+    def with_clocks_in(self, raw: Mapping[str, Any], reading: Mapping[str, Any], notes: Collection[str]) -> Indicators:
+        """From a whole table, and the notes on how it was read."""
+        import polars as pl
+
+        manners: dict[str, Manner] = {}
+        for name in {each.source for each in self.each if _CLOCK.fullmatch(each.text)}:
+            own = list(notes)
+            values = typed_values(name, _flat(values_in(raw, name)), reading, notes=own)
+            # The note may be of an earlier reading, without the dates that now keep the clock within its day.
+            if (found := manners_in(own).get(name)) and (found.dial < _DAY or isinstance(values.dtype, pl.Duration)):
+                manners[name] = found
+        return self.with_clocks(manners)
+
+    def require_plain_clocks(self) -> None:
+        """For rows that cannot be read again, and were compared before their clock was known to run on."""
+        for name, _, text in self.each:
+            if name in self.clocks and _CLOCK.fullmatch(text):
+                meant, plain = (_seconds_at(text, clock) for clock in (self.clocks[name], _NO_CLOCK))
+                if meant != plain:
+                    cause = (
+                        f"The clock of {name!r} has gone round, and an online fit cannot tell which {text} is meant."
+                    )
+                    remedy = (
+                        f'Write the time as the clock runs on, as in "{clock_text(max(meant, plain))}", or use pz.fit.'
+                    )
+                    raise DataError(cause, remedy)
+
+    def filled(
+        self, raw: Mapping[str, Any], reading: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]] = {}
+    ) -> dict[str, Any]:
+        """`raw` has the columns as they are stored, and any comparison that had to be made before a word was lost.
+
+        For new data, `ranges` has those that the sources had in the fit.
+        """
+        filled = {name: values for name, values in raw.items() if name not in self.spent}
+        for each in self.each:
+            if each.name not in raw:
+                stored = values_in(raw, each.source) if is_time(each.text) else raw[each.source]
+                clock = self.clocks.get(each.source, _NO_CLOCK)
+                filled[each.name] = indicator(each, stored, reading, clock, ranges.get(each.source))
+        return filled
 
     def refuse_slips(self, raw: Mapping[str, Any], filled: Mapping[str, Any]) -> None:
         """Text that no row holds is a slip if some row holds it in another case."""
@@ -67,11 +118,19 @@ def find_indicators(read: Collection[str], header: Collection[str]) -> Indicator
     return Indicators(each, frozenset(c.source for c in each).difference(sources_of(read, header))) if each else None
 
 
-def indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, Any]) -> Any:
+def values_in(raw: Mapping[str, Any], name: str) -> Any:
+    """The column's twin, if it was read as labels."""
+    return raw[twin(name) if twin(name) in raw else name]
+
+
+def indicator(
+    comparison: TextComparison, stored: Any, reading: Mapping[str, Any], clock: Manner = _NO_CLOCK,
+    fitted: tuple[float, float] | None = None,
+) -> Any:  # fmt: skip
     """In the shape of the column: a single value, a column, or a row for each curve."""
+    found = _indicator(comparison, [stored] if is_single(stored) else _flat(stored), reading, clock, fitted)
     if is_single(stored):
-        return _indicator(comparison, [stored], reading)[0]
-    found = _indicator(comparison, _flat(stored), reading)
+        return found[0]
     return found.reshape(stored.shape) if isinstance(stored, np.ndarray) else found
 
 
@@ -83,7 +142,23 @@ def is_time(text: str) -> bool:
     return bool(_DATE.fullmatch(text) or _CLOCK.fullmatch(text))
 
 
-def _indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, Any]) -> Floats:
+def _on_clock(times: pl.Series, dial: float, span: tuple[float, float]) -> Floats:
+    """Seconds, in whole nanoseconds so that equal times stay equal."""
+    import polars as pl
+
+    seconds = seconds_of(times)
+    return np.round(on_nearest_turn(seconds, dial, *span) if dial and times.dtype == pl.Time else seconds, 9)
+
+
+def _seconds_at(text: str, clock: Manner) -> float:
+    time: Any = typed_values("The text", [text], {})
+    return float(_on_clock(time, clock.dial, clock.span)[0])
+
+
+def _indicator(
+    comparison: TextComparison, stored: Any, reading: Mapping[str, Any], clock: Manner,
+    fitted: tuple[float, float] | None,
+) -> Floats:  # fmt: skip
     import polars as pl
 
     (name, sign, text), test = comparison, _TESTS[comparison.operator]
@@ -93,6 +168,9 @@ def _indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, An
             return values
         if np.isnan(number := level_number(text)) and text.lower() != "nan":
             raise DataError(f"{name!r} holds numbers, and is compared with {text!r}.", "Write a number.")
+        if _GROUPED.fullmatch(text) and (values == float(text.replace(".", ""))).any():
+            cause = f"{name!r} holds numbers, and in {text!r} the point may separate thousands."
+            raise DataError(cause, "Write the number without quotes or separators.")
         return np.where(np.isnan(values), np.nan, test(values, number))
     if values.dtype == pl.String:
         if sign not in ("==", "!="):
@@ -102,8 +180,9 @@ def _indicator(comparison: TextComparison, stored: Any, reading: Mapping[str, An
         found = test(values.set(values == "", None) if text else values.fill_null(""), text)
     elif values.dtype in (pl.Date, pl.Datetime) and _DATE.fullmatch(text):
         found = test(values.dt.epoch("us"), pl.Series([moment_of(text, "The text")]).dt.epoch("us")[0])
-    elif values.dtype == pl.Time and _CLOCK.fullmatch(text):
-        found = test(values, moment_of(f"2000-01-01 {text}", "The text").time())
+    elif values.dtype in (pl.Time, pl.Duration) and _CLOCK.fullmatch(text):
+        seconds = _on_clock(values, clock.dial, fitted or clock.span)
+        return np.where(np.isnan(seconds), np.nan, test(seconds, _seconds_at(text, clock)))
     else:
         remedy = 'Write a date as "2024-03-01" or "2024-03-01 12:00", a clock time as "09:30:00", and seconds bare.'
         raise DataError(f"{name!r} holds dates or times, and is compared with {text!r}.", remedy)

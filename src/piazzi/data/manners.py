@@ -14,6 +14,13 @@ from piazzi.errors import DataError
 class Manner(NamedTuple):
     unit: str = ""  # Or the currency.
     dial: float = 0.0  # The seconds after which the clock starts again, if the readings ran on past that.
+    span: tuple[float, float] = (0.0, 0.0)  # The least and the greatest reading of such a clock.
+
+    def after(self, earlier: Manner | None) -> Manner:
+        """For these rows and the earlier ones together."""
+        if not (earlier and earlier.dial and self.dial):
+            return self
+        return self._replace(span=(min(self.span[0], earlier.span[0]), max(self.span[1], earlier.span[1])))
 
 
 class ColumnNote(str):

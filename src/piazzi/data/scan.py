@@ -72,7 +72,8 @@ class Scan(NamedTuple):
         length = self.length + other.length
         later = other.sample._replace(numbers=other.sample.numbers + self.length)
         if not (self.used and other.used):
-            return self._replace(length=length) if self.used else other._replace(length=length, sample=later)
+            kept, empty = (self, other) if self.used else (other._replace(sample=later), self)
+            return kept._replace(length=length, coding=kept.coding.with_manners(empty.coding.manners))
         levels = merge_levels(self.coding.levels, other.coding.levels)
         _check_levels(levels)
         pair = zip(self._recoded(self.sample, levels), other._recoded(later, levels), strict=True)

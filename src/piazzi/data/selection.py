@@ -11,13 +11,12 @@ import numpy as np
 
 from piazzi.data.cleaning import common_length
 from piazzi.data.coding import Coding, is_worded
-from piazzi.data.values import is_single
+from piazzi.data.values import is_single, typed_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.comparisons import comparisons_in
-from piazzi.formula.design import level_number
 from piazzi.formula.equation import bind_data_expression
 from piazzi.formula.graph import ONE, Node, apply, column, columns_in, rewrite, substitute
-from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.hidden import HIDDEN, original
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats, Integers
 from piazzi.kernels.passes import evaluate
@@ -54,6 +53,7 @@ class Selection(NamedTuple):
     node: Node
     exclude: tuple[int, ...]
     spent: frozenset[str] = frozenset()  # The columns that only `where` reads.
+    reading: Mapping[str, Any] = {}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -66,9 +66,14 @@ class Selection(NamedTuple):
         return tuple(test.source for test in tests if test.operator == "==")
 
     @property
+    def own_columns(self) -> set[str]:
+        """Those that are spent, and are not the twins of labels that the fit has."""
+        return {name for name in self.spent if name == original(name)}
+
+    @property
     def parts(self) -> bool:
         """Whether `where` reads a column that the model does not, such as the compound, and so picks one data set."""
-        return bool(self.spent - {_MASK})
+        return bool(self.own_columns - {_MASK})
 
     def with_columns(self, sources: Mapping[str, str]) -> Selection:
         """With these columns in place of the names that stand for them."""
@@ -79,10 +84,10 @@ class Selection(NamedTuple):
         count, read = common_length(columns), {name: columns[name] for name in self.columns}
         for name in read:
             if is_worded(levels := coding.levels.get(name, ())):
-                read[name] = self._as_numbers(name, levels, read[name])
+                read[name] = self._as_numbers(original(name), levels, read[name])
             elif name in self.spent and name in coding.origins:
-                remedy = f'Compare it with a date in quotes, as in {name} >= "2024-03-01".'
-                raise DataError(f"`where` takes {name!r} for a number, and it holds dates.", remedy)
+                remedy = f'Compare it with a date in quotes, as in {original(name)} >= "2024-03-01".'
+                raise DataError(f"`where` takes {original(name)!r} for a number, and it holds dates.", remedy)
         if not (read and count):
             return np.ones(count, dtype=bool)
         values = evaluate([self.node], Rows(read, count))[0]
@@ -94,12 +99,11 @@ class Selection(NamedTuple):
         return values == 1
 
     def _as_numbers(self, name: str, levels: Collection[Any], codes: Floats) -> Floats:
-        """The groups of `by` are read as text, even if they are numbers."""
-        numbers = np.array([*map(level_number, levels), np.nan])
-        if np.isnan(numbers[:-1]).any():
+        """A categorical type may hold numbers as text."""
+        if not isinstance(numbers := typed_values(name, list(levels), self.reading), np.ndarray):
             remedy = f'Put text in quotes, as in {name} == "{next(iter(levels))}".'
             raise DataError(f"`where` takes {name!r} for a number, and it holds text.", remedy)
-        return numbers[np.nan_to_num(codes, nan=len(levels)).astype(np.intp)]
+        return np.append(numbers, np.nan)[np.nan_to_num(codes, nan=len(levels)).astype(np.intp)]
 
     def chosen(self, columns: Mapping[str, Floats], coding: Coding, numbers: Integers | int = 0) -> np.ndarray:
         """For each row, whether it is to be fitted. `numbers` is as for `Rows`."""

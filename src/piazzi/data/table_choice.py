@@ -6,6 +6,7 @@ from itertools import islice
 
 from piazzi.data.tables import FileTable, Table
 from piazzi.errors import FormulaError
+from piazzi.formula.hidden import original
 from piazzi.formula.names import find_column
 
 _QUICK_BYTES = 2 << 20  # In a larger file, the search for a better table ends at a long one that serves.
@@ -64,6 +65,7 @@ def _others(table: FileTable, columns: Collection[str]) -> str:
     """The first few tables that have these columns and are not read, in words."""
     from piazzi.data.files.table import Part
 
+    columns = set(map(original, columns))
     read = {(part.file, part.number) for part in table.file.parts()}
     parts = (Part(file, *entry) for file in table.file.files for entry in file if (file, entry[0]) not in read)
     alike = (part for part in parts if {*part.block.about.names, *part.block.stacked()}.issuperset(columns))

@@ -17,6 +17,7 @@ import numpy as np
 from piazzi.data.batching import batch_height
 from piazzi.errors import DataError, PiazziError
 from piazzi.forking import require_polars_threads
+from piazzi.formula.hidden import original
 
 if TYPE_CHECKING:
     import polars as pl
@@ -36,7 +37,7 @@ class Table(Protocol):
         """What the report should say about how the table was read."""
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
-        """These columns, as they are stored. Those in `labels` may hold any text."""
+        """These columns, as they are stored. Those in `labels` may hold any text. A name may be a `twin`."""
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -58,7 +59,7 @@ class IndexedTable:
         self.names, self._keys = _trimmed(*keys)
 
     def key(self, name: str) -> Any:
-        keys = self._keys[name]
+        keys = self._keys[name := original(name)]
         if len(keys) > 1:
             raise DataError(f"The data has {len(keys)} columns called {name!r}.", "Rename all but one.")
         return keys[0]
@@ -66,7 +67,7 @@ class IndexedTable:
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         columns, keys = {}, self._keys
         for name in names:  # In a small fit, a comprehension and a call for each column would show.
-            columns[name] = self.data[keys[name][0] if len(keys[name]) == 1 else self.key(name)]
+            columns[name] = self.data[keys[name][0] if name in keys and len(keys[name]) == 1 else self.key(name)]
         return columns
 
 
@@ -132,13 +133,13 @@ class LazyTable(IndexedTable):
     def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
         import polars as pl
 
-        return self.data.select(pl.nth(list(self._schema).index(self.key(name))) for name in names)
+        return self.data.select(pl.nth(list(self._schema).index(self.key(name))).alias(name) for name in names)
 
 
 class DaskTable(IndexedTable):
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
         with computing("Dask"):
-            frame = self.data[[self.key(name) for name in names]].compute()
+            frame = self.data[list(dict.fromkeys(map(self.key, names)))].compute()
         return {name: frame[self.key(name)] for name in names}
 
 

@@ -8,6 +8,17 @@ from piazzi.formula.graph import Node, column, parameter
 
 HIDDEN = "\0"
 SUPPLIED = HIDDEN + "="  # Starts the name of a column that an evaluator computes.
+_TWIN = 2 * HIDDEN
+
+
+def twin(name: str) -> str:
+    """A column of labels, read a second time for the numbers, dates or times that they spell."""
+    return _TWIN + name
+
+
+def original(name: str) -> str:
+    """The table's own column, of which this may be the twin."""
+    return name.removeprefix(_TWIN)
 
 
 def supplied_column(value: int | Node, variable: Node | None = None) -> Node:

@@ -47,6 +47,11 @@ class Regression:
     powers: Mapping[Factor, tuple[str, int]]  # Each factor of a poly, with its base and its degree.
 
     @cached_property
+    def bare(self) -> frozenset[str]:
+        """The plain columns that stand somewhere without C()."""
+        return self.plain.intersection(f.label for term in self.terms for f in term if not f.forced)
+
+    @cached_property
     def unplaced(self) -> tuple[Factor, ...]:
         """The splines whose knots the data must place."""
         return tuple(dict.fromkeys(f for term in self.terms for f in term if f.spline and not f.spline.knots))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from piazzi.data.cleaning import common_length, refuse_infinity
-from piazzi.data.coding import encode
+from piazzi.data.coding import encode, is_worded
 from piazzi.data.history import find_lags, sequences_of
 from piazzi.data.indicators import find_indicators
 from piazzi.data.manners import manners_in, require_unit
@@ -22,7 +22,7 @@ from piazzi.errors import DataError, FitError, FormulaError
 from piazzi.formula.calculus import jacobian_of
 from piazzi.formula.comparisons import table_columns
 from piazzi.formula.graph import Node, column, columns_in
-from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.hidden import HIDDEN, original, twin
 from piazzi.formula.inverse import solve_for
 from piazzi.formula.lags import lag_of, lags_in, sources_of
 from piazzi.formula.links import mean_of
@@ -99,18 +99,24 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
         groups = sequences_of([rows[name] for name in keys]) if keys else None
         return Rows(lags.filled(rows.columns(), problem.coding, groups), rows.count)
     if indicators := None if is_given else find_indicators(names, table.names):
-        names = table_columns(names, table.names)
+        names, indicators = table_columns(names, table.names), indicators.with_clocks(problem.coding.manners)
+    labels = [name for name, levels in problem.coding.levels.items() if is_worded(levels)]
+    if indicators:
+        twins = [twin(name) for name in indicators.timed if name in labels and twin(name) not in names]
+        names, labels = (*names, *twins), [*labels, *indicators.labels]
+        indicators = indicators._replace(spent=indicators.spent.union(twins))
     try:
-        found = [find_column(name, table.names) for name in names]
+        found = [_column_for(name, table) for name in names]
     except FormulaError as error:
-        raise DataError(error.cause, f"The model needs {listed(names)}.") from None
-    labels = {*problem.coding.levels, *(indicators.labels if indicators else ())}
+        raise DataError(error.cause, f"The model needs {listed([n for n in names if n == original(n)])}.") from None
     worded = [key for name, key in zip(names, found, strict=True) if name in labels]
     fetched = table.fetch(found or table.names[:1], worded)
     if problem.coding.manners:
         require_units(problem, table, zip(names, found, strict=True))
     raw = {name: fetched[key] for name, key in zip(names, found, strict=True)} | dict(arrays or {})
-    raw = indicators.filled(raw, {}) if indicators else raw
+    if indicators:
+        ranges = {name: problem.column_range(name) for name in indicators.clocks if name in problem.coding.seconds}
+        raw = indicators.filled(raw, {}, ranges)
     if not raw:
         return Rows({}, max((np.size(values) for values in fetched.values()), default=1))
     single = [name for name, values in raw.items() if is_single(values)]
@@ -121,6 +127,11 @@ def new_rows(problem: Estimation, data: Any, names: Sequence[str], arrays: Mappi
         for name, values in columns.items():
             refuse_infinity(name, values)
     return rows
+
+
+def _column_for(name: str, table: Table) -> str:
+    found = find_column(original(name), table.names)
+    return found if name == original(name) else twin(found)
 
 
 def require_units(problem: Estimation, table: Table, pairs: Iterable[tuple[str, str]]) -> None:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piazzi.data.cleaning import Weights, chosen_option
+from piazzi.data.coding import is_worded
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.comparisons import table_columns
-from piazzi.formula.graph import columns_in
-from piazzi.formula.hidden import HIDDEN
+from piazzi.formula.graph import column, columns_in, substitute
+from piazzi.formula.hidden import HIDDEN, twin
 from piazzi.formula.names import listed
 from piazzi.inference.prediction import new_rows, new_table, response_graph, to_response
 from piazzi.kernels.compile import Floats
@@ -55,6 +56,10 @@ def rows_for_readings(problem: Estimation, data: Any, sigma: Any, weights: Any) 
     ]
     if stated and absent:
         raise _unknown_weights(stated, f"came from {listed(absent)}, which the new data lacks")
+    # The rows hold such labels as codes.
+    if own and (twins := {name: twin(name) for name in used if is_worded(problem.coding.levels.get(name, ()))}):
+        stated = own._replace(node=substitute(own.node, {column(a): column(b) for a, b in twins.items()}))
+        extra += twins.values()
     return new_rows(problem, table, [*model.predictors, *extra], arrays), Reading(stated)
 
 

@@ -81,7 +81,9 @@ def as_record(
     blank = [name for name in model.responses if name in table.names and name not in model.predictors]
     record = table.with_columns({name: np.where(chosen, table[name], np.nan) for name in blank})
     system, others = model.system, np.zeros(table.count, dtype=bool)
-    if not (system and system.dynamics and selection.spent) or any(isinstance(s, Convolution) for s in system.stages):
+    if not (system and system.dynamics and selection.own_columns):
+        return record
+    if any(isinstance(stage, Convolution) for stage in system.stages):
         return record
     order, places = sequences_of([table[name] for name in groups] or [np.zeros(table.count)])
     for own in np.split(order, np.flatnonzero(places == 0)[1:]):

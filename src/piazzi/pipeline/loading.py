@@ -33,11 +33,13 @@ from piazzi.records import changed
 def load_problem(table: Table, plan: Specification, given: Parameters) -> Estimation:
     """The problem with all of its rows in memory."""
     try:
-        return loaded(table.fetch(plan.needed, plan.roles.labels), plan, given, table.notes)
-    except DataError:
+        return loaded(table.fetch(plan.needed, plan.roles.written), plan, given, table.notes)
+    except DataError as error:
         with contextlib.suppress(DataError):
             if flawed := with_flaws(table, plan):
-                return loaded(flawed.fetch(plan.needed, plan.roles.labels), plan, given, table.notes)
+                return loaded(flawed.fetch(plan.needed, plan.roles.written), plan, given, table.notes)
+        if other := plan.after_fault(error):
+            return load_problem(table, other, given)
         raise
 
 
@@ -49,13 +51,14 @@ def with_flaws(table: Table, plan: Specification) -> Table | None:
         return None
     # So may a predictor's, such as DMSO among doses, if `where` names them.
     tests = [test for test in comparisons_in(plan.selection.columns) if test.source in {*plan.draft.columns, *readings}]
-    tests = [test for test in tests if test.source not in plan.roles.labels and not is_time(test.text)]
+    tests = [test for test in tests if test.source not in plan.roles.written and not is_time(test.text)]
     readings.update(test.source for test in tests)
     return FlawedTable(table, readings, plan.roles.reading, tests) if readings else None
 
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     rearranged = plan.stacking or plan.lags or plan.selection
+    plan = plan.with_clocks(raw, notes) if plan.indicators else plan
     stored, roles = plan.gathered(raw) if rearranged or plan.arrays or plan.indicators else raw, plan.roles
     if plan.labels_only and is_exact_number(stored[plan.labels_only]):
         roles = Roles(roles.categories, [name for name in roles.labels if name != plan.labels_only], *roles[2:])

@@ -25,8 +25,8 @@ from piazzi.errors import FormulaError
 from piazzi.formula.binding import bind, name_replicates
 from piazzi.formula.comparisons import table_columns
 from piazzi.formula.graph import columns_in
-from piazzi.formula.hidden import HIDDEN
-from piazzi.formula.lags import Lag
+from piazzi.formula.hidden import HIDDEN, twin
+from piazzi.formula.lags import Lag, lags_in
 from piazzi.formula.model import Model
 from piazzi.formula.names import Naming, find_column
 from piazzi.formula.peaks import axis_of, peaks_of
@@ -111,7 +111,10 @@ def specify(model: Any, names: Names, request: Request) -> Specification:
         plan = _resolved_once(model, names, given.mentioned, others, **key)._replace(evaluator=evaluator)
     else:
         plan = _resolved(model, names, given.mentioned, others, **options)
-    return plan._replace(roles=plan.roles._replace(reading=reading)) if reading else plan
+    if not reading:
+        return plan
+    selection = plan.selection and plan.selection._replace(reading=reading)
+    return plan._replace(roles=plan.roles._replace(reading=reading), selection=selection)
 
 
 def _with_replicates(model: Any, names: Names, request: Request) -> Specification:
@@ -197,7 +200,7 @@ def _resolved(
         require_known("`parameters`", naming.declared, draft.parameters)
     extra = [name for name in columns_in(*(each.node for each in all_weights)) if not name.startswith(HIDDEN)]
     read = (*used, *(name for name in extra if table_columns([name], names)[0] in names), *groups)
-    labels_only = "".join(name for name in clusters if name not in read)
+    labels_only = "".join(name for name in clusters if name not in (*read, *(lag.source for lag in lags_in(read))))
     read += tuple(name for name in clusters if name not in arrays)
     if selection:
         selection = selection._replace(spent=frozenset(selection.columns).difference(read))
@@ -207,7 +210,7 @@ def _resolved(
         groups, names, readings=readings, indicators=find_indicators(read, names), lags=find_lags(read, names),
         selection=selection, covariance=covariance, labels_only=labels_only,
     )  # fmt: skip
-    return plan._replace(roles=_roles(plan, origin))
+    return _with_twins(plan._replace(roles=_roles(plan, origin)))
 
 
 def _noise(options: dict[str, Any], x_sigma: dict[str, Weights], others: Names, matrix: Covariance | None) -> Noise:
@@ -222,16 +225,38 @@ def _noise(options: dict[str, Any], x_sigma: dict[str, Weights], others: Names, 
 def _roles(plan: Specification, origin: Any) -> Roles:
     """Which of the columns may hold categories, and which hold labels whatever their type."""
     draft, categories, labels = plan.draft, frozenset[str](), plan.groups
+    bare = frozenset[str]()
     if isinstance(draft, Regression):
-        categories, labels = draft.plain, (*labels, *draft.forced)
+        categories, labels, bare = draft.plain, (*labels, *draft.forced), draft.bare
     if plan.noise.is_probability and draft.left.op == "column":
         categories |= {draft.left.name}
     labels += (plan.labels_only,) if plan.labels_only else ()
-    roles = Roles(categories, (*labels, *plan.indicators.labels) if plan.indicators else labels, origin)
+    computed = {*draft.columns}.difference(categories).union(
+        columns_in(*(each.node for each in plan.all_weights)), plan.lags.sources if plan.lags else ()
+    )
+    numbers = computed.intersection((*categories, *labels))
+    roles = Roles(
+        categories, (*labels, *plan.indicators.labels) if plan.indicators else labels, origin, numbers=numbers,
+        slopes=bare.intersection(labels) - numbers,
+    )  # fmt: skip
     if not (cluster := plan.noise.options.cluster):
         return roles
-    selected = plan.selection is not None and cluster in table_columns(plan.selection.columns, plan.header)
-    return roles._replace(cluster=cluster, unnamed="" if selected else plan.labels_only)
+    return roles._replace(cluster=cluster, unnamed="" if plan.labels_only in numbers else plan.labels_only)
+
+
+def _with_twins(plan: Specification) -> Specification:
+    """Labels keep their spelling if only `where` or a comparison asks for their values, which are then read apart."""
+    roles, selection, indicators = plan.roles, plan.selection, plan.indicators
+    labels = {*roles.labels}.difference(roles.numbers, plan.arrays)
+    asked = {name: twin(name) for name in (selection.columns if selection else ()) if name in labels}
+    timed = [twin(name) for name in (indicators.timed if indicators else ()) if name in labels and name not in asked]
+    if selection and asked:
+        selection = selection.with_columns(asked)._replace(spent=selection.spent.union(asked.values()))
+        roles = roles._replace(categories={*roles.categories, *asked.values()})  # So that `where` refuses any text.
+    if indicators and timed:
+        indicators = indicators._replace(spent=indicators.spent.union(timed))
+    needed = (*plan.needed, *asked.values(), *timed)
+    return plan._replace(needed=needed, roles=roles, selection=selection, indicators=indicators)
 
 
 _resolved_once = lru_cache(maxsize=256, typed=True)(_resolved)

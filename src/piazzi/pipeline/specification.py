@@ -79,6 +79,18 @@ class Specification(NamedTuple):
     def stacking(self) -> Replicates | Readings | None:
         return self.replicates or self.readings
 
+    def with_clocks(self, raw: Mapping[str, Any], notes: Names) -> Specification:
+        """A time in quotes is on the turn of the clock that is nearest to the readings, which these columns show."""
+        if not (self.indicators and self.indicators.timed):
+            return self
+        return self._replace(indicators=self.indicators.with_clocks_in(raw, self.roles.reading, notes))
+
+    def after_fault(self, error: DataError) -> Specification | None:
+        """The plan to try next, if the fault is only that a column of labels cannot be a slope too."""
+        if error.column not in self.roles.slopes or getattr(error, "may_be_number", False):
+            return None
+        return self._replace(roles=self.roles._replace(slopes=set(self.roles.slopes) - {error.column}))
+
     def gathered(self, raw: dict[str, Any]) -> dict[str, Any]:
         """The table's columns, with those that options gave or that compare text; complex ones in two parts."""
         if self.covariance:
@@ -110,6 +122,8 @@ class Specification(NamedTuple):
             model, coding, notes = designed(model, rows, coding, self.groups, notes)
         if notes:
             coding = coding.with_manners(manners_in(notes))
+        if self.indicators:
+            coding = coding.with_manners(self.indicators.clocks)
         if self.replicates and (manners := [coding.manners[n] for n in self.replicates.columns if n in coding.manners]):
             for name in self.replicates.columns:
                 require_unit(name, coding.manners.get(name), manners[0], "in another replicate")

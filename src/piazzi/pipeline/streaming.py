@@ -11,6 +11,7 @@ from typing import NamedTuple
 from piazzi.data.coding import is_worded
 from piazzi.data.decoding import Chunk
 from piazzi.data.feeds import Feed, LocalFeed
+from piazzi.data.manners import manners_in
 from piazzi.data.scan import Scan, scan_of
 from piazzi.data.stream import Stream
 from piazzi.data.tables import DaskTable, FileTable, LazyTable
@@ -46,6 +47,17 @@ def memory_limit() -> float:
 
 
 def source_problem(
+    table: FileTable | LazyTable | DaskTable, plan: Specification, given: Parameters, stream: bool | None
+) -> Estimation:
+    try:
+        return _source_problem(table, plan, given, stream)
+    except DataError as error:
+        if other := plan.after_fault(error):
+            return source_problem(table, other, given, stream)
+        raise
+
+
+def _source_problem(
     table: FileTable | LazyTable | DaskTable, plan: Specification, given: Parameters, stream: bool | None
 ) -> Estimation:
     if stream not in (None, True, False):
@@ -143,6 +155,10 @@ def _streamed(feed: Feed, plan: Specification, given: Parameters) -> Estimation:
     scan, filled, origins, excluded, baseline, moments = feed.fold(job, _FirstPass.merge)
     if len(origins) > 1:  # The earliest date was not in the first batch.
         feed.decoder = feed.decoder._replace(roles=feed.decoder.roles._replace(origin=min(origins)))
+    if plan.indicators and plan.indicators.timed:  # Only now is it known which turn of a clock is meant.
+        plan = plan._replace(indicators=plan.indicators.with_clocks({**scan.coding.manners, **manners_in(feed.notes)}))
+        feed.decoder = feed.decoder._replace(indicators=plan.indicators)
+    if len(origins) > 1 or (plan.indicators and plan.indicators.clocks):
         scan, filled, _, excluded, baseline, moments = feed.fold(job, _FirstPass.merge)
     early = plan.lags.depth if plan.lags else 0
     plan.check_selection(scan.length, not excluded or excluded < scan.length - early)

@@ -77,12 +77,16 @@ def _problem(saved: Fields) -> Estimation:
             seconds=_texts(coding["seconds"]),
             levels=_each(_levels, coding["levels"]),
             within=_texts(coding.get("within", ())),  # Version 1 has none.
-            manners=_each(lambda own: Manner(_text(own["unit"]), _number(own["dial"])), coding.get("manners", {})),
+            manners=_each(_manner, coding.get("manners", {})),
         ),
         dropped=int(data["dropped"]),
         excluded=_optional(_excluded, saved.get("excluded")),  # Version 1 has none.
         notes=_texts(data["notes"]),
     )
+
+
+def _manner(fields: Fields) -> Manner:
+    return Manner(_text(fields["unit"]), _number(fields["dial"]), _pair(fields.get("span", [0, 0])))
 
 
 def _excluded(fields: Fields) -> Excluded:

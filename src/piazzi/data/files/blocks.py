@@ -21,6 +21,10 @@ class ColumnError(DataError):
         super().__init__(cause, remedy)
         self.column, self.ambiguous = column, ambiguous
 
+    @property
+    def may_be_number(self) -> bool:
+        return self.ambiguous is Kind.NUMBER
+
 
 class Context(NamedTuple):
     """What the rest of a table suggests for a column that is ambiguous by itself."""
@@ -69,6 +73,10 @@ class CellParser(ABC):
         """The last step, for values that were parsed and values that the file stores alike."""
         return values
 
+    def restarted(self) -> Self:
+        """For the column's first cells again."""
+        return self
+
     def manner(self) -> str:
         """How the cells were read, to follow a word such as "numbers"."""
         return ""
@@ -111,6 +119,10 @@ class Block(ABC):
 
         Those in `as_text` keep their spelling.
         """
+
+    def unspelt(self, position: int, cells: Cells) -> Cells:
+        """A piece that was given as text, in a form that can be read for its values."""
+        return cells
 
     def count(self) -> int:
         """The number of rows."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import polars as pl
 
@@ -51,6 +51,12 @@ class ColumnReader:
     def notes(self) -> list[str]:
         remarks = [f"In column {quoted(self.name)}, values marked * were taken as excluded."] * self._has_excluded
         return [*(self.parser.notes() if self.parser else ()), *remarks]
+
+    def restarted(self) -> Self:
+        """For the column's first cells again, with the conventions that all of them settled."""
+        reader = copy.copy(self)
+        reader.parser = self.parser and self.parser.restarted()
+        return reader
 
     def read(self, cells: Cells, hint: str | None = None) -> pl.Series:
         """Convert cells that arrived as text or with a type. `hint` is the convention that other cells show."""

@@ -1,7 +1,7 @@
 """An opened table: its names at once, and its columns on request."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
@@ -14,8 +14,9 @@ from piazzi.data.files.columns import ColumnReader, as_written, kind_of_first
 from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import Kind, quoted
-from piazzi.data.manners import Manner, manners_in, require_unit
+from piazzi.data.manners import ColumnNote, Manner, manners_in, require_unit
 from piazzi.errors import DataError
+from piazzi.formula.hidden import original
 from piazzi.formula.names import listed
 
 Names = Collection[str]
@@ -50,7 +51,7 @@ class TableFile:
         self._own_names = self._part(self.files[0], self.number).block.about.names
         self.names = distinct_names([*self._own_names, *["table"] * (self.options.table == "all")], [])
         self.size = sum(file.source.size for file in self.files)
-        self._column_notes: dict[str, None] = {}
+        self._column_notes: dict[str, str] = {}
         self._manners: dict[str, Manner] = {}
 
     def _part(self, file: Contents, number: int) -> Part:
@@ -80,7 +81,7 @@ class TableFile:
             elif self.files[0][2]:
                 notes.append(f"Of several tables, {parts[0]} was read; pz.tables (piazzi tables) lists them.")
         of_parts = dict.fromkeys(note for part in parts for note in part.block.about.notes)
-        return (*notes, *islice(of_parts, 20), *self._column_notes)
+        return (*notes, *islice(of_parts, 20), *self._column_notes.values())
 
     def load(self, names: Names | None = None, text: Names = ()) -> pl.DataFrame:
         """The columns named, or all. Those also in `text` stay labels whatever they hold."""
@@ -91,7 +92,7 @@ class TableFile:
                 tables.append([self._whole_column(part, reader, cells) for reader, cells in columns])
         if names and not tables:
             raise no_rows(self.files[0].source)
-        return pl.DataFrame([_joined(columns) for columns in zip(*tables, strict=True)])
+        return _frame(names, map(_joined, zip(*tables, strict=True)))
 
     def written(self, names: Sequence[str], rows: int | None = None) -> pl.DataFrame:
         """The cells of these columns as text, with the codes for missing values too; or only their first `rows`."""
@@ -121,7 +122,7 @@ class TableFile:
 
     def _checked(self, names: Names | None) -> list[str]:
         wanted = list(dict.fromkeys(self.names if names is None else [names] if isinstance(names, str) else names))
-        for name in sorted(set(wanted).difference(self.names)):
+        for name in sorted(set(map(original, wanted)).difference(self.names)):
             raise DataError(f"There is no column {name!r}.", f"The columns are {listed(self.names)}.")
         return wanted
 
@@ -130,18 +131,21 @@ class TableFile:
             readers = None
             for piece in self._pieces(part, names, text):
                 readers = readers or self._readers(part, names, text, piece)
-                yield pl.DataFrame([self._read(part, *pair) for pair in zip(readers, piece, strict=True)])
+                yield _frame(names, (self._read(part, *pair) for pair in zip(readers, piece, strict=True)))
 
     def _pieces(self, part: Part, names: Names, text: Names, at_once: bool = False) -> Iterator[list[Cells]]:
         """The cells of these columns, a run of rows at a time. A column that the block lacks holds its number."""
         position = {name: index for index, name in enumerate(part.block.about.names)}
-        own = [name for name in names if name in position] or list(position)[:1]
+        own = [name for name in dict.fromkeys(map(original, names)) if name in position] or list(position)[:1]
         rows, label = 0, part.file.source.label if len(self.files) > 1 else ""
         as_text = [position[name] for name in own if name in text]
         for piece in part.block.pieces([position[name] for name in own], as_text, at_once=at_once):
             columns, height = dict(zip(own, piece, strict=True)), len(piece[0].values)
             for name in set(names) - position.keys():
-                columns[name] = Cells(pl.repeat(part.number, height, dtype=pl.Int64, eager=True))
+                if (source := original(name)) in position:
+                    columns[name] = part.block.unspelt(position[source], columns[source])
+                else:
+                    columns[name] = Cells(pl.repeat(part.number, height, dtype=pl.Int64, eager=True))
             if height:
                 yield [replace(columns[name], rows_before=rows, file=label) for name in names]
             rows += height
@@ -149,8 +153,8 @@ class TableFile:
     def _readers(self, part: Part, names: Names, text: Names, piece: list[Cells]) -> list[ColumnReader]:
         about, is_dated = part.block.about, any(kind_of_first(cells.values) is Kind.DATE for cells in piece)
         units = dict(zip(about.names, about.units, strict=False))
-        contexts = {name: about.context._replace(is_dated=is_dated, unit=units.get(name, "")) for name in names}
-        return [ColumnReader(name, self.options, context, labels=name in text) for name, context in contexts.items()]
+        contexts = {n: about.context._replace(is_dated=is_dated, unit=units.get(original(n), "")) for n in names}
+        return [ColumnReader(original(n), self.options, context, labels=n in text) for n, context in contexts.items()]
 
     def _whole_column(self, part: Part, reader: ColumnReader, pieces: Sequence[Cells]) -> pl.Series:
         """A column typed from all its cells at once, although some runs of them may have been parsed already."""
@@ -178,7 +182,10 @@ class TableFile:
             require_unit(
                 name, manner, self._manners.setdefault(name, manner), f"before {part} of {part.file.source.label}"
             )
-        self._column_notes |= dict.fromkeys(notes)
+        for note in notes:
+            if isinstance(note, ColumnNote) and isinstance(earlier := self._column_notes.get(note), ColumnNote):
+                note.manner = note.manner.after(earlier.manner)
+            self._column_notes[note] = note
         return values
 
     def _conventions(self, piece: list[Cells], kind: Kind) -> set[str]:
@@ -191,6 +198,10 @@ class TableFile:
             if witness.kind is kind and witness.parser and witness.parser.convention:
                 shown.add(witness.parser.convention)
         return shown
+
+
+def _frame(names: Names, columns: Iterable[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
 
 
 def _merged(pieces: Sequence[Cells]) -> Cells:
@@ -209,8 +220,9 @@ def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     if column.dtype == dtype:
         return column
     if column.count() and _widened(column.dtype).base_type() != _widened(dtype).base_type():
-        cause = f"Column {quoted(column.name)} holds {dtype} in one table and {column.dtype} in another."
-        raise ColumnError(cause, "Read only tables whose columns hold the same kinds of values.", column.name)
+        name = original(column.name)
+        cause = f"Column {quoted(name)} holds {dtype} in one table and {column.dtype} in another."
+        raise ColumnError(cause, "Read only tables whose columns hold the same kinds of values.", name)
     return column.cast(dtype) if column.count() else pl.Series(column.name, dtype=dtype).clear(len(column))
 
 

@@ -1,8 +1,10 @@
 """Times of day and durations, counted in microseconds, and dates with or without a time."""
 
+import copy
 import re
 from contextlib import suppress
 from datetime import date
+from typing import Any, Self
 
 import polars as pl
 
@@ -37,6 +39,7 @@ class ClockParser(CellParser):
     kind = Kind.CLOCK
     _last: int | None = None  # The last reading so far, and the turns that the clock had made by then.
     _turns = _dial = 0
+    _span: tuple[int, ...] = ()
     _has_turned = _goes_back = False
 
     def parse(self, cells: Cells) -> pl.Series:
@@ -61,9 +64,16 @@ class ClockParser(CellParser):
             self._has_turned |= (turns != 0).any()
             self._goes_back |= (known.diff() < 0).any()
             times += turns * dial
+            ends: list[Any] = [*self._span, times.min(), times.max()]
+            self._span = min(ends), max(ends)
         if times.is_between(0, _DIALS["h:mm"], closed="left").all():
             return (times * 1000).cast(pl.Time) if values.dtype != pl.Time or self._has_turned else values
         return times.cast(pl.Duration("us"))
+
+    def restarted(self) -> Self:
+        parser = copy.copy(self)
+        parser._last, parser._turns = None, 0
+        return parser
 
     def manner(self) -> str:
         fields = {"h:mm": " in hours and minutes", "m:ss": " in minutes and seconds"}.get(self.convention or "", "")
@@ -72,8 +82,10 @@ class ClockParser(CellParser):
         return fields + course
 
     def notes(self) -> list[str]:
-        manner = Manner(dial=self._dial / 1e6)
-        return [column_note(note, self.name, manner) if self._has_turned else note for note in super().notes()]
+        if not self._has_turned:
+            return super().notes()
+        manner = Manner(dial=self._dial / 1e6, span=(self._span[0] / 1e6, self._span[1] / 1e6))
+        return [column_note(note, self.name, manner) for note in super().notes()]
 
 
 def elapsed(cells: pl.Series, convention: str | None) -> pl.Series:

@@ -52,6 +52,10 @@ class ObjectBlock(Block):
         columns = (_column(self.columns[position], position in as_text) for position in positions)
         yield [Cells(values, pl.Series(self.lines) if self.lines else None, stored) for values, stored in columns]
 
+    def unspelt(self, position: int, cells: Cells) -> Cells:
+        """A number that is stored as one does not follow the conventions of the text."""
+        return next(self.pieces([position], (), at_once=True))[0]
+
     def stacked(self) -> dict[str, Self]:
         views = {}
         for title, positions in (self.replicates or {}).items():

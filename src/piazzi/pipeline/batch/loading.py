@@ -49,10 +49,12 @@ def load_groups(table: Table, plan: Specification, given: Parameters, pooled: bo
     """A curve for each value of the `by` columns, and for each column that `y` lists unless those are `pooled`."""
     try:
         return _load_groups(table, plan, given, pooled)
-    except DataError:
+    except DataError as error:
         with contextlib.suppress(DataError):
             if (flawed := with_flaws(table, plan)) and not (found := _load_groups(flawed, plan, given, pooled)).faults:
                 return found._replace(keys=_typed_keys(table, plan, found.keys))
+        if other := plan.after_fault(error):
+            return load_groups(table, other, given, pooled)
         raise
 
 
@@ -62,7 +64,8 @@ def _typed_keys(table: Table, plan: Specification, found: Any) -> pl.DataFrame:
 
 
 def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool) -> Loaded:
-    raw = table.fetch(plan.needed, plan.roles.labels)
+    raw = table.fetch(plan.needed, plan.roles.written)
+    plan = plan.with_clocks(raw, table.notes)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
     used.update(plan.lags.sources if plan.lags else ())
@@ -75,7 +78,7 @@ def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: b
     used.update(selection.columns if selection else ())
     columns, coding = learn(
         {name: values for name, values in plan.gathered(raw).items() if name in used},
-        plan.roles._replace(labels=forced),
+        plan.roles._replace(labels=forced, slopes=set(forced).intersection(plan.roles.slopes)),
     )
     count = common_length({**columns, **named})  # type: ignore[dict-item]
     if count == 0:
@@ -129,11 +132,21 @@ def _sequences(grouping: keys.Grouping) -> Sequences:
 
 def load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     """A curve for each row of a 2-D response."""
+    try:
+        return _load_grid(table, plan, given)
+    except DataError as error:
+        if other := plan.after_fault(error):
+            return load_grid(table, other, given)
+        raise
+
+
+def _load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
     if plan.readings:
         raise DataError(
             "A model with several outputs needs one long table.", "Name the column of the groups with `by`."
         )
-    stored = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.labels) | plan.arrays).items()}
+    stored = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.written) | plan.arrays).items()}
+    plan = plan.with_clocks(stored, table.notes)
     raw = plan.gathered(stored) if plan.indicators else stored
     responses = sources_of(columns_in(plan.draft.left), table.names)
     shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]
