@@ -1,8 +1,16 @@
 """In a browser: the work is one document, with a history."""
 
+import json
+
+import numpy as np
 import pytest
 
-from .workbench import CELLS, csv_of
+from .workbench import CELLS, book_of, csv_of
+
+CONC, LOT = np.tile(np.arange(1, 7), 2), np.repeat(["a", "b"], 6)
+A1, A2 = (np.where(LOT == "a", 1, 2) * CONC + np.cos(np.arange(24)).reshape(2, 12)).round(2)
+STANDARDS = [("lot", "conc", "A1", "A2"), *zip(LOT.tolist(), CONC.tolist(), A1, A2, strict=True)]
+SAMPLES = [("dilution", "OD"), (1, 6), (2, 5), (3, 7), (4, 10)]
 
 
 def hold_slope_and_leave_out_a_row(bench):
@@ -151,3 +159,107 @@ def test_a_file_that_needs_an_option_gets_its_control(bench):
     bench.expect("#data-error").to_contain_text("“Separator”")
     bench("#retry").select_option(" ")
     bench.expect_sum(4.2)
+
+
+def work_on_the_standards(bench):
+    """Makes a choice of every kind, and gives the estimates that they must lead to."""
+    bench.unfold("rows", "reading")
+    bench.choose(x="conc", y="A1", by="lot")
+    bench.unfold("replicating")
+    bench("#replicates").get_by_label("A2").check()
+    bench.fit("y = p + q*conc")
+    bench.field("Use row 2").uncheck()
+    bench.drag(0.9, 5.1)
+    used, expected = (CONC < 6) & (np.arange(12) != 1), {}
+    for lot in "ab":
+        own = used & (lot == LOT)
+        expected[f"q[{lot}]"], expected[f"p[{lot}]"] = np.polyfit(np.tile(CONC[own], 2), [*A1[own], *A2[own]], 1)
+    assert bench.estimates() == pytest.approx(expected)
+    return pytest.approx(expected)
+
+
+def test_tables_with_other_columns_keep_their_own_work(bench, page):
+    bench.open(book_of(Standards=STANDARDS, Samples=SAMPLES), "book.xlsx")
+    expected = work_on_the_standards(bench)
+    bench.choose(table="2")
+    bench.expect_sum(4.2)
+    bench.choose(formula="OD = m", noise="poisson")
+    page.reload()
+    bench.expect_parameters("m")
+    bench.choose(table="1")
+    assert bench.estimates() == expected
+    saved = bench.download("Save")
+    bench.example("Pendulum")
+    bench.choose_file(saved.name)
+    bench.expect("#source-name").to_have_text("book.xlsx")
+    bench.choose(table="2")
+    assert bench.estimates() == pytest.approx({"m": 7}) and bench("#noise").input_value() == "poisson"
+
+
+def test_a_stack_shares_with_its_parts_all_that_does_not_name_its_column(bench):
+    later = [SAMPLES[0], (1, 1), (2, 3), (3, 2)]
+    bench.open(book_of(Mon=SAMPLES, Tue=later, Other=STANDARDS[:3]), "book.xlsx")
+    bench.choose(table="all", by="table", formula="OD = b*dilution")
+    bench.choose(table="2")
+    assert bench.estimates() == pytest.approx({"b": 13 / 14})
+    bench.choose(formula="OD = m", table="3")
+    bench.choose(table="all")
+    assert bench.estimates() == pytest.approx({"m[1]": 7, "m[2]": 2})
+
+
+@pytest.mark.parametrize(
+    "detour",
+    [
+        [("separator", ";"), ("separator", "")],
+        [("header_row", "5"), ("header_row", "")],
+        [("separator", ";"), ("header_row", "4"), ("separator", ""), ("header_row", "")],
+    ],
+)
+def test_a_wrong_reading_option_loses_nothing(bench, page, detour):
+    bench.open(csv_of(lot=LOT, conc=CONC, A1=A1, A2=A2))
+    expected = work_on_the_standards(bench)
+    for option, value in detour:
+        page.reload()
+        bench.expect("#source-name").to_have_text("data.csv")
+        bench.unfold("reading")
+        bench.choose(**{option: value})
+        bench.expect("#reading-error").to_have_count(0)
+    assert bench.estimates() == expected
+
+
+def test_rows_stay_out_when_the_header_line_changes_elsewhere(bench):
+    rows = [("x", "y"), (0, 90), (1, 6), (2, 5), (3, 7), (4, 10), (5, 80)]
+    bench.open(book_of(Mon=rows, Tue=rows), "book.xlsx")
+    bench.unfold("rows", "reading")
+    bench.field("Use row 1").uncheck()
+    bench.choose(table="2", header_row="2")
+    bench.choose(table="1")
+    bench.expect("#preview input:not(:checked)").to_have_count(0)  # It is the header now.
+    bench.field("Use row 5").uncheck()
+    bench.choose(table="all")
+    for row in (5, 10):
+        bench.field(f"Use row {row}").uncheck()
+    bench.choose(header_row="")
+    bench.expect("#preview tr:has(input:not(:checked)) td:nth-child(3)").to_have_text(["80", "80"])
+    bench.choose(table="1")
+    bench.expect_sum(4.2)
+
+
+def test_work_of_version_1_opens_from_a_file_and_from_the_browser(bench, page):
+    bench.open(csv_of(lot=LOT, conc=CONC, A1=A1, A2=A2))
+    expected = work_on_the_standards(bench)
+    work = json.loads(bench.download("Save").read_text()) | {"version": 1}
+    del work["document"]["parked"], work["document"]["numberings"]
+    kept = json.dumps({"time": 1, "past": [], "doc": work["document"], "future": []})
+    page.evaluate("kept => Object.keys(localStorage).forEach((key) => localStorage.setItem(key, kept))", kept)
+    page.reload()
+    bench.expect("#source-name").to_have_text("data.csv")
+    assert bench.estimates() == expected
+    bench.example("Pendulum")
+    bench.choose_file("old.piazzi", json.dumps(work))
+    bench.expect("#source-name").to_have_text("data.csv")
+    bench.unfold("reading")
+    bench.choose(header_row="2")
+    bench.expect(bench.field("Use row 1")).not_to_be_checked()
+    bench.choose(header_row="")
+    assert bench.estimates() == expected

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from itertools import accumulate
 from typing import Any
 
 import polars as pl
@@ -13,19 +15,28 @@ from piazzi.serve.wording import for_the_page
 _PREVIEW = 200  # Rows.
 _MOST_LEVELS = 30  # Of a column that is offered for groups.
 _MOST_LISTED = 200  # Tables of one file.
+_IN_UTC = "Column {!r} has times with an offset. They are shown in UTC, and one that is typed without is taken as UTC."
 _OUTCOMES = ({"yes", "no"}, {"y", "n"}, {"pass", "fail"}, {"success", "failure"}, {"dead", "alive"}, {"ja", "nein"})
 
 
 def describe(table: Upload) -> dict[str, Any]:
     places, first = table.places(), table.file.file.written(table.names, _PREVIEW)
+    parts = list(table.file.file.parts())
+    own = parts[0].block.about.names
+    heading = ascii(sorted([*own, *table.titles])).encode()
+    heights = [part.block.count() for part in parts[:-1]]
     return {
         "table": table.source.key,
-        "place": "\n".join(places[part.number] for part in table.file.file.parts()),  # Rows left out belong to this.
+        "place": "\n".join(places[part.number] for part in parts),  # Rows left out belong to this.
+        "ends": [*accumulate(heights), table.frame.height],
+        "heading": hashlib.sha256(heading).hexdigest()[:16],  # The other choices belong to this.
+        "stack": "".join(table.names[len(own) :]),  # The column that numbers stacked tables.
         "number": table.reading.get("table", 1),
         "rows": table.frame.height,
         "columns": [_column(table, column, as_text(cells)) for column, cells in zip(table.frame, first, strict=True)],
+        "titles": table.titles,
         "faults": [_fault(table, name) for name in table.faults],
-        "notes": table.notes,
+        "notes": [*table.notes, *(_IN_UTC.format(name) for name in table.zoned)],
         "tables": [
             {
                 "number": number,
@@ -40,8 +51,11 @@ def describe(table: Upload) -> dict[str, Any]:
 def _column(table: Upload, column: pl.Series, cells: list[str]) -> dict[str, Any]:
     fault, count = table.faults.get(column.name), column.drop_nulls().n_unique()
     words = set(column.drop_nulls().unique().str.to_lowercase()) if count == 2 and column.dtype == pl.String else set()
+    if fault or count == 1:  # As labels, a stray word counts, and 007 is not 7.
+        count = table.cells(column.name).drop_nulls().n_unique() if fault or len(set(cells)) > 1 else 1
     return {
         "name": column.name,
+        "label": table.label(column.name),
         # A column that cannot be read yet is still one of values, and keeps its place as x or y.
         "kind": "number" if fault and not fault.strays else kind_of(column),
         "groups": 1 < count <= min(_MOST_LEVELS, len(column) // 2),

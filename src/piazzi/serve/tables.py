@@ -19,6 +19,7 @@ from piazzi.serve.sources import SentFile
 _MOST_STRAYS = 20  # Different words in a column of values.
 _MOST_FETCHES = 16
 _TO_LIST = re.compile(r"; pz\.tables \(piazzi tables\) lists them\.$")  # The page has a menu for that.
+_ZONED = r":.*(?:[-+Z]|UTC|GMT)"  # In a cell that was read as a date and time.
 _LAYOUT = ("sheet", "encoding", "separator", "decimal", "header_row")  # The options of `pz.tables`.
 
 # Numbers are held by NumPy, whose small operations cost a refit far less than Polars'.
@@ -83,6 +84,26 @@ class Upload(IndexedTable):
         """The options that give this table, whatever the model."""
         return ({"table": self.file.file.number} if self.tables.height > 1 else {}) | self.source.reading
 
+    @cached_property
+    def titles(self) -> dict[str, list[str]]:
+        """Each name that is merged over several columns, with those replicates."""
+        block = next(self.file.file.parts()).block
+        return {
+            title: [name for name in block.about.names if name not in stacked.about.names]
+            for title, stacked in block.stacked().items()
+            if title not in self.names
+        }
+
+    @cached_property
+    def zoned(self) -> list[str]:
+        """The columns of times that have an offset, and are therefore in UTC."""
+        moments = (name for name, dtype in self.frame.schema.items() if dtype == pl.Datetime)
+        return [name for name in moments if self.cells(name).str.contains(_ZONED).any()]
+
+    def label(self, name: str) -> str:
+        """What stands over a column's values."""
+        return f"{name} (UTC)" if name in self.zoned else name
+
     def places(self) -> dict[int, str]:
         """By number, a name for each of the file's tables that stays the same when a sheet is chosen."""
         sheets = Counter[str]()
@@ -121,6 +142,17 @@ class Upload(IndexedTable):
                 if read is not None:
                     return strays, read.to_series()
         return [], cells
+
+
+class SomeRows(IndexedTable):
+    """Some rows of an upload, with its stray words as missing."""
+
+    def __init__(self, table: Upload, rows: np.ndarray) -> None:
+        super().__init__(table.columns, table.columns)
+        self._table, self._rows = table, rows
+
+    def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
+        return {name: (self._table.cells(name) if name in labels else self.data[name])[self._rows] for name in names}
 
 
 def _opened(source: SentFile, reading: dict[str, Any]) -> FileTable:

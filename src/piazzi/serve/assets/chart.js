@@ -61,7 +61,7 @@ export class Chart {
       for (const [x, y] of view.marks) this.stroke(this.colours.ink, 1.5, 1, () => pen.arc(this.x(x), this.y(y), 4, 0, 2 * Math.PI));
     });
     if (!picture.fitted) return;
-    this.axes(this.bottom, this.residual, "residual", true);
+    this.axes(this.bottom, this.residual, "origin" in picture.yAxis ? "residual, days" : "residual", true);
     this.within(this.bottom, () => {
       this.stroke(this.colours.quiet, 1, 1, () => this.segment(this.top.left, this.residual(0), this.top.right, this.residual(0)));
       if (view.span) drawSpan(this, this.bottom, view.span);

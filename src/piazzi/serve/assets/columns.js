@@ -1,12 +1,13 @@
 // Which columns are x and y: the first guess, and what becomes of the model when they change.
 
-import { doc } from "./document.js";
+import { doc, own } from "./document.js";
 import { isEquation, mentions, renamed, spelt } from "./formula.js";
 import { state } from "./state.js";
 
 export const namesOf = (table, keep = () => true) => table.columns.filter(keep).map(({ name }) => name);
 export const isNumber = ({ kind }) => kind === "number" || kind === "time";
-const columnOf = (table, name) => table.columns.find((column) => column.name === name) ?? {};
+export const columnOf = (table, name) => table.columns.find((column) => column.name === name) ?? {};
+const asColumn = (name) => own(state.table.titles, name)?.[0] ?? name; // Only y may be a name over several columns.
 const isText = (table, name) => columnOf(table, name).kind === "text";
 
 export function firstChoices(table, noise = "normal") {
@@ -32,8 +33,8 @@ function simplestModel(table, x, y, noise) {
 export function withNoise(noise) {
   const { table } = state;
   if (noise !== "binomial" || doc.model !== simplestModel(table, doc.x, doc.y, "normal")) return { noise };
-  const [own, other] = [columnOf(table, doc.y), columnOf(table, doc.x)];
-  const [x, y] = other.pair && !own.share && !own.pair ? [doc.y, doc.x] : [doc.x, doc.y];
+  const [ours, other] = [columnOf(table, asColumn(doc.y)), columnOf(table, doc.x)];
+  const [x, y] = other.pair && !ours.share && !ours.pair ? [ours.name, doc.x] : [doc.x, doc.y];
   return { noise, x, y, model: simplestModel(table, x, y, noise), typed: false };
 }
 
@@ -50,7 +51,7 @@ export function withColumn(axis, name) {
   const { table, fit } = state;
   const chosen = { x: doc.x, y: doc.y, [axis]: name };
   const swapped = chosen.x === chosen.y;
-  if (swapped) Object.assign(chosen, { x: doc.y, y: doc.x || name });
+  if (swapped) Object.assign(chosen, { x: asColumn(doc.y), y: doc.x || name });
   const isIn = (column) => (isEquation(doc.model) && mentions(doc.model, column)) || (!state.stale && fit?.predictors.some((each) => each.name === column));
   const isView = axis === "x" ? (name ? isIn(name) : fit?.predictors.length > 1) : fit?.system && isIn(name);
   if (isView && (!swapped || fit?.system)) return chosen;
@@ -64,22 +65,28 @@ export function withColumn(axis, name) {
   return { ...chosen, model, typed: false, switches: {}, replicates };
 }
 
-/** The changes that carry the work over to another reading of the same file. Columns that are renamed are followed. */
-export function carriedOver(before, after) {
+/** Some choices, as far as they suit another table. Columns that are renamed are followed. */
+export function carriedOver(work, before, after) {
   const [old, now] = [namesOf(before), namesOf(after)];
   const moved = old.map((name, k) => [name, now[k]]).filter(([name, next]) => !now.includes(name) && !old.includes(next));
   const names = new Map(old.length === now.length ? moved : []);
   const follow = (name) => names.get(name) ?? (now.includes(name) ? name : "");
-  const text = Object.fromEntries(["model", "where", "spreadText"].map((key) => [key, key === "model" && !isEquation(doc.model) ? doc.model : renamed(doc[key], names)]));
-  const isWhole = follow(doc.y) && (follow(doc.x) || !doc.x);
-  const { x, y, model } = firstChoices(after, doc.noise);
-  const fresh = { x, y, model: isEquation(doc.model) ? renamed(doc.model, new Map([[doc.x, x || doc.x], [doc.y, y]])) : x ? doc.model : model };
+  const kept = { x: follow(work.x), y: own(after.titles, work.y) ? work.y : follow(work.y) };
+  const isWhole = kept.y && (kept.x || !work.x);
+  const first = firstChoices(after, work.noise);
+  const { x, y } = isWhole ? kept : first;
+  const replicates = isWhole ? work.replicates.map(follow).filter(Boolean) : [];
+  const roles = new Map(isWhole ? names : [[work.x, x || work.x], [work.y, y]]);
+  if (work.replicates.length && !replicates.length && !old.includes("y")) roles.set("y", y); // It stood for them.
+  const [, cluster] = work.stderr.match(/^cluster=(.*)$/s) ?? [];
   return {
-    ...text,
-    ...(isWhole ? { x: follow(doc.x), y: follow(doc.y) } : fresh),
-    by: follow(doc.by),
-    replicates: doc.replicates.map(follow).filter(Boolean),
-    candidates: doc.candidates.map(follow).filter(Boolean),
-    range: follow(doc.range.column) ? { ...doc.range, column: follow(doc.range.column) } : {},
+    ...work, x, y, replicates,
+    model: isEquation(work.model) ? renamed(work.model, roles) : isWhole || x ? work.model : first.model,
+    where: renamed(work.where, names),
+    spreadText: renamed(work.spreadText, names),
+    stderr: cluster ? follow(cluster) && `cluster=${follow(cluster)}` : work.stderr,
+    by: follow(work.by),
+    candidates: work.candidates.map(follow).filter(Boolean),
+    range: follow(work.range.column) ? { ...work.range, column: follow(work.range.column) } : {},
   };
 }

@@ -30,7 +30,7 @@ let tableShown = null;
 export const setModel = (model) => change({ model, typed: false });
 
 function showTable() {
-  const { source, rows, faults, notes, tables } = (tableShown = state.table);
+  const { source, rows, faults, notes, tables, titles } = (tableShown = state.table);
   $("source-name").textContent = source.label;
   $("source-size").textContent = `${counted(rows, "row")}${source.simulated ? ", simulated" : ""}`;
   $("faults").replaceChildren(...faults.map(finding));
@@ -39,7 +39,7 @@ function showTable() {
   $("table").replaceChildren(...tables.map(({ number, label }) => option(number, label)), option("all", "All with these columns, stacked"));
   reveal("table", tables.length > 1);
   $("x").replaceChildren(option("", "none"), ...options());
-  $("y").replaceChildren(...options());
+  $("y").replaceChildren(...options(), ...Object.keys(titles).map((title) => option(title, `${title}: all its columns`)));
   $("by").replaceChildren(option("", "none"), ...options(({ groups, name }) => groups || name === doc.by));
   $("clusters").replaceChildren(...options(undefined, "cluster="));
   showRows();

@@ -19,6 +19,7 @@ export const BLANK = Object.freeze({
   where: "",
   range: {}, // A column, with its low and high end.
   excluded: {}, // Rows from 0, for each table of the file.
+  numberings: {}, // For each of those tables, how it was read when its rows were left out.
   settings: {}, // By parameter: the text of hold, low, high and start.
   squares: true,
   bands: true,
@@ -28,7 +29,13 @@ export const BLANK = Object.freeze({
   first: "", // Whether the first column of the unknowns is a "name" or a "reading".
   finding: false,
   candidates: [], // The columns that a found formula may use.
+  parked: [], // The choices for other sets of columns.
 });
+
+const OF_THE_FILE = ["source", "reading", "drafts", "excluded", "numberings", "parked"];
+
+/** The fields that belong to one set of columns. */
+export const choicesOf = (fields) => Object.fromEntries(Object.entries(fields).filter(([key]) => !OF_THE_FILE.includes(key)));
 
 const MOST_STEPS = 200;
 const PAUSE = 1500; // Milliseconds after which typing or dragging starts a new step.
@@ -85,10 +92,13 @@ export function withKey(object, key, value) {
 const isRecord = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const all = (test) => (value) => Object.values(value).every(test);
 const texts = all((item) => typeof item === "string");
+const areRows = (rows) => Array.isArray(rows) && rows.every(Number.isInteger);
 const CHECKS = {
   ...Object.fromEntries(["reading", "drafts", "range", "at", "replicates", "candidates"].map((key) => [key, texts])),
   source: ({ label, file }) => texts([label, file]),
-  excluded: all((rows) => Array.isArray(rows) && rows.every(Number.isInteger)),
+  excluded: all(areRows),
+  numberings: all(({ header, ends }) => texts([header]) && areRows(ends)),
+  parked: all(({ heading, stack, choices }) => texts([heading, stack]) && validated(choices)),
   settings: all((setting) => isRecord(setting) && texts(setting)),
 };
 

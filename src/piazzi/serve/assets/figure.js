@@ -1,10 +1,11 @@
 // The chart with its legend and switches.
 
 import { Chart, darkScheme, palette } from "./chart.js";
+import { columnOf } from "./columns.js";
 import { change, doc, withKey } from "./document.js";
 import { $, clockText, counted, element, fill } from "./dom.js";
+import { excludedRows } from "./exclusions.js";
 import { sharesScale } from "./overlays.js";
-import { excludedRows } from "./question.js";
 import { putBack } from "./rows.js";
 import { extent, spansDecades } from "./scales.js";
 import { state } from "./state.js";
@@ -95,12 +96,12 @@ function showLegend() {
 function showLeftOut() {
   const [{ picture, table, fit }, count, { column, low, high }] = [state, excludedRows().length, doc.range];
   const sampled = picture.x.length < (fit?.nobs ?? table.rows) ? `${counted(picture.x.length, "point")} are drawn. ` : "";
-  const isTime = table.columns.some(({ name, kind }) => name === column && kind === "time");
-  const written = (end) => (isTime ? clockText(Number(end), 10 ** -(end.split(".")[1]?.length ?? 0)) : end);
+  const { kind, label = column } = columnOf(table, column);
+  const written = (end) => (kind === "time" ? clockText(Number(end), 10 ** -(end.split(".")[1]?.length ?? 0)) : end);
   const hint = column ? "" : `Click a point to leave it out${canDrag() ? ", or drag a range" : ""}.`;
   fill($("left-out"), sampled + (count ? `${counted(count, "row")} left out.` : hint));
   $("restore").hidden = !count;
-  $("range").textContent = column ? `Only ${column} from ${written(low)} to ${written(high)}.` : "";
+  $("range").textContent = column ? `Only ${label} from ${written(low)} to ${written(high)}.` : "";
   $("range").hidden = $("whole").hidden = !column;
 }
 

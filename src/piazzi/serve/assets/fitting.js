@@ -112,9 +112,9 @@ function refuse(refusal) {
   else sketch();
 }
 
-/** A fault that stops the fit is told beside its control, and not twice. */
+/** A fault that stops the fit is told beside its control, and not twice. Groups may hold any text. */
 function showFaults(told) {
-  state.table.faults.forEach((fault, k) => ($("faults").children[k].hidden = fault === told));
+  state.table.faults.forEach((fault, k) => ($("faults").children[k].hidden = fault === told || fault.column === doc.by));
 }
 
 function sketch() {

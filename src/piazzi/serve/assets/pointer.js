@@ -2,8 +2,8 @@
 
 import { change } from "./document.js";
 import { $, toStep } from "./dom.js";
+import { excludedRows } from "./exclusions.js";
 import { canDrag, chart, pointer, redraw } from "./figure.js";
-import { excludedRows } from "./question.js";
 import { toggleRow } from "./rows.js";
 import { state } from "./state.js";
 

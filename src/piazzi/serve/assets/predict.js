@@ -1,9 +1,11 @@
 // Predictions at typed values, and the predictor behind pasted readings.
 
 import { Channel } from "./channel.js";
+import { columnOf } from "./columns.js";
 import { amend, change, doc, own, same, withKey } from "./document.js";
 import { $, clockText, element, note, option, pairs, setValue, significant, table, toStep } from "./dom.js";
 import { ask } from "./question.js";
+import { DAY, dateLabel } from "./scales.js";
 import { state } from "./state.js";
 
 const predictions = new Channel();
@@ -35,7 +37,7 @@ export function showPredictions() {
   // Usual values follow the rows that are fitted, and must not take the unknowns to another curve.
   if (isAsked && held.some(([name]) => own(doc.at, name) === undefined)) return amend({ at: { ...doc.at, ...Object.fromEntries(held) } });
 
-  const fields = fit.predictors.map(({ name, levels }) => ({ name, levels: levels.length ? [...new Set([...levels, at[name]])] : [] }));
+  const fields = fit.predictors.map(({ name, levels }) => ({ name, label: (!levels.length && columnOf(state.table, name).label) || name, levels: levels.length ? [...new Set([...levels, at[name]])] : [] }));
   if (!same(fields, fieldsShown)) $("at").replaceChildren(...fields.flatMap(field));
   fieldsShown = fields;
   fields.forEach(({ name }, k) => setValue($(`at-${k}`), at[name]));
@@ -47,10 +49,10 @@ export function showPredictions() {
   latest = { fit, at, unknowns: doc.unknowns, first: doc.first };
 }
 
-function field({ name, levels }, k) {
+function field({ name, label, levels }, k) {
   const input = levels.length ? element("select", {}, ...levels.map((level) => option(level))) : element("input", { autocomplete: "off" });
   const oninput = () => change({ at: withKey(doc.at, name, input.value) }, { merge: `at ${name}` });
-  return [element("label", { htmlFor: `at-${k}` }, name), Object.assign(input, { id: `at-${k}`, oninput })];
+  return [element("label", { htmlFor: `at-${k}` }, label), Object.assign(input, { id: `at-${k}`, oninput })];
 }
 
 /** The least change worth showing in a value with this interval, which may be open, or this error. 0 if it is exact. */
@@ -72,8 +74,9 @@ function predict(at) {
 
 function showPrediction({ value, confidence, prediction, warnings }) {
   if (!state.fit) return;
-  const [{ label, kind }, step] = [state.fit.picture.yAxis, stepFor(value, confidence)];
-  const write = (number) => (kind === "time" ? clockText(number, step || 1) : written(number, step));
+  const [{ label, kind, origin }, step] = [state.fit.picture.yAxis, stepFor(value, confidence)];
+  const date = (days) => dateLabel(origin + (days ?? NaN) * DAY + 500, 2 * step * DAY); // To the nearest second.
+  const write = kind === "date" ? date : (number) => (kind === "time" ? clockText(number, step || 1) : written(number, step));
   const spans = [["95% for the curve", confidence], ["95% for a new point", prediction]].filter(([, ends]) => ends?.some((end) => end !== null));
   const lines = [[label, write(value)], ...spans.map(([name, ends]) => [name, ends.map(write).join(" to ")])];
   $("prediction").replaceChildren(element("dl", {}, ...pairs(lines).flat()), ...warnings.map(note("finding")));

@@ -1,14 +1,13 @@
 // The question that the document makes for the server.
 
 import { post } from "./api.js";
-import { doc, own } from "./document.js";
+import { doc } from "./document.js";
+import { excludedRows } from "./exclusions.js";
 import { state } from "./state.js";
 import { fileOf } from "./storage.js";
 
 const LOSSES = ["absolute", "huber", "bisquare"];
 const TABLE_UNKNOWN = 410;
-
-export const excludedRows = () => own(doc.excluded, state.table.place) ?? [];
 
 export function question(choices = doc) {
   const { model, x, y, replicates, range, settings, noise, spread, spreadText, stderr, lags, where, by, shared } = choices;

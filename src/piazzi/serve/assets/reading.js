@@ -2,10 +2,12 @@
 
 import { onAnswer } from "./api.js";
 import { Channel } from "./channel.js";
-import { carriedOver, firstChoices } from "./columns.js";
-import { BLANK, amend, change, doc, own, same, withKey } from "./document.js";
+import { firstChoices } from "./columns.js";
+import { BLANK, amend, change, doc, same, withKey } from "./document.js";
 import { $, button, element, setValue } from "./dom.js";
 import { clearBeside, controlFor, showBeside } from "./errors.js";
+import { withNumbering } from "./exclusions.js";
+import { movedTo } from "./parking.js";
 import { upload } from "./question.js";
 import { state } from "./state.js";
 import { fileOf, keepFile } from "./storage.js";
@@ -102,7 +104,7 @@ export function reread(changes) {
     return again ? [await upload(file, source.file, again, signal), again] : [table, reading];
   };
   opening.send(read, ([table, reading]) => {
-    adopt(table, source, reading, { ...carriedOver(state.table, table), excluded: excludedIn(table, reading) });
+    adopt(table, source, reading, { ...withNumbering(), ...movedTo(state.table, table) });
   }, (refusal) => {
     giveUp();
     isUnanswered = refusal.status === 0;
@@ -128,14 +130,6 @@ export async function whenRead() {
   await following.idle();
   tryDrafts(true);
   await opening.idle();
-}
-
-/** Another header line adds or removes rows at the top, so those that are left out get other numbers. */
-function excludedIn(table, reading) {
-  const isShifted = table.place === state.table.place && reading.header_row !== doc.reading.header_row;
-  const shift = isShifted ? table.rows - state.table.rows : 0;
-  const rows = own(doc.excluded, table.place)?.map((row) => row + shift).filter((row) => row >= 0 && row < table.rows);
-  return withKey(doc.excluded, table.place, rows);
 }
 
 const fields = () => [$("table"), ...$("reading").querySelectorAll("input, select")];

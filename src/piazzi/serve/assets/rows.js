@@ -1,21 +1,19 @@
 // The first rows of the table, and leaving rows out.
 
-import { change, doc, withKey } from "./document.js";
+import { change } from "./document.js";
 import { $, counted, element } from "./dom.js";
-import { excludedRows } from "./question.js";
+import { excludedRows, withExcluded } from "./exclusions.js";
 import { state } from "./state.js";
 
 const MOST_COLUMNS = 30;
 
 let boxes = [];
 
-const setExcluded = (rows) => withKey(doc.excluded, state.table.place, rows.length ? [...new Set(rows)].sort((a, b) => a - b) : undefined);
-
-export const leaveOut = (rows) => change({ excluded: setExcluded([...excludedRows(), ...rows]) });
-export const putBack = () => change({ excluded: setExcluded([]) });
+export const leaveOut = (rows) => change(withExcluded([...excludedRows(), ...rows]));
+export const putBack = () => change(withExcluded([]));
 
 export function toggleRow(row) {
-  if (excludedRows().includes(row)) change({ excluded: setExcluded(excludedRows().filter((each) => each !== row)) });
+  if (excludedRows().includes(row)) change(withExcluded(excludedRows().filter((each) => each !== row)));
   else leaveOut([row]);
 }
 

@@ -2,7 +2,7 @@
 
 import { clockText, significant, toStep } from "./dom.js";
 
-const DAY = 864e5;
+export const DAY = 864e5;
 const ROUND_SECONDS = [1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800, 1209600];
 
 export function extent(...arrays) {
@@ -36,9 +36,10 @@ export function makeScale(range, axis, logarithmic, start, end, tickCount) {
   high += margin;
   const scale = (value) => start + ((forward(value) - low) / (high - low)) * (end - start);
   scale.invert = (pixel) => backward(low + ((pixel - start) / (end - start)) * (high - low));
+  const [origin, unit] = "origin" in axis ? [axis.origin, DAY] : [0, 1]; // A response's dates are days since an origin.
   scale.format = (value) => {
     if (axis.levels) return axis.levels[value] ?? significant(value, 3);
-    if (axis.kind === "date") return dateLabel(value, (high - low) / 300);
+    if (axis.kind === "date") return dateLabel(origin + unit * value, (unit * (high - low)) / 300);
     if (axis.kind === "time") return clockText(value, (logarithmic ? value : high - low) / 300);
     return logarithmic ? significant(value, 4) : toStep(value, (high - low) / 1000);
   };
@@ -46,8 +47,10 @@ export function makeScale(range, axis, logarithmic, start, end, tickCount) {
     scale.gap = scale(10 ** ((zero + least) / 2));
     scale.ticks = [tick(0, "0"), ...logTicks(least - (least - zero) / 4, high, tickCount)];
   } else if (axis.levels) scale.ticks = levelTicks(axis.levels, tickCount);
-  else if (axis.kind === "date") scale.ticks = dateTicks(low, high, Math.ceil(tickCount * 0.7));
-  else if (logarithmic && high - low > 0.9) scale.ticks = logTicks(low, high, tickCount);
+  else if (axis.kind === "date") {
+    const ticks = dateTicks(origin + unit * low, origin + unit * high, Math.ceil(tickCount * 0.7));
+    scale.ticks = ticks.map(({ value, label }) => ({ value: (value - origin) / unit, label }));
+  } else if (logarithmic && high - low > 0.9) scale.ticks = logTicks(low, high, tickCount);
   else if (axis.kind === "time") scale.ticks = timeTicks(backward(low), backward(high), tickCount);
   else scale.ticks = linearTicks(backward(low), backward(high), axis.whole ? Math.min(tickCount, high - low) : tickCount);
   if (axis.kind === "time" && logarithmic) scale.ticks = scale.ticks.map(({ value }) => tick(value, clockText(value, value || 1)));
@@ -104,6 +107,8 @@ function dateTicks(low, high, count) {
   return multiples(step, low, high).map((value) => ({ value, label: dateLabel(value, step).slice(step < DAY ? 5 : 0) }));
 }
 
-function dateLabel(value, step) {
-  return new Date(value).toISOString().replace("T", " ").slice(0, step >= DAY / 2 ? 10 : step >= 6e4 ? 16 : 19);
+/** Milliseconds as a date, with the fields that show a change of one `step`. */
+export function dateLabel(value, step) {
+  const text = new Date(value).toJSON() ?? "";
+  return /^\d/.test(text) ? text.replace("T", " ").slice(0, step >= DAY / 2 ? 10 : step >= 6e4 ? 16 : 19) : "n/a";
 }

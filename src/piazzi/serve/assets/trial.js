@@ -70,7 +70,7 @@ export function snapBack(place) {
     const left = Math.max(0, 1 - (performance.now() - began) / duration || 0) ** 3;
     place(left);
     if (!left) return dropTrial();
-    const between = (key) => [key, trial[key]?.map((value, i) => picture[key][i] + left * (value - picture[key][i]))];
+    const between = (key) => [key, picture[key] && trial[key]?.map((value, i) => picture[key][i] + left * (value - picture[key][i]))];
     state.trial = Object.fromEntries(["fitted", "curve", "y", "grid"].map(between));
     redraw();
     requestAnimationFrame(step);

@@ -5,7 +5,7 @@ import { doc, validated } from "./document.js";
 import { fileOf } from "./storage.js";
 
 const FORMAT = "piazzi-workbench";
-const VERSION = 1;
+const VERSION = 2;
 
 export async function workAsFile() {
   const [saved, reader] = [doc, new FileReader()];
