@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from .workbench import CELLS, csv_of
+from .workbench import CELLS, book_of, csv_of
 
 
 def test_a_sheet_with_two_tables(bench):
@@ -153,3 +153,112 @@ def test_each_error_stands_beside_its_control(bench):
     bench("#by").select_option("g")
     bench("#shared").fill("K")
     refused("#shared")
+
+
+@pytest.mark.parametrize(("by", "model"), [("g", "y = a + b*x"), ("", "y ~ x*g")])
+def test_a_group_with_too_few_rows_leaves_the_others_fitted(bench, by, model):
+    bench.open(csv_of(x=[1, 2, 3, 4] * 2, y=[6, 5, 7, 10, 11, 14, 15, 19], g="aaaabbbb"))
+    bench.unfold("rows")
+    bench.choose(by=by, formula=model, where='g == "a" | x > 3')
+    bench.expect_sum(4.2)
+    bench.expect("#findings").to_contain_text("cannot separate")
+    grid, curve = (np.array(bench.drawn(name)).reshape(2, -1) for name in ("grid", "curve"))
+    low, high = np.array(bench.drawn("confidence")).reshape(2, 2, -1)
+    assert curve[0] == pytest.approx(3.5 + 1.4 * grid[0]) and (low[0] < high[0]).all()
+    assert np.isnan([curve[1, :-1], low[1, :-1]]).all()
+    assert "undetermined" in bench.download("Report").read_text(encoding="utf-8")
+    bench("#parameters input[type=range]").first.press("PageUp")
+    bench.expect("#excess").to_contain_text("the least, 4.2")
+    bench("#at select").select_option("b")
+    bench.expect("#prediction .error").to_contain_text("The curve there depends on")
+
+
+def test_a_curve_is_drawn_as_far_as_the_data_determines_it(bench):
+    bench.open(CELLS + "6\t30\n")
+    bench.fit("y = a + b*x + c*max(x - 5, 0)")
+    bench.click_point(6, 30)
+    bench.expect_sum(4.2)
+    grid = np.array(bench.drawn("grid"))
+    assert bench.drawn("curve") == pytest.approx(np.where(grid > 5, np.nan, 3.5 + 1.4 * grid), nan_ok=True)
+
+
+def test_dates_as_y_are_drawn_predicted_and_read_as_dates(bench):
+    bench.open(csv_of(x=[1, 2, 3, 4, 5], y=[f"2024-04-{day:02}" for day in (6, 5, 7, 10, 2)]))
+    bench.click_point(5, 0)
+    bench.expect_sum(4.2)  # The day of April is 3.5 + 1.4x.
+    assert bench.drawn("y") == [4, 3, 5, 8, 0] and bench.evaluate("chart.y.format(3)").startswith("2024-04-05")
+    bench("#at-0").fill("3")
+    bench.expect("#prediction dd >> nth=0").to_have_text("2024-04-07 16:48")
+    bench.unfold("inverse")
+    bench("#unknowns").fill("2024-04-07\n7")
+    bench.expect("#solved td:nth-child(2)").to_have_text([re.compile(r"^2\.50*$|^[23]$"), ""])
+    bench.expect("#solved").to_contain_text("not a date")
+    found = bench.download("Download the unknowns").read_text(encoding="utf-8-sig").splitlines()[1]
+    assert float(found.split(",")[1]) == pytest.approx(2.5)
+    header, first, *_ = bench.download("CSV").read_text(encoding="utf-8-sig").splitlines()
+    assert header.endswith('"residual (days)"') and '"2024-04-04 21:36:00"' in first
+
+
+def test_a_reading_of_a_clock_may_be_past_midnight(bench):
+    bench.open(csv_of(x=range(6), y=[f"{hour % 24:02}:00:00" for hour in range(22, 28)]))
+    bench.unfold("inverse")
+    bench("#unknowns").fill("01:00:00\n25:00:00\n90000")
+    bench.expect("#solved td:nth-child(2)").to_have_text([re.compile(r"^3(\.0*)?$")] * 2 + [""])
+
+
+def test_times_with_an_offset_are_said_to_be_in_utc(bench):
+    bench.open(csv_of(when=[f"2024-06-01T{hour:02}:00:00+02:00" for hour in range(8, 13)], v=range(8, 13)))
+    bench.expect("#reader-notes").to_contain_text("shown in UTC")
+    bench.field("when (UTC)").fill("2024-06-01 08:00")
+    bench.expect("#prediction dd >> nth=0").to_have_text(re.compile(r"^10(\.0*)?$"))
+    bench.unfold("inverse")
+    bench("#unknowns").fill("10")
+    bench.expect("#solved th >> nth=1").to_have_text("when (UTC)")
+    text = bench.download("Download the unknowns").read_text(encoding="utf-8-sig")
+    assert '"when (UTC)"' in text and '"10","2024-06-01 08:00:00"' in text
+    assert bench.evaluate("state.picture.xAxis.label") == "when (UTC)"
+
+
+def test_a_merged_name_stands_for_its_replicates(bench, monkeypatch):
+    dose, wells = np.arange(6), (np.outer([1, 1, 3, 3], np.arange(6)) + np.cos(np.arange(24)).reshape(4, 6)).round(2)
+    rows = [("dose", "Control", None, "Drug", None), *zip(dose.tolist(), *wells, strict=True)]
+    bench.open(book_of(["B1:C1", "D1:E1"], Plate=rows), "plate.xlsx")
+    control, drug = (np.polyfit(np.tile(dose[1:], 2), pair[:, 1:].ravel(), 1)[::-1] for pair in np.split(wells, 2))
+    bench.unfold("rows")
+    bench.field("Use row 1").uncheck()
+    bench.fit("Drug = a + b*dose")
+    assert list(bench.estimates().values()) == pytest.approx(drug)
+    monkeypatch.chdir(bench.folder)
+    exec(bench.download("Python").read_text(), script := {})
+    assert list(script["fit"].params.values()) == pytest.approx(drug)
+    bench.choose(y="Control", catalogue="line")
+    bench.expect("#formula").to_have_value("Control = intercept + slope*dose")
+    assert list(bench.estimates().values()) == pytest.approx(control)
+    bench.fit("dose = a*Drug + b*Control_1")  # It must not pass for a parameter.
+    bench.expect("#formula-error").to_contain_text("'Drug' stands for 2 columns")
+    bench.choose(formula="Drug_1 = a + b*dose")
+    bench.unfold("replicating")
+    bench("#replicates").get_by_label("Drug_2").check()
+    bench.fit("Control = a + b*dose")  # Nor for other replicates.
+    bench.expect("#replicates + .error").to_contain_text("another column, 'Control'")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("007", "7", "B x"),
+        ("007", "7"),
+        ("22:00:00", "23:30:00", "01:00:00"),
+        ("13/02/2024", "01/03/2024"),
+        ("2024-06-01 10:00", "2024-06-01 11:00"),
+    ],
+)
+def test_any_labels_are_groups_and_get_suggestions(bench, labels):
+    x, k = np.tile(np.arange(1, 13), len(labels)), np.repeat(np.arange(len(labels)), 12)
+    y = 40 * (k + 1) + 2 * (-1) ** k * x + np.random.default_rng(2).normal(0, 0.1, len(x))
+    bench.open(csv_of(x=x, y=y, g=np.array(labels)[k]))
+    bench.choose(by="g")
+    slopes = [bench.estimates()[f"slope[{label}]"] for label in labels]
+    assert slopes == pytest.approx([np.polyfit(x[:12], own, 1)[0] for own in y.reshape(-1, 12)])
+    bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
+    bench.expect("#faults .finding:visible").to_have_count(0)

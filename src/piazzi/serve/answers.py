@@ -25,6 +25,8 @@ def fit(question: Question) -> dict[str, Any]:
     result, view = question.fit(), View(question)
     summary, picture = result.summary(), pictures.picture(view)
     notes = [note for note in (*summary.notes, *summary.methods) if note not in question.table.notes]
+    if title := question.title:
+        notes.insert(0, f"The {len(question.table.titles[title])} columns under {title!r} are replicates.")
     fitted_rows = np.zeros(view.height, dtype=bool)
     for each in view.each_response():
         fitted_rows[each.used % view.height] = True
@@ -34,7 +36,7 @@ def fit(question: Question) -> dict[str, Any]:
         for finding in result.findings
     ]
     return {
-        "model": result.model,
+        "model": question.text_of(result),
         "responses": view.names or result.responses,
         "predictors": [predictor(view, name) for name in view.inputs],
         "system": bool(result.outputs),

@@ -13,6 +13,7 @@ from piazzi.serve.tables import Column, as_text, kind_of
 
 MOST_POINTS = 20_000  # More are fitted, but not drawn.
 _STEPS = 400
+_DAY = 864e5  # Milliseconds.
 
 
 def finite(value: float | None) -> float | None:
@@ -38,6 +39,16 @@ def axis_of(name: str, column: Column) -> tuple[np.ndarray, dict[str, Any]]:
     elif axis["kind"] == "time":
         column = column.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
     return column.cast(pl.Float64).to_numpy(), axis
+
+
+def in_days(milliseconds: np.ndarray, axis: dict[str, Any]) -> np.ndarray:
+    return (milliseconds - axis["origin"]) / _DAY
+
+
+def as_dates(days: np.ndarray, axis: dict[str, Any]) -> pl.Series:
+    """To the nearest second."""
+    seconds = pl.Series(np.round((axis["origin"] + days * _DAY) / 1e3), nan_to_null=True)
+    return (seconds * 1e3).cast(pl.Int64, strict=False).cast(pl.Datetime("ms")).dt.to_string("%F %T")
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:

@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from piazzi.present.spreadsheet import inert_frame
+from piazzi.serve.axes import as_dates
 from piazzi.serve.question import Question
+from piazzi.serve.scene import response_of
 from piazzi.serve.sources import SentFile
 from piazzi.serve.unknowns import unknowns as solve
 from piazzi.serve.view import View
@@ -67,9 +69,17 @@ def csv(question: Question) -> bytes:
     for view in first.each_response():
         added = np.full((2, view.copies * view.height), np.nan)
         added[:, view.used] = view.fitted, view.residuals
+        _, axis, is_left_side = response_of(view) if view.responses else (None, {}, False)
         for name, pair in zip(question.replicates or [view.name], np.hsplit(added, view.copies), strict=True):
-            for kind, values in zip(("fitted", "residual"), pair, strict=True):
-                columns.append(pl.Series(f"{kind} {name}".strip(), values, nan_to_null=True))
+            fitted, residual = (
+                pl.Series(f"{kind} {name}".strip(), values, nan_to_null=True)
+                for kind, values in zip(("fitted", "residual"), pair, strict=True)
+            )
+            if is_left_side and "origin" in axis:  # The file would not say from when its days are counted.
+                zone = " (UTC)" * any(each in table.zoned for each in (name, *view.responses))
+                fitted = as_dates(pair[0], axis).alias(fitted.name + zone)
+                residual = residual.alias(f"{residual.name} (days)")
+            columns += [fitted, residual]
     return _spreadsheet(columns)
 
 

@@ -27,10 +27,8 @@ def responses_and_states(scene: Scene, view: View) -> list[dict[str, Any]]:
         if name != view.name and name in view.columns:
             other = View(view.question, fit, name)
             rows = thinned(other.used)
-            x, y = (packed(axis_of("", view.columns[column][rows])[0]) for column in (scene.along, name))
-            lines.append(
-                {"kind": "response", "label": name, "curve": packed(other.predict(scene.grid)), "x": x, "y": y}
-            )
+            x, y = packed(axis_of("", view.columns[scene.along][rows])[0]), packed(view.measured(name)[0][rows])
+            lines.append({"kind": "response", "label": name, "curve": packed(other.curve(scene.grid)), "x": x, "y": y})
     states = [name for name in re.findall(r"(?:^|[;\n])\s*d(\w+)\s*/\s*d", fit.model) if name not in view.columns]
     with contextlib.suppress(pz.PiazziError):
         simulated: Any = fit.simulate(scene.grid) if states else {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import piazzi as pz
 from piazzi.formula.catalogue import bind_catalogue
-from piazzi.formula.tokens import quote, renamed
+from piazzi.formula.tokens import quote, renamed, tokenize
 from piazzi.serve.cells import read_number
 from piazzi.serve.fields import OPTIONS, malformed
 from piazzi.serve.tables import Upload, kind_of
@@ -29,6 +29,7 @@ class Question(NamedTuple):
     options: dict[str, Any]  # Of `pz.fit`.
     asked: dict[str, Any]  # The request, for the fields of one task.
     spelt: str = ""  # The equation, if the model was asked for by its name in the catalogue.
+    title: str = ""  # The response, if that is a name merged over several columns. `y` is then the first of them.
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -47,6 +48,11 @@ class Question(NamedTuple):
 
     def fit(self) -> pz.Fit:
         return self._fitted()[0]
+
+    def text_of(self, fit: pz.Fit) -> str:
+        """A fit's formula, as the user would type it."""
+        is_named = self.title and len(fit.responses) == 1 and not _is_equation(self.model)
+        return renamed(fit.model, {fit.responses[0]: self.title}) if is_named else fit.model
 
     def keywords(self) -> dict[str, Any]:
         """The options that the fit was made with."""
@@ -85,8 +91,7 @@ def _fit(table: Upload, model: str, written: str) -> tuple[pz.Fit, dict[str, Any
     replicates = options.get("y")
     if isinstance(replicates, list) and "y" in fit.responses and "y" in table.names and "y" not in replicates:
         # To the library, y always stands for the replicates. Here it is also a column in the menus.
-        cause = f"`y` lists the replicates {', '.join(map(repr, replicates))}, but the model is of another column, 'y'."
-        raise pz.FormulaError(cause, f"Put {quote(replicates[0])} in its place, or fit it without these replicates.")
+        raise _another_column(replicates, "y")
     return fit, options
 
 
@@ -95,6 +100,13 @@ def parse_question(asked: dict[str, Any], table: Upload) -> Question:
     excluded, replicates = sorted(set(asked.get("excluded", ()))), asked.get("replicates", [])
     if excluded and not 0 <= excluded[0] <= excluded[-1] < table.frame.height:
         raise malformed("it leaves out a row that the table does not have")
+    if title := _title_in(model, y, table.titles):
+        under = table.titles[title]
+        if replicates and y != title and {y, *replicates} != set(under):
+            raise _another_column([y, *replicates], title)
+        y, replicates = under[0], [*under, *replicates]
+    elif y in table.titles:  # The menu has yet to follow the formula.
+        y, replicates = table.titles[y][0], replicates and [*table.titles[y], *replicates]
     named = {x, y, asked.get("range", {}).get("column", ""), *replicates, *asked.get("candidates", ())}
     if not named <= {"", *table.columns}:
         raise malformed("it names a column that the table does not have")
@@ -103,11 +115,12 @@ def parse_question(asked: dict[str, Any], table: Upload) -> Question:
     for name in {"sigma", "weights"}.intersection(options):
         if "," in (text := options[name]) and text not in table.names and (size := read_number(table, text)):
             options[name] = repr(size)
-    spelt, clashes = _spelt_out(model, table, x, y)
+    spelt, clashes = _spelt_out(model, (*table.names, *filter(None, [title])), x, title or y)
     if clashes:  # What is fitted must be what is shown, and an equation has no x or y that stands for a column.
-        roles = {role: name for role, name in (("x", x), ("y", y)) if role not in map(str.casefold, table.names)}
+        taken = set(map(str.casefold, table.names))
+        roles = {role: name for role, name in (("x", x), ("y", title or y)) if role not in taken}
         model, options = spelt, options | {n: renamed(options[n], roles) for n in _EXPRESSIONS if n in options}
-    elif model and not set(re.sub(r"peaks\([^)]*\)", "", model)) & set("=~＝～"):  # Names from the catalogue.
+    elif model and not _is_equation(model):  # Names from the catalogue.
         options = {"x": x or None, "y": y or None} | options
     elif re.search(r"peaks\([^)=]*\)", model) and x:
         options = {"x": x} | options
@@ -119,15 +132,46 @@ def parse_question(asked: dict[str, Any], table: Upload) -> Question:
         **_by_parameter(asked.get("settings", {}), table),
     }
     options |= {name: value for name, value in given.items() if value}
-    return Question(table, model, x, y, options, asked, spelt)
+    return Question(table, model, x, y, options, asked, spelt, title)
 
 
-def _spelt_out(model: str, table: Upload, x: str, y: str) -> tuple[str, bool]:
+def _is_equation(model: str) -> bool:
+    return not set(re.sub(r"peaks\([^)]*\)", "", model)).isdisjoint("=~＝～")
+
+
+def _title_in(model: str, y: str, titles: dict[str, list[str]]) -> str:
+    """The merged name that is the model's response, if one is. As in the library, a model may not use its parts too."""
+    if not (titles and _is_equation(model)):
+        return y if y in titles else ""
+    left, right = set[str](), set[str]()
+    with contextlib.suppress(pz.FormulaError):  # The fit will say why.
+        for line in re.split("[\n;]", model):
+            side = left
+            for token in tokenize(line):
+                side = right if token[:2] in (("symbol", "="), ("symbol", "~")) else side
+                side.update([token.text] * (token.kind in ("name", "quoted")))
+    whole = [title for title, under in titles.items() if (left | right).isdisjoint(under)]
+    if title := next((title for title in whole if title in left), ""):
+        return title
+    for title in (title for title in whole if title in right):  # It would pass for a parameter.
+        cause = f"{title!r} stands for {len(titles[title])} columns, and on this page only a response may."
+        raise pz.FormulaError(cause, f"Name one of them, such as {quote(titles[title][0])}.")
+    return ""
+
+
+def _another_column(replicates: list[str], name: str) -> pz.FormulaError:
+    cause = (
+        f"`y` lists the replicates {', '.join(map(repr, replicates))}, but the model is of another column, {name!r}."
+    )
+    return pz.FormulaError(cause, f"Put {quote(replicates[0])} in its place, or fit it without these replicates.")
+
+
+def _spelt_out(model: str, columns: tuple[str, ...], x: str, y: str) -> tuple[str, bool]:
     """The equation for a name in the catalogue, and whether a parameter had to be renamed in it."""
     if x and y and re.fullmatch(r"[\w -]{1,60}", model.strip()):
         with contextlib.suppress(pz.FormulaError):
-            named = bind_catalogue(model.strip(), table.names, x, y)
-            text = told_apart(named.text, named.parameters, table.names)
+            named = bind_catalogue(model.strip(), columns, x, y)
+            text = told_apart(named.text, named.parameters, columns)
             return text, text != named.text
     return "", False
 

@@ -32,7 +32,7 @@ def scene_of(view: View) -> Scene:
     columns, used = view.columns, view.used
     labels = [name for name in view.predictors if is_category(view, name)]
     numeric = [name for name in view.predictors if name not in labels]
-    y, y_axis, natural = _response(view)
+    y, y_axis, natural = response_of(view)
 
     drawn = np.isfinite(y)
     for name in view.predictors:
@@ -72,16 +72,16 @@ def is_category(view: View, name: str) -> bool:
     return name in view.whole.levels or name == view.question.options.get("by") or kind_of(view.columns[name]) == "text"
 
 
-def _response(view: View) -> tuple[np.ndarray, dict[str, Any], bool]:
+def response_of(view: View) -> tuple[np.ndarray, dict[str, Any], bool]:
     """What `predict` predicts, in every row: a column where the left side can be undone, or else the left side."""
     columns, used = view.columns, view.used
     own = [name for name in view.responses if name not in view.predictors] or view.responses
     fitted, residuals = view.fitted, view.residuals
     if len(own) == 1 and own[0] in columns:  # A part of a complex column is no column of the table.
-        values, axis = axis_of(", ".join(view.question.replicates) or own[0], columns[own[0]])
+        values, axis = view.measured(own[0])
         if (abs(fitted + residuals - values[used]) <= 1e-9 * (abs(fitted) + abs(residuals))).all():
             return values, axis, True
-        predicted = view.predict({name: columns[name][used[:50]] for name in (*view.predictors, *own)})
+        predicted = view.curve({name: columns[name][used[:50]] for name in (*view.predictors, *own)})
         if not np.allclose(predicted, fitted[:50], rtol=1e-9, atol=0):
             return values, axis, False
     left = np.full(len(next(iter(columns.values()))), np.nan)

@@ -10,6 +10,7 @@ import numpy as np
 import piazzi as pz
 from piazzi.serve.axes import axis_of, finite, thinned
 from piazzi.serve.question import Question, told_apart
+from piazzi.serve.tables import SomeRows
 from piazzi.serve.wording import reworded
 
 _MOST_FOUND = 8
@@ -31,23 +32,21 @@ def suggest(question: Question) -> dict[str, Any]:
     options["y"] = question.replicates or question.y
     rows = thinned(np.setdiff1d(np.arange(table.frame.height), question.asked.get("excluded", [])))
 
-    def data(chosen: np.ndarray) -> dict[str, Any]:
-        return {name: column[chosen] for name, column in table.columns.items()}
-
     if by not in table.columns:
-        ranking = pz.discover(data(rows), x=xs, effort=effort, **options)
+        ranking = pz.discover(SomeRows(table, rows), x=xs, effort=effort, **options)
         found = zip(ranking[:_MOST_FOUND], ranking.table()["delta"], strict=False)
         notes = [reworded(note, question.words) for note in ranking.notes]
-        return {"found": [_offer(fit, xs, delta, table.names) for fit, delta in found], "notes": notes}
+        return {"found": [_offer(fit, xs, delta, question) for fit, delta in found], "notes": notes}
 
-    codes = axis_of("", table.columns[by][rows])[0]
+    codes = axis_of("", table.cells(by)[rows])[0]
     levels, sizes = np.unique(codes[np.isfinite(codes)], return_counts=True)
     offers: dict[str, dict[str, Any]] = {}
     for level in levels[np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]]:
         with contextlib.suppress(pz.PiazziError):
-            for fit in pz.discover(data(rows[codes == level]), x=xs, effort=effort, **options)[:_BEST_OF_A_GROUP]:
-                offers.setdefault(fit.name, _offer(fit, xs, 0, table.names))
-    ranked = _ranked_jointly(list(offers.values()), data(rows), xs[0], options | {"by": by})
+            own = SomeRows(table, rows[codes == level])
+            for fit in pz.discover(own, x=xs, effort=effort, **options)[:_BEST_OF_A_GROUP]:
+                offers.setdefault(fit.name, _offer(fit, xs, 0, question))
+    ranked = _ranked_jointly(list(offers.values()), SomeRows(table, rows), xs[0], options | {"by": by})
     return {"found": ranked[:_MOST_FOUND], "notes": [f"Ranked by BIC, with a curve for each {by}."]}
 
 
@@ -64,10 +63,10 @@ def _ranked_jointly(offers: list[Any], data: Any, x: str, options: dict[str, Any
     return [kept[k] | {"delta": finite(scores[k] - scores.min())} for k in np.argsort(scores, kind="stable")]
 
 
-def _offer(fit: pz.Fit, xs: list[str], delta: float, columns: tuple[str, ...]) -> dict[str, Any]:
+def _offer(fit: pz.Fit, xs: list[str], delta: float, question: Question) -> dict[str, Any]:
     """`use` is what the page fits: the name in the catalogue where that is the whole of it, or else the formula."""
     is_named = fit.name != fit.model
     is_plain = len(xs) == 1 and not fit.model.startswith(("log(", "sqrt("))
     label = fit.name.replace("_", " ") if is_named else fit.model.partition("=")[2].strip()
-    model = told_apart(fit.model, tuple(fit.params), columns)
+    model = told_apart(question.text_of(fit), tuple(fit.params), question.table.names)
     return {"label": label, "model": model, "use": fit.name if is_named and is_plain else model, "delta": finite(delta)}

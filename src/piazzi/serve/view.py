@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 import piazzi as pz
+from piazzi.serve.axes import axis_of, in_days
+from piazzi.serve.determined import determined_rows
 from piazzi.serve.question import Question
 from piazzi.serve.tables import Column, as_text, is_present, kind_of
 
@@ -69,8 +73,10 @@ class View:
             columns |= {name: read[name] for name in clocks if name in read}
         for name, levels in self.whole.levels.items():
             if name in columns and all(isinstance(level, str) for level in levels):
-                seen = set(as_text(np.unique(own) if isinstance(own := columns[name], np.ndarray) else own.unique()))
-                columns[name] = columns[name] if seen.issuperset(levels) else upload.cells(name)
+                cells, own = upload.cells(name), pl.Series(columns[name], nan_to_null=True)
+                seen = set(as_text(np.unique(columns[name]) if own.dtype.is_float() else own.unique()))
+                is_faithful = seen.issuperset(levels) and own.n_unique() == cells.n_unique()
+                columns[name] = columns[name] if is_faithful else cells
         return columns
 
     @cached_property
@@ -113,6 +119,46 @@ class View:
     def interval(self, data: Any, kind: str) -> list[np.ndarray]:
         return list(map(self._part, self.whole.interval(data, kind, scale="columns")))
 
+    def curve(self, data: dict[str, Column], *apart: np.ndarray) -> np.ndarray:
+        """As `predict`, but NaN where the data leaves the model open, as in a group with too few rows.
+
+        Rows that differ in a flag of `apart`, such as whether they were fitted, are tried apart.
+        """
+        return self._where_determined(data, lambda known: [self.predict(known)], 1, *apart)[0]
+
+    def band(self, data: dict[str, Column], kind: str) -> np.ndarray:
+        """The same for `interval`."""
+        return self._where_determined(data, lambda known: self.interval(known, kind), 2)
+
+    def _where_determined(
+        self, data: dict[str, Column], answer: Callable[[Any], Any], count: int, *apart: np.ndarray
+    ) -> np.ndarray:
+        try:
+            return np.array(answer(data))
+        except pz.FitError:
+            if not np.isnan(list(self.params.values())).any():
+                raise
+        places = {name: axis_of(name, data[name])[0] for name in self.predictors if name in data}
+        splits = not self.whole.is_sequential  # Then a group's rows must stay together.
+        names = self.whole.levels if splits else [self.question.options.get("by", "")]
+        labels = [*apart, *(places.pop(name) for name in names if name in places)]
+        order = np.lexsort([*places.values(), *labels])
+        starts = np.flatnonzero(np.any([np.diff(codes[order]) != 0 for codes in labels], axis=0)) + 1
+        found, runs = np.full((count, len(order)), np.nan), np.split(order, starts)
+        if pieces := determined_rows(lambda rows: self.predict(_taken(data, rows)), runs, splits):
+            rows = np.sort(np.concatenate(pieces))
+            found[:, rows] = answer(_taken(data, rows))
+        return found
+
+    def measured(self, name: str) -> tuple[np.ndarray, dict[str, Any]]:
+        """A response in the numbers that are predicted for it, and their axis. Dates are days since its `origin`."""
+        title = ", ".join(self.question.replicates) or self.question.table.label(name)
+        values, axis = axis_of(title, self.columns[name])
+        if axis["kind"] == "date" and (origin := _origin_of(self.whole)):
+            axis["origin"] = axis_of("", pl.Series([origin]))[0][0]
+            return in_days(values, axis), axis
+        return values, axis
+
     @property
     def bands(self) -> tuple[str, ...]:
         """A new yes or no may be either, so an interval for it says nothing."""
@@ -124,6 +170,17 @@ class View:
         if isinstance(answer, np.ndarray):
             return answer.imag if self.whole.outputs.index(self.name) else answer.real
         return answer[self.name].to_numpy()
+
+
+def _taken(data: dict[str, Column], rows: np.ndarray) -> dict[str, Column]:
+    return {name: column[rows] for name, column in data.items()}
+
+
+@lru_cache(maxsize=4)
+def _origin_of(fit: pz.Fit) -> dt.datetime | None:
+    """Day 0 of all its dates, which a fit gives only in its notes."""
+    found = (re.search(r" is in days since (\d[-\d :.]*\d)[^\d]*$", note) for note in fit.summary(method="wald").notes)
+    return next((dt.datetime.fromisoformat(match[1]) for match in found if match), None)
 
 
 def _joined(parts: list[Any]) -> Column:

@@ -38,6 +38,8 @@ _OPTION = re.compile(rf"`(?P<bare>{_NAMES})`|\b(?P<given>{_NAMES})=(?!=)(?P<valu
 _SUBJECT = re.compile(rf"^({_NAMES})(?= (?:cannot|must|names|is|has|gives|lists|for|of) )")
 _FOREIGN = re.compile(rf"\bpz\.\w|\bpiazzi \w|`(?:{_ELSEWHERE})`|\b(?:{_ELSEWHERE})=|\bNone\b")
 _PHRASES = [
+    (r"^The prediction for row \d+ depends", "The curve there depends"),
+    (r"or fix one of those", "or hold one of those"),
     (r" \(--[\w-]+(?:[^()]*)\)", ""),
     (r'Give decimal="," or decimal="\."', "Choose 1,5 or 1.5 under “Decimals”"),
     (r"Give (day_first|year_first|clock)=\S+ (?:[\w ]+ )?or \1=[^\s,]*[^\s,.]", r"Choose under `\1`"),
