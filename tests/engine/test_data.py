@@ -370,3 +370,18 @@ def test_saved_fits_are_nested_by_their_values_and_not_their_codes(tmp_path):
         assert (
             "is a special case of it" in str(pz.compare(*(pz.load(tmp_path / f"{k}.piazzi") for k in (0, 1))))
         ) is nested
+
+
+def test_durations_are_labels_in_their_own_order():
+    hours = np.repeat([2, 10, 25], 2)
+    data = {"x": [1, 2] * 3, "y": [2.0, 4, 3, 6, 5, 10], "g": hours.astype("m8[h]")}
+    fit = pz.fit("y = a*x", data, by="g")
+    assert [*fit.params] == ["a[02:00:00]", "a[10:00:00]", "a[25:00:00]"]
+    assert fit.predict({"x": [1.5], "g": data["g"][-1:]}) == pytest.approx([7.5])
+    assert pz.fit("y ~ C(g)", data).fitted == pytest.approx([3, 3, 4.5, 4.5, 7.5, 7.5])
+
+
+def test_a_fit_gives_the_origin_of_its_dates():
+    days = np.datetime64("2024-03-05") + np.arange(3)
+    assert str(pz.fit("y ~ t", {"t": days, "y": [1, 2, 4]}).origin) == "2024-03-05 00:00:00"
+    assert pz.fit("y ~ t", {"t": [0, 1, 2], "y": [1, 2, 4]}).origin is None

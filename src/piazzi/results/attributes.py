@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -95,6 +96,11 @@ class FitAttributes:
     def is_sequential(self) -> bool:
         """Whether a row's value depends on other rows, as with an input that varies, or a convolution."""
         return self._problem.evaluator.coupled
+
+    @property
+    def origin(self) -> dt.datetime | None:
+        """Day 0 of the columns that hold dates, in UTC if they have a time zone. None if there are none."""
+        return self._stated.coding.origin
 
     @property
     def levels(self) -> dict[str, tuple[Any, ...]]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import re
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -154,7 +153,7 @@ class View:
         """A response in the numbers that are predicted for it, and their axis. Dates are days since its `origin`."""
         title = ", ".join(self.question.replicates) or self.question.table.label(name)
         values, axis = axis_of(title, self.columns[name])
-        if axis["kind"] == "date" and (origin := _origin_of(self.whole)):
+        if axis["kind"] == "date" and (origin := self.whole.origin):
             axis["origin"] = axis_of("", pl.Series([origin]))[0][0]
             return in_days(values, axis), axis
         return values, axis
@@ -174,13 +173,6 @@ class View:
 
 def _taken(data: dict[str, Column], rows: np.ndarray) -> dict[str, Column]:
     return {name: column[rows] for name, column in data.items()}
-
-
-@lru_cache(maxsize=4)
-def _origin_of(fit: pz.Fit) -> dt.datetime | None:
-    """Day 0 of all its dates, which a fit gives only in its notes."""
-    found = (re.search(r" is in days since (\d[-\d :.]*\d)[^\d]*$", note) for note in fit.summary(method="wald").notes)
-    return next((dt.datetime.fromisoformat(match[1]) for match in found if match), None)
 
 
 def _joined(parts: list[Any]) -> Column:
