@@ -42,3 +42,24 @@ def test_bounds_that_leave_only_high_aliases_give_a_finding():
     y = function(x, 2, 0.4, 0.3, 1) + np.random.default_rng(0).normal(0, 0.05, 50)
     fit = pz.fit(function, {"x": x, "y": y}, bounds={"w": (5, 30)})
     assert any(finding.code == "rival_optimum" and "alias" in finding.message for finding in fit.findings)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_descent_from_a_slow_start_does_not_leap_to_an_alias(seed):
+    def function(x, a, f, p, c):
+        return a * np.sin(2 * np.pi * float(f) * x + p) + c
+
+    rng, x = np.random.default_rng(seed), 60 * np.arange(200.0)
+    y = function(x, 2, 0.0028, -1.4, 1) + rng.normal(0, 0.1, 200)
+    start = dict(zip("afpc", [2, 0.0028, -1.4, 1] * 2 ** rng.uniform(-1, 1, 4), strict=True))
+    assert pz.fit(function, {"x": x, "y": y}, start=start).params["f"] == approx(0.0028, rel=1e-3)
+
+
+def test_a_peak_narrower_than_the_gap_is_no_alias():
+    def function(x, a, m, g):
+        return float(a) / (1 + ((x - m) / g) ** 2)
+
+    x = np.arange(30.0)
+    fit = pz.fit(function, {"x": x, "y": function(x, 5, 12.4, 0.3) + np.random.default_rng(0).normal(0, 1e-3, 30)})
+    assert fit.params == approx({"a": 5, "m": 12.4, "g": 0.3}, rel=0.05)
+    assert not any("alias" in finding.message for finding in fit.findings)

@@ -107,7 +107,7 @@ def local_optimum(problem: Problem, objective: Objective, baseline: Baseline) ->
     local = _local_minimum(objective, point, baseline)
     optimum = sound_optimum(problem, objective, local, baseline, point)
     is_called = objective.evaluator.is_function
-    if optimum and is_called and is_misled(problem, optimum.working.values, local.history, baseline):
+    if optimum and is_called and is_misled(problem, optimum.working, local.history, baseline):
         return local, None
     if optimum is None or keeps_labelling(objective, optimum.working.values, start):
         return local, optimum

@@ -102,7 +102,7 @@ def planned_optimum(problem: Problem, baseline: Baseline) -> Optimum | None:
         if found and (trials := problem.evaluator.trials):
             trials.latest = layout.slots, descent.differences.at, descent.differences.curve.copy()
         descent.release()
-        return None if found is None or is_misled(problem, found.working.values, found.history, baseline) else found
+        return None if found is None or is_misled(problem, found.working, found.history, baseline) else found
     space = plan.space
     space.point[:] = first
     if bounds:

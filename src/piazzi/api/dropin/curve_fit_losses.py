@@ -13,6 +13,7 @@ from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import Rows
 from piazzi.kernels.steps import EPSILON
+from piazzi.model.baseline import baseline_of
 from piazzi.model.loss import Loss
 from piazzi.model.parameters import Values, finite_number
 from piazzi.noise.base import NoiseOptions
@@ -22,6 +23,7 @@ from piazzi.solve.covariance import covariance_at
 from piazzi.solve.general import general_optimum
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Optimum
+from piazzi.solve.plan import planned_optimum
 
 # ρ(z), where z is the squared residual in units of f_scale.
 _LOSSES: dict[str, Callable[[Node], Node]] = {
@@ -51,9 +53,11 @@ def total_loss(residuals: Floats, loss: Any, scale: Any) -> float:
 def _pilots(problem: Estimation) -> tuple[Estimation, list[Values]]:
     """The problem as it can be evaluated, and starts: p0, and the optimum of a resistant fit.
 
-    Least squares is the last resort, since one outlier can take it far off, or leave it with no optimum.
+    A search by least squares is the last resort, since one outlier can take it far off, or leave it with no optimum.
     """
     given = [dict(problem.parameters.start)] if problem.parameters.start else []
+    if given and (plain := planned_optimum(problem, baseline_of(problem))):  # No outlier has upset it.
+        return fallback(problem, [*given, plain.user.values]) or problem, [*given, plain.user.values]
     for noise in (choose_noise(NoiseOptions(loss="bisquare")), NORMAL):
         try:
             posed, solution = solve(replace(problem, noise=noise))

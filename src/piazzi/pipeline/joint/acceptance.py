@@ -46,10 +46,11 @@ def short_optimum(joint: Joint, baseline: Baseline) -> Optimum | None:
     if len(whole.free) > _MOST_PLANNED or pooled.evaluator is not TAPE or pooled.rows.count > SAMPLE:
         return None
     layout = (objective := objective_of(pooled)).layout
-    curved = not set(joint.own).isdisjoint(layout.nonlinear)  # Then a group may have a better minimum of its own.
+    curved = len({*joint.own} & {*layout.nonlinear})  # With any, a group may have a better minimum of its own.
     if layout.periodic or not start.keys() >= {*layout.nonlinear} or (curved and _has_terms(objective)):
         return None
-    if not is_guided(joint, objective) or (found := planned_optimum(whole, baseline)) is None:
+    # One such parameter, as a midpoint is, cannot make a wrong optimum fit each group as well as is asked below.
+    if (curved > 1 and not is_guided(joint, objective)) or (found := planned_optimum(whole, baseline)) is None:
         return None
     values, which = found.user.values, np.arange(len(curves))
     copies = (

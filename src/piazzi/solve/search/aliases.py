@@ -22,7 +22,8 @@ from piazzi.solve.objective import Objective
 from piazzi.solve.search.symmetries import Angle
 
 _FEWEST_PLACES = 6  # A predictor with fewer values may be a flag or a group's number.
-_SHARES = (0.19, 0.38, 0.62, 0.83)  # Of a gap.
+# Of a gap, all below a half. They are irrational, so that no alias turns fully in each.
+_SHARES = tuple(0.6 * (math.sqrt(prime) % 1) for prime in (13, 2, 3, 5, 7, 11, 17, 23))
 _TURNS = (2 * math.pi, 1.0, 360.0)  # In radians, cycles and degrees.
 _SAME = 1e-5  # Of the range of a curve. A phase of many turns has lost digits.
 _FURTHEST = 8.0  # Times a value. An integrator may not return from one that is far larger.
@@ -56,20 +57,22 @@ def aliased_along(problem: Problem, values: Values) -> dict[str, float]:
     """The predictors along which the curve swings between the closest rows, each with that gap.
 
     Over a share s of the gap, a wave that advances by φ in it has a second difference of 4·sin²(s·φ/2).
-    That grows all the way to s = 1 unless φ > π, which is above the Nyquist frequency.
+    Below the Nyquist frequency, where φ < π, and for s < 1/2, that is under half its value at s = 1, as for a step.
     """
     function, rows, found = problem.evaluator, rows_at_hand(problem), {}
     if not (isinstance(function, External) and function.is_function):
         return {}
     curve = _curve(function, rows, values)
 
-    def bend(name: str, shift: float) -> float:
+    def bend(name: str, shift: float) -> Floats:
         sides = sum(_curve(function, _moved(rows, name, way * shift), values) for way in (1, -1))
-        return float(np.abs(sides - 2 * curve).sum())
+        return np.abs(sides - 2 * curve)
 
     for name, gap in _least_gaps(rows, function.inputs).items():
-        limit = 1.1 * bend(name, gap) + 1e-3 * rows.count * np.ptp(curve)
-        if any(bend(name, share * gap) > limit for share in _SHARES):
+        limit = 0.6 * bend(name, gap) + 1e-3 * np.ptp(curve)
+        excesses = (bend(name, share * gap) - limit for share in _SHARES)
+        # A narrow peak or a kink bends only beside a few rows.
+        if any(each.sum() > 0 and np.count_nonzero(each > 0.1 * each.max()) >= _FEWEST_PLACES for each in excesses):
             found[name] = gap
     return found
 
@@ -92,14 +95,14 @@ def phases_by_trial(objective: Objective, rows: Rows, point: Floats) -> tuple[An
         step, (low, high) = math.copysign(period, values[name]), objective.bounds.get(name, UNBOUNDED)
         if not (0 < abs(step) < _FURTHEST * abs(values[name]) and low <= values[name] + step <= high):
             return False
-        turned, part = (values | {name: values[name] + share * step} for share in (1, _SHARES[1]))
+        turned, part = (values | {name: values[name] + share * step} for share in (1, _SHARES[0]))
         if not (whole := np.abs(_curve(function, rows, turned) - curve).max()) <= _SAME * np.ptp(curve):
             return False
         if not (change := np.abs(_curve(function, rows, part) - curve).max()) > 1e3 * whole:
             return False
         between = rows  # At whole x the curve also repeats in a frequency.
         for x, gap in _least_gaps(rows, predictors).items():
-            between = _moved(between, x, _SHARES[1] * gap)
+            between = _moved(between, x, _SHARES[0] * gap)
         return bool(np.abs(_curve(function, between, turned) - _curve(function, between, values)).max() < 1e-2 * change)
 
     def angle_of(name: str) -> Angle | None:

@@ -5,6 +5,7 @@ The graph shows waves and terms. Here the fitted curve must, and a search is dea
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,19 +16,23 @@ from piazzi.model.baseline import Baseline
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.acceptance import FEW_ROWS, GUIDING_SHARE, SHORT_SHARE, WAVE_SHARE
+from piazzi.solve.optimum import Coordinates
 from piazzi.solve.search.aliases import aliased_along, rows_at_hand
 
 _ONE_PEAK, _SEVERAL_TERMS = 4, 5  # The parameters that make a peak on a baseline, and more than one term.
+_SHARP = 3.0  # |θ·∂f/∂θ| over the response's spread: about 1 for an amplitude, and the count of rows for an alias.
 
 
-def is_misled(problem: Problem, values: Values, history: Sequence[float], baseline: Baseline) -> bool:
-    """Whether the descent from the start to these values, with these costs, may have passed the best optimum by."""
-    start = problem.parameters.start
-    ratios = [values[name] / first for name, first in start.items() if first]
-    if not all(0.5 <= ratio <= 2 for ratio in ratios):
-        if len(ratios) >= (_ONE_PEAK if baseline.nobs < FEW_ROWS else _SEVERAL_TERMS) and min(ratios) < 0:
+def is_misled(problem: Problem, at: Coordinates, history: Sequence[float], baseline: Baseline) -> bool:
+    """Whether the descent from the start to this point, with these costs, may have passed the best optimum by."""
+    start, values = problem.parameters.start, at.values
+    for name, norm in zip(at.free, at.norms, strict=True):
+        if not (first := start.get(name)) or 0.5 <= (ratio := values[name] / first) <= 2:
+            continue
+        if ratio < 0 and len(at.free) >= (_ONE_PEAK if baseline.nobs < FEW_ROWS else _SEVERAL_TERMS):
             return True
-        if aliased_along(problem, values) and not aliased_along(problem, {**values, **start}):
+        is_sharp = abs(values[name]) > _SHARP * norm * math.sqrt(baseline.tss)
+        if is_sharp and aliased_along(problem, values) and not aliased_along(problem, {**values, **start}):
             return True
     return (
         history[0] > GUIDING_SHARE * baseline.tss
