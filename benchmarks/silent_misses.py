@@ -1,10 +1,11 @@
 """Count the fits that end at a worse optimum with no finding, on generated problems that invite it.
 
-    python benchmarks/silent_misses.py [problems per family] [first seed]
+    python benchmarks/silent_misses.py [problems per family] [first seed] [--called]
 
 Each problem of `fresh_problems` is put on an offset and a trend (a line, a parabola or a decay) of 3 to 300 times
 its own height. It is fitted with no start, and from a poor one: each value is wrong by a factor of up to 3, and each
 position by up to half the range. A fit misses if its RSS is more than 1e-6 above that of a fit from the truth.
+With `--called`, the model is a Python function that cannot be traced.
 """
 
 import sys
@@ -12,6 +13,7 @@ from collections import Counter
 
 import numpy as np
 from fresh_problems import FAMILIES, make_problem
+from scipy import special
 
 import piazzi as pz
 
@@ -41,6 +43,16 @@ def on_a_trend(family, seed):
     return f"{model} + {trend}", {"x": x, "y": y}, truth | added, start
 
 
+def as_function(model, names):
+    scope = vars(np) | {"erf": special.erf, "erfc": special.erfc, "max": np.maximum, "min": np.minimum}
+    curve = compile(model.partition("=")[2].strip().replace("^", "**"), "model", "eval")
+
+    def values(x, *numbers):
+        return eval(curve, scope, dict(zip(names, np.array(numbers, dtype=float), strict=True), x=x))
+
+    return eval(f"lambda x, {', '.join(names)}: values(x, {', '.join(names)})", {"values": values})
+
+
 def outcome(model, data, start, target):
     try:
         fit = pz.fit(model, data, start=start)
@@ -51,7 +63,7 @@ def outcome(model, data, start, target):
     return "flagged" if fit.findings else "silent", f"Δχ² = {(fit.rss / target - 1) * fit.dof:.3g}"
 
 
-def main(repeats=10, first=0):
+def main(repeats=10, first=0, called=False):
     counts = {"no start": Counter(), "poor start": Counter()}
     for family, (formula, *_) in enumerate(FAMILIES):
         for seed in range(first, first + repeats):
@@ -60,6 +72,7 @@ def main(repeats=10, first=0):
                 target = pz.fit(model, data, start=truth).rss
             except pz.FitError:
                 continue  # This noise leaves the model no finite optimum.
+            model = as_function(model, [*truth]) if called else model
             for (name, count), start in zip(counts.items(), (None, poor), strict=True):
                 result, gap = outcome(model, data, start, target)
                 count[result] += 1
@@ -70,4 +83,4 @@ def main(repeats=10, first=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*(int(word) for word in sys.argv[1:] if word.isdigit()), called="--called" in sys.argv)

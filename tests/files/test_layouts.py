@@ -275,3 +275,14 @@ def test_a_code_in_the_first_row_does_not_make_it_the_header_under_commented_nam
         f"1{k} 4.{k} 1.{k} 12.0\n" for k in range(1, 6)
     )
     assert columns(text, missing=["MM"])["wave"] == [None, 1.1, 1.2, 1.3, 1.4, 1.5]
+
+
+def test_stacked_tables_match_repeated_names_by_the_group_above_them():
+    def table(first, second, shift):
+        rows = "".join(f"{x},{x + shift},0.1,{x + 10 - shift},0.2\n" for x in (1, 2, 3))
+        return f",{first},,{second},\ndose,mean,sd,mean,sd\n{rows}\n\n"
+
+    text = table("Control", "Drug", 0) + table("Drug", "Control", 10) + table("Control", "Other", 5)
+    stacked = pz.read(io.BytesIO(text.encode()), table="all")
+    assert stacked["table"].to_list() == [1, 1, 1, 2, 2, 2]
+    assert stacked["mean"].to_list() == [1, 2, 3] * 2 and stacked["mean_2"].to_list() == [11, 12, 13] * 2

@@ -65,10 +65,10 @@ def _others(table: FileTable, columns: Collection[str]) -> str:
     """The first few tables that have these columns and are not read, in words."""
     from piazzi.data.files.table import Part
 
-    columns = set(map(original, columns))
+    columns = {table.file.keys.get(name, name) for name in map(original, columns)}
     read = {(part.file, part.number) for part in table.file.parts()}
     parts = (Part(file, *entry) for file in table.file.files for entry in file if (file, entry[0]) not in read)
-    alike = (part for part in parts if {*part.block.about.names, *part.block.stacked()}.issuperset(columns))
+    alike = (part for part in parts if {*part.block.about.keys.values(), *part.block.stacked()}.issuperset(columns))
     of_file = " of {0.file.source.label}" if len(table.file.files) > 1 else ""
     found = [f"{part}{of_file.format(part)}" for part in islice(alike, _MOST_TABLES_NAMED + 1)]
     return ", ".join(found[:_MOST_TABLES_NAMED]) + " and more" * (len(found) > _MOST_TABLES_NAMED)

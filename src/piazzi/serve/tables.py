@@ -14,6 +14,7 @@ import polars as pl
 
 import piazzi as pz
 from piazzi.data.tables import FileTable, IndexedTable, as_table
+from piazzi.formula.hidden import original
 from piazzi.serve.sources import SentFile
 
 _MOST_STRAYS = 20  # Different words in a column of values.
@@ -87,11 +88,11 @@ class Upload(IndexedTable):
     @cached_property
     def titles(self) -> dict[str, list[str]]:
         """Each name that is merged over several columns, with those replicates."""
-        block = next(self.file.file.parts()).block
+        block, *others = (part.block for part in self.file.file.parts())
         return {
             title: [name for name in block.about.names if name not in stacked.about.names]
             for title, stacked in block.stacked().items()
-            if title not in self.names
+            if title not in self.names and all(title in other.stacked() for other in others)
         }
 
     @cached_property
@@ -152,7 +153,8 @@ class SomeRows(IndexedTable):
         self._table, self._rows = table, rows
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
-        return {name: (self._table.cells(name) if name in labels else self.data[name])[self._rows] for name in names}
+        columns = (self._table.cells(name) if name in labels else self.data[original(name)] for name in names)
+        return {name: column[self._rows] for name, column in zip(names, columns, strict=True)}
 
 
 def _opened(source: SentFile, reading: dict[str, Any]) -> FileTable:

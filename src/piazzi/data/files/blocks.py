@@ -5,6 +5,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import polars as pl
@@ -106,6 +107,12 @@ class Description(NamedTuple):
     weight: float = 1.0  # About how many values its first rows hold.
     is_long: bool = False  # Whether it goes on beyond those rows.
     is_doubtful: bool = False  # Whether it may be only remarks or a list of settings.
+    full_names: tuple[str, ...] = ()  # For a name that repeats, that name with its group's; otherwise empty.
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """By name, what a column is known by in other tables, where its group may stand in another place."""
+        return {name: full or name for name, full in zip_longest(self.names, self.full_names)}
 
 
 class Block(ABC):

@@ -1,8 +1,9 @@
 """How a table begins: its dialect, its header and the shape of its rows."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from itertools import dropwhile, groupby
+from itertools import accumulate, dropwhile, groupby
 from typing import NamedTuple
 
 from piazzi.data.files.blocks import default_names
@@ -77,6 +78,16 @@ class TableLayout(NamedTuple):
             column: given.get(column) or (f"unnamed{index}" if f"x{index}" in taken else f"x{index}")
             for index, column in enumerate(used[self.has_row_numbers :], 1)
         }
+
+    def full_names(self) -> tuple[str, ...]:
+        """For each column, its name with that of the group above it, if only the groups tell such names apart."""
+        columns, above = self.columns(), self.heading[-1] if self.heading else None
+        if above is None or above.last_line + 1 != self.top_line:
+            return ()
+        groups: list[str] = [*accumulate([above.cell(c) for c in range(self.width)], lambda last, cell: cell or last)]
+        full = {column: f"{groups[column]} {name}" for column, name in columns.items()}
+        plain, qualified = Counter(columns.values()), Counter(full.values())
+        return tuple(full[c] * (plain[name] > 1 and qualified[full[c]] == 1) for c, name in columns.items())
 
     def notes(self) -> list[str]:
         if not self.header_rows:

@@ -63,6 +63,7 @@ class Section(NamedTuple):
         )
         return Description(distinct_names(columns.values(), notes), notes, context)._replace(
             units=tuple(units.get(column, "") for column in columns),
+            full_names=layout.full_names(),
             place=f"{place} {layout.top_line}",
             title=layout.title,
             has_header=layout.header is not None,

@@ -48,7 +48,8 @@ class TableFile:
     stacked: str = ""
 
     def __post_init__(self) -> None:
-        self._own_names = self._part(self.files[0], self.number).block.about.names
+        self.keys = self._part(self.files[0], self.number).block.about.keys
+        self._own_names = tuple(self.keys)
         self.names = distinct_names([*self._own_names, *["table"] * (self.options.table == "all")], [])
         self.size = sum(file.source.size for file in self.files)
         self._column_notes: dict[str, str] = {}
@@ -62,11 +63,11 @@ class TableFile:
         for file in self.files:
             is_given = self.options.table != "all" and (self.options.table or file is self.files[0])
             parts = (self._part(file, number) for number, _ in ([(self.number, None)] if is_given else file))
-            alike = (part for part in parts if sorted(part.block.about.names) == sorted(self._own_names))
+            alike = (part for part in parts if {*part.block.about.keys.values()} == {*self.keys.values()})
             if not (found := list(alike if self.options.table == "all" else islice(alike, 1))):
-                first, ours = self.files[0].source.label, listed(self._own_names)
-                theirs = file[self.number if is_given else file.main()].about.names
-                cause = f"The columns of {file.source.label} are {listed(theirs)}, but those of {first} are {ours}."
+                first, ours = self.files[0].source.label, listed([*self.keys.values()])
+                theirs = file[self.number if is_given else file.main()].about.keys.values()
+                cause = f"The columns of {file.source.label} are {listed([*theirs])}, but those of {first} are {ours}."
                 raise DataError(cause, "Narrow the pattern to files with the same columns.")
             yield from found
 
@@ -133,9 +134,14 @@ class TableFile:
                 readers = readers or self._readers(part, names, text, piece)
                 yield _frame(names, (self._read(part, *pair) for pair in zip(readers, piece, strict=True)))
 
+    def _names_of(self, part: Part) -> list[str]:
+        """Its columns, as the first table names them."""
+        names = {key: name for name, key in self.keys.items()}
+        return [names[key] for key in part.block.about.keys.values()]
+
     def _pieces(self, part: Part, names: Names, text: Names, at_once: bool = False) -> Iterator[list[Cells]]:
         """The cells of these columns, a run of rows at a time. A column that the block lacks holds its number."""
-        position = {name: index for index, name in enumerate(part.block.about.names)}
+        position = {name: index for index, name in enumerate(self._names_of(part))}
         own = [name for name in dict.fromkeys(map(original, names)) if name in position] or list(position)[:1]
         rows, label = 0, part.file.source.label if len(self.files) > 1 else ""
         as_text = [position[name] for name in own if name in text]
@@ -152,7 +158,7 @@ class TableFile:
 
     def _readers(self, part: Part, names: Names, text: Names, piece: list[Cells]) -> list[ColumnReader]:
         about, is_dated = part.block.about, any(kind_of_first(cells.values) is Kind.DATE for cells in piece)
-        units = dict(zip(about.names, about.units, strict=False))
+        units = dict(zip(self._names_of(part), about.units, strict=False))
         contexts = {n: about.context._replace(is_dated=is_dated, unit=units.get(original(n), "")) for n in names}
         return [ColumnReader(original(n), self.options, context, labels=n in text) for n, context in contexts.items()]
 

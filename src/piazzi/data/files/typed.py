@@ -61,7 +61,8 @@ class ObjectBlock(Block):
         for title, positions in (self.replicates or {}).items():
             others, count = [k for k in range(len(self.columns)) if k not in positions], len(positions)
             notes = [*self.about.notes, f"The {count} columns under {title!r} were stacked as replicates."]
-            about = self.about._replace(names=(*(self.about.names[k] for k in others), title), units=(), notes=notes)
+            names, keys = (tuple(each[k] for k in others) for each in (self.about.names, [*self.about.keys.values()]))
+            about = self.about._replace(names=(*names, title), full_names=keys, units=(), notes=notes)
             columns = [*(self.columns[k] * count for k in others), [v for k in positions for v in self.columns[k]]]
             views[title] = replace(self, about=about, columns=columns, lines=(self.lines or []) * count, replicates={})
         return views
