@@ -63,3 +63,16 @@ def test_a_peak_narrower_than_the_gap_is_no_alias():
     fit = pz.fit(function, {"x": x, "y": function(x, 5, 12.4, 0.3) + np.random.default_rng(0).normal(0, 1e-3, 30)})
     assert fit.params == approx({"a": 5, "m": 12.4, "g": 0.3}, rel=0.05)
     assert not any("alias" in finding.message for finding in fit.findings)
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"correlation": "ar1"}])
+def test_a_high_alias_is_reported_under_any_noise(options):
+    def function(x, a, w, p):
+        return a * np.sin(float(w) * x + p)
+
+    x = np.arange(50.0)
+    y = function(x, 2, 1.1, 0.3) + np.random.default_rng(0).normal(0, 0.1, 50)
+    fit = pz.fit(function, {"x": x, "y": y}, start={"a": 1, "w": 4, "p": 0}, **options)
+    assert [finding.code for finding in fit.findings] == ["rival_optimum"]
+    with pytest.warns(UserWarning, match="alias"):
+        pz.curve_fit(function, x, y, [1, 4, 0], loss="soft_l1")

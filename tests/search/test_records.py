@@ -141,3 +141,26 @@ def test_a_filter_is_plotted_row_by_row():
     assert "Data and fit" in fit.report()
     with pytest.raises(pz.FormulaError, match="no curve along 'u'"):
         fit.plot("effects")
+
+
+def test_errors_in_x_are_refused_only_where_a_rows_x_reaches_others():
+    rng, t = np.random.default_rng(0), np.linspace(1, 10, 30)
+    data = {"x": t + rng.normal(0, 0.05, 30), "y": 1 + 2 * t + rng.normal(0, 0.1, 30), "g": np.ones(30)}
+    options, gains = {"sigma": 0.1, "x_sigma": {"x": 0.05}}, data["g"]
+    for function in (lambda x, a, b: a + b * (x - x[0]), lambda x, a, b: a + b * x / x.max()):
+        with pytest.raises(pz.FormulaError, match="one row depends on it in others"):
+            pz.fit(function, data, **options)
+    fit, line = pz.fit(lambda x, a, b: a + b * x * gains, data, **options), pz.fit("y = a + b*x", data, **options)
+    assert fit.params == pytest.approx(line.params) and fit.stderr == pytest.approx(line.stderr, rel=1e-5)
+
+
+def test_a_function_that_looks_up_its_rows_is_drawn_row_by_row():
+    gains, x = dict(enumerate(np.random.default_rng(0).uniform(1, 2, 30))), np.arange(30)
+
+    def looked_up(x, a, k):
+        return a * np.array([gains[each] for each in x]) * np.exp(-k * x)
+
+    fit = pz.fit(looked_up, {"x": x, "y": looked_up(x, 3, 0.03) + np.random.default_rng(1).normal(0, 0.05, 30)})
+    drawn = [line.get_ydata() for axes in fit.plot().axes for line in axes.lines]
+    assert any(len(y) == 30 and np.allclose(y, fit.fitted) for y in drawn)
+    assert "<img" in fit.report()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -57,6 +58,8 @@ class ErrorsInX(Normal):
         centred = centred_problem(problem)
         moved, ends = centred.problem, []
         for start in _starts(moved, baseline):
+            if moved.evaluator.coupled:
+                _refuse_shared_errors(moved, self.sigmas, start)
             objective = orthogonal_objective(
                 moved, self.sigmas, refits=False
             )  # Each start finds its own nearest points.
@@ -104,6 +107,21 @@ class ErrorsInX(Normal):
         nodes = [*jacobian_of(at.curve, at.free, loss.weight), loss.weight * loss.residual]
         values = problem.evaluator.evaluate(nodes, objective.moved, at.values)
         return np.vstack([at.root.T @ values[:-1], values[-1]])
+
+
+def _refuse_shared_errors(problem: Problem, names: Iterable[str], values: Values) -> None:
+    """Each row is moved on its own, so its x must not reach the value of another, as x[0] does in x - x[0]."""
+    rows, nodes = problem.loaded, [problem.model.curve]
+    curve = problem.evaluate(nodes, values)[0]
+    for name, half in itertools.product(names, (0, 1)):
+        gaps, chosen = np.diff(np.unique(rows[name])), np.arange(rows.count) % 2 == half
+        moved = rows.with_columns({name: rows[name] + chosen * 0.4 * gaps.min(initial=np.ptp(rows[name]))})
+        change = np.abs(changed(problem, rows=moved).evaluate(nodes, values)[0] - curve)
+        if change[~chosen].max(initial=0.0) > 1e-3 * change[chosen].max(initial=0.0) + 1e-7 * np.ptp(curve):
+            raise FormulaError(
+                f"x_sigma is given for {name!r}, but the model function's value in one row depends on it in others.",
+                "Put a number in place of x[0], x.max() and the like, or leave out x_sigma.",
+            )
 
 
 def _eased(problem: Problem, objective: OrthogonalObjective, start: Values) -> Floats | None:

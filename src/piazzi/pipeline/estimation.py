@@ -30,6 +30,7 @@ from piazzi.solve.covariance import covariance_at
 from piazzi.solve.objective import objective_of
 from piazzi.solve.plan import planned_optimum
 from piazzi.solve.pure_shapes import pure_peaks, with_open_shapes
+from piazzi.solve.search.aliases import alias_findings
 from piazzi.solve.search.peak_count import count_peaks
 from piazzi.solve.search.selection import chance_gain
 from piazzi.solve.solution import Solution
@@ -130,6 +131,8 @@ def _solve(problem: Estimation, solver: Callable[[Estimation], Solved]) -> Solve
             if other is None:
                 if not (posed.evaluator.compiled or posed.model.system):
                     refuse_fitted_rounding(posed, solution.user.values)
+                    if aliases := alias_findings(posed, solution.user.values):
+                        solution = replace(solution, findings=(*solution.findings, *aliases))
                 return posed, _upright(problem, solver, posed, solution) if problem.model.name else solution
     return _solve(other, solver)
 

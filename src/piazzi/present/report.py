@@ -30,6 +30,7 @@ from piazzi.present.mathml import typeset
 from piazzi.present.names import data_names
 from piazzi.present.plots import plot
 from piazzi.present.plots.curves import has_effects
+from piazzi.present.plots.plot_data import is_defined_between_rows
 from piazzi.present.summary import Summary, summarise_fit
 from piazzi.solve.optimum import Finding
 from piazzi.solve.solution import Solution
@@ -139,7 +140,8 @@ def _pictures(problem: Estimation, solution: Solution) -> Iterator[str]:
     panels = max(len(system.outputs), len(system.dynamics.states) if system.dynamics else 0) if system else 1
     yield _image(problem, solution, "fit", words, "narrow", size=(4.3, 1.6 + 3 * min(panels, 12)), **options)
     numbers = [name for name in problem.model.variables if name not in problem.coding.levels]
-    if len(numbers) > 1 and has_effects(problem) and not problem.evaluator.coupled:
+    has_curves = len(numbers) > 1 and not problem.evaluator.coupled and is_defined_between_rows(problem, solution)
+    if has_curves and has_effects(problem):
         yield "<h2>Each predictor</h2>" + _image(problem, solution, "effects", "The effect of each predictor")
     if not (has_scatter(solution) and solution.dof > 0):  # An exact fit leaves nothing to check.
         return

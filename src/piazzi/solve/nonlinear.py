@@ -44,10 +44,6 @@ _FAILED = (
     "The search failed: none of its best trials settled at an optimum, though there may be one.",
     f"{_ADVICE} If the data shows fewer terms than the model has, fit fewer.",
 )
-_ALIASED = (
-    "The curve swings between the closest rows, so it may be an alias: a slower wave could fit as well. Limit the "
-    "frequency with `bounds`."
-)
 _FEWER_PEAKS = (
     "The data may show fewer peaks than the model has: leave out the count to have it chosen. Otherwise try another "
     "shape or baseline, or limit the widths with `bounds`."
@@ -84,8 +80,6 @@ def _searched_optimum(problem: Problem, objective: Objective, baseline: Baseline
         if not fallible or (local is not None and local.cost <= minima[0].cost * (1 + 1e-4)):
             raise
         raise FitError(*_FAILED) from error
-    if aliased_along(problem, optimum.working.values):
-        optimum = optimum._replace(findings=(*optimum.findings, Finding("rival_optimum", _ALIASED)))
     if local is not None and optimum.cost >= local.cost - resolution(minima[0]):
         return optimum._replace(history=[*local.history, *optimum.history[1:]])
     if (

@@ -24,6 +24,7 @@ from piazzi.solve.general import general_optimum
 from piazzi.solve.objective import objective_of
 from piazzi.solve.optimum import Optimum
 from piazzi.solve.plan import planned_optimum
+from piazzi.solve.search.aliases import alias_findings
 
 # ρ(z), where z is the squared residual in units of f_scale.
 _LOSSES: dict[str, Callable[[Node], Node]] = {
@@ -85,4 +86,6 @@ def fit_with_loss(problem: Estimation, loss: Any, scale: Any) -> tuple[Estimatio
     unbounded = problem.with_parameters(bounds={})
     objective = objective_of(unbounded, objective.loss._replace(weight=weight * apply("sqrt", bend)))
     at = covariance_at(objective, objective.measured(objective.point(optimum.user.values))).working
-    return problem, optimum._replace(user=at, working=at)
+    return problem, optimum._replace(
+        user=at, working=at, findings=optimum.findings + alias_findings(problem, at.values)
+    )

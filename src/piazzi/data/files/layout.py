@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, dropwhile, groupby
+from itertools import dropwhile, groupby
 from typing import NamedTuple
 
 from piazzi.data.files.blocks import default_names
@@ -84,8 +84,10 @@ class TableLayout(NamedTuple):
         columns, above = self.columns(), self.heading[-1] if self.heading else None
         if above is None or above.last_line + 1 != self.top_line:
             return ()
-        groups: list[str] = [*accumulate([above.cell(c) for c in range(self.width)], lambda last, cell: cell or last)]
-        full = {column: f"{groups[column]} {name}" for column, name in columns.items()}
+        full, group = {}, ""
+        for column, name in columns.items():
+            group = above.cell(column) or group
+            full[column] = f"{group} {name}"
         plain, qualified = Counter(columns.values()), Counter(full.values())
         return tuple(full[c] * (plain[name] > 1 and qualified[full[c]] == 1) for c, name in columns.items())
 

@@ -73,7 +73,7 @@ def squares(
     picture.remarks.insert(0, remark + (". Darker squares weigh more." if np.ptp(root) else "."))
 
     axes = picture.panels((6.4, 4.6))[0]
-    if len(problem.model.predictors) == 1 and shown.numbers and not problem.evaluator.coupled:
+    if len(problem.model.predictors) == 1 and shown.numbers and not problem.evaluator.coupled and shown.has_curve:
         x, label = shown.rows[shown.numbers[0]], shown.numbers[0]
         places = np.union1d(np.linspace(x.min(), x.max(), 1500), x)
         curve = problem.evaluator.evaluate([at.curve], Rows({label: places}, len(places)), at.values)[0]

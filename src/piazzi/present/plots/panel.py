@@ -85,7 +85,7 @@ class Panel:
             raise FormulaError(cause, "Leave out `x`.")
         if not shown.has_curve:
             cause = (
-                f"The model function's value depends on the sequence of the rows, so it has no curve along {name!r}."
+                f"The model function's value depends on the rows or their sequence, so it has no curve along {name!r}."
             )
             raise FormulaError(cause, 'Use kind="fit" without `x`, which draws it row by row.')
         others = () if shown.course else shown.predictors

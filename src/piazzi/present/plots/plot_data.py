@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from piazzi.errors import FormulaError
+from piazzi.errors import FormulaError, PiazziError
 from piazzi.formula.comparisons import comparison_of
 from piazzi.formula.graph import column, columns_in
 from piazzi.formula.inverse import solve_for
@@ -32,6 +32,23 @@ from piazzi.present.summary import excluded_notes
 from piazzi.solve.solution import Solution
 
 _SIGNS = {"==": "=≠", "!=": "≠=", "<": "<≥", "<=": "≤>", ">": ">≤", ">=": "≥<"}  # Where it holds, and where not.
+
+
+def is_defined_between_rows(problem: Estimation, solution: Solution) -> bool:
+    if not problem.evaluator.is_function:
+        return True
+    rows, at = problem.rows.sample(SAMPLE), solution.working
+    numbers = (name for name in problem.model.variables if name not in problem.coding.levels)
+    between = rows.with_columns(
+        {name: rows[name] + math.pi / 1e3 * (rows[name].mean() - rows[name]) for name in numbers}
+    )
+    try:
+        problem.evaluator.evaluate([at.curve], between, at.values)
+    except PiazziError:
+        raise
+    except Exception:  # It is the user's function.
+        return False
+    return True
 
 
 class PlotData:
@@ -126,7 +143,12 @@ class PlotData:
 
     @cached_property
     def has_curve(self) -> bool:
-        """False for a function that responds to a sequence, as a filter does: its fit is drawn row by row."""
+        """False for a function that responds to a sequence, as a filter does, or looks up its rows' x in a table.
+
+        Its fit is drawn row by row.
+        """
+        if not is_defined_between_rows(self.problem, self.solution):
+            return False
         if not self.problem.evaluator.coupled or self.course:
             return True
         if len(self.numbers) != 1 or self.problem.model.system:

@@ -19,6 +19,7 @@ from piazzi.model.external import External
 from piazzi.model.parameters import UNBOUNDED, Names, Values
 from piazzi.model.problem import Problem
 from piazzi.solve.objective import Objective
+from piazzi.solve.optimum import Finding
 from piazzi.solve.search.symmetries import Angle
 
 _FEWEST_PLACES = 6  # A predictor with fewer values may be a flag or a group's number.
@@ -27,6 +28,10 @@ _SHARES = tuple(0.6 * (math.sqrt(prime) % 1) for prime in (13, 2, 3, 5, 7, 11, 1
 _TURNS = (2 * math.pi, 1.0, 360.0)  # In radians, cycles and degrees.
 _SAME = 1e-5  # Of the range of a curve. A phase of many turns has lost digits.
 _FURTHEST = 8.0  # Times a value. An integrator may not return from one that is far larger.
+_ALIASED = (
+    "The curve swings between the closest rows, so it may be an alias: a slower wave could fit as well. Limit the "
+    "frequency with `bounds`."
+)
 
 
 def _curve(function: External, rows: Rows, values: Values) -> Floats:
@@ -75,6 +80,10 @@ def aliased_along(problem: Problem, values: Values) -> dict[str, float]:
         if any(each.sum() > 0 and np.count_nonzero(each > 0.1 * each.max()) >= _FEWEST_PLACES for each in excesses):
             found[name] = gap
     return found
+
+
+def alias_findings(problem: Problem, values: Values) -> tuple[Finding, ...]:
+    return (Finding("rival_optimum", _ALIASED),) if aliased_along(problem, values) else ()
 
 
 def off_the_grid(problem: Problem, gaps: Mapping[str, float]) -> Problem:
