@@ -131,3 +131,11 @@ def test_a_rare_level_among_heavy_weights_has_its_closed_form_or_is_separated(se
     else:
         with pytest.raises(pz.FitError, match="Partial separation: 'x'"):
             pz.fit(model, data, family="poisson", weights="w")
+
+
+def test_separated_rows_are_found_wherever_rounding_leaves_them():
+    rng, rare = np.random.default_rng(315), np.arange(3000) < 2
+    data = {"x": 1e11 + 1e7 * rare, "u": 1e7 * rare + rng.normal(0, 1e4, 3000), "v": rng.normal(size=3000)}
+    data |= {"o": 20 * rare + rng.normal(size=3000), "y": rng.binomial(3, 0.02, 3000) / 3 * ~rare}
+    with pytest.raises(pz.FitError, match="Partial separation: 'x'"):
+        pz.fit("y ~ x + u + v + offset(o)", data, family="binomial", weights=3)
