@@ -283,6 +283,6 @@ def test_stacked_tables_match_repeated_names_by_the_group_above_them():
         return f",{first},,{second},\ndose,mean,sd,mean,sd\n{rows}\n\n"
 
     text = table("Control", "Drug", 0) + table("Drug", "Control", 10) + table("Control", "Other", 5)
-    stacked = pz.read(io.BytesIO(text.encode()), table="all")
+    stacked = read(io.BytesIO(text.encode()), table="all")
     assert stacked["table"].to_list() == [1, 1, 1, 2, 2, 2]
     assert stacked["mean"].to_list() == [1, 2, 3] * 2 and stacked["mean_2"].to_list() == [11, 12, 13] * 2
