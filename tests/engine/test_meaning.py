@@ -251,3 +251,40 @@ def test_fit_many_gives_a_curve_per_column(tmp_path):
 def test_replicates_that_make_no_sense(model, y, words):
     with pytest.raises(pz.FormulaError, match=words):
         pz.fit(model, PLATE, y=y)
+
+
+def write(frame, path):
+    frame.to_csv(path, index=False) if path.suffix == ".csv" else getattr(frame, f"to_{path.suffix[1:]}")(path)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("types", [(int, float), (float, int)])
+def test_a_label_is_the_same_whether_a_file_holds_it_as_an_integer_or_a_float(tmp_path, suffix, types):
+    random, firm = np.random.default_rng(0), DAYS % 10
+    frame = pd.DataFrame({"firm": firm, "x": random.normal(size=60), "y": firm + random.normal(size=60)})
+    halves = frame[:30].astype({"firm": types[0]}), frame[30:].astype({"firm": types[1]})
+    paths = [write(half, tmp_path / f"{k}.{suffix}") for k, half in enumerate(halves)]
+    pattern, means = str(tmp_path / f"*.{suffix}"), frame.groupby("firm")["y"].mean().to_numpy()
+    clustered = pz.fit("y ~ x", frame, cluster="firm")
+    for stream in (False, True):
+        assert pz.fit("y ~ x", pattern, cluster="firm", stream=stream).stderr == approx(clustered.stderr)
+        fit = pz.fit("y ~ C(firm) - 1", pattern, stream=stream)
+        assert list(fit.params.values()) == approx(means)
+        assert [fit.predict(path) for path in paths] == [approx(means[firm[:30]])] * 2
+    assert pz.fit_many("y ~ 1", pattern, by="firm").params["Intercept"] == approx(means)
+    assert list(pz.Online("y ~ C(firm) - 1").update(paths[0]).update(paths[1]).result().params.values()) == approx(
+        means
+    )
+    with pytest.raises(pz.DataError, match="is never"):
+        pz.fit("y ~ x", pattern, where=f'firm != "{types[1](2)}"')
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"), [(["007", "1.1", "3"], ["7", "1.10", "3"]), (["1", "2", "3"], ["1.0", "1", "2.0"])]
+)
+def test_labels_of_text_stay_distinct_across_files(tmp_path, stream, first, second):
+    for k, labels in enumerate((first, second)):
+        write(pd.DataFrame({"k": labels * 2, "y": range(6)}), tmp_path / f"{k}.csv")
+    assert set(pz.fit("y ~ C(k)", str(tmp_path / "*.csv"), stream=stream).levels["k"]) == {*first, *second}

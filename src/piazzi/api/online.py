@@ -12,7 +12,9 @@ import numpy as np
 
 from piazzi.api.options import ReadingOptions, make_request, reading_of, spelt_out
 from piazzi.console import legible
+from piazzi.data.coding import is_worded
 from piazzi.data.decoding import Chunk, Decoder
+from piazzi.data.labels import as_levels
 from piazzi.data.manners import manners_in
 from piazzi.data.scan import Scan, scan_of
 from piazzi.data.tables import FileTable, LazyTable, Table, as_table
@@ -227,7 +229,10 @@ class Online:
 
     def _absorb(self, batches: Iterator[dict[str, Any]], table: Table, first: _State) -> None:
         state, first_row = self._settled() or first, 0
+        known = state.memory.moments.levels if state.memory and isinstance(table, FileTable) else {}
         for raw in batches:
+            # An earlier file may have held 2 where this one holds 2.0.
+            raw |= {n: as_levels(raw[n], known[n]) for n in state.plan.roles.written if is_worded(known.get(n, ()))}
             chunk, decoder = state.decoder.decode(raw, first_row)
             state = state.counted_from(chunk.coding.origin)
             if history := state.decoder.history:

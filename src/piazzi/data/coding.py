@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from piazzi.data.labels import as_levels
 from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn, require_unit
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
@@ -246,8 +247,10 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
     if is_worded(levels := coding.levels.get(name, ())):
-        words = series.cast(pl.String)
-        codes = words.cast(pl.Enum(list(map(level_label, levels))), strict=False).to_physical()
+        words, known = series.cast(pl.String), pl.Enum(list(map(level_label, levels)))
+        codes = words.cast(known, strict=False).to_physical()
+        if codes.null_count() > words.null_count():
+            codes = as_levels(words, levels).cast(known, strict=False).to_physical()
         if codes.null_count() > words.null_count():
             row = (codes.is_null() & words.is_not_null()).arg_true()[0]
             raise _unseen(name, words[row], first_row + row, levels)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from piazzi.data.coding import moment_of, seconds_of
+from piazzi.data.labels import meaning_of
 from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn
 from piazzi.data.values import is_single, label_values, typed_values
 from piazzi.errors import DataError
@@ -97,13 +98,14 @@ class Indicators(NamedTuple):
         return filled
 
     def refuse_slips(self, raw: Mapping[str, Any], filled: Mapping[str, Any]) -> None:
-        """Text that no row holds is a slip if some row holds it in another case."""
+        """Text that no row holds is a slip if some row holds it in another case or spelling."""
         for each in self.each:
             if each.operator in ("==", "!=") and not (filled[each.name] == (each.operator == "==")).any():
                 found = self.values_of(each, raw)
-                if twins := [value for value in found if value.casefold() == each.text.casefold()]:
+                meant = meaning_of(each.text.casefold())
+                if twins := [value for value in found if meaning_of(value.casefold()) == meant]:
                     cause = f"{each.source!r} is never {each.text!r}, but is {twins[0]!r}."
-                    raise DataError(cause, f"Case counts. Its values are {listed(found)}.")
+                    raise DataError(cause, f"Case counts, as does spelling. Its values are {listed(found)}.")
 
     @staticmethod
     def values_of(comparison: TextComparison, raw: Mapping[str, Any]) -> list[str]:

@@ -40,7 +40,7 @@ class ColumnReader:
     """Converts the cells of one column, some at a time. With `labels`, they stay text whatever they hold."""
 
     def __init__(self, name: str, options: ReadOptions, context: Context | None = None, *, labels: bool = False):
-        self.name, self._options, self._context, self._labels = name, options, context or Context(), labels
+        self.name, self._options, self._context, self.labels = name, options, context or Context(), labels
         self.kind = Kind.TEXT if labels else Kind.EMPTY
         self.parser: CellParser | None = None  # Replaced, never changed, so a copy of the reader is independent.
         self._codes = [str(code).strip() for code in options.missing]
@@ -65,8 +65,8 @@ class ColumnReader:
             remedy = "Use the other columns, or flatten this one."
             raise ColumnError(f"Column {quoted(self.name)} holds {dtype}, not single values.", remedy, self.name)
         if dtype == pl.String:
-            values = self._as_labels(values) if self._labels else self._convert(cells, hint)
-        elif self._labels or dtype in (pl.Categorical, pl.Enum):
+            values = self._as_labels(values) if self.labels else self._convert(cells, hint)
+        elif self.labels or dtype in (pl.Categorical, pl.Enum):
             values = values.dt.to_string("polars") if dtype == pl.Duration else self._without_codes(values)
             values = self._as_labels(values.cast(pl.String))
         elif dtype == pl.Time:

@@ -14,6 +14,7 @@ from piazzi.data.files.columns import ColumnReader, as_written, kind_of_first
 from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import Kind, quoted
+from piazzi.data.labels import endings_of, with_ending
 from piazzi.data.manners import ColumnNote, Manner, manners_in, require_unit
 from piazzi.errors import DataError
 from piazzi.formula.hidden import original
@@ -54,6 +55,8 @@ class TableFile:
         self.size = sum(file.source.size for file in self.files)
         self._column_notes: dict[str, str] = {}
         self._manners: dict[str, Manner] = {}
+        self._endings: dict[str, str] = {}  # Of the first whole number in each column of labels.
+        self._are_numbers: dict[str, bool] = {}
 
     def _part(self, file: Contents, number: int) -> Part:
         return Part(file, number, (self.stacked and file[number].stacked().get(self.stacked)) or file[number])
@@ -192,7 +195,21 @@ class TableFile:
             if isinstance(note, ColumnNote) and isinstance(earlier := self._column_notes.get(note), ColumnNote):
                 note.manner = note.manner.after(earlier.manner)
             self._column_notes[note] = note
-        return values
+        is_one_of_several = len(self.files) > 1 or self.options.table == "all"
+        return self._spelt_alike(reader.name, values) if reader.labels and is_one_of_several else values
+
+    def _spelt_alike(self, name: str, labels: pl.Series) -> pl.Series:
+        """A table whose column once had a gap holds 2.0 where another holds 2. The first table's spelling is kept."""
+        endings = endings_of(labels)
+        if not endings or endings == {self._endings.setdefault(name, min(endings))}:
+            return labels
+        if name not in self._are_numbers:  # A table that has both spellings holds text, in which they may differ.
+            self._are_numbers[name] = all(len(self._endings_in(part, name)) < 2 for part in list(self.parts()))
+        return with_ending(labels, self._endings[name]) if self._are_numbers[name] else labels
+
+    def _endings_in(self, part: Part, name: str) -> set[str]:
+        reader = ColumnReader(name, self.options, labels=True)
+        return {end for (cells,) in self._pieces(part, [name], [name]) for end in endings_of(reader.read(cells))}
 
     def _conventions(self, piece: list[Cells], kind: Kind) -> set[str]:
         """The conventions that the columns of this kind show by themselves."""
