@@ -153,3 +153,14 @@ def test_codes_apply_to_typed_formats():
 def test_labels_keep_their_spelling():
     frame = read(io.BytesIO(b"id,y\n007,1\n1.50,2\ncontrol,3\n"), text=["id"])
     assert frame["id"].to_list() == ["007", "1.50", "control"]
+
+
+@pytest.mark.parametrize("spelling", ["{}.{}%", "{},{} %", "{}{}e-1%", "+{}.{}E+0%"])
+def test_a_per_cent_is_the_correctly_rounded_decimal(spelling):
+    cells = [spelling.format(*divmod(k, 10)) for k in range(1000)]
+    assert values(cells) == [k / 1000 for k in range(1000)]
+    assert values(cells[10:13], missing=[1.1]) == [0.01, None, 0.012]
+
+
+def test_per_cents_of_mixed_spellings_are_correctly_rounded():
+    assert values(["−1.1%", "1,000.7%", "2.9e0%", "7%", "NA"]) == [-0.011, 10.007, 0.029, 0.07, None]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import piazzi as pz
 from piazzi.cli import main
+from piazzi.data import batching
 
 DECAY = "y = a*exp(-k*x) + c"
 
@@ -358,3 +359,16 @@ def test_a_label_in_quotes_is_not_taken_for_another_number(tmp_path):
         assert pz.fit(model, file, by="g", where='g != "1.000"').params == pytest.approx({"a[1]": 1.5})
     with pytest.raises(pz.DataError, match="thousands"):
         pz.fit("y = a*x*g", file, where='g != "1.000"', stream=True)
+
+
+@pytest.mark.parametrize("where", ["k <= 0.2", "k != 0.2", "0.2 == k", "k > -0.1", "(k > 0.2) | (k < 0)"])
+def test_a_float32_column_is_compared_as_pandas_does(table, tmp_path, monkeypatch, where):
+    monkeypatch.setattr(batching, "BATCH_ROWS", 50)
+    table = table.with_columns(k=np.tile(np.float32([-0.1, 0.2, 0.3]), 80))
+    table.write_parquet(path := tmp_path / "k.parquet")
+    frame = table.to_pandas()
+    expected = np.polyfit(*frame.query(where)[["x", "y"]].to_numpy().T, 1)[0]
+    fits = [pz.fit("y ~ x", data, where=where) for data in (frame, table, table.to_arrow(), path)]
+    fits += [pz.fit("y ~ x", data, where=where, stream=True, cluster="site") for data in (path, table.lazy())]
+    assert_allclose([fit.params["x"] for fit in fits], expected)
+    assert_allclose(pz.fit_many("y ~ x", frame.assign(all=1), by="all", where=where).params["x"], expected)

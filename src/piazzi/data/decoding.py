@@ -90,7 +90,7 @@ class Decoder(NamedTuple):
             filled |= {lag.name for lag in lags.each if lag.source in kinds and _has_value(columns[lag.name])}
         length, excluded = common_length(columns), 0
         if selection := self.selection:
-            chosen = selection.chosen(columns, coding, first_row)
+            chosen = selection.for_types(raw).chosen(columns, coding, first_row)
             columns = {name: values[chosen] for name, values in selection.without_spent(columns).items()}
             coding, excluded = selection.cleared(coding), int((~chosen[early:]).sum())
         rows = usable_rows(columns, self.all_weights, first_row + np.flatnonzero(chosen) if selection else first_row)

@@ -11,11 +11,11 @@ import numpy as np
 
 from piazzi.data.cleaning import common_length
 from piazzi.data.coding import Coding, is_worded
-from piazzi.data.values import is_single, typed_values
+from piazzi.data.values import is_single, stored_type, typed_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.comparisons import comparisons_in
 from piazzi.formula.equation import bind_data_expression
-from piazzi.formula.graph import ONE, Node, apply, column, columns_in, rewrite, substitute
+from piazzi.formula.graph import ONE, Node, apply, column, columns_in, constant, rewrite, substitute
 from piazzi.formula.hidden import HIDDEN, original
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats, Integers
@@ -23,6 +23,7 @@ from piazzi.kernels.passes import evaluate
 from piazzi.kernels.rows import SAMPLE, Rows
 
 _MASK = HIDDEN + "where"
+_COMPARISONS = ("lt", "le", "eq")  # `_condition` writes != with <.
 _MOST_KEPT = 4 * SAMPLE  # Rows that `where` leaves out, for plots.
 
 
@@ -79,6 +80,17 @@ class Selection(NamedTuple):
         """With these columns in place of the names that stand for them."""
         return self._replace(node=substitute(self.node, {column(a): column(b) for a, b in sources.items()}))
 
+    def for_types(self, stored: Mapping[str, Any]) -> Selection:
+        """For columns that are stored so. In float32, 0.2 is a little more than 0.2, and is compared with its like."""
+        singles = {column(name) for name in self.columns if stored_type(stored.get(name)) == "float32"}
+
+        def rounded(node: Node) -> Node:
+            if node.op not in _COMPARISONS or singles.isdisjoint(node.args):
+                return node
+            return apply(node.op, *(_as_float32(side) for side in node.args))
+
+        return self._replace(node=rewrite([self.node], rounded)[0]) if singles else self
+
     def holds(self, columns: Mapping[str, Floats], coding: Coding) -> np.ndarray:
         """For each row, whether `where` is true of it. A comparison with a missing value is not."""
         count, read = common_length(columns), {name: columns[name] for name in self.columns}
@@ -134,6 +146,10 @@ class Selection(NamedTuple):
 
     def excluded(self, total: int, rows: Rows | None = None) -> Excluded:
         return Excluded(self.where, self.exclude, total, rows and _to_draw(rows, self.exclude, self.parts), self.parts)
+
+
+def _as_float32(node: Node) -> Node:
+    return constant(float(np.float32(node.value))) if node.op == "constant" and 1e-38 < abs(node.value) < 3e38 else node
 
 
 def bind_selection(where: Any, exclude: Any, names: tuple[str, ...], arrays: dict[str, Any]) -> Selection | None:

@@ -103,6 +103,12 @@ def is_categorical(raw: Any) -> bool:
     return type(kind).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
 
 
+def stored_type(raw: Any) -> str:
+    """The name of a column's type, in which the libraries agree for numbers: such as "float32" or "int64"."""
+    name = str(raw.dtype if hasattr(raw, "dtype") else getattr(raw, "type", "")).lower().removesuffix("[pyarrow]")
+    return "float32" if name == "float" else name
+
+
 def is_single(value: Any) -> bool:
     """Whether this is one value, and not a column."""
     return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0

@@ -58,7 +58,7 @@ def with_flaws(table: Table, plan: Specification) -> Table | None:
 
 def loaded(raw: dict[str, Any], plan: Specification, given: Parameters, notes: tuple[str, ...]) -> Estimation:
     rearranged = plan.stacking or plan.lags or plan.selection
-    plan = plan.with_clocks(raw, notes) if plan.indicators else plan
+    plan = plan.for_columns(raw, notes) if plan.indicators or plan.selection else plan
     stored, roles = plan.gathered(raw) if rearranged or plan.arrays or plan.indicators else raw, plan.roles
     if plan.labels_only and is_exact_number(stored[plan.labels_only]):
         roles = Roles(roles.categories, [name for name in roles.labels if name != plan.labels_only], *roles[2:])

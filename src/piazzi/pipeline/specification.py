@@ -79,11 +79,12 @@ class Specification(NamedTuple):
     def stacking(self) -> Replicates | Readings | None:
         return self.replicates or self.readings
 
-    def with_clocks(self, raw: Mapping[str, Any], notes: Names) -> Specification:
-        """A time in quotes is on the turn of the clock that is nearest to the readings, which these columns show."""
+    def for_columns(self, raw: Mapping[str, Any], notes: Names) -> Specification:
+        """With what comparisons need to know of them: their types, and the turn of a clock that a quoted time is on."""
+        plan = self._replace(selection=self.selection.for_types(raw)) if self.selection else self
         if not (self.indicators and self.indicators.timed):
-            return self
-        return self._replace(indicators=self.indicators.with_clocks_in(raw, self.roles.reading, notes))
+            return plan
+        return plan._replace(indicators=self.indicators.with_clocks_in(raw, self.roles.reading, notes))
 
     def after_fault(self, error: DataError) -> Specification | None:
         """The plan to try next, if the fault is only that a column of labels cannot be a slope too."""

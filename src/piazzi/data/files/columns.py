@@ -12,7 +12,7 @@ import polars as pl
 
 from piazzi.data.files import spelling
 from piazzi.data.files.blocks import CellParser, Cells, ColumnError, Context
-from piazzi.data.files.numerals import UNIT_AT_END, NumberParser
+from piazzi.data.files.numerals import UNIT_AT_END, NumberParser, hundredths
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind, kind_of_cell, quoted
 from piazzi.data.files.times import ClockParser, DateParser
@@ -75,7 +75,7 @@ class ColumnReader:
             parser = cast(NumberParser, self._parser_for(Kind.NUMBER))
             self._settle(Kind.NUMBER, parser, cells).accept(cells.decimal if dtype == pl.Float64 else None)
         if values.dtype in (pl.Decimal, pl.Null) or (values.dtype.is_float() and math.isnan(values.sum())):
-            values = values.cast(pl.Float64).fill_nan(None)
+            values = (values if values.dtype.is_float() else values.cast(pl.Float64)).fill_nan(None)
         return self._without_codes(values).alias(self.name)
 
     def _convert(self, cells: Cells, hint: str | None) -> pl.Series:
@@ -148,11 +148,12 @@ class ColumnReader:
         return cells.set(cells.str.to_lowercase().is_in([*MISSING, *map(str.lower, self._codes)]), None)
 
     def _without_codes(self, values: pl.Series) -> pl.Series:
-        codes = [float(code) for code in self._codes if spelling.PLAIN_NUMBER.fullmatch(code)]
+        codes = [code for code in self._codes if spelling.PLAIN_NUMBER.fullmatch(code)]
         if not codes or not values.dtype.is_numeric():
             return values
         dtype = values.dtype if values.dtype.is_float() else pl.Float64
-        scaled = pl.Series(codes) / (100 if isinstance(self.parser, NumberParser) and self.parser.unit == "%" else 1)
+        is_per_cent = isinstance(self.parser, NumberParser) and self.parser.unit == "%"
+        scaled = hundredths(pl.Series(codes)) if is_per_cent else pl.Series(list(map(float, codes)))
         return values.set(values.cast(dtype).is_in(scaled.cast(dtype).implode()), None)
 
     def _are_plain_words(self, distinct: pl.Series) -> bool:

@@ -105,14 +105,25 @@ def parse_numbers(cells: pl.Series, decimal: str, unit: str = "", currency: str 
     plain = cells
     if decimal == ",":
         plain = cells.set(cells.str.contains(".", literal=True), None).str.replace(",", ".", literal=True)
-    numbers = _cast(plain)
+    cast = hundredths if unit == "%" else _cast
+    numbers = cast(plain)
     if numbers.null_count() > cells.null_count():
         ornate = (numbers.is_null() & cells.is_not_null()).arg_true()
-        rest = _cast(_without_ornament(cells.gather(ornate), decimal, currency))
+        rest = cast(_without_ornament(cells.gather(ornate), decimal, currency))
         if rest.dtype != numbers.dtype:
             numbers, rest = numbers.cast(pl.Float64), rest.cast(pl.Float64)
         numbers = numbers.scatter(ornate, rest)
-    return numbers / 100 if unit == "%" else numbers
+    return numbers
+
+
+def hundredths(cells: pl.Series) -> pl.Series:
+    """Plain numbers as per cents. The exponent is shifted, since 1.1 / 100 is rounded twice, and is not 0.011."""
+    numbers = (cells + "e-2").cast(pl.Float64, strict=False)
+    if numbers.null_count() == cells.null_count():
+        return numbers
+    parts = cells.str.extract_groups(r"^(.*)[eE]([-+]?[0-9]{1,9})$").struct
+    shifted = parts[0] + "e" + (parts[1].cast(pl.Int64) - 2).cast(pl.String)
+    return numbers.fill_null(shifted.fill_null(cells).cast(pl.Float64, strict=False))
 
 
 def _cast(cells: pl.Series) -> pl.Series:

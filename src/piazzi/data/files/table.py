@@ -121,8 +121,14 @@ class TableFile:
         for name in names:
             columns = (frame[name] for frame in chain(opening, self._frames([name], text)))
             types[name] = next((_widened(column.dtype) for column in columns if column.count()), pl.Float64())
+            if opening[0][name].dtype == pl.Float32 and self._is_float32(name):  # `where` rounds its numbers to suit.
+                types[name] = pl.Float32()
         for frame in chain(opening, frames):
             yield pl.DataFrame([_as_type(column, types[column.name]) for column in frame])
+
+    def _is_float32(self, name: str) -> bool:
+        firsts = (piece for part in list(self.parts()) for piece in islice(self._pieces(part, [name], ()), 1))
+        return all(cells.values.dtype == pl.Float32 for (cells,) in firsts)
 
     def _checked(self, names: Names | None) -> list[str]:
         wanted = list(dict.fromkeys(self.names if names is None else [names] if isinstance(names, str) else names))

@@ -65,7 +65,7 @@ def _typed_keys(table: Table, plan: Specification, found: Any) -> pl.DataFrame:
 
 def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool) -> Loaded:
     raw = table.fetch(plan.needed, plan.roles.written)
-    plan = plan.with_clocks(raw, table.notes)
+    plan = plan.for_columns(raw, table.notes)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
     used.update(plan.lags.sources if plan.lags else ())
@@ -146,7 +146,7 @@ def _load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
             "A model with several outputs needs one long table.", "Name the column of the groups with `by`."
         )
     stored = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.written) | plan.arrays).items()}
-    plan = plan.with_clocks(stored, table.notes)
+    plan = plan.for_columns(stored, table.notes)
     raw = plan.gathered(stored) if plan.indicators else stored
     responses = sources_of(columns_in(plan.draft.left), table.names)
     shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]
