@@ -288,3 +288,27 @@ def test_labels_of_text_stay_distinct_across_files(tmp_path, stream, first, seco
     for k, labels in enumerate((first, second)):
         write(pd.DataFrame({"k": labels * 2, "y": range(6)}), tmp_path / f"{k}.csv")
     assert set(pz.fit("y ~ C(k)", str(tmp_path / "*.csv"), stream=stream).levels["k"]) == {*first, *second}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_a_categorical_of_numerals_in_a_file_is_a_category(tmp_path, monkeypatch, suffix, stream):
+    monkeypatch.setattr(batching, "BATCH_ROWS", 16)
+    k = np.array([2, 10, 3])[DAYS % 3]
+    frame = pd.DataFrame({"k": pd.Categorical(k.astype(str)), "y": 1.0 * k**2 + alternating(60)})
+    path, expected = write(frame, tmp_path / f"a.{suffix}"), {"Intercept": 4, "k[T.3]": 5, "k[T.10]": 96}
+    write(frame, tmp_path / f"b.{suffix}")
+    for data in (path, str(tmp_path / "*"), pz.read(path).lazy()):
+        assert pz.fit("y ~ k", data, stream=stream).params == approx(expected)
+        assert pz.fit("y = a*k^2", data, stream=stream, where="k < 5").params == approx({"a": 1})
+    assert pz.fit("y ~ k", path).predict(path) == approx(k**2)
+
+
+def test_files_may_hold_the_same_words_as_text_and_as_a_categorical(tmp_path):
+    frame = pd.DataFrame({"k": ["a", "b", "a", "b"], "y": [1, 4, 3, 6]})
+    write(frame, tmp_path / "a.parquet")
+    write(frame.replace("b", "2").astype({"k": "category"}), tmp_path / "b.parquet")
+    for stream in (False, True):
+        assert pz.fit("y ~ k", str(tmp_path / "*"), stream=stream).params == approx(
+            {"Intercept": 5, "k[T.a]": -3, "k[T.b]": 0}
+        )

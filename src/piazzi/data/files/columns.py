@@ -69,6 +69,8 @@ class ColumnReader:
         elif self.labels or dtype in (pl.Categorical, pl.Enum):
             values = values.dt.to_string("polars") if dtype == pl.Duration else self._without_codes(values)
             values = self._as_labels(values.cast(pl.String))
+            if not self.labels and values.unique().str.contains(_NOT_A_WORD).any():
+                values = values.cast(pl.Categorical)  # As text, its numerals would be read for their values.
         elif dtype == pl.Time:
             values = self._settle(Kind.CLOCK, self._parser_for(Kind.CLOCK), cells).finish(values)
         elif dtype.is_numeric() and values.count():

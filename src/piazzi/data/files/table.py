@@ -248,7 +248,8 @@ def _widened(dtype: pl.DataType) -> pl.DataType:
 def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     if column.dtype == dtype:
         return column
-    if column.count() and _widened(column.dtype).base_type() != _widened(dtype).base_type():
+    is_text = {column.dtype.base_type(), dtype.base_type()} <= {pl.String, pl.Categorical}
+    if column.count() and not is_text and _widened(column.dtype).base_type() != _widened(dtype).base_type():
         name = original(column.name)
         cause = f"Column {quoted(name)} holds {dtype} in one table and {column.dtype} in another."
         raise ColumnError(cause, "Read only tables whose columns hold the same kinds of values.", name)
@@ -257,5 +258,5 @@ def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def _joined(columns: Sequence[pl.Series]) -> pl.Series:
     types = [column.dtype for column in columns if column.count()] or [columns[0].dtype]
-    dtype = types[0] if len(set(types)) == 1 else _widened(types[0])
+    dtype = types[0] if len(set(types)) == 1 else pl.Categorical() if pl.Categorical in types else _widened(types[0])
     return pl.concat([_as_type(column, dtype) for column in columns], rechunk=False)
