@@ -123,3 +123,31 @@ def test_wide_tables_come_in_shorter_batches(monkeypatch):
     heights = [batch.height for batch in open_table(io.BytesIO(data.getvalue())).batches()]
     assert sum(heights) == 300
     assert max(heights) <= 51
+
+
+def thousands(keys, fraction=",5"):
+    rows = (f"{key};{x};{10 * j + x}{fraction}\n" for j, key in enumerate(keys) for x in range(1, 4))
+    return io.BytesIO(("k;x;y\n" + "".join(rows)).encode())
+
+
+@pytest.mark.parametrize("options", [{"decimal": ","}, {}, {"stream": True}])
+def test_a_label_with_grouped_thousands_is_its_number(tmp_path, options):
+    keys = ["250", "1.000", "10.000"]
+    if "stream" not in options:
+        assert pz.fit_many("y ~ x", thousands(keys), by="k", **options).keys == [250, 1000, 10000]
+    pz.fit("y ~ x + C(k)", thousands(keys), **options).save(tmp_path / "fit.json")
+    frame = read(thousands(keys), text="k")
+    for fit in (pz.load(tmp_path / "fit.json"), pz.fit("y ~ x + C(k)", frame, decimal=",")):
+        assert fit.predict({"k": [1000, 10000, 250], "x": 2}) == pytest.approx([12.5, 22.5, 2.5])
+        assert fit.predict({"k": ["1.000"], "x": 2}) == pytest.approx([12.5])
+        with pytest.raises(DataError, match="has not seen"):
+            fit.predict({"k": 1, "x": 2})
+
+
+def test_a_label_that_may_be_a_thousand_is_no_number():
+    keys = ["250", "1.000", "10.000"]
+    assert pz.fit_many("y ~ x", thousands(keys, ""), by="k").keys == keys
+    assert pz.fit_many("y ~ x", thousands(keys, ".5"), by="k").keys == [250, 1, 10]
+    assert pz.fit_many("y ~ x", thousands(["0.500", "1.000"], ""), by="k").keys == [0.5, 1]
+    with pytest.raises(DataError, match="has not seen"):
+        pz.fit("y ~ x + C(k)", thousands(keys, "")).predict({"k": 1, "x": 2})

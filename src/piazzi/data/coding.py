@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.labels import as_levels
+from piazzi.data.labels import as_levels, ungrouped
 from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn, require_unit
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
@@ -151,7 +151,7 @@ def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tup
         elif worded:
             import polars as pl
 
-            words = _as_words(values, levels)
+            words = _as_words(values, levels, coding.manners.get(name, Manner()).decimal)
             values = _numbers(name, pl.Series(words, dtype=pl.String), coding, 0)
         if levels and not worded and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
             known = [coding.label(name, float(level)) for level in levels]
@@ -160,11 +160,11 @@ def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tup
     return columns
 
 
-def _as_words(values: Floats, levels: Levels) -> list[str | None]:
+def _as_words(values: Floats, levels: Levels, decimal: str) -> list[str | None]:
     """Each number or truth value as the level that spells it, such as "2.0" or "TRUE", if only one does."""
     spellings: dict[float, list[Any]] = {}
     for level in levels:
-        spellings.setdefault(level_number(level), []).append(level)
+        spellings.setdefault(level_number(ungrouped(str(level), decimal)), []).append(level)
     words = {number: found[0] for number, found in spellings.items() if len(found) == 1 and abs(number) < 2**53}
     return [None if v != v else words.get(v) or level_label(v) for v in values.tolist()]
 

@@ -11,6 +11,14 @@ if TYPE_CHECKING:
 
 # A whole number, and how it ends. Three zeros may be a thousand.
 _WHOLE = r"^(0|-?[1-9][0-9]*)((?:[.,](?:00?|0{4,}))?)$"
+GROUPED = r"^[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]+)?$"  # With a decimal comma, these are thousands.
+
+
+def ungrouped(label: str, decimal: str) -> str:
+    """Without the points that separate thousands, for `Manner.decimal`. Empty if it is in doubt whether they do."""
+    if not (decimal and re.match(GROUPED, label)):
+        return label
+    return label.replace(".", "").replace(",", ".") if decimal == "," else ""
 
 
 def endings_of(labels: pl.Series) -> set[str]:

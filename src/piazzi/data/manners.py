@@ -1,4 +1,4 @@
-"""What a column's numbers no longer show, and new values must share: their unit, or that a clock has gone round."""
+"""What a column's numbers no longer show, and new values must share: their unit, decimal mark or clock."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ class Manner(NamedTuple):
     unit: str = ""  # Or the currency.
     dial: float = 0.0  # The seconds after which the clock starts again, if the readings ran on past that.
     span: tuple[float, float] = (0.0, 0.0)  # The least and the greatest reading of such a clock.
+    decimal: str = ""  # For labels such as 1.000: "," if that is a thousand, and "?" if it may be.
 
     def after(self, earlier: Manner | None) -> Manner:
         """For these rows and the earlier ones together."""

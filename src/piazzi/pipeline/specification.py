@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights
-from piazzi.data.coding import Coding, Roles
+from piazzi.data.coding import Coding, Roles, is_worded
 from piazzi.data.covariance import Covariance
 from piazzi.data.decoding import Decoder
 from piazzi.data.history import History, Lags
 from piazzi.data.indicators import Indicators
-from piazzi.data.manners import manners_in, require_unit
+from piazzi.data.manners import Manner, manners_in, require_unit
 from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
 from piazzi.data.selection import Excluded, Selection
@@ -121,6 +121,9 @@ class Specification(NamedTuple):
         model = self.draft
         if isinstance(model, Regression):
             model, coding, notes = designed(model, rows, coding, self.groups, notes)
+        if self.roles.reading.get("decimal") == ",":  # Text in a frame has no reader to note it.
+            worded = [name for name, levels in coding.levels.items() if is_worded(levels)]
+            coding = coding.with_manners(dict.fromkeys(worded, Manner(decimal=",")))
         if notes:
             coding = coding.with_manners(manners_in(notes))
         if self.indicators:

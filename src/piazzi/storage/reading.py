@@ -86,7 +86,8 @@ def _problem(saved: Fields) -> Estimation:
 
 
 def _manner(fields: Fields) -> Manner:
-    return Manner(_text(fields["unit"]), _number(fields["dial"]), _pair(fields.get("span", [0, 0])))
+    span, decimal = _pair(fields.get("span", [0, 0])), _text(fields.get("decimal", ""))
+    return Manner(_text(fields["unit"]), _number(fields["dial"]), span, decimal)
 
 
 def _excluded(fields: Fields) -> Excluded:

@@ -12,16 +12,19 @@ import polars as pl
 
 from piazzi.data.files import spelling
 from piazzi.data.files.blocks import CellParser, Cells, ColumnError, Context
-from piazzi.data.files.numerals import UNIT_AT_END, NumberParser, hundredths
+from piazzi.data.files.numerals import UNIT_AT_END, NumberParser, decimal_mark, hundredths
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind, kind_of_cell, quoted
 from piazzi.data.files.times import ClockParser, DateParser
+from piazzi.data.labels import GROUPED
+from piazzi.data.manners import Manner, column_note
 
 _NUMBER_LIKE = f"{spelling.NUMBER}|{spelling.QUANTITY}|{spelling.FAILED}"
 _LIKE = {kind: f"^(?:{pattern})$" for kind, pattern in (PATTERNS | {Kind.NUMBER: _NUMBER_LIKE}).items()}
 _EXCLUDED = r"^[-+−]?[0-9.,]+(?:[eE][-+]?[0-9]+)?\*$"  # As Prism writes a value that is left out.
 _NOT_A_WORD = "^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}|[$]"
 _INITIALS = "^(?:[A-Z]{2})?$"
+_POINT_MEANS = {",": "separates", "?": "may separate"}
 _FEW_WORDS = 500  # Python judges so many in less time than Polars takes to plan its queries.
 P = TypeVar("P", bound=CellParser | None)
 
@@ -46,10 +49,14 @@ class ColumnReader:
         self._codes = [str(code).strip() for code in options.missing]
         self._has_codes: bool | None = None
         self._has_excluded = False
+        self._label_mark: str | None = None  # As `Manner.decimal`, once a label such as 1.000 has been seen.
 
     @property
     def notes(self) -> list[str]:
         remarks = [f"In column {quoted(self.name)}, values marked * were taken as excluded."] * self._has_excluded
+        if mark := self._label_mark:
+            note = f"In the labels of column {quoted(self.name)}, a point {_POINT_MEANS[mark]} thousands."
+            remarks.append(column_note(note, self.name, Manner(decimal=mark)))
         return [*(self.parser.notes() if self.parser else ()), *remarks]
 
     def restarted(self) -> Self:
@@ -176,8 +183,17 @@ class ColumnReader:
             # Among EU and AS, NA is a place.
             self._has_codes = clean.drop_nulls().len() > 1 and clean.str.contains(_INITIALS).all()
         clean = clean.set(clean.is_in(["", *self._codes, *([] if self._has_codes else spelling.MISSING_LABELS)]), None)
+        if self.labels and self._label_mark is None:
+            self._label_mark = self._mark_of(clean)
         changed = clean.ne_missing(distinct)
         return cells.replace(distinct.filter(changed), clean.filter(changed)) if changed.any() else cells
+
+    def _mark_of(self, labels: pl.Series) -> str | None:
+        given, context = self._options.decimal, self._context
+        if given == "." or (not given and context.point_is_usual) or not labels.str.contains(GROUPED).any():
+            return None
+        mark = given or decimal_mark(labels.drop_nulls().sort().head(_FEW_WORDS)) or context.decimal or "?"
+        return "" if mark == "." else mark
 
 
 def as_written(values: pl.Series) -> pl.Series:

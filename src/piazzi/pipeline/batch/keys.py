@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from piazzi.data.labels import ungrouped
+from piazzi.data.manners import Manner
 from piazzi.errors import DataError
 from piazzi.forking import require_polars_threads
 from piazzi.kernels.compile import Integers
@@ -54,15 +56,17 @@ def key_list(keys: pl.DataFrame) -> list[Any]:
     return keys.to_series().to_list() if keys.width == 1 else keys.rows()
 
 
-def as_written(keys: pl.DataFrame) -> pl.DataFrame:
+def as_written(keys: pl.DataFrame, manners: Mapping[str, Manner]) -> pl.DataFrame:
     """Keys that a file gave as text, as numbers or dates where that loses nothing: 007 and 1E5 stay text."""
     import polars as pl
 
     def typed(text: pl.Series) -> pl.Series:
         if text.dtype != pl.String:
             return text
-        if text.str.contains(r"^-?(0|[1-9]\d*)(\.\d+)?$").all():
-            values = text.cast(pl.Float64 if text.str.contains(".", literal=True).any() else pl.Int64, strict=False)
+        decimal = manners.get(text.name, Manner()).decimal
+        bare = text.replace({key: ungrouped(key, decimal) for key in text.drop_nulls()}) if decimal else text
+        if bare.str.contains(r"^-?(0|[1-9]\d*)(\.\d+)?$").all():
+            values = bare.cast(pl.Float64 if bare.str.contains(".", literal=True).any() else pl.Int64, strict=False)
         elif text.str.contains(r"^\d{4}-\d\d-\d\d$").all():
             values = text.str.to_date("%Y-%m-%d", strict=False)
         else:

@@ -13,6 +13,7 @@ from piazzi.data.coding import Coding, learn, recoded, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
 from piazzi.data.dependence import PLACE
 from piazzi.data.history import Sequences
+from piazzi.data.manners import manners_in
 from piazzi.data.selection import Selection
 from piazzi.data.tables import FileTable, Table
 from piazzi.data.values import key_series
@@ -60,7 +61,7 @@ def load_groups(table: Table, plan: Specification, given: Parameters, pooled: bo
 
 def _typed_keys(table: Table, plan: Specification, found: Any) -> pl.DataFrame:
     is_text = isinstance(table, FileTable) and plan.groups
-    return found.with_columns(keys.as_written(found[list(plan.groups)])) if is_text else found
+    return found.with_columns(keys.as_written(found[list(plan.groups)], manners_in(table.notes))) if is_text else found
 
 
 def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool) -> Loaded:
