@@ -372,3 +372,17 @@ def test_a_float32_column_is_compared_as_pandas_does(table, tmp_path, monkeypatc
     fits += [pz.fit("y ~ x", data, where=where, stream=True, cluster="site") for data in (path, table.lazy())]
     assert_allclose([fit.params["x"] for fit in fits], expected)
     assert_allclose(pz.fit_many("y ~ x", frame.assign(all=1), by="all", where=where).params["x"], expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "id"}, {"stream": True}])
+def test_a_long_id_is_compared_exactly_or_refused(table, tmp_path, options):
+    table = table.with_columns(id=pl.col("run") + 20240101120000000, parent=20240101120000004)
+    table.write_csv(path := tmp_path / "ids.csv")
+    for data in (table.lazy(), path):
+        for sign in ("!=", "==", "<="):
+            with pytest.raises(pz.DataError, match='in quotes, as in id != "20240101120000004"'):
+                pz.fit("y ~ x", data, where=f"id {sign} 20240101120000004", **options)
+        assert pz.fit("y ~ x", data, where='id != "20240101120000004"', **options).nobs == 220
+        assert pz.fit("y ~ x", data, where="id > 20240101110000000", **options).nobs == 240
+    with pytest.raises(pz.DataError, match="array of booleans"):
+        pz.fit("y ~ x", table.lazy(), where="id != parent", **options)

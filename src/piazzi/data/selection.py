@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from piazzi.data.values import is_single, stored_type, typed_values
 from piazzi.errors import DataError, FormulaError
 from piazzi.formula.comparisons import comparisons_in
 from piazzi.formula.equation import bind_data_expression
-from piazzi.formula.graph import ONE, Node, apply, column, columns_in, constant, rewrite, substitute
+from piazzi.formula.graph import ONE, Node, apply, column, columns_in, constant, rewrite, substitute, walk
 from piazzi.formula.hidden import HIDDEN, original
 from piazzi.formula.names import listed
 from piazzi.kernels.compile import Floats, Integers
@@ -24,6 +25,8 @@ from piazzi.kernels.rows import SAMPLE, Rows
 
 _MASK = HIDDEN + "where"
 _COMPARISONS = ("lt", "le", "eq")  # `_condition` writes != with <.
+_EXACT = 2**53  # Whole numbers from here on share a float64 with their neighbours.
+_LONG_NUMERAL = re.compile(r"(?<![\w.])[0-9]{16,}(?![\w.])")
 _MOST_KEPT = 4 * SAMPLE  # Rows that `where` leaves out, for plots.
 
 
@@ -55,6 +58,7 @@ class Selection(NamedTuple):
     exclude: tuple[int, ...]
     spent: frozenset[str] = frozenset()  # The columns that only `where` reads.
     reading: Mapping[str, Any] = {}
+    integers: frozenset[str] = frozenset()  # The columns that are known to be stored as 64-bit integers.
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -82,14 +86,16 @@ class Selection(NamedTuple):
 
     def for_types(self, stored: Mapping[str, Any]) -> Selection:
         """For columns that are stored so. In float32, 0.2 is a little more than 0.2, and is compared with its like."""
-        singles = {column(name) for name in self.columns if stored_type(stored.get(name)) == "float32"}
+        types = {name: stored_type(stored.get(name)) for name in self.columns}
+        singles = {column(name) for name in types if types[name] == "float32"}
+        integers = frozenset(name for name in types if types[name].endswith("int64"))
 
         def rounded(node: Node) -> Node:
             if node.op not in _COMPARISONS or singles.isdisjoint(node.args):
                 return node
             return apply(node.op, *(_as_float32(side) for side in node.args))
 
-        return self._replace(node=rewrite([self.node], rounded)[0]) if singles else self
+        return self._replace(node=rewrite([self.node], rounded)[0] if singles else self.node, integers=integers)
 
     def holds(self, columns: Mapping[str, Floats], coding: Coding) -> np.ndarray:
         """For each row, whether `where` is true of it. A comparison with a missing value is not."""
@@ -102,6 +108,7 @@ class Selection(NamedTuple):
                 raise DataError(f"`where` takes {original(name)!r} for a number, and it holds dates.", remedy)
         if not (read and count):
             return np.ones(count, dtype=bool)
+        self._refuse_rounded_ties(read)
         values = evaluate([self.node], Rows(read, count))[0]
         if len(other := values[(values != 0) & (values != 1) & (values == values)]):
             remedy = (
@@ -109,6 +116,22 @@ class Selection(NamedTuple):
             )
             raise DataError(f"`where` must be true or false in each row, but {self.where} gives {other[0]:g}.", remedy)
         return values == 1
+
+    def _refuse_rounded_ties(self, read: Mapping[str, Floats]) -> None:
+        """Long whole numbers, such as ids, that are equal as float64 may differ. Any others keep their order."""
+        numerals = {float(text): text for text in _LONG_NUMERAL.findall(self.where)}
+        for node in walk([self.node]) if numerals or len(self.integers) > 1 else ():
+            if node.op not in _COMPARISONS or not node.has_data:
+                continue
+            written = [numerals[abs(a.value)] for a in node.args if a.op == "constant" and abs(a.value) in numerals]
+            if not (written or all(a.op == "column" and a.name in self.integers for a in node.args)):
+                continue
+            left, right = evaluate(list(node.args), Rows(read, common_length(read)))
+            if ((left == right) & (np.abs(left) >= _EXACT)).any():
+                name, mask = original(columns_in(node)[0]), "give `where` an array of booleans."
+                quoted = f'For == or !=, put the id in quotes, as in {name} != "{"".join(written)}". Otherwise, '
+                cause = f"`where` compares {name!r} as float64, which cannot tell such long whole numbers apart."
+                raise DataError(cause, quoted + mask if written else mask.capitalize())
 
     def _as_numbers(self, name: str, levels: Collection[Any], codes: Floats) -> Floats:
         """A categorical type may hold numbers as text."""
