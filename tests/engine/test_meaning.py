@@ -312,3 +312,23 @@ def test_files_may_hold_the_same_words_as_text_and_as_a_categorical(tmp_path):
         assert pz.fit("y ~ k", str(tmp_path / "*"), stream=stream).params == approx(
             {"Intercept": 5, "k[T.a]": -3, "k[T.b]": 0}
         )
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+@pytest.mark.parametrize(
+    "times",
+    [pd.to_timedelta([5, 10, 2000], "min"), pd.date_range("2024-06-01", periods=3, tz="Europe/Berlin"),
+     pd.date_range("2024-06-01 09:30", periods=3)],
+)  # fmt: skip
+def test_times_have_the_same_labels_from_a_file_as_from_its_frame(tmp_path, times, unit):
+    frame = pd.DataFrame({"k": times.as_unit(unit)[DAYS % 3], "y": DAYS % 3 + alternating(60)})
+    path, expected = write(frame, tmp_path / "k.parquet"), pz.fit("y ~ C(k)", frame.assign(k=times[DAYS % 3])).levels
+    sources = frame, pl.read_parquet(path), path
+    for fit in [*(pz.fit("y ~ C(k)", data) for data in sources), pz.fit("y ~ C(k)", path, stream=True)]:
+        assert fit.levels == expected
+        assert [fit.predict(data) for data in sources] == [approx(DAYS % 3)] * 3
+
+
+def test_a_level_that_spells_a_moment_in_another_zone_is_found():
+    fit = pz.fit("y ~ k - 1", {"k": pd.Categorical(["2024-06-01 00:00:00.000+02:00", "none"] * 2), "y": [1, 5, 3, 7]})
+    assert fit.predict({"k": pd.to_datetime(["2024-05-31 22:00"])}) == approx([2])

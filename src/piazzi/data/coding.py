@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from piazzi.data.labels import as_levels, ungrouped
+from piazzi.data.labels import as_levels, label_text, ungrouped
 from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn, require_unit
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
@@ -215,7 +215,7 @@ def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label:
     import polars as pl
 
     if name not in roles.numbers and (label or (series.dtype == pl.String and name in roles.categories)):
-        levels = in_order(series.cast(pl.String).drop_nulls().unique().sort().to_list())
+        levels = in_order(label_text(series).drop_nulls().unique().sort().to_list())
         return coding._replace(levels={**coding.levels, name: levels})
     if series.dtype == pl.String and name in roles.numbers and series.count():
         cause = f"{name!r} is used as a label and as a number, but holds text, such as {series.drop_nulls()[0]!r}."
@@ -247,7 +247,7 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
     if is_worded(levels := coding.levels.get(name, ())):
-        words, known = series.cast(pl.String), pl.Enum(list(map(level_label, levels)))
+        words, known = label_text(series), pl.Enum(list(map(level_label, levels)))
         codes = words.cast(known, strict=False).to_physical()
         if codes.null_count() > words.null_count():
             codes = as_levels(words, levels).cast(known, strict=False).to_physical()

@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+from piazzi.data.manners import clock_text
 
 if TYPE_CHECKING:
     import polars as pl
 
 # A whole number, and how it ends. Three zeros may be a thousand.
 _WHOLE = r"^(0|-?[1-9][0-9]*)((?:[.,](?:00?|0{4,}))?)$"
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d)?)(?:\.(\d+))?([-+]\d\d:\d\d)?")
 GROUPED = r"^[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]+)?$"  # With a decimal comma, these are thousands.
+
+
+def label_text(values: pl.Series) -> pl.Series:
+    """A column as labels. Those of times do not depend on the unit that they are stored in, and zones become UTC."""
+    import polars as pl
+
+    if values.dtype == pl.Duration:
+        ticks = values.dt.total_microseconds()  # Polars has no text for them. Two digits keep the hours in order.
+        words = {tick: "0" * (0 <= tick < 36e9) + clock_text(tick / 1e6, 6) for tick in ticks.drop_nulls().unique()}
+        return ticks.replace_strict(words, return_dtype=pl.String) if words else ticks.cast(pl.String)
+    if isinstance(dtype := values.dtype, pl.Datetime):
+        utc = values.dt.convert_time_zone("UTC") if dtype.time_zone else values
+        return utc.dt.to_string("%F %T%.9f").str.strip_suffix("000") + ("+00:00" if dtype.time_zone else "")
+    return values.cast(pl.String)
 
 
 def ungrouped(label: str, decimal: str) -> str:
@@ -43,4 +62,8 @@ def as_levels(labels: pl.Series, levels: Collection[Any]) -> pl.Series:
 
 def meaning_of(label: str) -> object:
     """What all the spellings of a label share."""
+    if found := _MOMENT.fullmatch(label):
+        with suppress(ValueError, OverflowError):
+            moment = dt.datetime.fromisoformat(found[1] + (found[3] or ""))
+            return moment.replace(tzinfo=None) - (moment.utcoffset() or dt.timedelta()), (found[2] or "").rstrip("0")
     return whole[1] if (whole := re.match(_WHOLE, label)) else label

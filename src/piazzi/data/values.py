@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from piazzi.data.manners import clock_text
+from piazzi.data.labels import label_text
 from piazzi.data.tables import read_options
 from piazzi.errors import DataError
 from piazzi.forking import require_polars_threads
@@ -52,11 +52,9 @@ def label_values(name: str, raw: Any) -> Floats | pl.Series:
     """As `typed_values` gives labels, but as text if they are whole numbers that float64 would merge, or durations."""
     values = typed_values(name, raw, {}, labels=True)
     if not isinstance(values, np.ndarray) and values.dtype.base_type().__name__ == "Duration":
-        import polars as pl
-
-        ticks = values.dt.total_microseconds()  # Polars has no text for them. Two digits keep the hours in order.
-        words = {tick: "0" * (0 <= tick < 36e9) + clock_text(tick / 1e6, 6) for tick in ticks.drop_nulls().unique()}
-        return ticks.replace_strict(words, return_dtype=pl.String)
+        return label_text(values)
+    if not isinstance(values, np.ndarray) and getattr(getattr(raw, "dtype", None), "tz", None):
+        return values.dt.replace_time_zone("UTC")  # NumPy has dropped pandas' zone.
     if isinstance(values, np.ndarray) and np.fmax.reduce(np.abs(values), initial=0.0) >= 2**53:
         exact = key_series(name, raw)
         return values if exact.dtype.is_float() else exact.cast(str)

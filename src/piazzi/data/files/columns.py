@@ -16,7 +16,7 @@ from piazzi.data.files.numerals import UNIT_AT_END, NumberParser, decimal_mark, 
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind, kind_of_cell, quoted
 from piazzi.data.files.times import ClockParser, DateParser
-from piazzi.data.labels import GROUPED
+from piazzi.data.labels import GROUPED, label_text
 from piazzi.data.manners import Manner, column_note
 
 _NUMBER_LIKE = f"{spelling.NUMBER}|{spelling.QUANTITY}|{spelling.FAILED}"
@@ -74,8 +74,7 @@ class ColumnReader:
         if dtype == pl.String:
             values = self._as_labels(values) if self.labels else self._convert(cells, hint)
         elif self.labels or dtype in (pl.Categorical, pl.Enum):
-            values = values.dt.to_string("polars") if dtype == pl.Duration else self._without_codes(values)
-            values = self._as_labels(values.cast(pl.String))
+            values = self._as_labels(label_text(self._without_codes(values)))
             if not self.labels and values.unique().str.contains(_NOT_A_WORD).any():
                 values = values.cast(pl.Categorical)  # As text, its numerals would be read for their values.
         elif dtype == pl.Time:
