@@ -84,7 +84,8 @@ class TableLayout(NamedTuple):
         columns, above = self.columns(), self.heading[-1] if self.heading else None
         if above is None or above.last_line + 1 != self.top_line:
             return ()
-        groups: list[str] = [*accumulate([above.cell(c) for c in range(self.width)], lambda last, cell: cell or last)]
+        cells = [above.cell(c) for c in range(self.width)]
+        groups = list(accumulate(cells, lambda last, cell: cell or last, initial=""))[1:]
         full = {column: f"{groups[column]} {name}" for column, name in columns.items()}
         plain, qualified = Counter(columns.values()), Counter(full.values())
         return tuple(full[c] * (plain[name] > 1 and qualified[full[c]] == 1) for c, name in columns.items())
