@@ -251,3 +251,84 @@ def test_fit_many_gives_a_curve_per_column(tmp_path):
 def test_replicates_that_make_no_sense(model, y, words):
     with pytest.raises(pz.FormulaError, match=words):
         pz.fit(model, PLATE, y=y)
+
+
+def write(frame, path):
+    frame.to_csv(path, index=False) if path.suffix == ".csv" else getattr(frame, f"to_{path.suffix[1:]}")(path)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("types", [(int, float), (float, int)])
+def test_a_label_is_the_same_whether_a_file_holds_it_as_an_integer_or_a_float(tmp_path, suffix, types):
+    random, firm = np.random.default_rng(0), DAYS % 10
+    frame = pd.DataFrame({"firm": firm, "x": random.normal(size=60), "y": firm + random.normal(size=60)})
+    halves = frame[:30].astype({"firm": types[0]}), frame[30:].astype({"firm": types[1]})
+    paths = [write(half, tmp_path / f"{k}.{suffix}") for k, half in enumerate(halves)]
+    pattern, means = str(tmp_path / f"*.{suffix}"), frame.groupby("firm")["y"].mean().to_numpy()
+    clustered = pz.fit("y ~ x", frame, cluster="firm")
+    for stream in (False, True):
+        assert pz.fit("y ~ x", pattern, cluster="firm", stream=stream).stderr == approx(clustered.stderr)
+        fit = pz.fit("y ~ C(firm) - 1", pattern, stream=stream)
+        assert list(fit.params.values()) == approx(means)
+        assert [fit.predict(path) for path in paths] == [approx(means[firm[:30]])] * 2
+    assert pz.fit_many("y ~ 1", pattern, by="firm").params["Intercept"] == approx(means)
+    assert list(pz.Online("y ~ C(firm) - 1").update(paths[0]).update(paths[1]).result().params.values()) == approx(
+        means
+    )
+    with pytest.raises(pz.DataError, match="is never"):
+        pz.fit("y ~ x", pattern, where=f'firm != "{types[1](2)}"')
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"), [(["007", "1.1", "3"], ["7", "1.10", "3"]), (["1", "2", "3"], ["1.0", "1", "2.0"])]
+)
+def test_labels_of_text_stay_distinct_across_files(tmp_path, stream, first, second):
+    for k, labels in enumerate((first, second)):
+        write(pd.DataFrame({"k": labels * 2, "y": range(6)}), tmp_path / f"{k}.csv")
+    assert set(pz.fit("y ~ C(k)", str(tmp_path / "*.csv"), stream=stream).levels["k"]) == {*first, *second}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_a_categorical_of_numerals_in_a_file_is_a_category(tmp_path, monkeypatch, suffix, stream):
+    monkeypatch.setattr(batching, "BATCH_ROWS", 16)
+    k = np.array([2, 10, 3])[DAYS % 3]
+    frame = pd.DataFrame({"k": pd.Categorical(k.astype(str)), "y": 1.0 * k**2 + alternating(60)})
+    path, expected = write(frame, tmp_path / f"a.{suffix}"), {"Intercept": 4, "k[T.3]": 5, "k[T.10]": 96}
+    write(frame, tmp_path / f"b.{suffix}")
+    for data in (path, str(tmp_path / "*"), pz.read(path).lazy()):
+        assert pz.fit("y ~ k", data, stream=stream).params == approx(expected)
+        assert pz.fit("y = a*k^2", data, stream=stream, where="k < 5").params == approx({"a": 1})
+    assert pz.fit("y ~ k", path).predict(path) == approx(k**2)
+
+
+def test_files_may_hold_the_same_words_as_text_and_as_a_categorical(tmp_path):
+    frame = pd.DataFrame({"k": ["a", "b", "a", "b"], "y": [1, 4, 3, 6]})
+    write(frame, tmp_path / "a.parquet")
+    write(frame.replace("b", "2").astype({"k": "category"}), tmp_path / "b.parquet")
+    for stream in (False, True):
+        assert pz.fit("y ~ k", str(tmp_path / "*"), stream=stream).params == approx(
+            {"Intercept": 5, "k[T.a]": -3, "k[T.b]": 0}
+        )
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+@pytest.mark.parametrize(
+    "times",
+    [pd.to_timedelta([5, 10, 2000], "min"), pd.date_range("2024-06-01", periods=3, tz="Europe/Berlin"),
+     pd.date_range("2024-06-01 09:30", periods=3)],
+)  # fmt: skip
+def test_times_have_the_same_labels_from_a_file_as_from_its_frame(tmp_path, times, unit):
+    frame = pd.DataFrame({"k": times.as_unit(unit)[DAYS % 3], "y": DAYS % 3 + alternating(60)})
+    path, expected = write(frame, tmp_path / "k.parquet"), pz.fit("y ~ C(k)", frame.assign(k=times[DAYS % 3])).levels
+    sources = frame, pl.read_parquet(path), path
+    for fit in [*(pz.fit("y ~ C(k)", data) for data in sources), pz.fit("y ~ C(k)", path, stream=True)]:
+        assert fit.levels == expected
+        assert [fit.predict(data) for data in sources] == [approx(DAYS % 3)] * 3
+
+
+def test_a_level_that_spells_a_moment_in_another_zone_is_found():
+    fit = pz.fit("y ~ k - 1", {"k": pd.Categorical(["2024-06-01 00:00:00.000+02:00", "none"] * 2), "y": [1, 5, 3, 7]})
+    assert fit.predict({"k": pd.to_datetime(["2024-05-31 22:00"])}) == approx([2])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from piazzi.data.labels import as_levels, label_text, ungrouped
 from piazzi.data.manners import Manner, clock_text, manners_in, on_nearest_turn, require_unit
 from piazzi.data.values import FLOAT64, is_categorical, label_values, typed_values, without_blanks
 from piazzi.errors import DataError
@@ -150,7 +151,7 @@ def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tup
         elif worded:
             import polars as pl
 
-            words = _as_words(values, levels)
+            words = _as_words(values, levels, coding.manners.get(name, Manner()).decimal)
             values = _numbers(name, pl.Series(words, dtype=pl.String), coding, 0)
         if levels and not worded and len(unseen := np.flatnonzero(~np.isin(values, levels) & ~np.isnan(values))):
             known = [coding.label(name, float(level)) for level in levels]
@@ -159,11 +160,11 @@ def encode(raw: Mapping[str, Any], coding: Coding, range_of: Callable[[str], tup
     return columns
 
 
-def _as_words(values: Floats, levels: Levels) -> list[str | None]:
+def _as_words(values: Floats, levels: Levels, decimal: str) -> list[str | None]:
     """Each number or truth value as the level that spells it, such as "2.0" or "TRUE", if only one does."""
     spellings: dict[float, list[Any]] = {}
     for level in levels:
-        spellings.setdefault(level_number(level), []).append(level)
+        spellings.setdefault(level_number(ungrouped(str(level), decimal)), []).append(level)
     words = {number: found[0] for number, found in spellings.items() if len(found) == 1 and abs(number) < 2**53}
     return [None if v != v else words.get(v) or level_label(v) for v in values.tolist()]
 
@@ -214,7 +215,7 @@ def _extended(coding: Coding, name: str, series: pl.Series, roles: Roles, label:
     import polars as pl
 
     if name not in roles.numbers and (label or (series.dtype == pl.String and name in roles.categories)):
-        levels = in_order(series.cast(pl.String).drop_nulls().unique().sort().to_list())
+        levels = in_order(label_text(series).drop_nulls().unique().sort().to_list())
         return coding._replace(levels={**coding.levels, name: levels})
     if series.dtype == pl.String and name in roles.numbers and series.count():
         cause = f"{name!r} is used as a label and as a number, but holds text, such as {series.drop_nulls()[0]!r}."
@@ -246,8 +247,10 @@ def _numbers(name: str, series: pl.Series, coding: Coding, first_row: int) -> Fl
     if series.null_count() == len(series):
         return np.full(len(series), np.nan)
     if is_worded(levels := coding.levels.get(name, ())):
-        words = series.cast(pl.String)
-        codes = words.cast(pl.Enum(list(map(level_label, levels))), strict=False).to_physical()
+        words, known = label_text(series), pl.Enum(list(map(level_label, levels)))
+        codes = words.cast(known, strict=False).to_physical()
+        if codes.null_count() > words.null_count():
+            codes = as_levels(words, levels).cast(known, strict=False).to_physical()
         if codes.null_count() > words.null_count():
             row = (codes.is_null() & words.is_not_null()).arg_true()[0]
             raise _unseen(name, words[row], first_row + row, levels)

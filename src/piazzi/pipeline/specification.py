@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from piazzi.data.cleaning import Weights
-from piazzi.data.coding import Coding, Roles
+from piazzi.data.coding import Coding, Roles, is_worded
 from piazzi.data.covariance import Covariance
 from piazzi.data.decoding import Decoder
 from piazzi.data.history import History, Lags
 from piazzi.data.indicators import Indicators
-from piazzi.data.manners import manners_in, require_unit
+from piazzi.data.manners import Manner, manners_in, require_unit
 from piazzi.data.readings import Readings, split_complex
 from piazzi.data.replicates import Replicates
 from piazzi.data.selection import Excluded, Selection
@@ -79,11 +79,12 @@ class Specification(NamedTuple):
     def stacking(self) -> Replicates | Readings | None:
         return self.replicates or self.readings
 
-    def with_clocks(self, raw: Mapping[str, Any], notes: Names) -> Specification:
-        """A time in quotes is on the turn of the clock that is nearest to the readings, which these columns show."""
+    def for_columns(self, raw: Mapping[str, Any], notes: Names) -> Specification:
+        """With what comparisons need to know of them: their types, and the turn of a clock that a quoted time is on."""
+        plan = self._replace(selection=self.selection.for_types(raw)) if self.selection else self
         if not (self.indicators and self.indicators.timed):
-            return self
-        return self._replace(indicators=self.indicators.with_clocks_in(raw, self.roles.reading, notes))
+            return plan
+        return plan._replace(indicators=self.indicators.with_clocks_in(raw, self.roles.reading, notes))
 
     def after_fault(self, error: DataError) -> Specification | None:
         """The plan to try next, if the fault is only that a column of labels cannot be a slope too."""
@@ -120,6 +121,9 @@ class Specification(NamedTuple):
         model = self.draft
         if isinstance(model, Regression):
             model, coding, notes = designed(model, rows, coding, self.groups, notes)
+        if self.roles.reading.get("decimal") == ",":  # Text in a frame has no reader to note it.
+            worded = [name for name, levels in coding.levels.items() if is_worded(levels)]
+            coding = coding.with_manners(dict.fromkeys(worded, Manner(decimal=",")))
         if notes:
             coding = coding.with_manners(manners_in(notes))
         if self.indicators:

@@ -12,16 +12,19 @@ import polars as pl
 
 from piazzi.data.files import spelling
 from piazzi.data.files.blocks import CellParser, Cells, ColumnError, Context
-from piazzi.data.files.numerals import UNIT_AT_END, NumberParser
+from piazzi.data.files.numerals import UNIT_AT_END, NumberParser, decimal_mark, hundredths
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import MISSING, PADDING, PATTERNS, VALUES, Kind, kind_of_cell, quoted
 from piazzi.data.files.times import ClockParser, DateParser
+from piazzi.data.labels import GROUPED, label_text
+from piazzi.data.manners import Manner, column_note
 
 _NUMBER_LIKE = f"{spelling.NUMBER}|{spelling.QUANTITY}|{spelling.FAILED}"
 _LIKE = {kind: f"^(?:{pattern})$" for kind, pattern in (PATTERNS | {Kind.NUMBER: _NUMBER_LIKE}).items()}
 _EXCLUDED = r"^[-+−]?[0-9.,]+(?:[eE][-+]?[0-9]+)?\*$"  # As Prism writes a value that is left out.
 _NOT_A_WORD = "^[^A-Za-z]|^(?i:true|false|inf)|[ -][0-9]{4}|[$]"
 _INITIALS = "^(?:[A-Z]{2})?$"
+_POINT_MEANS = {",": "separates", "?": "may separate"}
 _FEW_WORDS = 500  # Python judges so many in less time than Polars takes to plan its queries.
 P = TypeVar("P", bound=CellParser | None)
 
@@ -40,16 +43,20 @@ class ColumnReader:
     """Converts the cells of one column, some at a time. With `labels`, they stay text whatever they hold."""
 
     def __init__(self, name: str, options: ReadOptions, context: Context | None = None, *, labels: bool = False):
-        self.name, self._options, self._context, self._labels = name, options, context or Context(), labels
+        self.name, self._options, self._context, self.labels = name, options, context or Context(), labels
         self.kind = Kind.TEXT if labels else Kind.EMPTY
         self.parser: CellParser | None = None  # Replaced, never changed, so a copy of the reader is independent.
         self._codes = [str(code).strip() for code in options.missing]
         self._has_codes: bool | None = None
         self._has_excluded = False
+        self._label_mark: str | None = None  # As `Manner.decimal`, once a label such as 1.000 has been seen.
 
     @property
     def notes(self) -> list[str]:
         remarks = [f"In column {quoted(self.name)}, values marked * were taken as excluded."] * self._has_excluded
+        if mark := self._label_mark:
+            note = f"In the labels of column {quoted(self.name)}, a point {_POINT_MEANS[mark]} thousands."
+            remarks.append(column_note(note, self.name, Manner(decimal=mark)))
         return [*(self.parser.notes() if self.parser else ()), *remarks]
 
     def restarted(self) -> Self:
@@ -65,17 +72,18 @@ class ColumnReader:
             remedy = "Use the other columns, or flatten this one."
             raise ColumnError(f"Column {quoted(self.name)} holds {dtype}, not single values.", remedy, self.name)
         if dtype == pl.String:
-            values = self._as_labels(values) if self._labels else self._convert(cells, hint)
-        elif self._labels or dtype in (pl.Categorical, pl.Enum):
-            values = values.dt.to_string("polars") if dtype == pl.Duration else self._without_codes(values)
-            values = self._as_labels(values.cast(pl.String))
+            values = self._as_labels(values) if self.labels else self._convert(cells, hint)
+        elif self.labels or dtype in (pl.Categorical, pl.Enum):
+            values = self._as_labels(label_text(self._without_codes(values)))
+            if not self.labels and values.unique().str.contains(_NOT_A_WORD).any():
+                values = values.cast(pl.Categorical)  # As text, its numerals would be read for their values.
         elif dtype == pl.Time:
             values = self._settle(Kind.CLOCK, self._parser_for(Kind.CLOCK), cells).finish(values)
         elif dtype.is_numeric() and values.count():
             parser = cast(NumberParser, self._parser_for(Kind.NUMBER))
             self._settle(Kind.NUMBER, parser, cells).accept(cells.decimal if dtype == pl.Float64 else None)
         if values.dtype in (pl.Decimal, pl.Null) or (values.dtype.is_float() and math.isnan(values.sum())):
-            values = values.cast(pl.Float64).fill_nan(None)
+            values = (values if values.dtype.is_float() else values.cast(pl.Float64)).fill_nan(None)
         return self._without_codes(values).alias(self.name)
 
     def _convert(self, cells: Cells, hint: str | None) -> pl.Series:
@@ -148,11 +156,12 @@ class ColumnReader:
         return cells.set(cells.str.to_lowercase().is_in([*MISSING, *map(str.lower, self._codes)]), None)
 
     def _without_codes(self, values: pl.Series) -> pl.Series:
-        codes = [float(code) for code in self._codes if spelling.PLAIN_NUMBER.fullmatch(code)]
+        codes = [code for code in self._codes if spelling.PLAIN_NUMBER.fullmatch(code)]
         if not codes or not values.dtype.is_numeric():
             return values
         dtype = values.dtype if values.dtype.is_float() else pl.Float64
-        scaled = pl.Series(codes) / (100 if isinstance(self.parser, NumberParser) and self.parser.unit == "%" else 1)
+        is_per_cent = isinstance(self.parser, NumberParser) and self.parser.unit == "%"
+        scaled = hundredths(pl.Series(codes)) if is_per_cent else pl.Series(list(map(float, codes)))
         return values.set(values.cast(dtype).is_in(scaled.cast(dtype).implode()), None)
 
     def _are_plain_words(self, distinct: pl.Series) -> bool:
@@ -173,8 +182,17 @@ class ColumnReader:
             # Among EU and AS, NA is a place.
             self._has_codes = clean.drop_nulls().len() > 1 and clean.str.contains(_INITIALS).all()
         clean = clean.set(clean.is_in(["", *self._codes, *([] if self._has_codes else spelling.MISSING_LABELS)]), None)
+        if self.labels and self._label_mark is None:
+            self._label_mark = self._mark_of(clean)
         changed = clean.ne_missing(distinct)
         return cells.replace(distinct.filter(changed), clean.filter(changed)) if changed.any() else cells
+
+    def _mark_of(self, labels: pl.Series) -> str | None:
+        given, context = self._options.decimal, self._context
+        if given == "." or (not given and context.point_is_usual) or not labels.str.contains(GROUPED).any():
+            return None
+        mark = given or decimal_mark(labels.drop_nulls().sort().head(_FEW_WORDS)) or context.decimal or "?"
+        return "" if mark == "." else mark
 
 
 def as_written(values: pl.Series) -> pl.Series:

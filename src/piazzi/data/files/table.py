@@ -14,6 +14,7 @@ from piazzi.data.files.columns import ColumnReader, as_written, kind_of_first
 from piazzi.data.files.contents import Contents, no_rows
 from piazzi.data.files.options import ReadOptions
 from piazzi.data.files.spelling import Kind, quoted
+from piazzi.data.labels import endings_of, with_ending
 from piazzi.data.manners import ColumnNote, Manner, manners_in, require_unit
 from piazzi.errors import DataError
 from piazzi.formula.hidden import original
@@ -54,6 +55,8 @@ class TableFile:
         self.size = sum(file.source.size for file in self.files)
         self._column_notes: dict[str, str] = {}
         self._manners: dict[str, Manner] = {}
+        self._endings: dict[str, str] = {}  # Of the first whole number in each column of labels.
+        self._are_numbers: dict[str, bool] = {}
 
     def _part(self, file: Contents, number: int) -> Part:
         return Part(file, number, (self.stacked and file[number].stacked().get(self.stacked)) or file[number])
@@ -118,8 +121,14 @@ class TableFile:
         for name in names:
             columns = (frame[name] for frame in chain(opening, self._frames([name], text)))
             types[name] = next((_widened(column.dtype) for column in columns if column.count()), pl.Float64())
+            if opening[0][name].dtype == pl.Float32 and self._is_float32(name):  # `where` rounds its numbers to suit.
+                types[name] = pl.Float32()
         for frame in chain(opening, frames):
             yield pl.DataFrame([_as_type(column, types[column.name]) for column in frame])
+
+    def _is_float32(self, name: str) -> bool:
+        firsts = (piece for part in list(self.parts()) for piece in islice(self._pieces(part, [name], ()), 1))
+        return all(cells.values.dtype == pl.Float32 for (cells,) in firsts)
 
     def _checked(self, names: Names | None) -> list[str]:
         wanted = list(dict.fromkeys(self.names if names is None else [names] if isinstance(names, str) else names))
@@ -192,7 +201,21 @@ class TableFile:
             if isinstance(note, ColumnNote) and isinstance(earlier := self._column_notes.get(note), ColumnNote):
                 note.manner = note.manner.after(earlier.manner)
             self._column_notes[note] = note
-        return values
+        is_one_of_several = len(self.files) > 1 or self.options.table == "all"
+        return self._spelt_alike(reader.name, values) if reader.labels and is_one_of_several else values
+
+    def _spelt_alike(self, name: str, labels: pl.Series) -> pl.Series:
+        """A table whose column once had a gap holds 2.0 where another holds 2. The first table's spelling is kept."""
+        endings = endings_of(labels)
+        if not endings or endings == {self._endings.setdefault(name, min(endings))}:
+            return labels
+        if name not in self._are_numbers:  # A table that has both spellings holds text, in which they may differ.
+            self._are_numbers[name] = all(len(self._endings_in(part, name)) < 2 for part in list(self.parts()))
+        return with_ending(labels, self._endings[name]) if self._are_numbers[name] else labels
+
+    def _endings_in(self, part: Part, name: str) -> set[str]:
+        reader = ColumnReader(name, self.options, labels=True)
+        return {end for (cells,) in self._pieces(part, [name], [name]) for end in endings_of(reader.read(cells))}
 
     def _conventions(self, piece: list[Cells], kind: Kind) -> set[str]:
         """The conventions that the columns of this kind show by themselves."""
@@ -225,7 +248,8 @@ def _widened(dtype: pl.DataType) -> pl.DataType:
 def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     if column.dtype == dtype:
         return column
-    if column.count() and _widened(column.dtype).base_type() != _widened(dtype).base_type():
+    is_text = {column.dtype.base_type(), dtype.base_type()} <= {pl.String, pl.Categorical}
+    if column.count() and not is_text and _widened(column.dtype).base_type() != _widened(dtype).base_type():
         name = original(column.name)
         cause = f"Column {quoted(name)} holds {dtype} in one table and {column.dtype} in another."
         raise ColumnError(cause, "Read only tables whose columns hold the same kinds of values.", name)
@@ -234,5 +258,5 @@ def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def _joined(columns: Sequence[pl.Series]) -> pl.Series:
     types = [column.dtype for column in columns if column.count()] or [columns[0].dtype]
-    dtype = types[0] if len(set(types)) == 1 else _widened(types[0])
+    dtype = types[0] if len(set(types)) == 1 else pl.Categorical() if pl.Categorical in types else _widened(types[0])
     return pl.concat([_as_type(column, dtype) for column in columns], rechunk=False)

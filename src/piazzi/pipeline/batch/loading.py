@@ -13,6 +13,7 @@ from piazzi.data.coding import Coding, learn, recoded, without_empty_levels
 from piazzi.data.curves import Curves, spans_of
 from piazzi.data.dependence import PLACE
 from piazzi.data.history import Sequences
+from piazzi.data.manners import manners_in
 from piazzi.data.selection import Selection
 from piazzi.data.tables import FileTable, Table
 from piazzi.data.values import key_series
@@ -60,12 +61,12 @@ def load_groups(table: Table, plan: Specification, given: Parameters, pooled: bo
 
 def _typed_keys(table: Table, plan: Specification, found: Any) -> pl.DataFrame:
     is_text = isinstance(table, FileTable) and plan.groups
-    return found.with_columns(keys.as_written(found[list(plan.groups)])) if is_text else found
+    return found.with_columns(keys.as_written(found[list(plan.groups)], manners_in(table.notes))) if is_text else found
 
 
 def _load_groups(table: Table, plan: Specification, given: Parameters, pooled: bool) -> Loaded:
     raw = table.fetch(plan.needed, plan.roles.written)
-    plan = plan.with_clocks(raw, table.notes)
+    plan = plan.for_columns(raw, table.notes)
     named = {name: key_series(name, raw[name]) for name in plan.groups}
     used = {*plan.draft.columns, *columns_in(*(weights.node for weights in plan.all_weights))}
     used.update(plan.lags.sources if plan.lags else ())
@@ -146,7 +147,7 @@ def _load_grid(table: Table, plan: Specification, given: Parameters) -> Loaded:
             "A model with several outputs needs one long table.", "Name the column of the groups with `by`."
         )
     stored = {name: _array(name, v) for name, v in (table.fetch(plan.needed, plan.roles.written) | plan.arrays).items()}
-    plan = plan.with_clocks(stored, table.notes)
+    plan = plan.for_columns(stored, table.notes)
     raw = plan.gathered(stored) if plan.indicators else stored
     responses = sources_of(columns_in(plan.draft.left), table.names)
     shapes = [raw[name].shape for name in responses if np.ndim(raw[name]) > 1]
