@@ -262,3 +262,17 @@ def test_any_labels_are_groups_and_get_suggestions(bench, labels):
     assert slopes == pytest.approx([np.polyfit(x[:12], own, 1)[0] for own in y.reshape(-1, 12)])
     bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
     bench.expect("#faults .finding:visible").to_have_count(0)
+
+
+@pytest.mark.parametrize(("label", "where"), [("{}", "g > 4"), ("{} uM", "g > 4"), ("2024-01-0{}", 'g > "2024-01-04"')])
+def test_suggestions_are_for_the_groups_that_a_condition_keeps(bench, label, where):
+    x, k = np.tile(np.arange(1, 13), 6), np.repeat(np.arange(1, 7), 12)
+    y = np.where(k > 4, 40 + k * x, 90 * x / (2 + x)) + np.random.default_rng(1).normal(0, 0.1, len(x))
+    bench.open(csv_of(x=x, y=y, g=map(label.format, k)))
+    bench.unfold("rows")
+    bench.choose(by="g", where=where)
+    bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
+    bench("#find").click()
+    bench.expect("#found :enabled >> nth=0").to_have_text("y = intercept + slope*x")
+    slopes = [bench.estimates()[f"slope[{label.format(each)}]"] for each in (5, 6)]
+    assert slopes == pytest.approx([np.polyfit(x[:12], y[k == each], 1)[0] for each in (5, 6)])

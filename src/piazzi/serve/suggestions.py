@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -41,13 +43,19 @@ def suggest(question: Question) -> dict[str, Any]:
     codes = axis_of("", table.cells(by)[rows])[0]
     levels, sizes = np.unique(codes[np.isfinite(codes)], return_counts=True)
     offers: dict[str, dict[str, Any]] = {}
-    for level in levels[np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]]:
-        with contextlib.suppress(pz.PiazziError):
-            own = SomeRows(table, rows[codes == level])
-            for fit in pz.discover(own, x=xs, effort=effort, **options)[:_BEST_OF_A_GROUP]:
-                offers.setdefault(fit.name, _offer(fit, xs, 0, question))
+    groups = (SomeRows(table, rows[codes == level]) for level in levels[np.argsort(-sizes, kind="stable")])
+    for best in islice(_best_of_each(groups, x=xs, effort=effort, **options), _MOST_GROUPS):
+        for fit in best:
+            offers.setdefault(fit.name, _offer(fit, xs, 0, question))
     ranked = _ranked_jointly(list(offers.values()), SomeRows(table, rows), xs[0], options | {"by": by})
     return {"found": ranked[:_MOST_FOUND], "notes": [f"Ranked by BIC, with a curve for each {by}."]}
+
+
+def _best_of_each(groups: Iterable[SomeRows], **options: Any) -> Iterator[Iterable[pz.Fit]]:
+    """A group that cannot be searched is passed over, since the condition may leave it no rows."""
+    for group in groups:
+        with contextlib.suppress(pz.PiazziError):
+            yield pz.discover(group, **options)[:_BEST_OF_A_GROUP]
 
 
 def _ranked_jointly(offers: list[Any], data: Any, x: str, options: dict[str, Any]) -> list[dict[str, Any]]:

@@ -14,7 +14,6 @@ import polars as pl
 
 import piazzi as pz
 from piazzi.data.tables import FileTable, IndexedTable, as_table
-from piazzi.formula.hidden import original
 from piazzi.serve.sources import SentFile
 
 _MOST_STRAYS = 20  # Different words in a column of values.
@@ -153,7 +152,7 @@ class SomeRows(IndexedTable):
         self._table, self._rows = table, rows
 
     def fetch(self, names: Sequence[str], labels: Collection[str] = ()) -> dict[str, Any]:
-        columns = (self._table.cells(name) if name in labels else self.data[original(name)] for name in names)
+        columns = (self._table.cells(name) if name in labels else self.data[self.key(name)] for name in names)
         return {name: column[self._rows] for name, column in zip(names, columns, strict=True)}
 
 
