@@ -1,11 +1,14 @@
 """In a browser: the page says what the library knows."""
 
+import csv
 import io
 import re
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
+
+import piazzi as pz
 
 from .workbench import CELLS, book_of, csv_of
 
@@ -276,3 +279,23 @@ def test_suggestions_are_for_the_groups_that_a_condition_keeps(bench, label, whe
     bench.expect("#found :enabled >> nth=0").to_have_text("y = intercept + slope*x")
     slopes = [bench.estimates()[f"slope[{label.format(each)}]"] for each in (5, 6)]
     assert slopes == pytest.approx([np.polyfit(x[:12], y[k == each], 1)[0] for each in (5, 6)])
+
+
+@pytest.mark.parametrize(
+    ("mark", "labels", "written", "values"),
+    [
+        (",", ["007", "250", "1.000", "2.500"], ["007", "250", "1000", "2500"], [7, 250, 1000, 2500]),
+        (",", ["1,125", "2,250"], ["1.125", "2.250"], [1.125, 2.25]),
+        (",", ["1,1 uM", "1,10 uM", "2,500 uM"], ["1.1 uM", "1.10 uM", "2.500 uM"], [1.1, 1.1, 2.5]),
+        (".", ["007", "1.000", "2.500"], ["007", "1.000", "2.500"], [7, 1, 2.5]),
+        (".", ["250", "2,500"], ["250", "2,500"], [250, 2500]),
+    ],
+)
+def test_labels_in_the_csv_read_back_as_the_same_numbers(bench, mark, labels, written, values):
+    rows = (f"{x};{x * x}{mark}5;{label}\n" for label in labels for x in range(3))
+    bench.open("x;y;g\n" + "".join(rows))
+    for formula in ("y = a + b*x", "y = a + b*g*x"):
+        bench.choose(by="g", formula=formula)
+        path = bench.download("CSV")
+        assert [row["g"] for row in csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())][::3] == written
+        assert pz.read(path)["g"].to_list()[::3] == values

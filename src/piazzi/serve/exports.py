@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+import piazzi as pz
+from piazzi.data.values import typed_values
 from piazzi.present.spreadsheet import inert_frame
 from piazzi.serve.axes import as_dates
 from piazzi.serve.question import Question
@@ -65,7 +68,7 @@ def csv(question: Question) -> bytes:
     table, first = question.table, View(question)
     labels = {*first.whole.levels, question.options.get("by"), question.options.get("cluster")}
     written = zip(table.file.file.written(table.names), table.frame, strict=True)
-    columns = [cells if cells.name in labels else _as_it_was(cells, column) for cells, column in written]
+    columns = [(_as_label if cells.name in labels else _as_it_was)(cells, column) for cells, column in written]
     for view in first.each_response():
         added = np.full((2, view.copies * view.height), np.nan)
         added[:, view.used] = view.fitted, view.residuals
@@ -89,6 +92,21 @@ def _as_it_was(cells: pl.Series, column: pl.Series) -> pl.Series:
         return cells
     differs = cells.cast(pl.Float64, strict=False).ne_missing(column.cast(pl.Float64)) & column.is_not_null()
     return cells.zip_with(~differs, column.cast(pl.String))
+
+
+def _as_label(cells: pl.Series, column: pl.Series) -> pl.Series:
+    """The file's own spelling. But beside numbers that have a decimal point, the 2.500 of a German file is 2.5."""
+    if not column.dtype.is_numeric():
+        return cells
+    is_number = column.is_not_null()
+    doubtful = is_number & cells.str.contains(r"[.,]\d{3}(?:\D|$)").fill_null(False)
+    pointed = cells.str.replace_all(r"\.(\d{3})", "$1").str.replace(r",(\d)", ".$1")  # 1,10 stays apart from 1,1.
+    for spelt in (cells, pointed.zip_with(is_number, cells)):
+        with contextlib.suppress(pz.DataError):
+            read = typed_values(cells.name, spelt.filter(doubtful), {"decimal": "."})
+            if np.array_equal(read, column.filter(doubtful)):
+                return spelt
+    return _as_it_was(cells, column)
 
 
 def unknowns(question: Question) -> bytes:
