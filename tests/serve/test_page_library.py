@@ -299,3 +299,43 @@ def test_labels_in_the_csv_read_back_as_the_same_numbers(bench, mark, labels, wr
         path = bench.download("CSV")
         assert [row["g"] for row in csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())][::3] == written
         assert pz.read(path)["g"].to_list()[::3] == values
+
+
+@pytest.mark.parametrize(
+    ("labels", "computed", "listed"),
+    [
+        (("5 uM", "10 uM", "20 uM"), "20", "20"),
+        (("13/02/2024", "14/02/2024", "01/03/2024"), "2024-03-01", "2024-03-01"),
+        (("2024-06-01 10:00", "2024-06-01 11:00", "2024-06-02 00:00"), "2024-06-02", "2024-06-02 00:00:00"),
+        (("22:00:00", "23:30:00", "01:00:00"), "25:00:00", "1 day, 1:00:00"),
+    ],
+)
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_hold_and_the_chosen_group_follow_a_group_that_is_renamed(bench, labels, computed, listed, way):
+    x, k = np.tile(np.arange(1, 5), 3), np.repeat(np.arange(3), 4)
+    y = (10 + (2 + k) * x + np.cos(np.arange(12))).round(2)
+    forms = [("y = a + b*x", f"b[{labels[2]}]"), ("y = a + b*x + 1e-15*g", f"b[{computed}]")][::way]
+    (before, old), (after, new) = forms
+    bench.open(csv_of(x=x, y=y, g=np.array(labels)[k]))
+    bench.choose(by="g", formula=before)
+    bench("#at select").select_option(labels[2] if way == 1 else listed)
+    bench("#at input").fill("2")
+    bench.field(f"Hold {old}").check()
+    bench.field(f"{old}: Hold at").fill("3")
+    bench.fit(after)
+    bench.expect(bench.field(f"{new}: Hold at")).to_have_value("3")
+    bench.expect("#parameter-notes").to_be_empty()
+    assert bench.estimates()[new] == 3
+    bench.expect("#prediction dd >> nth=0").to_have_text(re.compile(rf"^{(y - 3 * x)[k == 2].mean() + 6:.1f}"))
+    bench.field(f"Hold {new}").uncheck()
+    bench.fit(before)
+    assert bench.estimates()[old] == pytest.approx(np.polyfit(x[:4], y[k == 2], 1)[0])
+
+
+def test_a_hold_waits_while_its_group_is_merged_with_another(bench):
+    bench.open(csv_of(x=[1, 2, 3] * 3, y=[1, 2, 4, 2, 5, 6, 3, 7, 9], g=np.repeat(["1.1", "1.10", "2"], 3)))
+    bench.choose(by="g", formula="y = a + b*x")
+    bench.field("Hold b[1.10]").check()
+    bench.fit("y = a*g + b*x")
+    bench.expect("#parameter-notes").to_contain_text("no b[1.10]")
+    assert bench.estimates()["b[1.1]"] == pytest.approx(1.75)

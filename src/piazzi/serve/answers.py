@@ -49,7 +49,13 @@ def fit(question: Question) -> dict[str, Any]:
         "figures": summary.figures,
         "tables": [listing._asdict() for listing in summary.tables],
         "parameters": [
-            {"name": name, "cells": cells[1:], "value": finite(value), "reach": reach}
+            {
+                "name": name,
+                "cells": cells[1:],
+                "value": finite(value),
+                "reach": reach,
+                "aliases": question.aliases(name),
+            }
             for (name, value), cells, reach in zip(
                 result.params.items(), summary.estimates, _reaches(result), strict=True
             )

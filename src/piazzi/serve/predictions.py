@@ -11,6 +11,7 @@ import polars as pl
 
 import piazzi as pz
 from piazzi.data.manners import clock_text
+from piazzi.serve.aliases import level_aliases
 from piazzi.serve.axes import finite
 from piazzi.serve.cells import UnitError, read_cell
 from piazzi.serve.question import Question
@@ -24,7 +25,9 @@ def predictor(view: View, name: str) -> dict[str, Any]:
     table, column = view.question.table, view.columns[name]
     if is_category(view, name):
         levels = sorted(set(as_text(column[view.used])))
-        return {"name": name, "usual": levels[0], "levels": levels}
+        known = level_aliases(table, name)
+        aliases = {other: level for level in levels for other in known.get(level, ())}
+        return {"name": name, "usual": levels[0], "levels": levels, "aliases": aliases}
     middle = median_of(view, name)
     if isinstance(column, pl.Series) and column.dtype == pl.Duration:  # The file's 01:00 may be on any day.
         text = clock_text(column[middle].total_seconds(), 6)
@@ -32,7 +35,7 @@ def predictor(view: View, name: str) -> dict[str, Any]:
         text = table.cells(name)[middle % view.height]
     else:
         text = as_text(column[middle : middle + 1])[0]
-    return {"name": name, "usual": text, "levels": []}
+    return {"name": name, "usual": text, "levels": [], "aliases": {}}
 
 
 def predict(question: Question) -> dict[str, Any]:

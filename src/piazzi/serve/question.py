@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import piazzi as pz
 from piazzi.formula.catalogue import bind_catalogue
 from piazzi.formula.tokens import quote, renamed, tokenize
+from piazzi.serve.aliases import parameter_aliases
 from piazzi.serve.cells import read_number
 from piazzi.serve.fields import OPTIONS, malformed
 from piazzi.serve.tables import Upload, kind_of
@@ -60,8 +61,12 @@ class Question(NamedTuple):
 
     def unused(self) -> list[str]:
         """The parameters that have a setting, and that this model lacks."""
-        used = self.keywords()
-        return sorted({n for kind in _BY_PARAMETER for n in self.options.get(kind, ()) if n not in used.get(kind, ())})
+        given, used = _with_settings(self.options), _with_settings(self.keywords())
+        return sorted(name for name in given - used if (used - given).isdisjoint(self.aliases(name)))
+
+    def aliases(self, parameter: str) -> list[str]:
+        """What a group's parameter is called when the groups are named in another way."""
+        return parameter_aliases(self.table, self.options.get("by", ""), parameter)
 
     def fit_at(self, values: dict[str, float]) -> pz.Fit:
         """The model with these values held. Peaks are not counted again."""
@@ -76,6 +81,7 @@ class Question(NamedTuple):
 def _fit(table: Upload, model: str, written: str) -> tuple[pz.Fit, dict[str, Any]]:
     """A setting outlives its parameter, which may be half typed. The library says which it does not know."""
     options = json.loads(written)
+    given = _with_settings(options)
     while True:
         try:
             fit = pz.fit(model, table, **options)
@@ -86,13 +92,20 @@ def _fit(table: Upload, model: str, written: str) -> tuple[pz.Fit, dict[str, Any
             if not unknown:
                 raise
             kind, name = unknown[0]
-            del options[kind][name]
+            setting = options[kind].pop(name)
+            if name in given:  # Its group may only have been renamed.
+                others = parameter_aliases(table, options.get("by", ""), name)
+                options[kind] |= {other: setting for other in others if other not in given}
             options = {option: value for option, value in options.items() if value != {}}
     replicates = options.get("y")
     if isinstance(replicates, list) and "y" in fit.responses and "y" in table.names and "y" not in replicates:
         # To the library, y always stands for the replicates. Here it is also a column in the menus.
         raise _another_column(replicates, "y")
     return fit, options
+
+
+def _with_settings(options: dict[str, Any]) -> set[str]:
+    return {name for kind in _BY_PARAMETER for name in options.get(kind, ())}
 
 
 def parse_question(asked: dict[str, Any], table: Upload) -> Question:

@@ -11,10 +11,11 @@ const LABELS = { hold: "Hold at", low: "Min", high: "Max", start: "Start" };
 
 let rows = [];
 
-/** A setting for `K` serves every `K[group]` that has none of its own. */
+/** A setting for `K` serves every `K[group]` that has none of its own, under any name of the group. */
 function keyOf(name) {
-  const base = name.split("[")[0];
-  return !own(doc.settings, name) && own(doc.settings, base) ? base : name;
+  const names = [name, ...(state.fit?.parameters.find((each) => each.name === name)?.aliases ?? [])];
+  const isFilled = (key) => Object.keys(own(doc.settings, key) ?? {}).length;
+  return names.find(isFilled) ?? [...names, name.split("[")[0]].find((key) => own(doc.settings, key)) ?? name;
 }
 
 function set(name, field, text, manner) {
@@ -106,8 +107,9 @@ class Row {
 export function showParameters() {
   const { parameters = [], unused = [] } = state.fit ?? {};
   const listed = parameters.slice(0, MOST_PARAMETERS);
-  const unlisted = Object.keys(doc.settings).filter((name) => !parameters.some((each) => keyOf(each.name) === name));
-  const shown = [...listed, ...(state.stale ? unlisted : []).map((name) => ({ name }))];
+  const keys = state.stale ? parameters.map(({ name }) => keyOf(name)) : [];
+  const unlisted = state.stale ? Object.keys(doc.settings).filter((name) => !keys.includes(name)) : [];
+  const shown = [...listed, ...unlisted.map((name) => ({ name }))];
   if (!same(shown.map(({ name }) => name), rows.map(({ name }) => name))) {
     rows = shown.map(({ name }) => rows.find((row) => row.name === name) ?? new Row(name));
     const focused = document.activeElement;

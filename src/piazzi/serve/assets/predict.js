@@ -15,8 +15,11 @@ const STATUS = { ok: "", above_range: "above the standards", below_range: "below
 let fieldsShown = null;
 let latest = {};
 
-/** What the user has typed, or else a usual value of the data. */
-const typedValues = () => Object.fromEntries(state.fit.predictors.map(({ name, usual }) => [name, own(doc.at, name) ?? usual]));
+/** What the user has typed, or else a usual value of the data. A group may have been chosen under another name. */
+const typedValues = () => Object.fromEntries(state.fit.predictors.map(({ name, usual, aliases }) => {
+  const text = own(doc.at, name) ?? usual;
+  return [name, own(aliases, text) ?? text];
+}));
 
 export const withUnknowns = () => ({ ...state.fit.asked, at: typedValues(), unknowns: doc.unknowns, first: doc.first });
 
