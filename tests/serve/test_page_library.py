@@ -339,3 +339,29 @@ def test_a_hold_waits_while_its_group_is_merged_with_another(bench):
     bench.fit("y = a*g + b*x")
     bench.expect("#parameter-notes").to_contain_text("no b[1.10]")
     assert bench.estimates()["b[1.1]"] == pytest.approx(1.75)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "unit"),
+    [
+        ("2024-04-0{}", "2024-04-0{}", 1),
+        ("2024-04-0{}", "2024-04-0{} 12:00", 1),
+        ("0{}:00:00", "2{}:00:00", 3600),
+    ],
+)
+def test_dates_and_times_have_replicates_of_their_kind(bench, first, second, unit):
+    x, p, q = [1, 2, 3, 4], [1, 2, 4, 7], [2, 3, 6, 8]
+    bench.open(csv_of(x=x, y=map(first.format, p), again=map(second.format, q), n=[5, 3, 4, 1]))
+    bench.unfold("replicating")
+    bench.expect("#replicates label").to_have_text(["again"])
+    bench("#replicates").get_by_label("again").check()
+    assert bench.estimates()["slope"] == pytest.approx(unit * np.polyfit(x * 2, p + q, 1)[0])
+    assert len(bench.drawn("y")) == 8
+    assert "fitted again" in bench.download("CSV").read_text(encoding="utf-8-sig")
+
+
+def test_a_merged_name_over_dates_and_numbers_is_refused(bench):
+    rows = [("x", "bloom", None), *((k, f"2024-04-0{k}", k * k) for k in range(1, 6))]
+    bench.open(book_of(["B1:C1"], Plot=rows), "plot.xlsx")
+    bench.choose(x="x", y="bloom")
+    bench.expect("#fit-error").to_contain_text("mix dates and numbers")

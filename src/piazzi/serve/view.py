@@ -176,4 +176,8 @@ def _taken(data: dict[str, Column], rows: np.ndarray) -> dict[str, Column]:
 
 
 def _joined(parts: list[Any]) -> Column:
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pl.concat(parts)
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    if len({part.dtype for part in parts}) > 1:  # Only some have a time of day, or run past midnight.
+        parts = [part.cast(pl.Datetime("us") if kind_of(part) == "date" else pl.Duration("us")) for part in parts]
+    return pl.concat(parts)

@@ -10,6 +10,12 @@ export const columnOf = (table, name) => table.columns.find((column) => column.n
 const asColumn = (name) => own(state.table.titles, name)?.[0] ?? name; // Only y may be a name over several columns.
 const isText = (table, name) => columnOf(table, name).kind === "text";
 
+/** The columns that may be more readings of y, and any others that are ticked as such. */
+export function possibleReplicates() {
+  const ours = columnOf(state.table, asColumn(doc.y)).kind;
+  return namesOf(state.table, ({ name, kind }) => name !== doc.x && name !== doc.y && ((kind === ours && kind !== "text") || doc.replicates.includes(name)));
+}
+
 export function firstChoices(table, noise = "normal") {
   const [all, numbers, measured] = [namesOf(table), namesOf(table, isNumber), namesOf(table, ({ kind }) => kind !== "text")];
   const called = (letter) => all.find((name) => name.toLowerCase() === letter);

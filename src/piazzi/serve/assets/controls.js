@@ -1,6 +1,6 @@
 // The plain controls: each shows one field of the document, and changes it.
 
-import { isNumber, namesOf, withColumn, withNoise, withTyped } from "./columns.js";
+import { isNumber, namesOf, possibleReplicates, withColumn, withNoise, withTyped } from "./columns.js";
 import { change, doc, redo, steps, undo } from "./document.js";
 import { $, counted, element, fill, note, option, reveal, setValue, showTicks, watchMenu } from "./dom.js";
 import { spelt } from "./formula.js";
@@ -57,8 +57,9 @@ export function showControls() {
   const spare = namesOf(state.table, isNumber).filter((name) => name !== doc.x && name !== doc.y).slice(0, MOST_TICKS);
   const response = spelt(doc.replicates.length ? (state.fit?.responses[0] ?? "y") : doc.y);
   fill($("spreads"), ...spare.map((name) => option(spelt(name))), ...(doc.spread === "weights" ? [option(`1/${response}^2`)] : []));
-  $("replicating").hidden = !spare.length;
-  showTicks($("replicates"), spare, doc.replicates, (replicates) => change({ replicates }));
+  const alike = possibleReplicates().slice(0, MOST_TICKS);
+  $("replicating").hidden = !alike.length;
+  showTicks($("replicates"), alike, doc.replicates, (replicates) => change({ replicates }));
   for (const [id, isSet] of [["replicating", doc.replicates.length], ["rows", doc.where], ["inverse", doc.unknowns], ["reading", Object.keys(doc.drafts).length]]) {
     if (isSet && !wasSet.has(id)) $(id).open = true; // So that nothing shapes the fit unseen.
     wasSet[isSet ? "add" : "delete"](id);
