@@ -365,3 +365,47 @@ def test_a_merged_name_over_dates_and_numbers_is_refused(bench):
     bench.open(book_of(["B1:C1"], Plot=rows), "plot.xlsx")
     bench.choose(x="x", y="bloom")
     bench.expect("#fit-error").to_contain_text("mix dates and numbers")
+
+
+def open_plates(bench, *sheets):
+    """A book with two wells under each name of each sheet. Gives the slope for a name, on some sheets and wells."""
+    dose, rng, wells, rows = np.arange(6), np.random.default_rng(0), {}, {}
+    for k, (left, right) in enumerate(sheets, 1):
+        wells |= {(name, k): (len(name) * dose + rng.normal(0, 0.3, (2, 6))).round(2) for name in (left, right)}
+        body = zip(dose.tolist(), *wells[left, k], *wells[right, k], strict=True)
+        rows[f"day{k}"] = [("dose", left, None, right), (None, "r1", "r2", "r1", "r2"), *body]
+    bench.open(book_of(["A1:A2", "B1:C1", "D1:E1"], **rows), "plates.xlsx")
+
+    def slope(name, numbers, count=2):
+        readings = np.concatenate([wells[name, k][:count] for k in numbers])
+        return pytest.approx(np.polyfit(dose, readings.mean(axis=0), 1)[0])
+
+    return slope
+
+
+@pytest.mark.parametrize(("y", "wells"), [("Drug", 2), ("r1_2", 1)])
+def test_sheets_with_their_merged_names_in_another_order(bench, monkeypatch, y, wells):
+    slope = open_plates(bench, ("Control", "Drug"), ("Drug", "Control"))
+    bench.choose(x="dose", y=y, formula=f"{y} = a + b*dose")
+    for table, numbers in [("2", [2]), ("all", [1, 2]), ("2", [2]), ("1", [1]), ("all", [1, 2])]:
+        bench.choose(table=table)
+        assert bench.estimates()["b"] == slope("Drug", numbers, wells)
+    bench.choose(by="table")
+    bench.choose(table="2")
+    bench.choose(table="all")
+    assert bench.estimates()["b[2]"] == slope("Drug", [2], wells)
+    monkeypatch.chdir(bench.folder)
+    exec(bench.download("Python").read_text(), script := {})
+    assert script["fit"].params["b[2]"] == slope("Drug", [2], wells)
+
+
+def test_a_sheet_with_another_merged_name_is_not_stacked(bench):
+    slope = open_plates(bench, ("Control", "Drug"), ("Control", "Other"))
+    bench.choose(x="dose", y="Drug", formula="Drug = a + b*dose")
+    bench.expect("#findings").not_to_contain_text("also in table 2")
+    bench.choose(table="2")
+    bench.expect("#formula").to_have_value("Other = a + b*dose")
+    assert bench.estimates()["b"] == slope("Other", [2])
+    bench.choose(table="all")
+    bench.expect("#source-size").to_have_text("6 rows")
+    assert bench.estimates()["b"] == slope("Drug", [1])

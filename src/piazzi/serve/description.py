@@ -35,6 +35,8 @@ def describe(table: Upload) -> dict[str, Any]:
         "rows": table.frame.height,
         "columns": [_column(table, column, as_text(cells)) for column, cells in zip(table.frame, first, strict=True)],
         "titles": table.titles,
+        # A repeated name is numbered by its place, and known in other tables by the group above it.
+        "keys": {name: key for name, key in table.file.file.keys.items() if key != name},
         "faults": [_fault(table, name) for name in table.faults],
         "notes": [*table.notes, *(_IN_UTC.format(name) for name in table.zoned)],
         "tables": [

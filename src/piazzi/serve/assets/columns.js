@@ -71,11 +71,18 @@ export function withColumn(axis, name) {
   return { ...chosen, model, typed: false, switches: {}, replicates };
 }
 
+/** The pairs of names, one of each object, that have the same value. */
+function matched(ours, theirs) {
+  const names = new Map(Object.entries(theirs).map(([name, value]) => [JSON.stringify(value), name]));
+  return Object.entries(ours).map(([name, value]) => [name, names.get(JSON.stringify(value))]).filter(([, next]) => next);
+}
+
 /** Some choices, as far as they suit another table. Columns that are renamed are followed. */
 export function carriedOver(work, before, after) {
   const [old, now] = [namesOf(before), namesOf(after)];
   const moved = old.map((name, k) => [name, now[k]]).filter(([name, next]) => !now.includes(name) && !old.includes(next));
-  const names = new Map(old.length === now.length ? moved : []);
+  const retitled = matched(before.titles, after.titles).filter(([title, next]) => !own(after.titles, title) && !own(before.titles, next));
+  const names = new Map([...(old.length === now.length ? moved : []), ...retitled, ...matched(before.keys, after.keys)]);
   const follow = (name) => names.get(name) ?? (now.includes(name) ? name : "");
   const kept = { x: follow(work.x), y: own(after.titles, work.y) ? work.y : follow(work.y) };
   const isWhole = kept.y && (kept.x || !work.x);

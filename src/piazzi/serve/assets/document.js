@@ -98,7 +98,7 @@ const CHECKS = {
   source: ({ label, file }) => texts([label, file]),
   excluded: all(areRows),
   numberings: all(({ header, ends }) => texts([header]) && areRows(ends)),
-  parked: all(({ heading, stack, choices }) => texts([heading, stack]) && validated(choices)),
+  parked: all(({ heading, stack, keys = {}, choices }) => texts([heading, stack]) && texts(keys) && validated(choices)),
   settings: all((setting) => isRecord(setting) && texts(setting)),
 };
 
