@@ -1,11 +1,14 @@
 """In a browser: the page says what the library knows."""
 
+import csv
 import io
 import re
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
+
+import piazzi as pz
 
 from .workbench import CELLS, book_of, csv_of
 
@@ -262,3 +265,147 @@ def test_any_labels_are_groups_and_get_suggestions(bench, labels):
     assert slopes == pytest.approx([np.polyfit(x[:12], own, 1)[0] for own in y.reshape(-1, 12)])
     bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
     bench.expect("#faults .finding:visible").to_have_count(0)
+
+
+@pytest.mark.parametrize(("label", "where"), [("{}", "g > 4"), ("{} uM", "g > 4"), ("2024-01-0{}", 'g > "2024-01-04"')])
+def test_suggestions_are_for_the_groups_that_a_condition_keeps(bench, label, where):
+    x, k = np.tile(np.arange(1, 13), 6), np.repeat(np.arange(1, 7), 12)
+    y = np.where(k > 4, 40 + k * x, 90 * x / (2 + x)) + np.random.default_rng(1).normal(0, 0.1, len(x))
+    bench.open(csv_of(x=x, y=y, g=map(label.format, k)))
+    bench.unfold("rows")
+    bench.choose(by="g", where=where)
+    bench.expect("#suggestions :enabled >> nth=0").to_have_text("line")
+    bench("#find").click()
+    bench.expect("#found :enabled >> nth=0").to_have_text("y = intercept + slope*x")
+    slopes = [bench.estimates()[f"slope[{label.format(each)}]"] for each in (5, 6)]
+    assert slopes == pytest.approx([np.polyfit(x[:12], y[k == each], 1)[0] for each in (5, 6)])
+
+
+@pytest.mark.parametrize(
+    ("mark", "labels", "written", "values"),
+    [
+        (",", ["007", "250", "1.000", "2.500"], ["007", "250", "1000", "2500"], [7, 250, 1000, 2500]),
+        (",", ["1,125", "2,250"], ["1.125", "2.250"], [1.125, 2.25]),
+        (",", ["1,1 uM", "1,10 uM", "2,500 uM"], ["1.1 uM", "1.10 uM", "2.500 uM"], [1.1, 1.1, 2.5]),
+        (".", ["007", "1.000", "2.500"], ["007", "1.000", "2.500"], [7, 1, 2.5]),
+        (".", ["250", "2,500"], ["250", "2,500"], [250, 2500]),
+    ],
+)
+def test_labels_in_the_csv_read_back_as_the_same_numbers(bench, mark, labels, written, values):
+    rows = (f"{x};{x * x}{mark}5;{label}\n" for label in labels for x in range(3))
+    bench.open("x;y;g\n" + "".join(rows))
+    for formula in ("y = a + b*x", "y = a + b*g*x"):
+        bench.choose(by="g", formula=formula)
+        path = bench.download("CSV")
+        assert [row["g"] for row in csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())][::3] == written
+        assert pz.read(path)["g"].to_list()[::3] == values
+
+
+@pytest.mark.parametrize(
+    ("labels", "computed", "listed"),
+    [
+        (("5 uM", "10 uM", "20 uM"), "20", "20"),
+        (("13/02/2024", "14/02/2024", "01/03/2024"), "2024-03-01", "2024-03-01"),
+        (("2024-06-01 10:00", "2024-06-01 11:00", "2024-06-02 00:00"), "2024-06-02", "2024-06-02 00:00:00"),
+        (("22:00:00", "23:30:00", "01:00:00"), "25:00:00", "1 day, 1:00:00"),
+    ],
+)
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_hold_and_the_chosen_group_follow_a_group_that_is_renamed(bench, labels, computed, listed, way):
+    x, k = np.tile(np.arange(1, 5), 3), np.repeat(np.arange(3), 4)
+    y = (10 + (2 + k) * x + np.cos(np.arange(12))).round(2)
+    forms = [("y = a + b*x", f"b[{labels[2]}]"), ("y = a + b*x + 1e-15*g", f"b[{computed}]")][::way]
+    (before, old), (after, new) = forms
+    bench.open(csv_of(x=x, y=y, g=np.array(labels)[k]))
+    bench.choose(by="g", formula=before)
+    bench("#at select").select_option(labels[2] if way == 1 else listed)
+    bench("#at input").fill("2")
+    bench.field(f"Hold {old}").check()
+    bench.field(f"{old}: Hold at").fill("3")
+    bench.fit(after)
+    bench.expect(bench.field(f"{new}: Hold at")).to_have_value("3")
+    bench.expect("#parameter-notes").to_be_empty()
+    assert bench.estimates()[new] == 3
+    bench.expect("#prediction dd >> nth=0").to_have_text(re.compile(rf"^{(y - 3 * x)[k == 2].mean() + 6:.1f}"))
+    bench.field(f"Hold {new}").uncheck()
+    bench.fit(before)
+    assert bench.estimates()[old] == pytest.approx(np.polyfit(x[:4], y[k == 2], 1)[0])
+
+
+def test_a_hold_waits_while_its_group_is_merged_with_another(bench):
+    bench.open(csv_of(x=[1, 2, 3] * 3, y=[1, 2, 4, 2, 5, 6, 3, 7, 9], g=np.repeat(["1.1", "1.10", "2"], 3)))
+    bench.choose(by="g", formula="y = a + b*x")
+    bench.field("Hold b[1.10]").check()
+    bench.fit("y = a*g + b*x")
+    bench.expect("#parameter-notes").to_contain_text("no b[1.10]")
+    assert bench.estimates()["b[1.1]"] == pytest.approx(1.75)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "unit"),
+    [
+        ("2024-04-0{}", "2024-04-0{}", 1),
+        ("2024-04-0{}", "2024-04-0{} 12:00", 1),
+        ("0{}:00:00", "2{}:00:00", 3600),
+    ],
+)
+def test_dates_and_times_have_replicates_of_their_kind(bench, first, second, unit):
+    x, p, q = [1, 2, 3, 4], [1, 2, 4, 7], [2, 3, 6, 8]
+    bench.open(csv_of(x=x, y=map(first.format, p), again=map(second.format, q), n=[5, 3, 4, 1]))
+    bench.unfold("replicating")
+    bench.expect("#replicates label").to_have_text(["again"])
+    bench("#replicates").get_by_label("again").check()
+    assert bench.estimates()["slope"] == pytest.approx(unit * np.polyfit(x * 2, p + q, 1)[0])
+    assert len(bench.drawn("y")) == 8
+    assert "fitted again" in bench.download("CSV").read_text(encoding="utf-8-sig")
+
+
+def test_a_merged_name_over_dates_and_numbers_is_refused(bench):
+    rows = [("x", "bloom", None), *((k, f"2024-04-0{k}", k * k) for k in range(1, 6))]
+    bench.open(book_of(["B1:C1"], Plot=rows), "plot.xlsx")
+    bench.choose(x="x", y="bloom")
+    bench.expect("#fit-error").to_contain_text("mix dates and numbers")
+
+
+def open_plates(bench, *sheets):
+    """A book with two wells under each name of each sheet. Gives the slope for a name, on some sheets and wells."""
+    dose, rng, wells, rows = np.arange(6), np.random.default_rng(0), {}, {}
+    for k, (left, right) in enumerate(sheets, 1):
+        wells |= {(name, k): (len(name) * dose + rng.normal(0, 0.3, (2, 6))).round(2) for name in (left, right)}
+        body = zip(dose.tolist(), *wells[left, k], *wells[right, k], strict=True)
+        rows[f"day{k}"] = [("dose", left, None, right), (None, "r1", "r2", "r1", "r2"), *body]
+    bench.open(book_of(["A1:A2", "B1:C1", "D1:E1"], **rows), "plates.xlsx")
+
+    def slope(name, numbers, count=2):
+        readings = np.concatenate([wells[name, k][:count] for k in numbers])
+        return pytest.approx(np.polyfit(dose, readings.mean(axis=0), 1)[0])
+
+    return slope
+
+
+@pytest.mark.parametrize(("y", "wells"), [("Drug", 2), ("r1_2", 1)])
+def test_sheets_with_their_merged_names_in_another_order(bench, monkeypatch, y, wells):
+    slope = open_plates(bench, ("Control", "Drug"), ("Drug", "Control"))
+    bench.choose(x="dose", y=y, formula=f"{y} = a + b*dose")
+    for table, numbers in [("2", [2]), ("all", [1, 2]), ("2", [2]), ("1", [1]), ("all", [1, 2])]:
+        bench.choose(table=table)
+        assert bench.estimates()["b"] == slope("Drug", numbers, wells)
+    bench.choose(by="table")
+    bench.choose(table="2")
+    bench.choose(table="all")
+    assert bench.estimates()["b[2]"] == slope("Drug", [2], wells)
+    monkeypatch.chdir(bench.folder)
+    exec(bench.download("Python").read_text(), script := {})
+    assert script["fit"].params["b[2]"] == slope("Drug", [2], wells)
+
+
+def test_a_sheet_with_another_merged_name_is_not_stacked(bench):
+    slope = open_plates(bench, ("Control", "Drug"), ("Control", "Other"))
+    bench.choose(x="dose", y="Drug", formula="Drug = a + b*dose")
+    bench.expect("#findings").not_to_contain_text("also in table 2")
+    bench.choose(table="2")
+    bench.expect("#formula").to_have_value("Other = a + b*dose")
+    assert bench.estimates()["b"] == slope("Other", [2])
+    bench.choose(table="all")
+    bench.expect("#source-size").to_have_text("6 rows")
+    assert bench.estimates()["b"] == slope("Drug", [1])
