@@ -104,3 +104,16 @@ def test_x_and_y_stand_for_a_named_models_columns_in_sigma_and_weights():
     assert fit.params == pytest.approx({"intercept": intercept, "slope": slope})
     with pytest.raises(pz.FormulaError, match=r"The columns are 'conc', 'A1', 'A2', 'B1'\.$|'B1'\.\n"):
         pz.fit("B1 ~ conc", PLATE, where="dose > 1")
+
+
+def test_replicates_of_different_kinds_are_refused():
+    with pytest.raises(pz.DataError, match="'a' holds dates and 'b' holds numbers"):
+        pz.fit("line", file("x,a,b\n1,2024-03-01,2\n2,2024-03-04,4\n3,2024-03-05,7\n"), x="x", y=["a", "b"])
+
+
+def test_a_stack_says_when_it_leaves_out_a_table_with_the_models_columns():
+    rows = "1,2,5\n2,4,6\n3,7,8\n\n\n"
+    text = f"x,y,u\n{rows}x,y,v\n{rows}"
+    fit = pz.fit("y = a*x", file(text), table="all", by="table")
+    assert fit.nobs == 3 and any(each.code == "other_tables" and "table 2" in each.message for each in fit.findings)
+    assert "other_tables" not in [each.code for each in pz.fit("u = a*x", file(text), table="all").findings]

@@ -364,7 +364,7 @@ def test_a_merged_name_over_dates_and_numbers_is_refused(bench):
     rows = [("x", "bloom", None), *((k, f"2024-04-0{k}", k * k) for k in range(1, 6))]
     bench.open(book_of(["B1:C1"], Plot=rows), "plot.xlsx")
     bench.choose(x="x", y="bloom")
-    bench.expect("#fit-error").to_contain_text("mix dates and numbers")
+    bench.expect("#fit-error").to_contain_text("holds dates and")
 
 
 def open_plates(bench, *sheets):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from piazzi.data.cleaning import common_length
+from piazzi.data.coding import Coding
+from piazzi.errors import DataError
 from piazzi.formula.lags import Lag
 from piazzi.kernels.compile import Floats, Integers
 
@@ -17,6 +19,14 @@ class Replicates(NamedTuple):
     columns: tuple[str, ...]
     lags: tuple[int, ...] = ()  # Those of the response, which each replicate has of its own.
     kept: tuple[str, ...] = ()  # The columns that `where` reads by their own names, for all the readings of a row.
+
+    def require_one_kind(self, coding: Coding) -> None:
+        kinds = {
+            "dates" if n in coding.origins else "times" if n in coding.seconds else "numbers": n for n in self.columns
+        }
+        if len(kinds) > 1:
+            found = " and ".join(f"{name!r} holds {kind}" for kind, name in kinds.items())
+            raise DataError(f"Replicates are readings of one thing, but {found}.", "List columns of one kind in `y`.")
 
     def stacked(self, columns: Mapping[str, Floats]) -> tuple[dict[str, Floats], Integers]:
         """The table once for each replicate, and the index that each row has in it."""

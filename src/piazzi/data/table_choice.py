@@ -56,9 +56,12 @@ def table_with(table: Table, columns: Collection[str]) -> Table:
 
 def other_tables(table: Table, columns: Collection[str]) -> tuple[str, str] | None:
     """In words, the table that was taken unasked and the others that have these columns too, if any do."""
-    if not isinstance(table, FileTable) or table.file.options.table or not (others := _others(table, columns)):
+    if not isinstance(table, FileTable) or table.file.options.table not in (None, "all"):
         return None
-    return str(next(table.file.parts())), others
+    is_stack = table.file.options.table == "all"  # It leaves out a table whose other columns differ.
+    if not (others := _others(table, {*columns} - {*table.names[len(table.file.keys) :]})):
+        return None
+    return f"{'the stack from ' * is_stack}{next(table.file.parts())}", others
 
 
 def _others(table: FileTable, columns: Collection[str]) -> str:

@@ -128,6 +128,8 @@ class Specification(NamedTuple):
             coding = coding.with_manners(manners_in(notes))
         if self.indicators:
             coding = coding.with_manners(self.indicators.clocks)
+        if self.replicates:
+            self.replicates.require_one_kind(coding)
         if self.replicates and (manners := [coding.manners[n] for n in self.replicates.columns if n in coding.manners]):
             for name in self.replicates.columns:
                 require_unit(name, coding.manners.get(name), manners[0], "in another replicate")

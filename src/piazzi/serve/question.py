@@ -101,9 +101,6 @@ def _fit(table: Upload, model: str, written: str) -> tuple[pz.Fit, dict[str, Any
     if isinstance(replicates, list) and "y" in fit.responses and "y" in table.names and "y" not in replicates:
         # To the library, y always stands for the replicates. Here it is also a column in the menus.
         raise _another_column(replicates, "y")
-    if isinstance(replicates, list) and len(kinds := {kind_of(table.columns[name]) for name in replicates}) > 1:
-        cause = f"`y` lists the replicates {', '.join(map(repr, replicates))}, but they mix"
-        raise pz.DataError(f"{cause} {' and '.join(f'{kind}s' for kind in sorted(kinds))}.", "Take only one kind.")
     return fit, options
 
 

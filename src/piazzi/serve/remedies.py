@@ -40,7 +40,7 @@ def remedies_for(finding: pz.Finding, question: Question) -> list[dict[str, Any]
     elif finding.code == "sigma_mismatch" and "sigma" in options:
         weights = f"1/({options['sigma']})^2"
         found.append(remedy("Estimate the scale", spread="weights", spreadText=weights))
-    elif finding.code == "other_tables":
+    elif finding.code == "other_tables" and question.table.reading["table"] != "all":
         found += [remedy("Stack them all", table="all"), remedy("Keep it", table=str(question.table.reading["table"]))]
     elif finding.code in ("residual_pattern", "poor_fit"):
         found.append(remedy("Look for a better formula", finding=True))

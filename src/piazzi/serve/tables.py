@@ -56,7 +56,9 @@ class Upload(IndexedTable):
             if len(self._fetched) >= _MOST_FETCHES:
                 self._fetched.clear()
             read = self.file.fetch(names, labels).items()
-            self._fetched[key] = {name: _column(series) if series.dtype.is_float() else series for name, series in read}
+            self._fetched[key] = {
+                name: _column(series) if series.dtype == pl.Float64 else series for name, series in read
+            }
             self._take_notes()  # Without the column of dates, a clock runs on past midnight.
         return dict(self._fetched[key])
 
