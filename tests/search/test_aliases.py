@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.integrate import odeint
 
 import piazzi as pz
 
@@ -76,3 +77,15 @@ def test_a_high_alias_is_reported_under_any_noise(options):
     assert [finding.code for finding in fit.findings] == ["rival_optimum"]
     with pytest.warns(UserWarning, match="alias"):
         pz.curve_fit(function, x, y, [1, 4, 0], loss="soft_l1")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("first", [0.0, 0.1, 0.7, 3.3])
+def test_calls_between_the_rows_do_not_upset_an_integrator(first):
+    def growth(x, r, top):
+        return odeint(lambda y, _: r * y * (1 - y / top), 0.3, x)[:, 0]
+
+    x = np.linspace(first, 10, 37)
+    y = growth(x, 1, 4) + np.random.default_rng(0).normal(0, 0.03, 37)
+    fit = pz.fit(growth, {"x": x, "y": y}, start={"r": 0.9, "top": 4.2}, loss="huber")
+    assert fit.params == approx({"r": 1, "top": 4}, rel=0.02) and "rival_optimum" not in [f.code for f in fit.findings]

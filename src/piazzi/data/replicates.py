@@ -26,7 +26,7 @@ class Replicates(NamedTuple):
         }
         if len(kinds) > 1:
             found = " and ".join(f"{name!r} holds {kind}" for kind, name in kinds.items())
-            raise DataError(f"Replicates are readings of one thing, but {found}.", "Take only one kind.")
+            raise DataError(f"`y` lists the replicates of one thing, but {found}.", "Take only one kind.")
 
     def stacked(self, columns: Mapping[str, Floats]) -> tuple[dict[str, Floats], Integers]:
         """The table once for each replicate, and the index that each row has in it."""

@@ -41,7 +41,10 @@ def _curve(function: External, rows: Rows, values: Values) -> Floats:
 def _moved(rows: Rows, name: str, shift: float | Floats) -> Rows:
     """The ends stay, since a function may measure from them or be undefined beyond them."""
     x = rows[name]
-    return rows.with_columns({name: np.where((x > x.min()) & (x < x.max()), x + shift, x)})
+    low, high, there, near = x.min(), x.max(), x + shift, 1e-3 * np.abs(shift)
+    # An integrator refuses a time that misses an end only by rounding.
+    there = np.where(there < low + near, low, np.where(there > high - near, high, there))
+    return rows.with_columns({name: np.where((x > low) & (x < high), there, x)})
 
 
 def _least_gaps(rows: Rows, names: Names) -> dict[str, float]:
