@@ -97,6 +97,16 @@ def cases():
     ours, theirs = (partial(through, fit, one_decay, x, y, [3, 2]) for fit in (pz.curve_fit, optimize.curve_fit))
     yield "A model that leaves a pattern, 200 points", "curve_fit", 1, ours, theirs, check
 
+    x = np.geomspace(0.01, 100, 12)
+    y = dose_response(x, 1, 2, 1.2, 0.1) + np.random.default_rng(0).normal(0, 0.03, 12)
+    fits = pz.curve_fit, optimize.curve_fit
+    ours, theirs = (partial(through, fit, dose_response, x, y, [1, 30, 1, 0]) for fit in fits)
+    yield "A rough start, 12 points", "curve_fit", 1, ours, theirs, check
+
+
+def dose_response(x, a, k, n, c):
+    return c + a / (1 + (k / x) ** n)
+
 
 def one_decay(x, a, t):
     return a * np.exp(-x / t)

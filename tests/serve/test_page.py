@@ -94,9 +94,9 @@ def test_a_late_reply_never_overwrites_a_newer_one(bench, page):
     page.evaluate("""() => {
       const real = fetch, held = new Promise((done) => (window.release = done));
       window.fetch = async (path, { body }) => {
-        const text = await (await real(path, { method: "POST", body })).text();
+        const reply = await real(path, { method: "POST", body }), text = await reply.text();
         if (body.includes("slow")) await ((window.isHeld = true), held);
-        return new Response(text);
+        return new Response(text, { status: reply.status });
       };
     }""")
     bench("#formula").fill("celsius = slow")
