@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import importlib
+import io
 import json
 import math
 import pkgutil
@@ -8,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from piazzi import kernels
 from piazzi.kernels.cache import KernelCache
@@ -53,3 +55,21 @@ def kernel_signatures(only=None):
                 forms = getattr(member.stats, only) if only else member.signatures
                 found[f"{module.name}.{name}"] = [str(tuple(form)) for form in forms]
     return found
+
+
+def book_of(merged=(), **sheets):
+    """An Excel workbook, from each sheet's rows. The `merged` ranges are on every sheet."""
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
+    return book
+
+
+def bytes_of(book):
+    book.save(data := io.BytesIO())
+    return data.getvalue()

@@ -10,6 +10,7 @@ import openpyxl
 import pytest
 from openpyxl.chart import BarChart
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
+from support import book_of, bytes_of
 
 import piazzi as pz
 from piazzi.data.files import open_table, read
@@ -30,25 +31,8 @@ def columns(data, **options):
     return read(io.BytesIO(data), **options).to_dict(as_series=False)
 
 
-def book_of(merged=(), **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-        for cells in merged:
-            sheet.merge_cells(cells)
-    return book
-
-
-def saved(book):
-    book.save(data := io.BytesIO())
-    return data.getvalue()
-
-
 def workbook(merged=(), **sheets):
-    return saved(book_of(merged, **sheets))
+    return bytes_of(book_of(merged, **sheets))
 
 
 def zipped(members):
@@ -103,7 +87,7 @@ def each_format(request):
     if request.param.startswith("xlsx"):
         book = book_of(["A2:A4"], data=SAVED)
         book.epoch = CALENDAR_MAC_1904 if "1904" in request.param else book.epoch
-        return saved(book)
+        return bytes_of(book)
     return (
         binary_workbook()
         if request.param == "xlsb"
@@ -129,7 +113,7 @@ def test_an_error_cell_stops_only_its_own_column(each_format):
 def test_a_chart_sheet_and_a_newer_error_block_nothing():
     book = book_of(data=[["x", "y", "z"], [1, 2.5, "#REF!"], [2, 3.5, 1]])
     book.create_chartsheet("chart", 0).add_chart(BarChart())
-    with zipfile.ZipFile(io.BytesIO(saved(book))) as archive:
+    with zipfile.ZipFile(io.BytesIO(bytes_of(book))) as archive:
         data = zipped({name: archive.read(name).replace(b"#REF!", b"#SPILL!") for name in archive.namelist()})
     assert columns(data, columns=["x", "y"]) == XY
     with pytest.raises(DataError, match="'#SPILL!'"):
@@ -164,7 +148,7 @@ def test_tables_are_listed_from_every_sheet():
     rows = [["x", "y"], [1, 2.5], [2, 3.5], [3, 4]]
     book = book_of(old=rows, a=[["First"], *rows, [], ["Second"], ["t", "v"], [1, 5], [2, 7]], b=rows)
     book["old"].sheet_state, book.active = "hidden", 1
-    listing = pz.tables(io.BytesIO(saved(book)))
+    listing = pz.tables(io.BytesIO(bytes_of(book)))
     assert listing["place"].to_list() == [
         "sheet 'a', row 2",
         "sheet 'a', row 8",
@@ -172,7 +156,7 @@ def test_tables_are_listed_from_every_sheet():
         "sheet 'old', row 1",
     ]
     assert listing["title"].to_list() == ["First", "Second", "", ""]
-    assert columns(saved(book), table="all")["table"] == [1, 1, 1, 3, 3, 3, 4, 4, 4]
+    assert columns(bytes_of(book), table="all")["table"] == [1, 1, 1, 3, 3, 3, 4, 4, 4]
 
 
 def test_workbook_cells_keep_their_types_and_digits():

@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from support import book_of, bytes_of
 
-from .workbench import CELLS, book_of, csv_of
+from .workbench import CELLS, csv_of
 
 CONC, LOT = np.tile(np.arange(1, 7), 2), np.repeat(["a", "b"], 6)
 A1, A2 = (np.where(LOT == "a", 1, 2) * CONC + np.cos(np.arange(24)).reshape(2, 12)).round(2)
@@ -179,7 +180,7 @@ def work_on_the_standards(bench):
 
 
 def test_tables_with_other_columns_keep_their_own_work(bench, page):
-    bench.open(book_of(Standards=STANDARDS, Samples=SAMPLES), "book.xlsx")
+    bench.open(bytes_of(book_of(Standards=STANDARDS, Samples=SAMPLES)), "book.xlsx")
     expected = work_on_the_standards(bench)
     bench.choose(table="2")
     bench.expect_sum(4.2)
@@ -198,7 +199,7 @@ def test_tables_with_other_columns_keep_their_own_work(bench, page):
 
 def test_a_stack_shares_with_its_parts_all_that_does_not_name_its_column(bench):
     later = [SAMPLES[0], (1, 1), (2, 3), (3, 2)]
-    bench.open(book_of(Mon=SAMPLES, Tue=later, Other=STANDARDS[:3]), "book.xlsx")
+    bench.open(bytes_of(book_of(Mon=SAMPLES, Tue=later, Other=STANDARDS[:3])), "book.xlsx")
     bench.choose(table="all", by="table", formula="OD = b*dilution")
     bench.choose(table="2")
     assert bench.estimates() == pytest.approx({"b": 13 / 14})
@@ -229,7 +230,7 @@ def test_a_wrong_reading_option_loses_nothing(bench, page, detour):
 
 def test_rows_stay_out_when_the_header_line_changes_elsewhere(bench):
     rows = [("x", "y"), (0, 90), (1, 6), (2, 5), (3, 7), (4, 10), (5, 80)]
-    bench.open(book_of(Mon=rows, Tue=rows), "book.xlsx")
+    bench.open(bytes_of(book_of(Mon=rows, Tue=rows)), "book.xlsx")
     bench.unfold("rows", "reading")
     bench.field("Use row 1").uncheck()
     bench.choose(table="2", header_row="2")

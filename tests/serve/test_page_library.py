@@ -7,10 +7,11 @@ import re
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from support import book_of, bytes_of
 
 import piazzi as pz
 
-from .workbench import CELLS, book_of, csv_of
+from .workbench import CELLS, csv_of
 
 
 def test_a_sheet_with_two_tables(bench):
@@ -225,7 +226,7 @@ def test_times_with_an_offset_are_said_to_be_in_utc(bench):
 def test_a_merged_name_stands_for_its_replicates(bench, monkeypatch):
     dose, wells = np.arange(6), (np.outer([1, 1, 3, 3], np.arange(6)) + np.cos(np.arange(24)).reshape(4, 6)).round(2)
     rows = [("dose", "Control", None, "Drug", None), *zip(dose.tolist(), *wells, strict=True)]
-    bench.open(book_of(["B1:C1", "D1:E1"], Plate=rows), "plate.xlsx")
+    bench.open(bytes_of(book_of(["B1:C1", "D1:E1"], Plate=rows)), "plate.xlsx")
     control, drug = (np.polyfit(np.tile(dose[1:], 2), pair[:, 1:].ravel(), 1)[::-1] for pair in np.split(wells, 2))
     bench.unfold("rows")
     bench.field("Use row 1").uncheck()
@@ -362,7 +363,7 @@ def test_dates_and_times_have_replicates_of_their_kind(bench, first, second, uni
 
 def test_a_merged_name_over_dates_and_numbers_is_refused(bench):
     rows = [("x", "bloom", None), *((k, f"2024-04-0{k}", k * k) for k in range(1, 6))]
-    bench.open(book_of(["B1:C1"], Plot=rows), "plot.xlsx")
+    bench.open(bytes_of(book_of(["B1:C1"], Plot=rows)), "plot.xlsx")
     bench.choose(x="x", y="bloom")
     bench.expect("#fit-error").to_contain_text("holds dates and")
 
@@ -374,7 +375,7 @@ def open_plates(bench, *sheets):
         wells |= {(name, k): (len(name) * dose + rng.normal(0, 0.3, (2, 6))).round(2) for name in (left, right)}
         body = zip(dose.tolist(), *wells[left, k], *wells[right, k], strict=True)
         rows[f"day{k}"] = [("dose", left, None, right), (None, "r1", "r2", "r1", "r2"), *body]
-    bench.open(book_of(["A1:A2", "B1:C1", "D1:E1"], **rows), "plates.xlsx")
+    bench.open(bytes_of(book_of(["A1:A2", "B1:C1", "D1:E1"], **rows)), "plates.xlsx")
 
     def slope(name, numbers, count=2):
         readings = np.concatenate([wells[name, k][:count] for k in numbers])

@@ -1,10 +1,7 @@
 """What a user does on the page, for the browser tests."""
 
-import io
 import os
 import time
-
-import pytest
 
 CELLS = "x\ty\n1\t6\n2\t5\n3\t7\n4\t10\n"  # The line is 3.5 + 1.4x, with a sum of squares of 4.2.
 
@@ -19,20 +16,6 @@ _COPY = """text => {
 def csv_of(**columns):
     rows = zip(*columns.values(), strict=True)
     return "\n".join([",".join(columns), *(",".join(map(str, row)) for row in rows)]) + "\n"
-
-
-def book_of(merged=(), **sheets):
-    """An Excel file, from each sheet's rows. The `merged` ranges are on every sheet."""
-    book = pytest.importorskip("openpyxl").Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-        for cells in merged:
-            sheet.merge_cells(cells)
-    book.save(content := io.BytesIO())
-    return content.getvalue()
 
 
 class Workbench:
