@@ -196,6 +196,11 @@ class Rows:
         return out, describe_rows(self.table, start, stop, out)
 
 
+def rows_at_hand(source: Source) -> Rows:
+    """All the rows if they are in memory, and otherwise a sample."""
+    return source if isinstance(source, Rows) else source.sample(SAMPLE)
+
+
 def joined(parts: Sequence[Rows]) -> Rows:
     """The rows of each part in turn."""
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].names}

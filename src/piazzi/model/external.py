@@ -15,7 +15,7 @@ from piazzi.formula.graph import Node, apply, column, columns_in, parameter
 from piazzi.formula.hidden import HIDDEN, SUPPLIED, supplied_column, variables_read
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats, Integers
-from piazzi.kernels.rows import SAMPLE, Rows, Source
+from piazzi.kernels.rows import SAMPLE, Rows, Source, rows_at_hand
 from piazzi.kernels.tape import primitive
 from piazzi.model.evaluator import Evaluator
 from piazzi.model.groups import Groups
@@ -122,7 +122,7 @@ class External(Evaluator):
 
     def _is_row_by_row(self, source: Source, values: Mapping[str, float]) -> bool:
         """Whether each row's value is the same among other rows, in any order."""
-        rows = source if isinstance(source, Rows) else source.sample(SAMPLE)
+        rows = rows_at_hand(source)
         if len(known := complete(rows, self.inputs)) < rows.count:
             rows = rows.take(known)
         index = np.random.default_rng(0).permutation(rows.count)[: min(rows.count // 2 + 1, SAMPLE)]

@@ -5,7 +5,6 @@ Any values are tried on the real rows before they are tried between them, since 
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +13,7 @@ import numpy as np
 
 from piazzi.formula.graph import Node, column, constant, parameter
 from piazzi.kernels.compile import Floats
-from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.kernels.rows import Rows, rows_at_hand
 from piazzi.model.external import External
 from piazzi.model.parameters import UNBOUNDED, Names, Values
 from piazzi.model.problem import Problem
@@ -57,17 +56,13 @@ def _least_gaps(rows: Rows, names: Names) -> dict[str, float]:
     return found
 
 
-def rows_at_hand(problem: Problem) -> Rows:
-    return problem.rows if isinstance(problem.rows, Rows) else problem.rows.sample(SAMPLE)
-
-
 def aliased_along(problem: Problem, values: Values) -> dict[str, float]:
     """The predictors along which the curve swings between the closest rows, each with that gap.
 
     Over a share s of the gap, a wave that advances by φ in it has a second difference of 4·sin²(s·φ/2).
     Below the Nyquist frequency, where φ < π, and for s < 1/2, that is under half its value at s = 1, as for a step.
     """
-    function, rows, found = problem.evaluator, rows_at_hand(problem), {}
+    function, rows, found = problem.evaluator, rows_at_hand(problem.rows), {}
     if not (isinstance(function, External) and function.is_function):
         return {}
     curve = _curve(function, rows, values)
@@ -91,7 +86,7 @@ def alias_findings(problem: Problem, values: Values) -> tuple[Finding, ...]:
 
 def off_the_grid(problem: Problem, gaps: Mapping[str, float]) -> Problem:
     """With each row moved by a part of the gap. That blurs every alias, and the lowest one least."""
-    rows, rng = rows_at_hand(problem), np.random.default_rng(problem.seed)
+    rows, rng = rows_at_hand(problem.rows), np.random.default_rng(problem.seed)
     for name, gap in gaps.items():
         rows = _moved(rows, name, gap * rng.uniform(-0.2, 0.2, rows.count))
     return replace(problem, rows=rows)
@@ -123,9 +118,8 @@ def phases_by_trial(objective: Objective, rows: Rows, point: Floats) -> tuple[An
             if repeats(name, turn):
                 return Angle(name, (slope := constant(2 * math.pi / turn)) * own, slope)
         if len(predictors) == 1 and not (x := rows[predictors[0]]).min() <= values[name] <= x.max():
-            for other, form in itertools.product(names, range(3)):
-                if other != name and values[other]:
-                    slope, period = _wave_number(parameter(other), values[other])[form]
+            for other in (other for other in names if other != name and values[other]):
+                for slope, period in _wave_number(parameter(other), values[other]):
                     if repeats(name, period):
                         return Angle(name, slope * (own - column(predictors[0])), slope)
         return None

@@ -16,7 +16,7 @@ from piazzi.formula.graph import Node, parameters_in
 from piazzi.formula.model import Model
 from piazzi.kernels.compile import Floats
 from piazzi.kernels.passes import evaluate
-from piazzi.kernels.rows import SAMPLE, Rows
+from piazzi.kernels.rows import SAMPLE, Rows, rows_at_hand
 from piazzi.model.baseline import baseline_of
 from piazzi.model.domain import refuse_not_finite
 from piazzi.model.evaluator import TAPE
@@ -134,7 +134,7 @@ class Multistart:
         if rows.count > self.sample.count:
             values = None if best is None else self.objective.named(best)
             sample = search_sample(self.problem, _THOROUGH_ROWS, values, scan=True)
-            self.proposer = self._proposer(sample, rows if isinstance(rows, Rows) else rows.sample(SAMPLE))
+            self.proposer = self._proposer(sample, rows_at_hand(rows))
             self.exploration = None
         return self.proposer.sample
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from piazzi.formula.graph import Node, column
 from piazzi.kernels.compile import Floats
+from piazzi.kernels.rows import rows_at_hand
 from piazzi.model.baseline import Baseline
 from piazzi.model.parameters import Values
 from piazzi.model.problem import Problem
 from piazzi.solve.acceptance import FEW_ROWS, GUIDING_SHARE, SHORT_SHARE, WAVE_SHARE
 from piazzi.solve.optimum import Coordinates
-from piazzi.solve.search.aliases import aliased_along, rows_at_hand
+from piazzi.solve.search.aliases import aliased_along
 
 _ONE_PEAK, _SEVERAL_TERMS = 4, 5  # The parameters that make a peak on a baseline, and more than one term.
 _SHARP = 3.0  # |θ·∂f/∂θ| over the response's spread: about 1 for an amplitude, and the count of rows for an alias.
@@ -62,4 +63,4 @@ def _share_left(problem: Problem, values: Values) -> float:
 
 
 def _in_rows(problem: Problem, values: Values, other: Node) -> Floats:
-    return problem.evaluator.evaluate([other, problem.model.curve], rows_at_hand(problem), values)
+    return problem.evaluator.evaluate([other, problem.model.curve], rows_at_hand(problem.rows), values)
